@@ -1,0 +1,42 @@
+"""A small define-by-run autograd framework with PyTorch's names, on NumPy and CuPy."""
+
+import importlib as _importlib
+import typing as _typing
+
+from . import autograd, backends, ops
+from ._devices import device, get_default_device, set_default_device
+from ._dtypes import (
+    bfloat16, bool, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64,
+    promote_types, set_default_dtype, uint8,
+)  # fmt: skip
+from ._errors import DeviceError, DTypeError, GradientError, ShapeError
+from ._graph import is_tensor
+from ._tensor import Size, Tensor
+from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from .ops import *  # noqa: F403
+from .ops._convert import channels_last, contiguous_format, preserve_format
+from .ops._random import Generator, default_generator, manual_seed
+
+__version__ = "0.1.0"
+
+short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
+
+# Imported on first use, so that `import minigrad` stays quick.
+_LAZY = ("accelerator", "amp", "cuda", "datasets", "distributions", "linalg", "nn", "optim", "quant", "utils")
+_LAZY_FUNCTIONS = {
+    "autocast": "amp",
+    "get_float32_matmul_precision": "backends._precision",
+    "get_num_threads": "backends._cpu.threads",
+    "load": "_serialization",
+    "save": "_serialization",
+    "set_float32_matmul_precision": "backends._precision",
+    "set_num_threads": "backends._cpu.threads",
+}
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name in _LAZY:
+        return _importlib.import_module(f".{name}", __name__)
+    if name in _LAZY_FUNCTIONS:
+        return getattr(_importlib.import_module(f".{_LAZY_FUNCTIONS[name]}", __name__), name)
+    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")

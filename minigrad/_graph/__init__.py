@@ -1,0 +1,12 @@
+"""The graph that ops record as they run. Read `op`, `node`, `doorway` and `aliasing`, in that order."""
+
+from .aliasing import check_writable, node_of
+from .doorway import apply, record
+from .modes import grad_mode, modes
+from .node import Node, Output, Value, Version, is_tensor, set_tensor_class, wrap
+from .op import OUT, Grads, Inputs, Needs, Op
+
+__all__ = [
+    "OUT", "Grads", "Inputs", "Needs", "Node", "Op", "Output", "Value", "Version", "apply", "check_writable",
+    "grad_mode", "is_tensor", "modes", "node_of", "record", "set_tensor_class", "wrap",
+]  # fmt: skip

@@ -1,0 +1,95 @@
+"""Tensors as Python numbers, NumPy arrays, pickles and copies."""
+
+from __future__ import annotations
+
+import builtins
+import copy
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _dtypes
+from ._errors import DeviceError, GradientError, ShapeError
+from ._graph import modes
+from .ops._creation import tensor
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+
+def item(self: Tensor) -> Any:
+    """The only element, as a Python number."""
+    if self._array.size != 1:
+        raise ShapeError(
+            f"item: a tensor of shape {self.shape} is not one number; index it, or reduce it with sum(), any() or all()"
+        )
+    return self._backend.to_host(self._array).item()
+
+
+def tolist(self: Tensor) -> Any:
+    """The elements as nested lists of Python numbers."""
+    return self._backend.to_host(self._array).tolist()
+
+
+def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
+    """A NumPy array over the same memory. With `force`, detach and move to the CPU first if need be."""
+    if not force:
+        if self.requires_grad and modes.grad_enabled:
+            raise GradientError("numpy: this tensor requires grad; use .detach().numpy()")
+        if self.is_cuda:
+            raise DeviceError(f"numpy: this tensor is on {self.device}; use .cpu().numpy()")
+    return self._backend.to_host(self._array).view()  # so that reshaping the array in place leaves the tensor be
+
+
+def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+    """NumPy's conversion protocol."""
+    return np.array(numpy(self), dtype=dtype, copy=copy)
+
+
+def truth(self: Tensor) -> bool:
+    """Whether the only element is not zero."""
+    return bool(item(self))
+
+
+def index(self: Tensor) -> int:
+    """The only element of an integer tensor, for use as an index."""
+    if self.dtype.is_floating_point or self._array.size != 1:
+        raise TypeError(f"only an integer tensor with one element is an index, not {self.dtype} of shape {self.shape}")
+    return int(item(self))
+
+
+def format(self: Tensor, spec: str) -> str:
+    """A 0-d tensor formats as its number."""
+    return builtins.format(item(self) if not self.ndim or (spec and self.numel() == 1) else repr(self), spec)
+
+
+def _attributes(self: Tensor) -> dict[str, Any]:
+    return {name: value for name, value in vars(self).items() if name != "_frozen_node"}
+
+
+def _as_class(cls: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
+    new = object.__new__(cls)
+    new._array, new._backend, new._version = values._array, values._backend, values._version
+    new._node = new._view = new._grad = None
+    return new.requires_grad_(requires_grad)
+
+
+def _rebuild(cls: type[Tensor], raw: np.ndarray, dtype: _dtypes.dtype, device: str, requires_grad: bool) -> Tensor:
+    """Pickles name this function, so it keeps its place and its arguments."""
+    return _as_class(cls, tensor(raw.view(dtype._numpy), device=device), requires_grad)
+
+
+def reduce_ex(self: Tensor, protocol: int) -> tuple[Any, ...]:
+    """A pickle holds the values, the device and `requires_grad`, but no graph and no `.grad`."""
+    raw = self._backend.to_host(self._array).view(f"u{self.dtype.itemsize}")
+    return _rebuild, (type(self), raw, self.dtype, str(self.device), self.requires_grad), _attributes(self) or None
+
+
+def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
+    """A leaf in new memory, with a copy of its `.grad`."""
+    if not self.is_leaf:
+        raise GradientError("deepcopy: only leaves can be copied, as the graph cannot; use detach() or clone()")
+    new = memo[id(self)] = _as_class(type(self), self.detach().clone(), self.requires_grad)
+    new._grad = None if self._grad is None else self._grad.detach().clone()
+    vars(new).update(copy.deepcopy(_attributes(self), memo))
+    return new

@@ -1,0 +1,530 @@
+"""The Tensor class: its place in the graph, and the ops as its methods."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Unpack
+
+from . import _devices, _dtypes, _interop
+from ._engine import backward
+from ._errors import DeviceError, DTypeError, GradientError, ShapeError
+from ._graph import Node, Value, apply, node_of, set_tensor_class
+from ._hooks import RemovableHandle
+from ._printing import describe
+from .ops import (
+    _activations, _arithmetic, _compare, _convert, _creation, _gather, _indexing, _join, _math, _matmul, _random,
+    _reduce, _shape, _softmax, _views, _write,
+)  # fmt: skip
+from .ops._arguments import axis_of
+from .ops._creation import Options, like
+from .ops._elementwise import OPERAND_TYPES, Elementwise, Operand
+from .ops._write import in_place
+
+_OPERANDS = (Value, *OPERAND_TYPES)
+
+
+class Size(tuple[int, ...]):
+    """A shape: a tuple of integers."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """The product of the sizes."""
+        return math.prod(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        item = tuple.__getitem__(self, key)
+        return Size(item) if type(item) is tuple else item
+
+
+def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return apply(op, other, self) if reflected else apply(op, self, other)
+
+    return method
+
+
+def _cast_to(dtype: _dtypes.dtype) -> Callable[[Tensor], Tensor]:
+    def method(self: Tensor) -> Tensor:
+        return _convert.cast(self, dtype)
+
+    method.__doc__ = f"`self.to({dtype})`."
+    return method
+
+
+class Tensor(Value):
+    """An array on a device that records the ops applied to it. Make one with `minigrad.tensor`."""
+
+    __slots__ = ()
+    __array_priority__ = 1000  # so that NumPy leaves `array * tensor` to us
+    _frozen_node: Node | None = None  # a leaf's node while `requires_grad` is off, kept for its hooks
+
+    # What it holds
+
+    @property
+    def shape(self) -> Size:
+        """The size of each axis."""
+        return Size(self._array.shape)
+
+    @property
+    def ndim(self) -> builtins.int:
+        """The number of axes."""
+        return self._array.ndim
+
+    @property
+    def dtype(self) -> _dtypes.dtype:
+        """The type of the elements."""
+        return _dtypes.BY_NUMPY[self._array.dtype]
+
+    @property
+    def device(self) -> _devices.device:
+        """Where the elements are."""
+        return self._backend.device
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        """Whether the tensor is on a GPU."""
+        return self._backend.device.type == "cuda"
+
+    def size(self, dim: builtins.int | None = None) -> Any:
+        """The shape, or the size of one axis."""
+        if dim is not None and not self.ndim:
+            raise IndexError(f"size: a 0-d tensor has no dim {dim}")
+        return self.shape if dim is None else self._array.shape[axis_of("size", dim, self._array.shape)]
+
+    def dim(self) -> builtins.int:
+        """The number of axes."""
+        return self._array.ndim
+
+    def numel(self) -> builtins.int:
+        """The number of elements."""
+        return self._array.size
+
+    nelement = numel
+
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        """How many elements lie between neighbours along each axis, or along one."""
+        strides = tuple(step // self._array.itemsize for step in self._array.strides)
+        return strides if dim is None else strides[axis_of("stride", dim, self.shape)]
+
+    def is_contiguous(self) -> builtins.bool:
+        """Whether the elements lie in row-major order without gaps."""
+        return self._array.flags.c_contiguous
+
+    def __len__(self) -> builtins.int:
+        if not self._array.ndim:
+            raise TypeError("len() of a 0-d tensor; use .item() for its value")
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor; use .item() for its value")
+        # One `unbind` has a cheap backward; separate views cost nothing until they are reached.
+        return iter(self.unbind()) if self.requires_grad else (self[i] for i in range(len(self)))
+
+    # Its place in the graph
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether ops on this tensor are recorded."""
+        return node_of(self) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, value: builtins.bool) -> None:
+        self.requires_grad_(value)
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
+        """Start or stop recording the ops on a leaf."""
+        if requires_grad and not self.requires_grad:
+            if not self.dtype.is_floating_point:
+                raise GradientError(
+                    f"requires_grad: only floating-point tensors can require gradients, not {self.dtype}; convert "
+                    "with .float(), or train through minigrad.quant.fake_quantize"
+                )
+            self._view, self._node = None, self._leaf_node(self._frozen_node)
+        elif not requires_grad and self.requires_grad:
+            if not self.is_leaf:
+                raise GradientError("requires_grad: only a leaf can stop requiring gradients; use detach()")
+            self._frozen_node, self._node = self._node, None
+        return self
+
+    def _leaf_node(self, earlier: Node | None) -> Node:
+        """`earlier` if it still describes this tensor, and else a new node with its hooks."""
+        array = self._array
+        if earlier and (earlier.shape, earlier.dtype, earlier.backend) == (array.shape, array.dtype, self._backend):
+            return earlier
+        node = Node(None, (), self)
+        node.owner, node.hooks = weakref.ref(self), earlier.hooks if earlier else None
+        return node
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The node of the op that made this tensor, or None for a leaf."""
+        node = node_of(self)
+        return node if node is not None and node.op is not None else None
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        """Whether no recorded op made this tensor."""
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has found for this leaf."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None:
+            if not isinstance(value, Tensor):
+                raise TypeError(f"grad: expected a Tensor or None, got {type(value).__name__}")
+            for error, aspect in (ShapeError, "shape"), (DTypeError, "dtype"), (DeviceError, "device"):
+                if (theirs := getattr(value, aspect)) != (ours := getattr(self, aspect)):
+                    raise error(f"grad: a tensor of {aspect} {ours} needs a gradient of the same, not {theirs}")
+        self._grad = value
+
+    @property
+    def data(self) -> Tensor:
+        """`detach()`. Assigning to it points this tensor at other memory, outside the graph."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"data: expected a Tensor, got {type(value).__name__}; wrap it with minigrad.tensor")
+        node = node_of(self)
+        if node and not value.dtype.is_floating_point:
+            raise DTypeError(f"data: a tensor that requires grad cannot hold {value.dtype}; convert with .float()")
+        if value._array is not self._array:
+            self._array, self._backend, self._version = value._array, value._backend, value._version
+            self._view = None
+        if node and node.op is None:
+            self._node = self._leaf_node(node)
+
+    def detach_(self) -> Tensor:
+        """Cut this tensor off from the graph."""
+        self._node = self._view = None
+        return self
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf that it came from. See `autograd.backward`."""
+        backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    def _recorded(self, name: str) -> Node:
+        node = node_of(self)
+        if node is None:
+            raise GradientError(f"{name}: this tensor does not require grad; call requires_grad_() first")
+        return node
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill this tensor's `.grad` although it is not a leaf."""
+        self._recorded("retain_grad").owner = weakref.ref(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Call `hook` with this tensor's gradient. If it returns a tensor, that replaces the gradient."""
+        node = self._recorded("register_hook")
+        if node.hooks is None:
+            node.hooks = {}
+        return RemovableHandle(node.hooks, hook)
+
+    # Leaving minigrad
+
+    item = _interop.item
+    tolist = _interop.tolist
+    numpy = _interop.numpy
+    __array__ = _interop.as_array
+    __bool__ = _interop.truth
+    __index__ = _interop.index
+    __format__ = _interop.format
+    __reduce_ex__ = _interop.reduce_ex  # type: ignore[assignment]
+    __deepcopy__ = _interop.deepcopy
+    __repr__ = describe
+    __hash__ = object.__hash__
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self.item())
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self.item())
+
+    # Conversions
+
+    bool = _cast_to(_dtypes.bool)
+    byte = _cast_to(_dtypes.uint8)
+    char = _cast_to(_dtypes.int8)
+    short = _cast_to(_dtypes.int16)
+    int = _cast_to(_dtypes.int32)
+    long = _cast_to(_dtypes.int64)
+    half = _cast_to(_dtypes.float16)
+    bfloat16 = _cast_to(_dtypes.bfloat16)
+    float = _cast_to(_dtypes.float32)
+    double = _cast_to(_dtypes.float64)
+
+    def cpu(self) -> Tensor:
+        """`self.to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self, device: _devices.DeviceLike | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        """`self.to("cuda")`, or to the card given."""
+        return self.to("cuda" if device is None else device)
+
+    def new_zeros(self, *size: Any, **options: Unpack[Options]) -> Tensor:
+        """`zeros` with this tensor's dtype and device."""
+        return _creation.zeros(*size, **like(self, options))
+
+    def new_ones(self, *size: Any, **options: Unpack[Options]) -> Tensor:
+        """`ones` with this tensor's dtype and device."""
+        return _creation.ones(*size, **like(self, options))
+
+    def new_full(self, size: Sequence[builtins.int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:
+        """`full` with this tensor's dtype and device."""
+        return _creation.full(size, fill_value, **like(self, options))
+
+    # Ops
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes in reverse order."""
+        return _views.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        return _views.transpose(self, -2, -1)
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        """This tensor where the condition holds, and `other` elsewhere."""
+        return _compare.where(condition, self, other)
+
+    relu = _activations.relu
+    abs = _arithmetic.abs
+    add = _arithmetic.add
+    clamp = _arithmetic.clamp
+    div = _arithmetic.div
+    floor_divide = _arithmetic.floor_divide
+    fmod = _arithmetic.fmod
+    maximum = _arithmetic.maximum
+    minimum = _arithmetic.minimum
+    mul = _arithmetic.mul
+    neg = _arithmetic.neg
+    pow = _arithmetic.pow
+    remainder = _arithmetic.remainder
+    sign = _arithmetic.sign
+    square = _arithmetic.square
+    sub = _arithmetic.sub
+    bitwise_and = _compare.bitwise_and
+    bitwise_not = _compare.bitwise_not
+    bitwise_or = _compare.bitwise_or
+    bitwise_xor = _compare.bitwise_xor
+    eq = _compare.eq
+    ge = _compare.ge
+    gt = _compare.gt
+    isfinite = _compare.isfinite
+    isinf = _compare.isinf
+    isnan = _compare.isnan
+    le = _compare.le
+    logical_and = _compare.logical_and
+    logical_not = _compare.logical_not
+    logical_or = _compare.logical_or
+    logical_xor = _compare.logical_xor
+    lt = _compare.lt
+    masked_fill = _compare.masked_fill
+    ne = _compare.ne
+    clone = _convert.clone
+    detach = _convert.detach
+    contiguous = _convert.contiguous
+    to = _convert.to
+    gather = _gather.gather
+    nonzero = _indexing.nonzero
+    chunk = _join.chunk
+    split = _join.split
+    unbind = _join.unbind
+    acos = _math.acos
+    asin = _math.asin
+    atan = _math.atan
+    atan2 = _math.atan2
+    ceil = _math.ceil
+    cos = _math.cos
+    cosh = _math.cosh
+    erf = _math.erf
+    exp = _math.exp
+    expm1 = _math.expm1
+    floor = _math.floor
+    log = _math.log
+    log1p = _math.log1p
+    log2 = _math.log2
+    log10 = _math.log10
+    reciprocal = _math.reciprocal
+    round = _math.round
+    rsqrt = _math.rsqrt
+    sigmoid = _math.sigmoid
+    sin = _math.sin
+    sinh = _math.sinh
+    sqrt = _math.sqrt
+    tan = _math.tan
+    tanh = _math.tanh
+    trunc = _math.trunc
+    bmm = _matmul.bmm
+    dot = _matmul.dot
+    matmul = _matmul.matmul
+    mm = _matmul.mm
+    mv = _matmul.mv
+    all = _reduce.all
+    amax = _reduce.amax
+    amin = _reduce.amin
+    any = _reduce.any
+    argmax = _reduce.argmax
+    argmin = _reduce.argmin
+    logsumexp = _reduce.logsumexp
+    max = _reduce.max
+    mean = _reduce.mean
+    min = _reduce.min
+    std = _reduce.std
+    sum = _reduce.sum
+    var = _reduce.var
+    broadcast_to = _shape.broadcast_to
+    flatten = _shape.flatten
+    movedim = _shape.movedim
+    narrow = _shape.narrow
+    squeeze = _shape.squeeze
+    unsqueeze = _shape.unsqueeze
+    log_softmax = _softmax.log_softmax
+    softmax = _softmax.softmax
+    permute = _views.permute
+    reshape = _views.reshape
+    transpose = _views.transpose
+    expand = _views.expand
+    view = _views.view
+
+    # In-place ops
+
+    copy_ = _write.copy_
+    fill_ = _write.fill_
+    zero_ = _write.zero_
+    normal_ = _random.normal_
+    uniform_ = _random.uniform_
+    abs_ = in_place(abs)
+    acos_ = in_place(acos)
+    add_ = in_place(add)
+    asin_ = in_place(asin)
+    atan_ = in_place(atan)
+    atan2_ = in_place(atan2)
+    bitwise_and_ = in_place(bitwise_and)
+    bitwise_not_ = in_place(bitwise_not)
+    bitwise_or_ = in_place(bitwise_or)
+    bitwise_xor_ = in_place(bitwise_xor)
+    ceil_ = in_place(ceil)
+    clamp_ = in_place(clamp)
+    cos_ = in_place(cos)
+    cosh_ = in_place(cosh)
+    div_ = in_place(div)
+    eq_ = in_place(eq)
+    erf_ = in_place(erf)
+    exp_ = in_place(exp)
+    expm1_ = in_place(expm1)
+    floor_ = in_place(floor)
+    floor_divide_ = in_place(floor_divide)
+    fmod_ = in_place(fmod)
+    ge_ = in_place(ge)
+    gt_ = in_place(gt)
+    le_ = in_place(le)
+    log_ = in_place(log)
+    log10_ = in_place(log10)
+    log1p_ = in_place(log1p)
+    log2_ = in_place(log2)
+    logical_and_ = in_place(logical_and)
+    logical_not_ = in_place(logical_not)
+    logical_or_ = in_place(logical_or)
+    logical_xor_ = in_place(logical_xor)
+    lt_ = in_place(lt)
+    masked_fill_ = in_place(masked_fill)
+    mul_ = in_place(mul)
+    ne_ = in_place(ne)
+    neg_ = in_place(neg)
+    pow_ = in_place(pow)
+    reciprocal_ = in_place(reciprocal)
+    relu_ = in_place(relu)
+    remainder_ = in_place(remainder)
+    round_ = in_place(round)
+    rsqrt_ = in_place(rsqrt)
+    sigmoid_ = in_place(sigmoid)
+    sign_ = in_place(sign)
+    sin_ = in_place(sin)
+    sinh_ = in_place(sinh)
+    sqrt_ = in_place(sqrt)
+    square_ = in_place(square)
+    sub_ = in_place(sub)
+    tan_ = in_place(tan)
+    tanh_ = in_place(tanh)
+    trunc_ = in_place(trunc)
+
+    # Operators
+
+    __getitem__ = _indexing.getitem
+    __setitem__ = _indexing.setitem
+    __add__ = _operator(_arithmetic.ADD)
+    __radd__ = _operator(_arithmetic.ADD, reflected=True)
+    __iadd__ = add_
+    __sub__ = _operator(_arithmetic.SUB)
+    __rsub__ = _operator(_arithmetic.SUB, reflected=True)
+    __isub__ = sub_
+    __mul__ = _operator(_arithmetic.MUL)
+    __rmul__ = _operator(_arithmetic.MUL, reflected=True)
+    __imul__ = mul_
+    __truediv__ = _operator(_arithmetic.DIV)
+    __rtruediv__ = _operator(_arithmetic.DIV, reflected=True)
+    __itruediv__ = div_
+    __floordiv__ = _operator(_arithmetic.FLOOR_DIVIDE)
+    __rfloordiv__ = _operator(_arithmetic.FLOOR_DIVIDE, reflected=True)
+    __ifloordiv__ = floor_divide_
+    __mod__ = _operator(_arithmetic.REMAINDER)
+    __rmod__ = _operator(_arithmetic.REMAINDER, reflected=True)
+    __imod__ = remainder_
+    __and__ = _operator(_compare.AND)
+    __rand__ = _operator(_compare.AND, reflected=True)
+    __iand__ = bitwise_and_
+    __or__ = _operator(_compare.OR)
+    __ror__ = _operator(_compare.OR, reflected=True)
+    __ior__ = bitwise_or_
+    __xor__ = _operator(_compare.XOR)
+    __rxor__ = _operator(_compare.XOR, reflected=True)
+    __ixor__ = bitwise_xor_
+    __lshift__ = _operator(_compare.LEFT_SHIFT)
+    __rlshift__ = _operator(_compare.LEFT_SHIFT, reflected=True)
+    __rshift__ = _operator(_compare.RIGHT_SHIFT)
+    __rrshift__ = _operator(_compare.RIGHT_SHIFT, reflected=True)
+    __eq__ = _operator(_compare.EQ)  # type: ignore[assignment]
+    __ne__ = _operator(_compare.NE)  # type: ignore[assignment]
+    __lt__ = _operator(_compare.LT)
+    __le__ = _operator(_compare.LE)
+    __gt__ = _operator(_compare.GT)
+    __ge__ = _operator(_compare.GE)
+    __pow__ = pow
+    __ipow__ = pow_
+    __matmul__ = matmul
+    __neg__ = neg
+    __abs__ = abs
+    __invert__ = bitwise_not
+
+    def __rpow__(self, base: Operand) -> Tensor:
+        return _arithmetic.pow(base, self)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __contains__(self, value: Operand) -> builtins.bool:
+        return builtins.bool(self.eq(value).any())
+
+
+set_tensor_class(Tensor)

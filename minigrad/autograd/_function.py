@@ -1,0 +1,166 @@
+"""Ops whose forward and backward the user writes, on tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from .._errors import GradientError
+from .._graph import OUT, Grads, Inputs, Needs, Op, grad_mode, is_tensor, modes, node_of, record
+from .._graph.aliasing import check_writable, set_history
+from .._tensor import Tensor
+from ..ops._creation import filled
+
+
+class FunctionCtx:
+    """What a Function's forward leaves for its backward. It takes any attribute; tensors go in `save_for_backward`."""
+
+    def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
+        self.needs_input_grad = needs_input_grad
+        self.saved_tensors: tuple[Any, ...] = ()
+        self._dirty: tuple[Tensor, ...] = ()
+        self._constant: tuple[Tensor, ...] = ()
+        self._materialize = True
+
+    def save_for_backward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for backward, which finds them in `saved_tensors` and fails if they were written since."""
+        if not all(x is None or is_tensor(x) for x in tensors):
+            raise TypeError("save_for_backward: takes only tensors and None; keep other values as attributes of ctx")
+        self.saved_tensors = tensors
+
+    def mark_dirty(self, *tensors: Tensor) -> None:
+        """Declare the inputs that forward wrote to. It must return them too."""
+        self._dirty = tensors
+
+    def mark_non_differentiable(self, *outputs: Tensor) -> None:
+        """Declare outputs that have no gradient."""
+        self._constant = outputs
+
+    def set_materialize_grads(self, value: bool) -> None:
+        """With False, backward gets None instead of zeros for an output that was not used."""
+        self._materialize = value
+
+
+class Function:
+    """Subclass this with static `forward(ctx, *inputs)` and `backward(ctx, *grads)`, and call `apply`.
+
+    `backward` returns a gradient or None for each input. Written with ops, it has derivatives itself.
+    If the subclass has `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
+    """
+
+    @staticmethod
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        """Compute the outputs. Nothing is recorded in here."""
+        raise NotImplementedError("a Function must define a static forward(ctx, *inputs)")
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Any) -> Any:
+        """Compute the inputs' gradients from the outputs'."""
+        raise NotImplementedError("a Function must define a static backward(ctx, *grads)")
+
+    @classmethod
+    def apply(cls, *inputs: Any) -> Any:
+        """Run `forward`, and record the call as one node."""
+        parents = [node_of(x) if is_tensor(x) and modes.grad_enabled else None for x in inputs]
+        versions = [x._version.count if is_tensor(x) else 0 for x in inputs]
+        ctx = FunctionCtx(tuple(parent is not None for parent in parents))
+        with grad_mode(False):
+            if hasattr(cls, "setup_context"):
+                cls.setup_context(ctx, inputs, result := cls.forward(*inputs))
+            else:
+                result = cls.forward(ctx, *inputs)
+        if not any(ctx.needs_input_grad):
+            return result
+        returned = result if isinstance(result, tuple) else (result,)
+        for x, parent, version in zip(inputs, parents, versions):
+            dirty = _place(x, ctx._dirty) is not None
+            if (dirty and _place(x, returned) is None) or (parent and not dirty and x._version.count != version):
+                raise GradientError(f"{cls.__name__}: an input written in forward must be marked dirty and returned")
+        outputs = _UserOp(cls, ctx).attach(inputs, parents, returned)
+        return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def _place(item: object, items: Sequence[object]) -> int | None:
+    return next((i for i, other in enumerate(items) if other is item), None)
+
+
+class _UserOp(Op):
+    """One call of a Function."""
+
+    runs_user_code = True
+
+    def __init__(self, function: type[Function], ctx: FunctionCtx) -> None:
+        self.name, self.function, self.ctx = function.__name__, function, ctx
+
+    def attach(self, inputs: Inputs, parents: Sequence[Any], returned: Sequence[Any]) -> list[Any]:
+        """Give the outputs their nodes, and hand the saved tensors over to the graph."""
+        ctx = self.ctx
+        self.shapes = [x.shape if is_tensor(x) else None for x in inputs]
+        self.layouts = [(x.shape, x.dtype, x._backend) if is_tensor(x) else None for x in returned]
+        self.places = [
+            i for i, x in enumerate(returned)
+            if is_tensor(x) and x.dtype.is_floating_point and _place(x, ctx._constant) is None
+        ]  # fmt: skip
+        self.differentiable = len(self.places)
+        # Memory shared with an input or another output is copied: a later write to it would escape the graph.
+        taken = {x._version for x in inputs if is_tensor(x)}
+        outputs = list(returned)
+        for i, x in enumerate(returned):
+            if is_tensor(x):
+                shared = x._version in taken and _place(x, ctx._dirty) is None
+                outputs[i] = x.detach().clone() if shared else x.detach()
+                taken.add(x._version)
+        # The graph sees the differentiable outputs, then the saved tensors that are neither those nor inputs.
+        originals, outs = [returned[i] for i in self.places], [outputs[i] for i in self.places]
+        self.slots = []
+        for x in ctx.saved_tensors:
+            slot = _place(x, inputs) if _place(x, ctx._dirty) is None else None
+            if slot is None:
+                if _place(x, originals) is None:
+                    originals.append(x)
+                    outs.append(x)
+                slot = OUT - (_place(x, originals) or 0)
+            self.slots.append(slot)
+        if self.places:
+            record(self, inputs, parents, outs)
+        for i in self.places:
+            if _place(returned[i], ctx._dirty) is not None:
+                check_writable(self.name, returned[i], tracked=True)
+                set_history(returned[i], outputs[i]._node)
+                outputs[i] = returned[i]
+        ctx.saved_tensors = ctx._dirty = ctx._constant = ()  # or the node would hold its own outputs
+        return outputs
+
+    def saves(self, parents: Sequence[object]) -> Iterable[int]:
+        return set(self.slots)
+
+    def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        ctx, given = self.ctx, dict(zip(self.places, grad if isinstance(grad, list) else [grad]))
+        grads = []
+        for i, layout in enumerate(self.layouts):
+            if (known := given.get(i)) is not None:
+                grads.append(known.clone())  # other nodes may hold the same memory, and backward may write to it
+            else:
+                grads.append(filled(layout[0], 0, *layout[1:]) if layout and ctx._materialize else None)
+        ctx.saved_tensors = tuple(inputs[slot] if slot >= 0 else out[OUT - slot] for slot in self.slots)
+        try:
+            result = self.function.backward(ctx, *grads)
+        finally:
+            ctx.saved_tensors = ()
+        result = result if isinstance(result, tuple | list) else (result,)
+        if len(result) < len(needs) or any(extra is not None for extra in result[len(needs) :]):
+            raise GradientError(
+                f"{self.name}.backward returned {len(result)} gradients for {len(needs)} inputs; "
+                "return one for each, None where there is none"
+            )
+        for i, (shape, g) in enumerate(zip(self.shapes, result)):
+            if g is not None and not (shape is not None and is_tensor(g) and _broadcasts_to(shape, g.shape)):
+                raise GradientError(
+                    f"{self.name}.backward returned {g.shape if is_tensor(g) else type(g).__name__} for input {i}; "
+                    f"return {'None' if shape is None else f'None or a tensor of shape {shape}'}"
+                )
+        return result[: len(needs)]
+
+
+def _broadcasts_to(shape: Sequence[int], target: Sequence[int]) -> bool:
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(reversed(shape), reversed(target)))

@@ -1,0 +1,1 @@
+"""Arrays and kernels for each device. Nothing here knows of gradients."""

@@ -1,0 +1,67 @@
+"""Reuses large buffers, because the page faults of fresh ones can cost a third of a training step."""
+
+from __future__ import annotations
+
+import math
+import mmap
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+_SMALLEST = 1 << 16  # malloc recycles smaller blocks well
+_MOST_IDLE = 1 << 30
+_PRIVATE: dict[str, Any] = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}  # or a fork would share it
+
+# No lock: a buffer can come back inside any allocation, by garbage collection. Each step below is atomic, and
+# the byte counts only steer when to trim.
+_idle: dict[int, list[mmap.mmap]] = {}
+_lent: dict[int, tuple[weakref.ref, mmap.mmap]] = {}
+_idle_bytes = _lent_bytes = _peak_bytes = 0
+
+
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """Like `np.empty`. A large array's memory comes back here when it and all its views are gone."""
+    global _idle_bytes, _lent_bytes, _peak_bytes
+    size = math.prod(shape) * dtype.itemsize
+    if not _SMALLEST <= size <= _MOST_IDLE:
+        return np.empty(shape, dtype)
+    grain = 1 << (size.bit_length() - 3)  # four sizes to an octave, so that near misses share buffers
+    size = -(-size // grain) * grain
+    try:
+        buffer = _idle[size].pop()
+        _idle_bytes -= size
+    except (KeyError, IndexError):
+        _peak_bytes = max(_peak_bytes, _lent_bytes + size)
+        _trim(min(_MOST_IDLE, _peak_bytes * 3 // 2 - _lent_bytes - size))
+        try:
+            buffer = mmap.mmap(-1, size, **_PRIVATE)
+        except OSError:
+            return np.empty(shape, dtype)  # which raises a MemoryError that gives the size
+    _lent_bytes += size
+    array = np.ndarray(shape, dtype, buffer)
+    watcher = weakref.ref(array, _take_back)
+    _lent[id(watcher)] = watcher, buffer
+    return array
+
+
+def _take_back(watcher: weakref.ref) -> None:
+    global _idle_bytes, _lent_bytes
+    buffer = _lent.pop(id(watcher))[1]
+    size = len(buffer)
+    _lent_bytes -= size
+    if _idle_bytes + size <= _MOST_IDLE:
+        _idle_bytes += size
+        _idle[size] = same_size = _idle.pop(size, [])  # moved to the end: sizes stand in order of last use
+        same_size.append(buffer)
+
+
+def _trim(allowed: int) -> None:
+    """Give the longest-unused sizes back to the system until at most `allowed` bytes are idle."""
+    global _idle_bytes
+    for size in list(_idle):
+        if _idle_bytes <= allowed:
+            return
+        _idle_bytes -= size * len(_idle.pop(size, ()))
+    _idle_bytes = 0

@@ -1,0 +1,153 @@
+"""What an op may ask of a device.
+
+Arrays may have any strides, zero and negative ones too, and may be empty or 0-d. No method changes an argument
+unless it says so. Half-precision arithmetic is done in float32 and rounded once.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from .._devices import device
+
+Array: TypeAlias = Any  # a numpy.ndarray or a cupy.ndarray
+Shape: TypeAlias = tuple[int, ...]
+Pair: TypeAlias = tuple[int, int]
+
+RANDOM_STEP = 0x9E3779B97F4A7C15  # SplitMix64's increment: see Backend.random
+
+
+class Formula(NamedTuple):
+    """An elementwise function, stated once for every backend.
+
+    `c` is an expression that is valid in both C and CUDA. Its operands are `a`, `b`, `c` and `d`, all converted to
+    the working type `T`, and it may call the functions of <math.h> by their unsuffixed names.
+    """
+
+    name: str
+    numpy: Callable[..., Any]
+    c: str
+    c_integer: str | None = None  # for integers and bool, where `c` would be wrong
+    predicate: bool = False  # the result is bool
+
+
+class Window(NamedTuple):
+    """A window that slides over the last two axes. It stops at `out` places, and reads padding outside the image."""
+
+    size: Pair
+    stride: Pair
+    padding: Pair  # before the first row and column; what comes after follows from `out`
+    dilation: Pair
+    out: Pair
+
+
+class Backend(ABC):
+    """The arrays of one device."""
+
+    device: device
+    xp: Any  # NumPy or CuPy, for the calls that mean the same in both
+    array_type: type
+
+    @abstractmethod
+    def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call `function(self, *arguments)` with this device current, and with inf and NaN raising no warning."""
+
+    @abstractmethod
+    def from_host(self, array: np.ndarray) -> Array:
+        """The values of a NumPy array on this device. The CPU shares its memory."""
+
+    @abstractmethod
+    def to_host(self, array: Array) -> np.ndarray:
+        """The values of an array as a NumPy array, after waiting for them. The CPU shares its memory."""
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: np.dtype) -> Array:
+        """A contiguous array with arbitrary values."""
+
+    @abstractmethod
+    def broadcast(self, array: Array, shape: Shape) -> Array:
+        """A view with stride 0 along the axes that grow. It is writable if `array` is."""
+
+    @abstractmethod
+    def assign(self, target: Array, source: Array | float) -> None:
+        """Write `source`, broadcast and cast, into `target`. The two may overlap."""
+
+    @abstractmethod
+    def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
+        """A formula over broadcast operands: Python numbers, arrays of `dtype` and bool masks."""
+
+    @abstractmethod
+    def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
+        """The "sum", "prod", "max" or "min" over sorted axes, in the array's dtype. NaN propagates."""
+
+    @abstractmethod
+    def matmul(self, a: Array, b: Array, like_numpy: bool) -> Array:
+        """The product of two stacks of matrices, whose batch axes broadcast.
+
+        Two 8-bit operands give int32, and int16 gives int64. With `like_numpy`, the CPU rounds as `np.matmul` does.
+        """
+
+    @abstractmethod
+    def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
+        """Index consecutive axes, from `axis` on, with integer arrays. An index out of range is an IndexError."""
+
+    @abstractmethod
+    def put(self, target: Array, axis: int, indices: Sequence[Array], values: Array, accumulate: bool) -> None:
+        """Write or add `values` at the places that `take` reads. Of repeated writes, the last one stays."""
+
+    @abstractmethod
+    def random(self, key: int, count: int, dtype: np.dtype) -> Array:
+        """`count` uniform numbers, with the same bits on every device.
+
+        Number i comes from SplitMix64's finaliser applied to `key + i * RANDOM_STEP` modulo 2**64. Its top 24 bits
+        make a float32 in [0, 1), its top 53 a float64, and its top 63 an int64.
+        """
+
+    @abstractmethod
+    def kernels(self, dtype: np.dtype) -> Any:
+        """An object with any of the methods of `_kernels.Kernels` for this dtype, or None."""
+
+    def copy(self, array: Array, dtype: np.dtype | None = None, order: str = "C") -> Array:
+        """A new array with the same values: contiguous, or with order "K" laid out as `array` is."""
+        dtype = array.dtype if dtype is None else dtype
+        if order == "C" or array.flags.c_contiguous or 0 in array.strides:
+            out = self.empty(array.shape, dtype)
+        else:
+            out = self.xp.empty_like(array, dtype=dtype)
+        self.assign(out, array)
+        return out
+
+    def unfold(self, images: Array, window: Window, fill: float) -> Array:
+        """(N, C, H, W) to (N, C, *window.size, *window.out): what each tap of the window reads at each place."""
+        patches = self.empty((*images.shape[:2], *window.size, *window.out), images.dtype)
+        self.assign(patches, fill)
+        for in_patches, in_images in _taps(window, images.shape[2:]):
+            self.assign(patches[in_patches], images[in_images])
+        return patches
+
+    def fold(self, patches: Array, window: Window, size: Pair) -> Array:
+        """The transpose of `unfold`: add each patch element to the pixel that it would have been read from."""
+        images = self.xp.zeros((*patches.shape[:2], *size), np.promote_types(patches.dtype, np.float32))
+        for in_patches, in_images in _taps(window, size):
+            images[in_images] += patches[in_patches]
+        return images.astype(patches.dtype, copy=False)
+
+
+def _taps(window: Window, size: Pair) -> Iterator[tuple[Any, Any]]:
+    """For each tap, the places where it falls inside the image: as an index of the patches and one of the image."""
+
+    def along(axis: int) -> Iterator[tuple[int, slice, slice]]:
+        stride = window.stride[axis]
+        for tap in range(window.size[axis]):
+            offset = tap * window.dilation[axis] - window.padding[axis]
+            first, stop = max(0, -(offset // stride)), min(window.out[axis], (size[axis] - 1 - offset) // stride + 1)
+            if first < stop:
+                yield tap, slice(first, stop), slice(first * stride + offset, (stop - 1) * stride + offset + 1, stride)
+
+    for i, out_rows, rows in along(0):
+        for j, out_columns, columns in along(1):
+            yield (..., i, j, out_rows, out_columns), (..., rows, columns)

@@ -1,0 +1,99 @@
+"""The fused kernels that a backend may offer. An op whose kernel is missing runs its composite twin.
+
+Float arguments share one dtype and are never empty. They may have any strides; results are contiguous.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
+
+from ._interface import Array, Pair, Window
+
+
+class AdamStep(NamedTuple):
+    """The numbers of one Adam update."""
+
+    step_size: float  # the learning rate over the first moment's bias correction
+    beta1: float
+    beta2: float
+    correction: float  # the square root of the second moment's bias correction
+    eps: float
+    l2: float  # weight decay that joins the gradient
+    shrink: float  # decoupled weight decay: the factor on the parameter
+    sign: float  # -1 to maximise
+
+
+class SgdStep(NamedTuple):
+    """The numbers of one SGD update."""
+
+    lr: float
+    momentum: float
+    dampening: float
+    l2: float
+    nesterov: float  # 0 or 1
+    sign: float  # -1 to maximise
+
+
+class Kernels(Protocol):
+    """A backend that has a forward kernel also has its `_backward`."""
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        """(rows, in), (out, in) and (out,) to `x @ weight.T + bias`."""
+
+    def conv(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+        """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""
+
+    def conv_backward(
+        self, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: tuple[bool, bool]
+    ) -> tuple[Array | None, Array | None]:
+        """The gradients of `x` and `weight`, each only if it is needed."""
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        """Each window's maximum, and its int32 place in the H * W plane: the first of ties. NaN wins."""
+
+    def max_pool_backward(self, grad: Array, places: Array, window: Window, size: Pair) -> Array:
+        """The gradient of an input whose planes have this size."""
+
+    def batch_norm(self, x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array, Array]:
+        """Normalise (N, C, ...) by each channel's own mean and biased variance, and return those too."""
+
+    def batch_norm_backward(
+        self, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of `x`, `weight` and `bias`."""
+
+    def layer_norm(self, x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array, Array]:
+        """Normalise along the last axis, and return each row's mean and biased variance too, both flat."""
+
+    def layer_norm_backward(
+        self, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of `x`, `weight` and `bias`."""
+
+    def softmax(self, x: Array, log: bool) -> Array:
+        """Softmax, or its logarithm, along the last axis."""
+
+    def softmax_backward(self, grad: Array, out: Array, log: bool) -> Array:
+        """The gradient of `x`."""
+
+    def cross_entropy(self, logits: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
+        """(N, C) and int64 (N,) to each row's loss, 0 where ignored, and the log-probabilities.
+
+        Any other label outside [0, C) is an IndexError.
+        """
+
+    def cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
+        """The gradient of `logits`, from the (N,) gradient of the losses."""
+
+    def dropout(self, x: Array, key: int, p: float) -> Array:
+        """`x * (1 / (1 - p))` where `Backend.random(key, x.size, float32) >= float32(p)`, and `x * 0` elsewhere."""
+
+    def adam(
+        self, params: Sequence[Array], means: Sequence[Array], squares: Sequence[Array], grads: Sequence[Array],
+        step: AdamStep,
+    ) -> None:  # fmt: skip
+        """Update the contiguous `params`, `means` and `squares` in place."""
+
+    def sgd(self, params: Sequence[Array], velocities: Sequence[Array], grads: Sequence[Array], step: SgdStep) -> None:
+        """Update the contiguous `params` and `velocities` in place. Without momentum `velocities` is empty."""

@@ -1,0 +1,19 @@
+"""Finds the one backend object of a device."""
+
+from __future__ import annotations
+
+from .._devices import DeviceLike, device, get_default_device
+from .._errors import DeviceError
+from ._cpu import CPU
+from ._interface import Backend
+
+
+def backend_for(where: DeviceLike | None) -> Backend:
+    """The backend of a device, or of the default device."""
+    if where is None:
+        where = get_default_device()
+    elif not isinstance(where, device):
+        where = device(where)
+    if where.type == "cpu":
+        return CPU
+    raise DeviceError(f"there is no backend for {where}; use 'cpu'")

@@ -1,0 +1,83 @@
+"""Reads the shapes and dims that users pass."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+from .._errors import ShapeError
+from ..backends._interface import Shape
+
+Dims: TypeAlias = int | Sequence[int] | None
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+def integers(name: str, values: Sequence[Any]) -> Shape:
+    """The integers of a call written as either `f(2, 3)` or `f((2, 3))`."""
+    if len(values) == 1 and isinstance(values[0], tuple | list | range):
+        values = values[0]
+    try:
+        return tuple(map(operator.index, values))
+    except TypeError:
+        raise TypeError(f"{name}: expected integers, got {tuple(values)}") from None
+
+
+def sizes(name: str, values: Sequence[Any]) -> Shape:
+    """The shape of a new tensor."""
+    shape = integers(name, values)
+    if shape and min(shape) < 0:
+        raise ShapeError(f"{name}: sizes cannot be negative, got {shape}")
+    return shape
+
+
+def axis_of(name: str, dim: int, shape: Sequence[int], extra: int = 0) -> int:
+    """`dim` counted from the front, among `extra` more axes than `shape` has. A 0-d tensor takes 0 and -1."""
+    rank = len(shape) + extra or 1
+    if not -rank <= dim < rank:
+        raise IndexError(f"{name}: dim {dim} is out of range for shape {tuple(shape)}; use {-rank} to {rank - 1}")
+    return operator.index(dim) % rank
+
+
+def axes_of(name: str, dims: Dims, shape: Sequence[int]) -> Shape:
+    """The sorted axes that `dims` names. None or an empty sequence names them all."""
+    named = () if dims is None else integers(name, [dims])
+    if not named:
+        return tuple(range(len(shape)))
+    axes = sorted([axis_of(name, dim, shape) for dim in named])
+    if len(set(axes)) < len(axes):
+        raise ShapeError(f"{name}: dims {named} name an axis of shape {tuple(shape)} more than once")
+    return tuple(axes) if shape else ()
+
+
+def broadcast(name: str, *shapes: Sequence[int]) -> Shape:
+    """The shape that all of `shapes` broadcast to."""
+    result = [1] * max(map(len, shapes), default=0)
+    for shape in shapes:
+        for axis, size in enumerate(shape, -len(shape)):
+            if result[axis] == 1:
+                result[axis] = size
+            elif size not in (1, result[axis]):
+                raise ShapeError(
+                    f"{name}: shapes {' and '.join(str(tuple(s)) for s in shapes)} do not broadcast: sizes "
+                    f"{result[axis]} and {size} meet at dim {axis}, where they must be equal or 1"
+                )
+    return tuple(result)
+
+
+def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
+    """Let `axis` and `keepdims` stand for `dim` and `keepdim`."""
+
+    @functools.wraps(function)
+    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
+        if kwargs:
+            for theirs, ours in ("axis", "dim"), ("keepdims", "keepdim"):
+                if theirs in kwargs:
+                    if ours in kwargs:
+                        raise TypeError(f"{function.__name__}: pass {ours} or {theirs}, not both")
+                    kwargs[ours] = kwargs.pop(theirs)
+        return function(*args, **kwargs)
+
+    return renamed

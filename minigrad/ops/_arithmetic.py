@@ -1,0 +1,201 @@
+"""Arithmetic, element by element."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .._errors import DTypeError
+from .._graph import apply, is_tensor
+from ._compare import where
+from ._elementwise import Elementwise, Operand, common_dtype
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def flat(grad: Tensor) -> Tensor:
+    """The partial derivative of a step function."""
+    return grad.new_zeros(grad.shape)
+
+
+ADD = Elementwise("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
+SUB = Elementwise("sub", np.subtract, "a - b", lambda grad: grad, lambda grad: -grad, domain="number")
+MUL = Elementwise("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a)
+DIV = Elementwise(
+    "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float"
+)
+_NEG = Elementwise("neg", np.negative, "-a", lambda grad: -grad, domain="number")
+_SQUARE = Elementwise("square", np.square, "a * a", lambda grad, a: grad * (a * 2), domain="number")
+_ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_integer="a < 0 ? -a : a")
+_SIGN = Elementwise("sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat)
+
+
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`input + alpha * other`."""
+    return apply(ADD, input, other if alpha == 1 else other * alpha)
+
+
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`input - alpha * other`."""
+    return apply(SUB, input, other if alpha == 1 else other * alpha)
+
+
+def mul(input: Operand, other: Operand) -> Tensor:
+    """`input * other`."""
+    return apply(MUL, input, other)
+
+
+def neg(input: Tensor) -> Tensor:
+    """`-input`."""
+    return apply(_NEG, input)
+
+
+def square(input: Tensor) -> Tensor:
+    """`input * input`."""
+    return apply(_SQUARE, input.long() if input._array.dtype == bool else input)
+
+
+def abs(input: Tensor) -> Tensor:
+    """The absolute value. Its gradient at 0 is 0."""
+    return apply(_ABS, input)
+
+
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1. NaN gives 0."""
+    return input.clone() if input._array.dtype == bool else apply(_SIGN, input)
+
+
+def _dividing(divide: np.ufunc) -> Any:
+    def checked(a: Any, b: Any) -> Any:
+        if np.result_type(a, b).kind != "f" and not np.all(b):
+            raise ZeroDivisionError(f"{divide.__name__}: integer division by zero; convert with .float() to get inf")
+        return divide(a, b)
+
+    return checked
+
+
+# C rounds quotients toward zero, and Python downward: they differ where the remainder's sign is not the divisor's.
+FLOOR_DIVIDE = Elementwise(
+    "floor_divide", _dividing(np.floor_divide),
+    "b == 0 ? a / b : rint((a - fmod(a, b)) / b) - (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0))",
+    flat, flat, domain="number", c_integer="a / b - (a % b != 0 && (a % b < 0) != (b < 0))",
+)  # fmt: skip
+REMAINDER = Elementwise(
+    "remainder", _dividing(np.remainder), "fmod(a, b) + (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0) ? b : 0)",
+    lambda grad: grad, lambda grad, a, b: -grad * (a // b),
+    domain="number", c_integer="a % b + (a % b != 0 && (a % b < 0) != (b < 0) ? b : 0)",
+)  # fmt: skip
+_FMOD = Elementwise(
+    "fmod", _dividing(np.fmod), "fmod(a, b)", lambda grad: grad, lambda grad, a, b: -grad * (a / b).trunc(),
+    domain="number", c_integer="a % b",
+)  # fmt: skip
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`: true division, unless `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode is None:
+        return apply(DIV, input, other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise ValueError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
+    if common_dtype(input, other).is_floating_point:
+        return apply(DIV, input, other).trunc()
+    return floor_divide(input - fmod(input, other), other)
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input // other`: the quotient, rounded down."""
+    return apply(FLOOR_DIVIDE, input, other)
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`, with the sign of `other`."""
+    return apply(REMAINDER, input, other)
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder with the sign of `input`."""
+    return apply(_FMOD, input, other)
+
+
+def _power(a: Any, b: Any) -> Any:
+    if np.result_type(a, b).kind == "f":
+        return np.power(a, b)
+    # A negative power of an integer is truncated: 0, unless the base is 1 or -1.
+    return np.where(b < 0, np.power(a, b & 1) * ((a == 1) | (a == -1)), np.power(a, np.maximum(b, 0 * b)))
+
+
+def _pow_by_base(grad: Tensor, a: Tensor, b: Any) -> Tensor:
+    if is_tensor(b):  # x ** 0 is constant, even at x = 0
+        return grad * b * where((b == 0) & (a == 0), 1, a) ** (b - 1)
+    return flat(grad) if b == 0 else grad * (b * a ** (b - 1))
+
+
+def _pow_by_exponent(grad: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
+    if not is_tensor(a) and a > 0:
+        return grad * out * math.log(a)
+    base = a if is_tensor(a) else b.new_full((), a)
+    return grad * out * where((base == 0) & (b >= 0), 1, base).log()  # 0 ** y is flat in y
+
+
+_POW = Elementwise(
+    "pow", _power, "pow(a, b)", _pow_by_base, _pow_by_exponent, domain="number", c_integer="integer_pow(a, b)"
+)
+
+
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`."""
+    if is_tensor(input) and isinstance(exponent, int | float):
+        if input.dtype.is_floating_point:
+            if exponent == 2:
+                return apply(_SQUARE, input)
+            if exponent == 3:  # the general power is ten times slower
+                return apply(_SQUARE, input) * input
+        elif isinstance(exponent, int) and exponent < 0:
+            raise DTypeError(f"pow: {input.dtype} cannot hold a negative power; convert with .float() first")
+    return apply(_POW, input, exponent)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, grad / 2, grad))
+
+
+_MAXIMUM = Elementwise(
+    "maximum", np.maximum, "a > b || a != a ? a : b",
+    lambda grad, a, b: _share(grad, a < b, a == b), lambda grad, a, b: _share(grad, a > b, a == b),
+)  # fmt: skip
+_MINIMUM = Elementwise(
+    "minimum", np.minimum, "a < b || a != a ? a : b",
+    lambda grad, a, b: _share(grad, a > b, a == b), lambda grad, a, b: _share(grad, a < b, a == b),
+)  # fmt: skip
+# As those two, but a tie gives `a` the whole gradient.
+_AT_LEAST = Elementwise(
+    "clamp", np.maximum, _MAXIMUM.formula.c,
+    lambda grad, a, b: where(a >= b, grad, 0), lambda grad, a, b: where(a < b, grad, 0),
+)  # fmt: skip
+_AT_MOST = Elementwise(
+    "clamp", np.minimum, _MINIMUM.formula.c,
+    lambda grad, a, b: where(a <= b, grad, 0), lambda grad, a, b: where(a > b, grad, 0),
+)  # fmt: skip
+
+
+def maximum(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair. NaN wins, and a tie shares the gradient."""
+    return apply(_MAXIMUM, input, other)
+
+
+def minimum(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair. NaN wins, and a tie shares the gradient."""
+    return apply(_MINIMUM, input, other)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Each element, brought within the bounds. Where they cross, `max` wins."""
+    if min is None and max is None:
+        raise ValueError("clamp: give min, max or both")
+    out = input if min is None else apply(_AT_LEAST, input, min)
+    return out if max is None else apply(_AT_MOST, out, max)

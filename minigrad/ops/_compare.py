@@ -1,0 +1,149 @@
+"""Comparisons, logic, bits and selection."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from .._errors import DTypeError, ShapeError
+from .._graph import apply, is_tensor
+from ._arguments import broadcast
+from ._elementwise import Elementwise, Operand
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+EQ = Elementwise("eq", np.equal, "a == b", predicate=True)
+NE = Elementwise("ne", np.not_equal, "a != b", predicate=True)
+LT = Elementwise("lt", np.less, "a < b", predicate=True)
+LE = Elementwise("le", np.less_equal, "a <= b", predicate=True)
+GT = Elementwise("gt", np.greater, "a > b", predicate=True)
+GE = Elementwise("ge", np.greater_equal, "a >= b", predicate=True)
+AND = Elementwise("bitwise_and", np.bitwise_and, "a & b", domain="bits")
+OR = Elementwise("bitwise_or", np.bitwise_or, "a | b", domain="bits")
+XOR = Elementwise("bitwise_xor", np.bitwise_xor, "a ^ b", domain="bits")
+LEFT_SHIFT = Elementwise("bitwise_left_shift", np.left_shift, "b < 0 || b > 63 ? 0 : (long long)a << b", domain="bits")
+RIGHT_SHIFT = Elementwise(
+    "bitwise_right_shift", np.right_shift, "(long long)a >> (b < 0 || b > 63 ? 63 : b)", domain="bits"
+)
+_INVERT = Elementwise("bitwise_not", np.invert, "~a", domain="bits")
+_WHERE = Elementwise(
+    "where", np.where, "a != 0 ? b : c", None, lambda grad, a: where(a, grad, 0), lambda grad, a: where(a, 0, grad),
+    masks=1,
+)  # fmt: skip
+
+
+def eq(input: Tensor, other: Operand) -> Tensor:
+    """`input == other`."""
+    return apply(EQ, input, other)
+
+
+def ne(input: Tensor, other: Operand) -> Tensor:
+    """`input != other`."""
+    return apply(NE, input, other)
+
+
+def lt(input: Tensor, other: Operand) -> Tensor:
+    """`input < other`."""
+    return apply(LT, input, other)
+
+
+def le(input: Tensor, other: Operand) -> Tensor:
+    """`input <= other`."""
+    return apply(LE, input, other)
+
+
+def gt(input: Tensor, other: Operand) -> Tensor:
+    """`input > other`."""
+    return apply(GT, input, other)
+
+
+def ge(input: Tensor, other: Operand) -> Tensor:
+    """`input >= other`."""
+    return apply(GE, input, other)
+
+
+def bitwise_and(input: Operand, other: Operand) -> Tensor:
+    """`input & other`."""
+    return apply(AND, input, other)
+
+
+def bitwise_or(input: Operand, other: Operand) -> Tensor:
+    """`input | other`."""
+    return apply(OR, input, other)
+
+
+def bitwise_xor(input: Operand, other: Operand) -> Tensor:
+    """`input ^ other`."""
+    return apply(XOR, input, other)
+
+
+def bitwise_not(input: Tensor) -> Tensor:
+    """`~input`."""
+    return logical_not(input) if input._array.dtype == bool else apply(_INVERT, input)
+
+
+def logical_not(input: Tensor) -> Tensor:
+    """Whether each element is zero."""
+    return apply(EQ, input, False)
+
+
+def logical_and(input: Tensor, other: Tensor) -> Tensor:
+    """Whether both elements of each pair are not zero."""
+    return input.bool() & other.bool()
+
+
+def logical_or(input: Tensor, other: Tensor) -> Tensor:
+    """Whether either element of each pair is not zero."""
+    return input.bool() | other.bool()
+
+
+def logical_xor(input: Tensor, other: Tensor) -> Tensor:
+    """Whether just one element of each pair is not zero."""
+    return input.bool() ^ other.bool()
+
+
+def isnan(input: Tensor) -> Tensor:
+    """Whether each element is NaN."""
+    return input != input
+
+
+def isinf(input: Tensor) -> Tensor:
+    """Whether each element is infinite."""
+    return input.detach().abs() == float("inf")
+
+
+def isfinite(input: Tensor) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+    return input.detach().abs() < float("inf")
+
+
+@overload
+def where(condition: Tensor) -> tuple[Tensor, ...]: ...
+@overload
+def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
+def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
+    """`input` where the condition holds and `other` elsewhere. With neither, the indices where it holds."""
+    if input is None and other is None:
+        return condition.nonzero(as_tuple=True)
+    return apply(_WHERE, _as_mask("where", condition), input, other)
+
+
+def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
+    """`input` with `value` where `mask` holds. The result keeps the dtype of `input`."""
+    if is_tensor(value):
+        if value.ndim:
+            raise ShapeError(f"masked_fill: the value must be one number, not of shape {value.shape}; use where")
+        value = value.to(input.dtype)
+    elif not input.dtype.is_floating_point:
+        value = input.new_full((), value)
+    broadcast("masked_fill", input.shape, _as_mask("masked_fill", mask).shape)
+    return apply(_WHERE, mask, value, input)
+
+
+def _as_mask(name: str, mask: Tensor) -> Tensor:
+    if not is_tensor(mask) or mask._array.dtype != bool:
+        got = mask.dtype if is_tensor(mask) else type(mask).__name__
+        raise DTypeError(f"{name}: the condition must be a bool tensor, got {got}; compare it, or call .bool()")
+    return mask

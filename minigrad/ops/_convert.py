@@ -1,0 +1,123 @@
+"""Copies, casts and moves between devices."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .. import _dtypes
+from .._devices import DeviceLike
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, wrap
+from ..backends._interface import Array, Backend
+from ..backends._registry import backend_for
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class memory_format:
+    """A layout in memory. All but `contiguous_format` are hints: minigrad chooses its own layouts."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __repr__(self) -> str:
+        return f"minigrad.{self._name}"
+
+
+contiguous_format = memory_format("contiguous_format")
+preserve_format = memory_format("preserve_format")
+channels_last = memory_format("channels_last")
+
+
+class Copy(Op):
+    """The same values in new memory, perhaps of another dtype."""
+
+    name = "copy"
+    keeps_layout = True
+
+    def __init__(self, dtype: _dtypes.dtype | None, order: str) -> None:
+        self.dtype, self.order = dtype._numpy if dtype else None, order
+        self.differentiable = int(dtype is None or dtype.is_floating_point)
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.copy(x, self.dtype, self.order)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (grad,)
+
+
+class Move(Op):
+    """The same values on another device."""
+
+    name = "to_device"
+
+    def __init__(self, source: Backend, destination: Backend) -> None:
+        self.source, self.backend = source, destination
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.from_host(self.source.to_host(x))
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (move(grad, self.source),)
+
+
+_CLONE, _PACK = Copy(None, "K"), Copy(None, "C")
+
+
+def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
+    """A copy in new memory, through which gradients flow."""
+    return apply(_PACK if memory_format is contiguous_format else _CLONE, input)
+
+
+def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:
+    """The tensor itself if its elements lie in row-major order without gaps, and else such a copy."""
+    return input if input._array.flags.c_contiguous else apply(_PACK, input)
+
+
+def detach(input: Tensor) -> Tensor:
+    """The same memory, cut off from the graph."""
+    return wrap(input._array, input._backend, input._version)
+
+
+def cast(x: Tensor, dtype: _dtypes.dtype | None) -> Tensor:
+    """`x` in a dtype: `x` itself if it has it, or if `dtype` is None."""
+    if dtype is None or x.dtype is (dtype := _dtypes.as_dtype(dtype)):
+        return x
+    return apply(Copy(dtype, "K"), x)
+
+
+def move(x: Tensor, backend: Backend) -> Tensor:
+    """`x` on a backend: `x` itself if it is there."""
+    return x if x._backend is backend else apply(Move(x._backend, backend), x)
+
+
+def read_destination(
+    args: tuple[Any, ...], device: DeviceLike | None, dtype: _dtypes.dtype | None
+) -> tuple[DeviceLike | None, _dtypes.dtype | None]:
+    """The device and dtype in the arguments of `Tensor.to` or `Module.to`."""
+    for argument in args:
+        if is_tensor(argument):
+            device, dtype = argument.device, argument.dtype
+        elif isinstance(argument, _dtypes.dtype | type):
+            dtype = _dtypes.as_dtype(argument)
+        elif argument is not None and not isinstance(argument, bool):
+            device = argument
+    return device, dtype
+
+
+def to(
+    input: Tensor,
+    *args: Any,
+    device: DeviceLike | None = None,
+    dtype: _dtypes.dtype | None = None,
+    non_blocking: bool = False,
+    copy: bool = False,
+    memory_format: memory_format = preserve_format,
+) -> Tensor:
+    """The tensor on a device, in a dtype, or like another tensor: itself if nothing changes, unless `copy`."""
+    device, dtype = read_destination(args, device, dtype)
+    flags = [argument for argument in args if isinstance(argument, bool)]  # non_blocking, then copy
+    out = cast(input if device is None else move(input, backend_for(device)), dtype)
+    if out is input and (copy or any(flags[1:])):
+        return clone(input, memory_format=memory_format)
+    return contiguous(out) if memory_format is contiguous_format else out

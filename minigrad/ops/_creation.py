@@ -1,0 +1,264 @@
+"""New tensors, from data or from a rule."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypedDict, Unpack
+
+import numpy as np
+
+from .. import _dtypes
+from .._devices import DeviceLike
+from .._dtypes import as_dtype, get_default_dtype
+from .._errors import DTypeError, ShapeError
+from .._graph import Op, apply, is_tensor, wrap
+from ..backends._interface import Array, Backend, Shape
+from ..backends._registry import CPU, backend_for
+from ._arguments import sizes
+from ._convert import clone, contiguous_format, detach, memory_format, to
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every function that makes a tensor. The last two are hints."""
+
+    dtype: _dtypes.dtype | None
+    device: DeviceLike | None
+    requires_grad: bool
+    pin_memory: bool
+    memory_format: memory_format
+
+
+def read_options(name: str, options: Options, default: _dtypes.dtype) -> tuple[_dtypes.dtype, Backend]:
+    """The dtype and backend that `options` ask for."""
+    if unknown := options.keys() - Options.__optional_keys__:
+        raise TypeError(f"{name}: unexpected keyword argument {min(unknown)!r}")
+    return as_dtype(options.get("dtype") or default), backend_for(options.get("device"))
+
+
+def finished(x: Tensor, options: Options) -> Tensor:
+    """A new tensor, made a leaf if `options` ask for that."""
+    return x.requires_grad_() if options.get("requires_grad") else x
+
+
+def like(x: Tensor, options: Options) -> Options:
+    """`options`, with the dtype and device of `x` where they give none."""
+    device = options.get("device")
+    return {**options, "dtype": options.get("dtype") or x.dtype, "device": x.device if device is None else device}
+
+
+def as_number(name: str, value: Any) -> Any:
+    """A Python number, from one or from a NumPy scalar or a tensor with one element."""
+    if is_tensor(value) or isinstance(value, np.generic | np.ndarray):
+        value = value.item()
+    if not isinstance(value, int | float):
+        raise TypeError(f"{name}: expected a number, got {type(value).__name__}")
+    return value
+
+
+def number_for(name: str, value: float, dtype: _dtypes.dtype) -> float:
+    """`value` as the kind of Python number that `dtype` holds. It is an error if it would wrap round."""
+    if dtype._kind != _dtypes.INTEGER:
+        return float(value) if dtype.is_floating_point else bool(value)
+    low = -(1 << 8 * dtype.itemsize - 1) * dtype.is_signed
+    if not low - 1 < value < low + (1 << 8 * dtype.itemsize):
+        raise DTypeError(f"{name}: {value} does not fit in {dtype}; convert the tensor to a wider dtype first")
+    return int(value)
+
+
+class Full(Op):
+    """One number everywhere, or with None whatever the memory held."""
+
+    name = "full"
+
+    def __init__(self, shape: Shape, dtype: np.dtype, backend: Backend) -> None:
+        self.shape, self.dtype, self.backend = shape, dtype, backend
+
+    def forward(self, backend: Backend, value: float | None) -> Array:
+        out = backend.empty(self.shape, self.dtype)
+        if value is not None:
+            backend.assign(out, value)
+        return out
+
+
+class Count(Op):
+    """0, 1, 2 and so on, as int64."""
+
+    name = "arange"
+
+    def __init__(self, length: int, backend: Backend) -> None:
+        self.length, self.backend = length, backend
+
+    def forward(self, backend: Backend) -> Array:
+        return backend.xp.arange(self.length, dtype=np.int64)
+
+
+class Constant(Op):
+    """A host array that nobody else holds, on a device."""
+
+    name = "tensor"
+
+    def __init__(self, array: np.ndarray, backend: Backend) -> None:
+        self.array, self.backend = array, backend
+
+    def forward(self, backend: Backend) -> Array:
+        return backend.from_host(self.array)
+
+
+def filled(shape: Sequence[int], value: float | None, dtype: _dtypes.dtype, backend: Backend) -> Tensor:
+    """`full` without the reading of arguments, for ops and their rules."""
+    return apply(Full(tuple(shape), dtype._numpy, backend), value)
+
+
+def count(length: int, backend: Backend) -> Tensor:
+    """`arange(length)` without the reading of arguments."""
+    return apply(Count(length, backend))
+
+
+def _full(name: str, size: Sequence[Any], value: float | None, default: _dtypes.dtype, options: Options) -> Tensor:
+    dtype, backend = read_options(name, options, default)
+    value = None if value is None else number_for(name, value, dtype)
+    return finished(filled(sizes(name, size), value, dtype, backend), options)
+
+
+def full(size: Sequence[int], fill_value: float | Tensor, **options: Unpack[Options]) -> Tensor:
+    """A tensor with one value everywhere. The dtype follows the value unless it is given."""
+    value = as_number("full", fill_value)
+    return _full("full", [size], value, _dtypes.of_number(value), options)
+
+
+def zeros(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
+    return _full("zeros", shape or [size], 0, get_default_dtype(), options)
+
+
+def ones(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor of ones."""
+    return _full("ones", shape or [size], 1, get_default_dtype(), options)
+
+
+def empty(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+    """A tensor with arbitrary values."""
+    return _full("empty", shape or [size], None, get_default_dtype(), options)
+
+
+def full_like(input: Tensor, fill_value: float | Tensor, **options: Unpack[Options]) -> Tensor:
+    """`full` with the shape, dtype and device of `input`."""
+    return full(input.shape, fill_value, **like(input, options))
+
+
+def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`zeros` with the shape, dtype and device of `input`."""
+    return zeros(input.shape, **like(input, options))
+
+
+def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`ones` with the shape, dtype and device of `input`."""
+    return ones(input.shape, **like(input, options))
+
+
+def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+    """`empty` with the shape, dtype and device of `input`."""
+    return empty(input.shape, **like(input, options))
+
+
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+    """The numbers from `start` up to but without `end`, `step` apart. `arange(n)` counts from 0."""
+    bounds = (0, start, step) if end is None else (start, end, step)
+    start, end, step = bounds = tuple(as_number("arange", bound) for bound in bounds)
+    whole = all(isinstance(bound, int) for bound in bounds)
+    dtype, backend = read_options("arange", options, _dtypes.int64 if whole else get_default_dtype())
+    if step == 0 or not 0 <= (end - start) / step < math.inf:
+        raise ShapeError(f"arange: steps of {step} never lead from {start} to {end}")
+    length = -((start - end) // step) if whole else math.ceil((end - start) / step)
+    for value in (start, start + step * (length - 1)) if length else ():
+        number_for("arange", value, dtype)
+    values = count(length, backend) if whole else count(length, backend).double()
+    return finished((values if (start, step) == (0, 1) else values * step + start).to(dtype), options)
+
+
+def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
+    """`steps` evenly spaced numbers from `start` to `end`, both included."""
+    start, end = as_number("linspace", start), as_number("linspace", end)
+    dtype, backend = read_options("linspace", options, get_default_dtype())
+    index, last = count(sizes("linspace", [steps])[0], backend).double(), max(steps - 1, 1)
+    step = (end - start) / last
+    # Each half counts from its own end, so that both ends are exact.
+    return finished((start + index * step).where(index * 2 < last, end - (last - index) * step).to(dtype), options)
+
+
+def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+    """The n by m matrix with ones on its diagonal and zeros elsewhere."""
+    dtype, backend = read_options("eye", options, get_default_dtype())
+    rows, columns = (count(size, backend) for size in sizes("eye", [n, n if m is None else m]))
+    return finished((rows[:, None] == columns).to(dtype), options)
+
+
+def from_numpy(array: np.ndarray) -> Tensor:
+    """A CPU tensor over the array's own memory."""
+    if not isinstance(array, np.ndarray):
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}; use minigrad.tensor")
+    return wrap(np.asarray(array).view(as_dtype(array.dtype)._numpy), CPU)
+
+
+def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+    """A copy of a number, nested lists, an array or a tensor. Python floats get the default dtype."""
+    if is_tensor(data):
+        dtype, backend = read_options("tensor", like(data, options), data.dtype)
+        return finished(clone(to(detach(data), backend.device, dtype), memory_format=contiguous_format), options)
+    array, natural = _read_data(data)
+    if not array.dtype.isnative:
+        array = array.astype(natural := array.dtype.newbyteorder("="))
+    dtype, backend = read_options("tensor", options, options.get("dtype") or as_dtype(natural))
+    if array.size and dtype._kind == _dtypes.INTEGER and isinstance(data, list | tuple | int | float):
+        for extreme in array.min(), array.max():
+            number_for("tensor", extreme.item(), dtype)
+    values = CPU.run(lambda backend: backend.copy(array, dtype._numpy))
+    return finished(apply(Constant(values, backend)), options)
+
+
+def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
+    """The data as an array, and the dtype that it should get if none is asked for."""
+    found: set[_dtypes.dtype] = set()
+
+    def plain(item: Any) -> Any:
+        if isinstance(item, list | tuple):
+            if set(map(type, item)) == {float}:
+                found.add(get_default_dtype())
+                return item
+            return [plain(part) for part in item]
+        if is_tensor(item):
+            item = item._backend.to_host(item._array)
+        if type(item) in (bool, int, float):
+            found.add(_dtypes.of_number(item))
+        elif (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
+            found.add(known)
+        return item
+
+    try:
+        array = np.asarray(plain(data))
+    except ValueError as error:
+        raise ShapeError(f"tensor: the nested sequences differ in length; pad or stack them ({error})") from None
+    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+        raise DTypeError(
+            f"tensor: cannot make a tensor from a {type(data).__name__} that holds {array.dtype} items; "
+            "pass real numbers that fit in 64 bits"
+        )
+    if array.dtype.name not in _dtypes.BY_NAME:
+        return array, array.dtype
+    natural = found.pop() if found else get_default_dtype()
+    for other in found:
+        natural = _dtypes.promote_types(natural, other)
+    return array, natural._numpy
+
+
+def as_tensor(data: Any, dtype: _dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
+    """Like `tensor`, but shares memory with a tensor or an array, and keeps the graph, where it can."""
+    if is_tensor(data):
+        return to(data, device=device, dtype=dtype)
+    if isinstance(data, np.ndarray) and data.dtype in _dtypes.BY_NUMPY:
+        return to(from_numpy(data), device=backend_for(device).device, dtype=dtype)
+    return tensor(data, dtype=dtype, device=device)

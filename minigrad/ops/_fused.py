@@ -1,0 +1,51 @@
+"""The fused family: ops with a tuned kernel, and a composite twin for wherever there is none."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .._errors import DTypeError
+from .._graph import Op, apply
+from ..backends._interface import Array, Backend
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Kernel(Op):
+    """A call of one method of `backends._kernels.Kernels`, with no derivative: the inputs, then static arguments."""
+
+    differentiable = 0
+
+    def __init__(self, name: str, *static: Any) -> None:
+        self.name, self.static = name, static
+
+    def forward(self, backend: Backend, *arrays: Array) -> Any:
+        return getattr(backend.kernels(arrays[0].dtype), self.name)(*arrays, *self.static)
+
+
+class Fused(Kernel):
+    """A kernel with a first derivative. Call it with its inputs; its twin gives as many results as it does."""
+
+    differentiable = 1
+    first_order_only = True
+    floats = 3  # how many leading inputs must share a floating dtype
+
+    def __call__(self, *inputs: Any) -> Any:
+        first = inputs[0]._array
+        fused = first.size and hasattr(inputs[0]._backend.kernels(first.dtype), self.name)
+        for x in inputs[1 : self.floats]:
+            if x is not None:
+                if x._array.dtype != first.dtype:
+                    raise DTypeError(
+                        f"{self.name}: the input is {inputs[0].dtype} but the weights are {x.dtype}; "
+                        "convert one of them with .to(dtype)"
+                    )
+                if x._backend is not inputs[0]._backend:
+                    self.colocate(inputs)
+                fused = fused and x._array.size
+        return apply(self, *inputs) if fused else self.twin(*inputs)
+
+    def backward(self, *inputs: Tensor, static: tuple[Any, ...] | None = None) -> Any:
+        """Run the backward kernel, by default with the forward one's static arguments."""
+        return apply(Kernel(self.name + "_backward", *(self.static if static is None else static)), *inputs)

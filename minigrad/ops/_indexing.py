@@ -1,0 +1,195 @@
+"""Reading and writing with square brackets, by PyTorch's rule: integers and slices apply first, then arrays."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor
+from ..backends._interface import Array, Backend, Shape
+from ._arguments import broadcast
+from ._convert import move
+from ._creation import as_number, count, filled, number_for, tensor
+from ._join import stack
+from ._views import Permute, Slice
+from ._write import check_fits, copy_
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+_ALL = slice(None)
+
+
+class Take(Op):
+    """(x, *indices): consecutive axes of `x`, from `axis` on, indexed by integer tensors that broadcast."""
+
+    name = "index"
+
+    def __init__(self, axis: int, indices: int) -> None:
+        self.axis, self.indices = axis, indices
+        self.reads = (range(1, 1 + indices),)
+
+    def forward(self, backend: Backend, x: Array, *indices: Array) -> Array:
+        return backend.take(x, self.axis, indices)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        zeros = filled(inputs[0].shape, 0, grad.dtype, grad._backend)
+        return (apply(Put(self.axis, self.indices, accumulate=True), zeros, grad, *inputs[1:]),)
+
+
+class Put(Op):
+    """(target, values, *indices): write or add values, of the target's dtype, at the places that `Take` reads."""
+
+    name = "index_put_"
+    writes = 1
+
+    def __init__(self, axis: int, indices: int, accumulate: bool) -> None:
+        self.axis, self.indices, self.accumulate = axis, indices, accumulate
+        self.reads = (range(2, 2 + indices),) * 2
+
+    def forward(self, backend: Backend, target: Array, values: Array, *indices: Array) -> None:
+        backend.put(target, self.axis, indices, values, self.accumulate)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        indices, backend = inputs[2:], grad._backend
+        taken = apply(Take(self.axis, self.indices), grad, *indices) if needs[1] else None
+        if self.accumulate:
+            return grad, taken
+        if taken is not None:  # of several writes to one place, only the one that stayed has a gradient
+            shape, end = broadcast(self.name, *[index.shape for index in indices]), self.axis + self.indices
+            turn = count(math.prod(shape), backend).reshape(shape)
+            last = filled(grad.shape[self.axis : end], 0, turn.dtype, backend)
+            apply(Put(0, self.indices, accumulate=False), last, turn, *indices)
+            stayed = apply(Take(0, self.indices), last, *indices) == turn
+            taken = taken.where(stayed.reshape(shape + (1,) * (grad.ndim - end)), 0)
+        return apply(self, grad.clone(), grad.new_zeros(()), *indices) if needs[0] else None, taken
+
+
+class Nonzero(Op):
+    """The indices of the elements that are not zero: a tensor for each axis."""
+
+    name = "nonzero"
+    differentiable = 0
+
+    def forward(self, backend: Backend, x: Array) -> tuple[Array, ...]:
+        return tuple(backend.xp.nonzero(x))
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the elements that are not zero: a row for each element, or a tensor for each axis."""
+    indices = apply(Nonzero(), input.bool() if input.ndim else input.bool().reshape(1))
+    return indices if as_tuple else stack(indices, 1)[:, : input.ndim]
+
+
+def _read_item(item: Any) -> Any:
+    """One part of a key as None, an ellipsis, a slice, an int, or a tensor of integers or bool."""
+    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+        item = tensor(item, device="cpu")
+        item = item if item.numel() or item.dtype is _dtypes.bool else item.long()
+    if not is_tensor(item):
+        if item is None or item is ... or type(item) is slice:
+            return item
+        if hasattr(item, "__index__"):
+            return operator.index(item)
+    elif item.dtype is _dtypes.uint8:
+        raise IndexError("index: uint8 could mean a mask or positions; convert with .bool() or .long()")
+    elif not item.dtype.is_floating_point:
+        return item if item.ndim or item.dtype is _dtypes.bool else int(item)
+    got = item.dtype if is_tensor(item) else type(item).__name__
+    raise IndexError(f"index: expected integers, slices, None, ... or tensors of integers or bool, got {got}")
+
+
+def _is_mask(item: Any) -> bool:
+    return is_tensor(item) and item.dtype is _dtypes.bool
+
+
+def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
+    """The basic part of a key, and its tensors by the first axis that each indexes after that part."""
+    shape = x._array.shape
+    if type(key) is list and any(item is None or item is ... or type(item) is slice for item in key):
+        key = tuple(key)
+    items = [
+        item if type(item) in (int, slice) else _read_item(item) for item in (key if isinstance(key, tuple) else [key])
+    ]
+    used = sum([0 if item is None or item is ... else item.ndim if _is_mask(item) else 1 for item in items])
+    if used > len(shape):
+        raise IndexError(f"index: {used} indices are too many for shape {shape}")
+    basic: list[Any] = []
+    tensors, axis, dropped, spare = {}, 0, 0, len(shape) - used
+    for item in items:
+        parts: Sequence[Any] = [item]
+        if type(item) is int:
+            if not -shape[axis] <= item < shape[axis]:
+                raise IndexError(f"index: {item} is out of range for dim {axis} of shape {shape}")
+            dropped += 1
+        elif item is ...:
+            parts, spare = [_ALL] * spare, 0
+        elif is_tensor(item):
+            tensors[len(basic) - dropped] = move(item, x._backend)
+            parts = ([_ALL] * item.ndim or [None]) if _is_mask(item) else [_ALL]
+            if _is_mask(item) and item.shape != shape[axis : axis + item.ndim]:
+                raise IndexError(f"index: a mask of shape {item.shape} does not match shape {shape} from dim {axis} on")
+        basic += parts
+        axis += len(parts) - parts.count(None)
+    return Slice(basic), tensors
+
+
+def _gather_axes(x: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, int, list[Tensor], Shape]:
+    """A view in which the indexed axes are consecutive, the first of them, their indices, and the shape picked."""
+    by_axis: dict[int, Tensor] = {}
+    for axis, item in tensors.items():
+        by_axis.update(enumerate(nonzero(item, as_tuple=True) if _is_mask(item) else [item], axis))
+    axes, indices = list(by_axis), list(by_axis.values())
+    first = axes[0]
+    if axes[-1] - first >= len(axes):  # apart, they go to the front
+        x, first = apply(Permute(axes + [axis for axis in range(x.ndim) if axis not in by_axis]), x), 0
+    try:
+        picked = broadcast("index", *[index._array.shape for index in indices])
+    except ValueError as error:
+        raise IndexError(*error.args) from None
+    shape = x._array.shape
+    return x, first, indices, (*shape[:first], *picked, *shape[first + len(axes) :])
+
+
+def getitem(input: Tensor, key: Any) -> Tensor:
+    """`input[key]`: a view, unless the key holds tensors, arrays or lists."""
+    basic, tensors = _read_key(input, key)
+    if not tensors:
+        return apply(basic, input)
+    x = input if all(part is _ALL for part in basic.key) else apply(basic, input)
+    x, axis, indices, _ = _gather_axes(x, tensors)
+    return apply(Take(axis, len(indices)), x, *indices)
+
+
+def setitem(input: Tensor, key: Any, value: Any) -> None:
+    """`input[key] = value`. Where an index repeats, the last value stays."""
+    basic, tensors = _read_key(input, key)
+    target = apply(basic, input)
+    if isinstance(value, list | tuple | np.ndarray):
+        value = tensor(value, dtype=input.dtype, device=input.device)
+    if is_tensor(value):
+        value = move(value, input._backend).to(input.dtype)
+    else:
+        value = filled((), number_for("index_put_", as_number("index_put_", value), input.dtype), input.dtype,
+                       input._backend)  # fmt: skip
+    if not tensors:
+        copy_(target, _fitted(value, target.shape))
+        return
+    (axis, mask), *others = tensors.items()
+    if not others and not value.ndim and _is_mask(mask) and mask.ndim:  # needs no count of the mask, so no wait
+        target.masked_fill_(mask.reshape(mask.shape + (1,) * (target.ndim - axis - mask.ndim)), value)
+        return
+    target, axis, indices, picked = _gather_axes(target, tensors)
+    apply(Put(axis, len(indices), accumulate=False), target, _fitted(value, picked), *indices)
+
+
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = value.squeeze(0)
+    check_fits("index_put_", value.shape, shape)
+    return value

@@ -1,0 +1,105 @@
+"""Matrix products."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from .. import _dtypes
+from .._errors import DTypeError, ShapeError
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor
+from ..backends._interface import Array, Backend
+from ._views import reshape
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class MatMul(Op):
+    """The product of two stacks of matrices, each perhaps transposed first."""
+
+    name = "matmul"
+    reads = ((1,), (0,))
+
+    def __init__(self, transpose_a: bool, transpose_b: bool, like_numpy: bool = False) -> None:
+        self.transpose_a, self.transpose_b, self.like_numpy = transpose_a, transpose_b, like_numpy
+
+    def forward(self, backend: Backend, a: Array, b: Array) -> Array:
+        a = a.swapaxes(-1, -2) if self.transpose_a else a
+        b = b.swapaxes(-1, -2) if self.transpose_b else b
+        return backend.matmul(a, b, self.like_numpy)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
+        grad_a = grad_b = None
+        if needs[0]:
+            grad_a = apply(MatMul(tb, True), b, grad) if ta else apply(MatMul(False, not tb), grad, b)
+        if needs[1]:
+            grad_b = apply(MatMul(True, ta), grad, a) if tb else apply(MatMul(not ta, False), a, grad)
+        return grad_a, grad_b
+
+    def promote(self, inputs: Inputs) -> Inputs:
+        a, b = (x.dtype for x in inputs)
+        if a is _dtypes.bool or (a is not b and {a, b} != {_dtypes.int8, _dtypes.uint8}):
+            raise DTypeError(f"matmul: expected one numeric dtype, got {a} and {b}; convert with .to(dtype)")
+        return inputs
+
+
+def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
+    """The matrix product over the last two axes. The axes before them broadcast, and strides may be anything.
+
+    A 1-D operand is a row on the left and a column on the right, and its transpose flag is ignored.
+    Unlike PyTorch's, the product of 8-bit integers is int32, and of int16 is int64.
+    """
+    if not (is_tensor(input) and is_tensor(other)):
+        raise TypeError(f"matmul: expected two Tensors, got {type(input).__name__} and {type(other).__name__}")
+    left, right = input._array.shape, other._array.shape
+    ta, tb = transpose_a and len(left) > 1, transpose_b and len(right) > 1
+    if not left or not right:
+        raise ShapeError(f"matmul: shapes {left} and {right} must each have an axis; use * for a 0-d tensor")
+    inner, other_inner = left[-2 if ta else -1], right[-1 if tb or len(right) == 1 else -2]
+    if inner != other_inner:
+        raise ShapeError(
+            f"matmul: shapes {left}{' transposed' * ta} and {right}{' transposed' * tb} cannot be multiplied: "
+            f"the inner sizes {inner} and {other_inner} must be equal; transpose or reshape an operand"
+        )
+    if any(n != m and 1 not in (n, m) for n, m in zip(left[-3::-1], right[-3::-1])):
+        raise ShapeError(
+            f"matmul: the batch axes of shapes {left} and {right} do not broadcast; each pair must be equal or hold a 1"
+        )
+    a = input if len(left) > 1 else reshape(input, 1, inner)
+    b = other if len(right) > 1 else reshape(other, inner, 1)
+    op = MatMul(ta, tb, like_numpy=True)
+    if len(left) > 2 >= len(right) and not ta:  # one tall product, whose gradient needs no sum over the batch
+        out = apply(op, reshape(a, math.prod(left[:-1]), inner), b)
+        return reshape(out, left[:-1] + out.shape[1 : len(right)])
+    out = apply(op, a, b)
+    if len(left) == 1:
+        out = out.squeeze(-2)
+    return out.squeeze(-1) if len(right) == 1 else out
+
+
+def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], form: str) -> Tensor:
+    if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
+        raise ShapeError(f"{name}: expected shapes {form}, got {a.shape} and {b.shape}; matmul broadcasts")
+    return matmul(a, b)
+
+
+def bmm(input: Tensor, mat2: Tensor) -> Tensor:
+    """[N, H, C] @ [N, C, W], with no broadcasting."""
+    return _strict("bmm", input, mat2, (3, 3), "[N, H, C] and [N, C, W]")
+
+
+def mm(input: Tensor, mat2: Tensor) -> Tensor:
+    """The product of two matrices."""
+    return _strict("mm", input, mat2, (2, 2), "[H, C] and [C, W]")
+
+
+def mv(input: Tensor, vec: Tensor) -> Tensor:
+    """The product of a matrix and a vector."""
+    return _strict("mv", input, vec, (2, 1), "[H, C] and [C]")
+
+
+def dot(input: Tensor, tensor: Tensor) -> Tensor:
+    """The inner product of two vectors."""
+    return _strict("dot", input, tensor, (1, 1), "[C] and [C]")

@@ -1,0 +1,191 @@
+"""Random tensors, from a counter-based generator that gives the same numbers on every device."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from .. import _devices, _dtypes
+from .._devices import DeviceLike
+from .._dtypes import get_default_dtype
+from .._errors import DTypeError
+from .._graph import Op, apply
+from ..backends._interface import RANDOM_STEP, Array, Backend, Shape
+from ..backends._registry import CPU
+from ._arguments import integers, sizes
+from ._convert import cast
+from ._creation import Options, finished, like, number_for, read_options, tensor
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+_WORD = 1 << 64
+_lock = threading.Lock()
+
+
+class Generator:
+    """A stream of random numbers. Its state is one counter, and it serves any device."""
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = _devices.device(device)
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start the stream that this seed names."""
+        self._seed = int(seed) % _WORD
+        # Hashed, so that nearby seeds start far apart.
+        self._key = int(CPU.random((self._seed + RANDOM_STEP) % _WORD, 1, np.dtype(np.int64))[0])
+        return self
+
+    def seed(self) -> int:
+        """Start an unpredictable stream, and return its seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8)) >> 1)._seed
+
+    def initial_seed(self) -> int:
+        """The seed that started this stream."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The seed and the place in the stream, as 16 bytes."""
+        return tensor(np.array([self._seed, self._key], "<u8").view(np.uint8), device="cpu")
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go on from a `get_state`."""
+        if new_state.shape != (16,) or new_state.dtype is not _dtypes.uint8:
+            raise DTypeError(
+                f"set_state: expected the 16 uint8 of minigrad's get_state, got {new_state.shape} {new_state.dtype}"
+            )
+        self._seed, self._key = np.frombuffer(bytes(new_state.tolist()), "<u8").tolist()
+        return self
+
+    def _reserve(self, count: int) -> int:
+        """The key of the next `count` numbers, which no later draw will use."""
+        with _lock:
+            key, self._key = self._key, (self._key + count * RANDOM_STEP) % _WORD
+        return key
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator, for all devices."""
+    return default_generator.manual_seed(seed)
+
+
+class Draw(Op):
+    """(key): uniform float32 or float64 in [0, 1), or int64 in [0, 2**63)."""
+
+    name = "rand"
+
+    def __init__(self, shape: Shape, dtype: _dtypes.dtype, backend: Backend) -> None:
+        self.shape, self.dtype, self.backend = shape, dtype._numpy, backend
+
+    def forward(self, backend: Backend, key: int) -> Array:
+        return backend.random(key, math.prod(self.shape), self.dtype).reshape(self.shape)
+
+
+def draw(shape: Shape, dtype: _dtypes.dtype, backend: Backend, generator: Generator | None) -> Tensor:
+    """The generator's next numbers. See `Draw`."""
+    return apply(Draw(shape, dtype, backend), (generator or default_generator)._reserve(math.prod(shape)))
+
+
+def _float_options(name: str, options: Options) -> tuple[_dtypes.dtype, Backend]:
+    dtype, backend = read_options(name, options, get_default_dtype())
+    if not dtype.is_floating_point:
+        raise DTypeError(f"{name}: expected a floating-point dtype, got {dtype}; use randint for integers")
+    return dtype, backend
+
+
+def rand(
+    *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """Uniform numbers in [0, 1)."""
+    dtype, backend = _float_options("rand", options)
+    half = dtype.itemsize == 2
+    values = draw(sizes("rand", shape or [size]), _dtypes.float32 if half else dtype, backend, generator)
+    if half:  # rounded down, since rounding to nearest could give 1
+        steps = 2 / _dtypes.finfo(dtype).eps
+        values = cast((values * steps).floor() / steps, dtype)
+    return finished(values, options)
+
+
+def randn(
+    *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[Options]
+) -> Tensor:
+    """Normal numbers with mean 0 and variance 1."""
+    dtype, backend = _float_options("randn", options)
+    new = sizes("randn", shape or [size])
+    # Box-Muller in float64, so that devices whose log and cos differ in the last bit still round to one float32.
+    radius = ((1 - draw(new, _dtypes.float64, backend, generator)).log() * -2).sqrt()
+    return finished(cast(radius * (draw(new, _dtypes.float64, backend, generator) * math.tau).cos(), dtype), options)
+
+
+def randint(
+    low: Any = None, high: Any = None, size: Any = None, *, generator: Generator | None = None,
+    **options: Unpack[Options],
+) -> Tensor:  # fmt: skip
+    """Uniform integers in [low, high): `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None:
+        low, high, size = None, low, high
+    elif high is None:
+        low, high = None, low
+    low, high = integers("randint", [low or 0, high])
+    dtype, backend = read_options("randint", options, _dtypes.int64)
+    if not 0 < high - low < 1 << 63:
+        raise ValueError(f"randint: low must be below high, by less than 2**63; got {low} and {high}")
+    for extreme in low, high - 1:
+        number_for("randint", extreme, dtype)
+    bits = draw(sizes("randint", [size]), _dtypes.int64, backend, generator)
+    return finished(cast(bits % (high - low) + low, dtype), options)
+
+
+class Order(Op):
+    """The stable order of the elements along an axis, smallest first and NaN last."""
+
+    name = "argsort"
+    differentiable = 0
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.xp.argsort(x, axis=self.axis, kind="stable").astype(np.int64, copy=False)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """The integers from 0 to n - 1 in a random order."""
+    dtype, backend = read_options("randperm", options, _dtypes.int64)
+    number_for("randperm", max(n - 1, 0), dtype)
+    bits = draw(sizes("randperm", [n]), _dtypes.int64, backend, generator)
+    return finished(cast(apply(Order(0), bits), dtype), options)
+
+
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`rand` with the shape, dtype and device of `input`."""
+    return rand(input.shape, generator=generator, **like(input, options))
+
+
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
+    """`randn` with the shape, dtype and device of `input`."""
+    return randn(input.shape, generator=generator, **like(input, options))
+
+
+def uniform_(input: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fill with uniform numbers between `a` and `to`."""
+    if a > to:
+        raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {to}")
+    return input.copy_(rand_like(input, generator=generator) * (to - a) + a)
+
+
+def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fill with normal numbers."""
+    if std < 0:
+        raise ValueError(f"normal_: std cannot be negative, got {std}")
+    return input.copy_(randn_like(input, generator=generator) * std + mean)

@@ -1,0 +1,244 @@
+"""Reductions over axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import warnings
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .. import _dtypes
+from .._errors import DTypeError, ShapeError
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply, is_tensor
+from ..backends._interface import Array, Backend, Shape
+from ._arguments import Dims, axes_of, axis_of, numpy_keywords
+from ._arithmetic import maximum, minimum
+from ._compare import where
+from ._convert import cast
+from ._gather import gather
+from ._views import Expand, Reshape
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Reduction(Op):
+    """The family of ops that `Backend.reduce` runs."""
+
+    def __init__(self, name: str, axes: Shape, keepdim: bool) -> None:
+        self.name, self.axes, self.keepdim = name, axes, keepdim
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.reduce(self.name, x, self.axes, self.keepdim)
+
+    def kept(self, reduced: Tensor, shape: Shape) -> Tensor:
+        """A tensor shaped like the result, made to broadcast against the input."""
+        if self.keepdim or len(self.axes) == len(shape):
+            return reduced
+        return apply(Reshape(tuple([1 if axis in self.axes else n for axis, n in enumerate(shape)])), reduced)
+
+
+class Sum(Reduction):
+    """The sum."""
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape = inputs[0].shape
+        return (apply(Expand(shape), self.kept(grad, shape)),)
+
+
+class Extreme(Reduction):
+    """The "max" or "min". Ties share the gradient evenly."""
+
+    reads = ((0, OUT),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (x,) = inputs
+        winners = (x == self.kept(out, x.shape)) | x.isnan()
+        return (where(winners, self.kept(grad, x.shape) / sum(winners, self.axes, keepdim=True), 0),)
+
+
+class Position(Op):
+    """The first place of the "argmax" or "argmin" along an axis."""
+
+    differentiable = 0
+
+    def __init__(self, name: str, axis: int) -> None:
+        self.name, self.axis = name, axis
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        x = backend.copy(x, np.dtype(np.float32)) if x.dtype in _dtypes.NUMPY_HALVES else x
+        return getattr(x, self.name)(axis=self.axis, keepdims=True).astype(np.int64, copy=False)
+
+
+class ValuesAndIndices(NamedTuple):
+    """Elements picked along an axis, and where they were."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
+    """Undo broadcasting: sum over the axes that `shape` lacks or has as 1."""
+    added = x._array.ndim - len(shape)
+    grown = [axis for axis, n in enumerate(shape, added) if n == 1 != x._array.shape[axis]]
+    total = apply(Sum("sum", (*range(added), *grown), keepdim=False), x)
+    return apply(Reshape(shape), total) if grown else total
+
+
+def accumulator(x: Tensor, dtype: _dtypes.dtype | None) -> Tensor:
+    """`x` in the dtype that its sum or product has: the one asked for, else int64 for integers and bool."""
+    return cast(x, dtype or (None if x.dtype.is_floating_point else _dtypes.int64))
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` in at least float32, for composites whose steps would overflow or round badly in half precision."""
+    return cast(x, _dtypes.float32) if x._array.dtype in _dtypes.NUMPY_HALVES else x
+
+
+def check_floating(name: str, x: Tensor) -> None:
+    """Refuse integers and bool."""
+    if not x.dtype.is_floating_point:
+        raise DTypeError(f"{name}: expected a floating-point tensor, got {x.dtype}; convert it with .float()")
+
+
+@numpy_keywords
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
+    return apply(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), accumulator(input, dtype))
+
+
+@numpy_keywords
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """The mean over `dim`, or over everything."""
+    x, shape = cast(input, dtype), input._array.shape
+    check_floating("mean", x)
+    axes = axes_of("mean", dim, shape)
+    return cast(apply(Sum("sum", axes, keepdim), widened(x)) / math.prod([shape[axis] for axis in axes]), x.dtype)
+
+
+def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
+    check_floating(name, x)
+    if isinstance(dim, bool):  # the old form, var(x, unbiased)
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError(f"{name}: pass unbiased or correction, not both")
+    axes = axes_of(name, dim, x.shape)
+    correction = unbiased in (None, True) if correction is None else correction
+    freedom = math.prod([x.shape[axis] for axis in axes]) - correction
+    if freedom <= 0:
+        warnings.warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0", stacklevel=4)
+    x = widened(x)
+    return sum((x - mean(x, axes, keepdim=True)).square(), axes, keepdim) / builtins.max(freedom, 0)
+
+
+@numpy_keywords
+def var(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The variance, with `n - correction` as the divisor. The correction is 1 unless told otherwise."""
+    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
+
+
+@numpy_keywords
+def std(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The square root of `var`. Its gradient is 0 where it is 0."""
+    return cast(safe_sqrt(_variance("std", input, dim, unbiased, keepdim, correction)), input.dtype)
+
+
+def safe_sqrt(x: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 rather than infinity at 0."""
+    zero = x == 0
+    return where(zero, 0, where(zero, 1, x).sqrt())
+
+
+def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:
+    axes = axes_of(name, dim, x.shape)
+    if builtins.any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"{name}: an empty axis of shape {x.shape} has no extreme; name a dim that has elements")
+    return axes
+
+
+@numpy_keywords
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest value over `dim`, or over everything. Ties share the gradient."""
+    return apply(Extreme("max", _filled_axes("amax", input, dim), keepdim), input)
+
+
+@numpy_keywords
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest value over `dim`, or over everything. Ties share the gradient."""
+    return apply(Extreme("min", _filled_axes("amin", input, dim), keepdim), input)
+
+
+def _position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    _filled_axes(name, x, dim)
+    if dim is None or not x.ndim:
+        return apply(Position(name, 0), x.detach().reshape(-1)).reshape([1] * x.ndim if keepdim else [])
+    places = apply(Position(name, axis_of(name, dim, x.shape)), x)
+    return places if keepdim else places.squeeze(dim)
+
+
+@numpy_keywords
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first place of the largest value along `dim`, or in the flattened tensor."""
+    return _position("argmax", input, dim, keepdim)
+
+
+@numpy_keywords
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first place of the smallest value along `dim`, or in the flattened tensor."""
+    return _position("argmin", input, dim, keepdim)
+
+
+def _picked(name: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    places = _position(name, x, dim, keepdim=True)
+    values = gather(x, dim, places)
+    return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
+
+
+@numpy_keywords
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
+    if other is not None or is_tensor(dim):
+        return maximum(input, dim if other is None else other)
+    return amax(input, None, keepdim) if dim is None else _picked("argmax", input, dim, keepdim)
+
+
+@numpy_keywords
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""
+    if other is not None or is_tensor(dim):
+        return minimum(input, dim if other is None else other)
+    return amin(input, None, keepdim) if dim is None else _picked("argmin", input, dim, keepdim)
+
+
+@numpy_keywords
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether any element over `dim`, or at all, is not zero."""
+    axes = () if dim in ((), []) else axes_of("any", dim, input.shape)
+    return apply(Sum("sum", axes, keepdim), input.bool())  # a sum in bool is "or"
+
+
+@numpy_keywords
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element over `dim`, or at all, is not zero."""
+    return ~any(input.logical_not(), dim, keepdim)
+
+
+@numpy_keywords
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, without overflow."""
+    dtype = input.dtype if input.dtype.is_floating_point else _dtypes.get_default_dtype()
+    x, axes = widened(cast(input, dtype)), axes_of("logsumexp", dim, input.shape)
+    if not x.numel():
+        return cast(sum(x, axes, keepdim).log(), dtype)
+    top = amax(x.detach(), axes, keepdim=True)
+    top = where(top.isinf(), 0, top)
+    out = sum((x - top).exp(), axes, keepdim=True).log() + top
+    return cast(out if keepdim else out.squeeze(axes), dtype)

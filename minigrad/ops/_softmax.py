@@ -1,0 +1,88 @@
+"""Softmax, and the cross-entropy of class labels."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from .. import _dtypes
+from .._graph import OUT, Grads, Inputs, Needs, modes
+from ._arguments import axis_of, numpy_keywords
+from ._convert import cast
+from ._fused import Fused
+from ._reduce import check_floating, widened
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Softmax(Fused):
+    """(x), with whether to take the logarithm: along the last axis."""
+
+    reads = ((OUT,),)
+    first_order_only = False  # the twin would need the input kept alive too
+
+    def twin(self, x: Tensor, axis: int = -1) -> Tensor:
+        (log,) = self.static
+        if not x.numel():
+            return x.clone()
+        shifted = widened(x) - x.detach().amax(axis, keepdim=True)
+        powers = shifted.exp()
+        total = powers.sum(axis, keepdim=True)
+        return cast(shifted - total.log() if log else powers / total, x.dtype).contiguous()
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Tensor, needs: Needs) -> Grads:
+        (log,) = self.static
+        if not modes.grad_enabled:
+            return (self.backward(grad, out),)
+        if log:
+            return (grad - out.exp() * grad.sum(-1, keepdim=True),)
+        return (out * (grad - (grad * out).sum(-1, keepdim=True)),)
+
+
+def _softmax(name: str, op: Softmax, x: Tensor, dim: int) -> Tensor:
+    check_floating(name, x)
+    axis = axis_of(name, dim, x.shape)
+    return op(x) if axis == x.ndim - 1 else op.twin(x, axis)
+
+
+_SOFTMAX, _LOG_SOFTMAX = Softmax("softmax", False), Softmax("softmax", True)
+
+
+@numpy_keywords
+def softmax(input: Tensor, dim: int, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return _softmax("softmax", _SOFTMAX, cast(input, dtype), dim)
+
+
+@numpy_keywords
+def log_softmax(input: Tensor, dim: int, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """The logarithm of `softmax`, without its underflow."""
+    return _softmax("log_softmax", _LOG_SOFTMAX, cast(input, dtype), dim)
+
+
+def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:
+    """`scores[i, target[i]]` of (N, C) and (N,), and 0 where the label is ignored."""
+    kept, classes = target != ignore_index, scores.shape[1]
+    labels = target.where(kept, 0)
+    labels = labels.where(labels >= 0, labels - classes)  # a negative label must fail, not count from the end
+    try:
+        return scores.gather(1, labels[:, None]).squeeze(1).where(kept, 0)
+    except IndexError:
+        label = int(target[kept & ((target < 0) | (target >= classes))][0])
+        raise IndexError(
+            f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
+        ) from None
+
+
+class CrossEntropy(Fused):
+    """(logits, int64 labels), with the label to ignore: each row's loss, and the log-probabilities as a by-product."""
+
+    reads = ((0, 1, OUT - 1),)
+    floats = 1
+
+    def twin(self, logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = log_softmax(logits, 1)
+        return 0 - pick_labels(log_probs, target, *self.static), log_probs.detach()
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (self.backward(grad, out[1], inputs[1]),)

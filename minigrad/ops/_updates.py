@@ -1,0 +1,80 @@
+"""Optimizer updates of many parameters at once. Run them under no_grad."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._graph import Op, apply
+from ..backends._interface import Array, Backend
+from ..backends._kernels import AdamStep, SgdStep
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Update(Op):
+    """(*params, *each kind of state, *grads, *numbers): one call of the "adam" or "sgd" kernel."""
+
+    differentiable = 0
+
+    def __init__(self, name: str, lengths: Sequence[int], numbers: type[Any]) -> None:
+        self.name, self.lengths, self.numbers = name, lengths, numbers
+        self.writes = sum(lengths[:-1])
+
+    def forward(self, backend: Backend, *inputs: Array) -> None:
+        columns, start = [], 0
+        for length in self.lengths:
+            columns.append(inputs[start : start + length])
+            start += length
+        getattr(backend.kernels(inputs[0].dtype), self.name)(*columns, self.numbers(*inputs[start:]))
+
+
+def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:
+    """Run the kernel if it can take these tensors, and say whether it did."""
+    if not columns[0]:
+        return True
+    backend, dtype = columns[0][0]._backend, columns[0][0]._array.dtype
+    if not hasattr(backend.kernels(dtype), name):
+        return False
+    for column in columns:
+        for x, param in zip(column, columns[0]):
+            array = x._array
+            if x._backend is not backend or array.dtype != dtype or array.shape != param._array.shape or not array.size:
+                return False
+            if column is not columns[-1] and not array.flags.c_contiguous:
+                return False
+    op = Update(name, [len(column) for column in columns], type(step))
+    apply(op, *[x for column in columns for x in column], *map(float, step))
+    return True
+
+
+def _gradient(param: Tensor, grad: Tensor, step: AdamStep | SgdStep) -> Tensor:
+    grad = grad if step.sign > 0 else -grad
+    return grad + param * step.l2 if step.l2 else grad
+
+
+def adam(
+    params: Sequence[Tensor], means: Sequence[Tensor], squares: Sequence[Tensor], grads: Sequence[Tensor],
+    step: AdamStep,
+) -> None:  # fmt: skip
+    """One step of Adam or AdamW, in place."""
+    if _fused("adam", (params, means, squares, grads), step):
+        return
+    for param, mean, square, grad in zip(params, means, squares, grads):
+        grad = _gradient(param, grad, step)
+        mean += (grad - mean) * (1 - step.beta1)
+        square.copy_(square * step.beta2 + grad.square() * (1 - step.beta2))
+        param.copy_(param * step.shrink - mean / (square.sqrt() / step.correction + step.eps) * step.step_size)
+
+
+def sgd(params: Sequence[Tensor], velocities: Sequence[Tensor], grads: Sequence[Tensor], step: SgdStep) -> None:
+    """One step of SGD, in place. Without momentum `velocities` is empty."""
+    if _fused("sgd", (params, velocities, grads), step):
+        return
+    for index, (param, grad) in enumerate(zip(params, grads)):
+        grad = _gradient(param, grad, step)
+        if velocities:
+            velocity = velocities[index].copy_(velocities[index] * step.momentum + grad * (1 - step.dampening))
+            grad = grad + velocity * step.momentum if step.nesterov else velocity
+        param -= grad * step.lr

@@ -1,0 +1,135 @@
+"""Sliding windows over (N, C, H, W) images: unfolding, convolution and max pooling. `nn` reads the arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .. import _dtypes
+from .._errors import ShapeError
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply
+from ..backends._interface import Array, Backend, Pair, Window
+from ._creation import count
+from ._fused import Fused
+from ._matmul import MatMul
+from ._reduce import check_floating
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def window_over(
+    name: str, shape: Sequence[int], size: Pair, stride: Pair, padding: Pair, dilation: Pair, *,
+    padding_after: Pair | None = None, ceil_mode: bool = False,
+) -> Window:  # fmt: skip
+    """The window that slides over the last two axes of `shape`. The padding is even unless told otherwise."""
+    if min(*size, *stride, *dilation) < 1 or min(padding) < 0:
+        raise ShapeError(
+            f"{name}: kernel {size}, stride {stride} and dilation {dilation} must be positive, "
+            f"and padding {padding} not negative"
+        )
+    out = []
+    for length, taps, step, before, after, gap in zip(
+        shape[-2:], size, stride, padding, padding_after or padding, dilation
+    ):
+        last = (length + before + after - gap * (taps - 1) - 1 + ceil_mode * (step - 1)) // step
+        out.append(last + 1 - (ceil_mode and last * step >= length + before))  # none starts in the padding after
+    if min(out) < 1 or 0 in shape[-2:]:
+        raise ShapeError(
+            f"{name}: kernel {size} with dilation {dilation} is larger than the input of shape {tuple(shape)} with "
+            f"padding {padding}; pad more, or use a smaller kernel"
+        )
+    return Window(size, stride, padding, dilation, (out[0], out[1]))
+
+
+class Unfold(Op):
+    """See `Backend.unfold`."""
+
+    name = "unfold"
+
+    def __init__(self, window: Window, fill: float = 0) -> None:
+        self.window, self.fill = window, fill
+
+    def forward(self, backend: Backend, images: Array) -> Array:
+        return backend.unfold(images, self.window, self.fill)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (apply(Fold(self.window, inputs[0].shape[2:]), grad),)
+
+
+class Fold(Op):
+    """See `Backend.fold`."""
+
+    name = "fold"
+
+    def __init__(self, window: Window, size: Pair) -> None:
+        self.window, self.size = window, size
+
+    def forward(self, backend: Backend, patches: Array) -> Array:
+        return backend.fold(patches, self.window, self.size)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (apply(Unfold(self.window), grad),)
+
+
+class Conv(Fused):
+    """(x, weight, bias), with a window and a number of groups."""
+
+    reads = ((0, 1), (0, 1), ())
+
+    def twin(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        window, groups = self.static
+        outputs, taps = len(weight), math.prod(weight.shape[1:])
+        patches = apply(Unfold(window), x).reshape(len(x), groups, taps, math.prod(window.out))
+        out = apply(MatMul(False, False), weight.reshape(groups, outputs // groups, taps), patches)
+        out = out.reshape(len(x), outputs, *window.out)
+        return out if bias is None else out + bias.reshape(outputs, 1, 1)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        wanted = needs[0], needs[1]
+        both = self.backward(grad, *inputs[:2], static=(*self.static, wanted)) if any(wanted) else (None, None)
+        return *both, grad.sum((2, 3)) if needs[2] else None
+
+
+def conv(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
+    """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""
+    check_floating(name, x)
+    if groups < 1 or x.shape[1] != weight.shape[1] * groups or len(weight) % groups:
+        raise ShapeError(
+            f"{name}: an input of shape {x.shape} does not fit a weight of shape {weight.shape} in {groups} group(s); "
+            f"the input needs {weight.shape[1] * groups} channels, and the groups must divide the output channels"
+        )
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise ShapeError(f"{name}: the weight {weight.shape} needs a bias of {weight.shape[:1]}, not {bias.shape}")
+    return Conv("conv", window, groups)(x, weight, bias)
+
+
+class MaxPool(Fused):
+    """(x), with a window: the maxima, and their int32 places in the H * W plane."""
+
+    reads = ((0, OUT - 1),)
+
+    def twin(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        (window,) = self.static
+        images, channels, height, width = x.shape
+        lowest = -math.inf if x.dtype.is_floating_point else _dtypes.iinfo(x.dtype).min
+        taps = apply(Unfold(window, lowest), x.detach()).flatten(2, 3).argmax(2, keepdim=True)
+        grid = count(height * width, x._backend).reshape(1, 1, height, width)
+        grid = apply(Unfold(window, -1), grid).flatten(2, 3)
+        places = grid.expand(images, channels, -1, -1, -1).gather(2, taps)
+        # Padding can only tie with a window that is all at the lowest value: then take its first real tap.
+        places = places.where(places >= 0, grid.where(grid >= 0, height * width).amin(2, keepdim=True)).squeeze(2)
+        return x.flatten(2).gather(2, places.flatten(2)).reshape(places.shape), places.int()
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (self.backward(grad, out[1], static=(*self.static, inputs[0].shape[2:])),)
+
+
+def max_pool(name: str, x: Tensor, window: Window) -> tuple[Tensor, Tensor]:
+    """See `MaxPool`."""
+    for length, taps, step, before, gap, places in zip(x.shape[2:], *window):
+        starts = range(-before, places * step - before, step)
+        if before and not all(any(0 <= start + tap * gap < length for tap in range(taps)) for start in starts):
+            raise ShapeError(f"{name}: with padding {window.padding}, a window over {x.shape} holds no input; pad less")
+    return MaxPool("max_pool", window)(x)

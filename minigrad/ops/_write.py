@@ -1,0 +1,104 @@
+"""In-place writes. Every `op_` is the plain op followed by a write of its result."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Concatenate
+
+from .._errors import DTypeError, ShapeError
+from .._graph import Grads, Inputs, Needs, Node, Op, Version, apply, check_writable, is_tensor, node_of, wrap
+from .._graph.node import next_order
+from ..backends._interface import Array, Backend
+from ._arguments import P, broadcast
+from ._convert import clone, move
+from ._creation import as_number, number_for, zeros_like
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Assign(Op):
+    """(target, source): the target takes the source's values."""
+
+    writes = 1
+
+    def __init__(self, name: str, zero_for_target: bool) -> None:
+        self.name, self.zero_for_target = name, zero_for_target
+
+    def forward(self, backend: Backend, target: Array, source: Array | float) -> None:
+        backend.assign(target, source)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return zeros_like(grad) if needs[0] and self.zero_for_target else None, grad
+
+
+_ASSIGN = Assign("copy_", zero_for_target=True)
+
+
+def check_fits(name: str, source: tuple[int, ...], target: tuple[int, ...]) -> None:
+    """Refuse a source shape that does not broadcast to the target's: a target never grows."""
+    if source != target and (both := broadcast(name, target, source)) != target:
+        raise ShapeError(
+            f"{name}: the target has shape {target} and cannot grow to {both} in place; use the out-of-place form"
+        )
+
+
+def copy_(input: Tensor, src: Tensor | float, non_blocking: bool = False) -> Tensor:
+    """Overwrite with `src`, broadcast, cast and moved as needed."""
+    if not is_tensor(src):
+        return apply(_ASSIGN, input, number_for("copy_", as_number("copy_", src), input.dtype))
+    check_fits("copy_", src._array.shape, input._array.shape)
+    return apply(_ASSIGN, input, move(src, input._backend))
+
+
+def fill_(input: Tensor, value: Tensor | float) -> Tensor:
+    """Set every element to one number."""
+    if is_tensor(value) and value.ndim:
+        raise ShapeError(f"fill_: the value must be one number, not of shape {value.shape}; use copy_")
+    return copy_(input, value)
+
+
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to zero."""
+    return copy_(input, 0)
+
+
+def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concatenate[Tensor, P], Tensor]:
+    """The form of an op that writes its result into its first argument."""
+    name = function.__name__ + "_"
+    assign = Assign(name, zero_for_target=False)  # the gradient reaches the old value through the result
+
+    def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        start = next_order()
+        result = function(input, *args, **kwargs)
+        if result._array.dtype is not input._array.dtype and result.dtype._kind > input.dtype._kind:
+            raise DTypeError(
+                f"{name}: a result of {result.dtype} cannot be stored in {input.dtype}; "
+                "convert the target first, or use the out-of-place form"
+            )
+        check_fits(name, result._array.shape, input._array.shape)
+        if (node := node_of(result)) is not None:
+            check_writable(name, input, tracked=True)
+            _save_copies(node, input._version, start)
+        return apply(assign, input, result)
+
+    method.__name__ = method.__qualname__ = name
+    method.__doc__ = f"`{function.__name__}`, in place."
+    return method
+
+
+def _save_copies(root: Node, doomed: Version, start: int) -> None:
+    """Where a node made since `start` saved memory that is about to be overwritten, give it a copy."""
+    stack, seen = [root], {root}
+    while stack:
+        node = stack.pop()
+        if node.order > start:
+            continue
+        saved = node.saved or []
+        for i, (slot, array, backend, version, _) in enumerate(saved):
+            if version is doomed:
+                copy = clone(wrap(array, backend, version))
+                saved[i] = slot, copy._array, backend, copy._version, 0
+        fresh = {parent for parent in node.parents if parent is not None} - seen
+        seen |= fresh
+        stack += fresh

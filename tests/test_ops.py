@@ -1,0 +1,113 @@
+"""The checks that every op's record drives."""
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+
+from .helpers import assert_close, assert_equal, host, noise
+from .records import RECORDS
+from .records.record import arguments, results, tolerance
+
+
+def each(records):
+    return pytest.mark.parametrize("record", records, ids=lambda record: record.name)
+
+
+def expected(record, sample, dtype):
+    args, kwargs = sample.build(dtype, lambda array, spec: array.astype(float) if array.dtype.kind == "f" else array)
+    with np.errstate(all="ignore"):
+        return results(record.reference(*args, **kwargs))
+
+
+def run(record, sample, dtype, **how):
+    args, kwargs, tensors = arguments(mg, sample, dtype, **how)
+    return results(record.function(mg)(*args, **kwargs)), tensors
+
+
+def gradients(outs, tensors):
+    outs = [out for out in outs if mg.is_tensor(out) and out.requires_grad]
+    seeds = [mg.tensor(noise(*out.shape, seed=i), dtype=out.dtype, device=out.device) for i, out in enumerate(outs)]
+    leaves = [x for x in tensors if x.requires_grad]
+    return mg.autograd.grad(outs, leaves, seeds, materialize_grads=True) if outs else ()
+
+
+def has_gradient(record):
+    return "float64" in record.dtypes and any(
+        gradients(*run(record, sample, "float64", grad=True)) for sample in record.samples[:1]
+    )
+
+
+DIFFERENTIABLE = [record for record in RECORDS if has_gradient(record)]
+
+
+def reversed_axes(x):
+    order = list(range(x.ndim))[::-1]
+    return x.permute(order).contiguous().permute(order).detach()
+
+
+def with_gaps(x):
+    return mg.stack([x, x, x], -1)[..., 1].detach()
+
+
+def backwards(x):
+    key = (slice(None, None, -1),) * x.ndim
+    return x[key].contiguous()[key].detach()
+
+
+def in_float64(x):
+    return x.double() if x.dtype.is_floating_point else x
+
+
+@each(RECORDS)
+def test_values_in_each_dtype_and_operands_unchanged(record):
+    for dtype in record.dtypes:
+        for sample in record.samples:
+            outs, tensors = run(record, sample, dtype)
+            for out, want in zip(outs, expected(record, sample, dtype), strict=True):
+                assert_close(out, want, tolerance(record, getattr(out, "dtype", None)))
+                assert record.view or all(getattr(out, "_version", None) is not x._version for x in tensors)
+            for x, before in zip(tensors, arguments(mg, sample, dtype)[2]):
+                assert_equal(x, before)
+
+
+@each(RECORDS)
+@pytest.mark.parametrize("arrange", [reversed_axes, with_gaps, backwards])
+def test_strides_change_nothing(record, arrange):
+    dtype = "float32" if "float32" in record.dtypes else record.dtypes[0]
+    for sample in record.samples:
+        plain, strided = (run(record, sample, dtype, grad=dtype == "float32", arrange=a) for a in (mg.detach, arrange))
+        for got, want in zip([*strided[0], *gradients(*strided)], [*plain[0], *gradients(*plain)], strict=True):
+            assert_close(got, want, tolerance(record, getattr(got, "dtype", None)))
+
+
+@each(DIFFERENTIABLE)
+@pytest.mark.parametrize("check", [mg.autograd.gradcheck, mg.autograd.gradgradcheck])
+def test_derivatives_match_finite_differences(record, check):
+    for sample in record.samples:
+        args, kwargs, tensors = arguments(mg, sample, "float64", grad=True)
+        assert check(lambda *_: record.function(mg)(*args, **kwargs), tensors)  # noqa: B023
+
+
+@each(DIFFERENTIABLE)
+def test_narrow_gradients_match_float64(record):
+    """float32 is where kernels run, so this holds each against its twin."""
+    for dtype in {"float32", "float16", "bfloat16"}.intersection(record.dtypes):
+        for sample in record.samples:
+            outs, tensors = run(record, sample, dtype, grad=True)
+            wide = run(record, sample, dtype, grad=True, arrange=in_float64)
+            for got, want in zip(gradients(outs, tensors), gradients(*wide), strict=True):
+                assert got.dtype is getattr(mg, dtype)
+                assert all(got._version is not x._version for x in tensors + outs)
+                scale = max(1, np.abs(host(want)).max(initial=0))  # a sum's error follows its largest terms
+                assert_close(got.double() / scale, want / scale, tolerance(record, dtype))
+
+
+@each([record for record in RECORDS if record.bad])
+def test_bad_input_is_refused(record):
+    for sample, error, pattern in record.bad:
+        args, kwargs, tensors = arguments(mg, sample, "float32")
+        with pytest.raises(error, match=pattern):
+            [host(out) for out in results(record.function(mg)(*args, **kwargs))]  # a GPU may only tell on reading
+        for x, before in zip(tensors, arguments(mg, sample, "float32")[2]):
+            assert_equal(x, before)
