@@ -15,3 +15,7 @@ class DeviceError(RuntimeError):
 
 class GradientError(RuntimeError):
     """A gradient that cannot be computed, or a write that would make one wrong."""
+
+
+class OutOfMemoryError(RuntimeError, MemoryError):
+    """A GPU has no room for an array. Nothing is lost, and smaller work can go on."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from .._devices import DeviceLike, device, get_default_device
-from .._errors import DeviceError
 from ._cpu import CPU
+from ._cuda import cuda_backend
 from ._interface import Backend
 
 
@@ -14,6 +14,4 @@ def backend_for(where: DeviceLike | None) -> Backend:
         where = get_default_device()
     elif not isinstance(where, device):
         where = device(where)
-    if where.type == "cpu":
-        return CPU
-    raise DeviceError(f"there is no backend for {where}; use 'cpu'")
+    return CPU if where.type == "cpu" else cuda_backend(where.index)
