@@ -86,6 +86,30 @@ class Kernels(Protocol):
     def cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
         """The gradient of `logits`, from the (N,) gradient of the losses."""
 
+    def attention(self, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
+        """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
+
+    def attention_backward(
+        self, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of `q`, `k` and `v`."""
+
+    def lstm(self, gates: Array, weight: Array, h0: Array, c0: Array) -> tuple[Array, Array, Array, Array]:
+        """(T, B, 4H), (4H, H), (B, H) and (B, H) to every h, the last c, every c and the activated gates."""
+
+    def lstm_backward(
+        self, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of `gates`, `h0` and `c0`."""
+
+    def gru(self, gates: Array, weight: Array, bias: Array | None, h0: Array) -> tuple[Array, Array]:
+        """(T, B, 3H), (3H, H), (3H,) and (B, H) to every h, and (T, B, 4H) of whatever backward needs."""
+
+    def gru_backward(
+        self, grad: Array, weight: Array, h0: Array, hs: Array, activated: Array
+    ) -> tuple[Array, Array, Array]:
+        """The gradients of `gates`, of each step's `h @ weight.T + bias`, and of `h0`."""
+
     def dropout(self, x: Array, key: int, p: float) -> Array:
         """`x * (1 / (1 - p))` where `Backend.random(key, x.size, float32) >= float32(p)`, and `x * 0` elsewhere."""
 

@@ -25,7 +25,7 @@ class Kernel(Op):
 
 
 class Fused(Kernel):
-    """A kernel with a first derivative. Call it with its inputs; its twin gives as many results as it does."""
+    """A kernel with a first derivative. Call it with its inputs; its twin may leave out by-products."""
 
     differentiable = 1
     first_order_only = True
