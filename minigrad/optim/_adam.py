@@ -1,0 +1,69 @@
+"""Adam and AdamW."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..backends._kernels import AdamStep
+from ..ops._updates import adam
+from ._first_order import FirstOrder
+from .optimizer import Group, Params
+
+
+class Adam(FirstOrder):
+    """Steps along the gradient's running mean, scaled by the root of its running mean square."""
+
+    _numbers = ("lr", "eps", "weight_decay", "amsgrad")
+
+    def __init__(
+        self, params: Params, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 0, amsgrad: bool = False, *, maximize: bool = False,
+        decoupled_weight_decay: bool = False, **hints: bool | None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, hints, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay, amsgrad=amsgrad, maximize=maximize,
+            decoupled_weight_decay=decoupled_weight_decay,
+        )  # fmt: skip
+
+    def _check_options(self, group: Group) -> None:
+        super()._check_options(group)
+        if len(betas := group["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
+            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), got {betas}")
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        if group["amsgrad"]:
+            return {"exp_avg": 0, "exp_avg_sq": 0, "max_exp_avg_sq": 0}
+        return {"exp_avg": 0, "exp_avg_sq": 0}
+
+    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
+        lr, decay, (beta1, beta2) = float(group["lr"]), group["weight_decay"], map(float, group["betas"])
+        l2, shrink = (0, 1 - lr * decay) if group["decoupled_weight_decay"] else (decay, 1)
+        step = AdamStep(
+            lr / (1 - beta1**count), beta1, beta2, math.sqrt(1 - beta2**count), group["eps"], l2, shrink,
+            -1 if group["maximize"] else 1,
+        )  # fmt: skip
+        if not group["amsgrad"]:
+            adam(params, buffers[0], buffers[1], grads, step)
+            return
+        adam(params, buffers[0], buffers[1], grads, step._replace(step_size=0, eps=1))  # all but the move itself
+        for param, mean, square, peak in zip(params, *buffers):
+            peak.copy_(peak.maximum(square))
+            param -= mean / (peak.sqrt() / step.correction + step.eps) * step.step_size
+
+
+class AdamW(Adam):
+    """Adam whose weight decay shrinks the parameters directly, instead of joining the gradient."""
+
+    def __init__(
+        self, params: Params, lr: float = 1e-3, betas: tuple[float, float] = (0.9, 0.999), eps: float = 1e-8,
+        weight_decay: float = 1e-2, amsgrad: bool = False, *, maximize: bool = False, **hints: bool | None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, lr, betas, eps, weight_decay, amsgrad, maximize=maximize, decoupled_weight_decay=True, **hints
+        )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for group in self.param_groups:  # also when the options were saved by Adam
+            group["decoupled_weight_decay"] = True

@@ -1,0 +1,119 @@
+"""What the optimizers that follow one gradient share: checks, lazy state, and one update for many parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from .. import _dtypes
+from .._errors import ShapeError
+from .._graph import grad_mode
+from .._tensor import Tensor
+from ..backends._registry import CPU
+from ..ops._creation import filled
+from .optimizer import Group, Optimizer, Params
+
+_HINTS = ("foreach", "fused", "capturable")
+
+
+def widened(dtype: _dtypes.dtype) -> _dtypes.dtype:
+    """The dtype that updates are worked in. In float16, `eps` and the squares of small gradients would be zero."""
+    return _dtypes.float32 if dtype.itemsize == 2 else dtype
+
+
+def check_numbers(name: str, group: Group, keys: Sequence[str]) -> None:
+    """Refuse a group in which one of these options is absent, negative or NaN."""
+    for key in keys:
+        if key not in group:
+            raise ValueError(f"{name}: the saved options lack {key!r}; they come from another kind of optimizer")
+        if not group[key] >= 0:
+            raise ValueError(f"{name}: {key} must be at least 0, got {group[key]}")
+
+
+class FirstOrder(Optimizer):
+    """A subclass names its numbers and its buffers, and defines `_update`."""
+
+    _numbers: tuple[str, ...]  # the options that cannot be negative
+    _counts_steps = True
+
+    def __init__(self, params: Params, hints: dict[str, Any], **defaults: Any) -> None:
+        if unknown := hints.keys() - {*_HINTS, "differentiable"}:
+            raise TypeError(f"{type(self).__name__}: unexpected keyword argument {min(unknown)!r}")
+        super().__init__(params, {**defaults, **hints})
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        """The state tensors that each parameter of this group needs, and their first values."""
+        raise NotImplementedError
+
+    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
+        """Change parameters of one device and dtype, and a list of each of their buffers, for step number `count`."""
+        raise NotImplementedError
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters that have a gradient. A closure computes the loss first; the loss is returned."""
+        loss = None
+        if closure is not None:
+            with grad_mode(True):
+                loss = closure()
+        with grad_mode(False):
+            for group in self.param_groups:
+                buffers = self._buffers(group)
+                for (count, _, dtype), params in self._batches(group, buffers).items():
+                    grads: list[Any] = [param._grad for param in params]
+                    columns = [[self.state[param][key] for param in params] for key in buffers]
+                    if dtype.itemsize > 2:
+                        self._update(group, count, params, grads, *columns)
+                        continue
+                    wide = [param.float() for param in params]
+                    self._update(group, count, wide, [grad.float() for grad in grads], *columns)
+                    for param, new in zip(params, wide):
+                        param.copy_(new)
+        return loss
+
+    def _batches(self, group: Group, buffers: dict[str, float]) -> dict[tuple[float, Any, Any], list[Tensor]]:
+        """Count this step, make any state that is missing, and sort the parameters by count, device and dtype."""
+        batches: dict[tuple[float, Any, Any], list[Tensor]] = {}
+        for param in dict.fromkeys(group["params"]):  # once each, though it be listed twice
+            if param._grad is None:
+                continue
+            count = 2.0  # without a counter, a step is known only as the first or a later one
+            for key in buffers:
+                if self.state[param].get(key) is None:
+                    self.state[param][key] = filled(param.shape, buffers[key], widened(param.dtype), param._backend)
+                    count = 1.0
+            if self._counts_steps:
+                count = _advance(self.state[param])
+            batches.setdefault((count, param._backend, param._array.dtype), []).append(param)
+        return batches
+
+    def _check_options(self, group: Group) -> None:
+        check_numbers(type(self).__name__, group, self._numbers)
+        if group.get("differentiable"):
+            raise ValueError(f"{type(self).__name__}: differentiable=True is not supported; write the update with ops")
+
+    def _state_dtype(self, param: Tensor) -> _dtypes.dtype:
+        return widened(param.dtype)
+
+    def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
+        buffers = [name for group in [self.defaults, *self.param_groups] for name in self._buffers(group)]
+        if key in buffers and isinstance(value, Tensor) and value.shape != param.shape:
+            raise ShapeError(
+                f"{type(self).__name__}.load_state_dict: the saved {key} has shape {value.shape}, but its parameter "
+                f"has {param.shape}; give the optimizer the same parameters in the same order"
+            )
+        return super()._restored(value, param, key)
+
+
+def _advance(state: dict[str, Any]) -> float:
+    """Add one to the step count. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
+    step = state.get("step", 0)
+    if not isinstance(step, Tensor) or step._backend is not CPU:
+        step = state["step"] = filled((), float(step), _dtypes.float32, CPU)
+    step._array[()] = count = step._array.item() + 1
+    return count
+
+
+def descent_gradient(group: Group, param: Tensor, grad: Tensor) -> Tensor:
+    """The gradient of what is minimised, with weight decay."""
+    grad = -grad if group["maximize"] else grad
+    return grad + param * group["weight_decay"] if group["weight_decay"] else grad

@@ -1,0 +1,39 @@
+"""Stochastic gradient descent."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..backends._kernels import SgdStep
+from ..ops._updates import sgd
+from ._first_order import FirstOrder
+from .optimizer import Group, Params
+
+
+class SGD(FirstOrder):
+    """Gradient descent, with optional momentum: Polyak's, or Nesterov's."""
+
+    _numbers = ("lr", "momentum", "weight_decay", "nesterov")
+    _counts_steps = False
+
+    def __init__(
+        self, params: Params, lr: float = 1e-3, momentum: float = 0, dampening: float = 0, weight_decay: float = 0,
+        nesterov: bool = False, *, maximize: bool = False, **hints: bool | None,
+    ) -> None:  # fmt: skip
+        super().__init__(
+            params, hints, lr=lr, momentum=momentum, dampening=dampening, weight_decay=weight_decay,
+            nesterov=nesterov, maximize=maximize,
+        )  # fmt: skip
+        if nesterov and (not momentum or dampening):
+            raise ValueError("SGD: Nesterov momentum needs momentum above 0 and dampening of 0")
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        return {"momentum_buffer": 0} if group["momentum"] else {}
+
+    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
+        dampening = 0 if count == 1 else group["dampening"]  # the velocity starts as the whole first gradient
+        step = SgdStep(
+            float(group["lr"]), group["momentum"], dampening, group["weight_decay"], float(group["nesterov"]),
+            -1 if group["maximize"] else 1,
+        )  # fmt: skip
+        sgd(params, buffers[0] if buffers else (), grads, step)

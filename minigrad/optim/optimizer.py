@@ -1,0 +1,155 @@
+"""The base class of optimizers: parameter groups, and state that can be saved."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+from .. import _dtypes
+from .._graph import grad_mode
+from .._tensor import Tensor
+
+__all__ = ["Optimizer", "required"]
+
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+
+required: Any = ...  # as a default: every group must give its own value
+
+
+class Optimizer:
+    """Subclass this, pass the default of each option to `__init__`, and define `step`.
+
+    `params` holds tensors, (name, tensor) pairs, or dicts with "params" and any options that differ for them.
+    `param_groups` has the options of each group, which may be changed at any time, and `state` a dict for each tensor.
+    """
+
+    def __init__(self, params: Params, defaults: Group) -> None:
+        name = type(self).__name__
+        if isinstance(params, Tensor | dict) or not isinstance(params, Iterable):
+            raise TypeError(
+                f"{name}: expected an iterable of tensors or of dicts, got {type(params).__name__}; "
+                "pass model.parameters(), or a list"
+            )
+        self.defaults = defaults
+        self.state: defaultdict[Tensor, Any] = defaultdict(dict)
+        self.param_groups: list[Group] = []
+        groups: list[Any] = list(_ordered(name, params))
+        if not groups:
+            raise ValueError(f"{name}: got an empty parameter list; a generator of parameters can be read only once")
+        for group in groups if isinstance(groups[0], dict) else [{"params": groups}]:
+            self.add_param_group(group)
+
+    def add_param_group(self, param_group: Group) -> None:
+        """Optimize more parameters: a dict with "params", and any options that differ from the defaults."""
+        name = type(self).__name__
+        if not isinstance(param_group, dict) or "params" not in param_group:
+            raise TypeError(f"{name}: a parameter group must be a dict with the key 'params'")
+        given = param_group["params"]
+        params = [given] if isinstance(given, Tensor) else list(_ordered(name, given))
+        group = {**self.defaults, **param_group, "params": params}
+        if params and all(isinstance(item, tuple) for item in params):
+            group["param_names"], params = (list(column) for column in zip(*params))
+            group["params"] = params
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"{name}: can only optimize tensors, got {type(param).__name__}")
+            if not param.is_leaf:
+                raise ValueError(f"{name}: cannot optimize a non-leaf tensor; use detach().requires_grad_()")
+        if missing := [key for key, value in group.items() if value is required]:
+            raise ValueError(f"{name}: a parameter group lacks the required option {missing[0]!r}")
+        if any(not set(params).isdisjoint(other["params"]) for other in self.param_groups):
+            raise ValueError(f"{name}: some parameters appear in more than one parameter group; list each once")
+        if len(set(params)) < len(params):
+            warnings.warn(f"{name}: a parameter group has duplicate parameters; list each once", stacklevel=2)
+        self._check_options(group)
+        param_group.update(group)  # the caller's dict is the group, so changes to it take effect
+        self.param_groups.append(param_group)
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Update the parameters. A closure computes the loss and its gradients first; the loss is returned."""
+        raise NotImplementedError(f"{type(self).__name__} must define step(self, closure=None)")
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Drop every parameter's gradient, or fill it with zeros."""
+        for group in self.param_groups:
+            for param in group["params"]:
+                if set_to_none:
+                    param._grad = None
+                elif param._grad is not None:
+                    param._grad.detach_().zero_()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The options and the state, with parameters numbered. Its tensors are the optimizer's own, not copies."""
+        params = [param for group in self.param_groups for param in group["params"]]
+        number = {param: index for index, param in enumerate(params)}
+        return {
+            "state": {number.get(key, key): copy.copy(value) for key, value in self.state.items()},
+            "param_groups": [{**group, "params": [number[p] for p in group["params"]]} for group in self.param_groups],
+        }
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Take the options and a copy of the state from a `state_dict`, ours or PyTorch's."""
+        name = f"{type(self).__name__}.load_state_dict"
+        if not {"state", "param_groups"} <= state_dict.keys():
+            raise ValueError(f"{name}: expected the keys 'state' and 'param_groups', got {list(state_dict)[:5]}")
+        saved_groups = copy.deepcopy(state_dict["param_groups"])
+        theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved_groups, self.param_groups))
+        if theirs != ours:
+            raise ValueError(
+                f"{name}: the saved groups have {theirs} parameters, but this optimizer's have {ours}; "
+                "build it with the same parameters in the same groups"
+            )
+        by_number, groups = {}, []
+        for saved, group in zip(saved_groups, self.param_groups):
+            by_number.update(zip(saved["params"], group["params"]))
+            names = {"param_names": group["param_names"]} if "param_names" in group else {}
+            self._check_options(saved)
+            groups.append({**self.defaults, **names, **saved, "params": group["params"]})
+        state: defaultdict[Tensor, Any] = defaultdict(dict)
+        with grad_mode(False):
+            for key, value in state_dict["state"].items():
+                param = by_number.get(key)
+                if param is None:
+                    state[key] = copy.deepcopy(value)
+                else:
+                    state[param] = self._restored(value, param)
+        self.__setstate__({"state": state, "param_groups": groups})
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+    def __repr__(self) -> str:
+        lines = [f"{type(self).__name__} ("]
+        for index, group in enumerate(self.param_groups):
+            lines.append(f"Parameter Group {index}")
+            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
+        return "\n".join([*lines, ")"])
+
+    def _check_options(self, group: Group) -> None:
+        """Refuse options that this optimizer cannot work with."""
+
+    def _state_dtype(self, param: Tensor) -> _dtypes.dtype:
+        return param.dtype
+
+    def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
+        """A copy of saved state, with its tensors where `param` needs them."""
+        if isinstance(value, dict):
+            return {key: self._restored(item, param, key) for key, item in value.items()}
+        if type(value) in (list, tuple):
+            return type(value)(self._restored(item, param) for item in value)
+        if not isinstance(value, Tensor):
+            return copy.deepcopy(value)
+        if key == "step":
+            return value.to("cpu", copy=True)
+        dtype = self._state_dtype(param) if value.dtype.is_floating_point else value.dtype
+        return value.to(param.device, dtype, copy=True).contiguous()
+
+
+def _ordered(name: str, params: Iterable[Any]) -> Iterable[Any]:
+    if isinstance(params, set | frozenset):
+        raise TypeError(f"{name}: the order of a set changes between runs, which would mix up saved state; use a list")
+    return params
