@@ -2,6 +2,7 @@
 
 import importlib as _importlib
 import typing as _typing
+from math import e, inf, nan, pi
 
 from . import autograd, backends, ops
 from ._devices import device, get_default_device, set_default_device
@@ -11,11 +12,16 @@ from ._dtypes import (
 )  # fmt: skip
 from ._errors import DeviceError, DTypeError, GradientError, ShapeError
 from ._graph import is_tensor
+from ._legacy import (
+    BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
+    ShortTensor,
+)  # fmt: skip
 from ._tensor import Size, Tensor
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 from .ops import *  # noqa: F403
 from .ops._convert import channels_last, contiguous_format, preserve_format
 from .ops._random import Generator, default_generator, manual_seed
+from .ops._sampling import get_rng_state, initial_seed, seed, set_rng_state
 
 __version__ = "0.1.0"
 

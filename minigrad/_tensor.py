@@ -8,15 +8,15 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack
 
-from . import _devices, _dtypes, _interop
+from . import _devices, _dtypes, _interop, _legacy
 from ._engine import backward
 from ._errors import DeviceError, DTypeError, GradientError, ShapeError
 from ._graph import Node, Value, apply, node_of, set_tensor_class
 from ._hooks import RemovableHandle
 from ._printing import describe
 from .ops import (
-    _activations, _arithmetic, _compare, _convert, _creation, _gather, _indexing, _join, _math, _matmul, _random,
-    _reduce, _shape, _softmax, _views, _write,
+    _activations, _arithmetic, _arrange, _compare, _convert, _creation, _diagonals, _indexing, _join, _math, _matmul,
+    _norms, _pointwise, _random, _reduce, _sampling, _scan, _scatter, _shape, _softmax, _solve, _sort, _views, _write,
 )  # fmt: skip
 from .ops._arguments import axis_of
 from .ops._creation import Options, like
@@ -63,6 +63,8 @@ class Tensor(Value):
     __slots__ = ()
     __array_priority__ = 1000  # so that NumPy leaves `array * tensor` to us
     _frozen_node: Node | None = None  # a leaf's node while `requires_grad` is off, kept for its hooks
+
+    __new__ = _legacy.construct
 
     # What it holds
 
@@ -271,6 +273,9 @@ class Tensor(Value):
     float = _cast_to(_dtypes.float32)
     double = _cast_to(_dtypes.float64)
 
+    type = _legacy.tensor_type
+    new = _legacy.new
+
     def cpu(self) -> Tensor:
         """`self.to("cpu")`."""
         return self.to("cpu")
@@ -286,6 +291,14 @@ class Tensor(Value):
     def new_ones(self, *size: Any, **options: Unpack[Options]) -> Tensor:
         """`ones` with this tensor's dtype and device."""
         return _creation.ones(*size, **like(self, options))
+
+    def new_empty(self, *size: Any, **options: Unpack[Options]) -> Tensor:
+        """`empty` with this tensor's dtype and device."""
+        return _creation.empty(*size, **like(self, options))
+
+    def new_tensor(self, data: Any, **options: Unpack[Options]) -> Tensor:
+        """`tensor` with this tensor's dtype and device."""
+        return _creation.tensor(data, **like(self, options))
 
     def new_full(self, size: Sequence[builtins.int], fill_value: Operand, **options: Unpack[Options]) -> Tensor:
         """`full` with this tensor's dtype and device."""
@@ -308,52 +321,72 @@ class Tensor(Value):
         return _compare.where(condition, self, other)
 
     relu = _activations.relu
-    abs = _arithmetic.abs
+    abs = absolute = _arithmetic.abs
     add = _arithmetic.add
-    clamp = _arithmetic.clamp
-    div = _arithmetic.div
+    clamp = clip = _arithmetic.clamp
+    div = divide = true_divide = _arithmetic.div
     floor_divide = _arithmetic.floor_divide
     fmod = _arithmetic.fmod
     maximum = _arithmetic.maximum
     minimum = _arithmetic.minimum
-    mul = _arithmetic.mul
-    neg = _arithmetic.neg
+    mul = multiply = _arithmetic.mul
+    neg = negative = _arithmetic.neg
     pow = _arithmetic.pow
     remainder = _arithmetic.remainder
     sign = _arithmetic.sign
     square = _arithmetic.square
-    sub = _arithmetic.sub
+    sub = subtract = _arithmetic.sub
+    expand_as = _arrange.expand_as
+    flip = _arrange.flip
+    ravel = _arrange.ravel
+    repeat = _arrange.repeat
+    repeat_interleave = _arrange.repeat_interleave
+    reshape_as = _arrange.reshape_as
+    roll = _arrange.roll
+    select = _arrange.select
+    swapaxes = _arrange.swapaxes
+    t = _arrange.t
+    tensor_split = _arrange.tensor_split
+    tile = _arrange.tile
+    unflatten = _arrange.unflatten
+    unfold = _arrange.unfold
+    view_as = _arrange.view_as
     bitwise_and = _compare.bitwise_and
     bitwise_not = _compare.bitwise_not
     bitwise_or = _compare.bitwise_or
     bitwise_xor = _compare.bitwise_xor
     eq = _compare.eq
-    ge = _compare.ge
-    gt = _compare.gt
+    ge = greater_equal = _compare.ge
+    gt = greater = _compare.gt
     isfinite = _compare.isfinite
     isinf = _compare.isinf
     isnan = _compare.isnan
-    le = _compare.le
+    le = less_equal = _compare.le
     logical_and = _compare.logical_and
     logical_not = _compare.logical_not
     logical_or = _compare.logical_or
     logical_xor = _compare.logical_xor
-    lt = _compare.lt
+    lt = less = _compare.lt
     masked_fill = _compare.masked_fill
-    ne = _compare.ne
+    ne = not_equal = _compare.ne
     clone = _convert.clone
-    detach = _convert.detach
     contiguous = _convert.contiguous
+    detach = _convert.detach
     to = _convert.to
-    gather = _gather.gather
+    diag = _diagonals.diag
+    diag_embed = _diagonals.diag_embed
+    diagonal = _diagonals.diagonal
+    trace = _diagonals.trace
+    tril = _diagonals.tril
+    triu = _diagonals.triu
     nonzero = _indexing.nonzero
     chunk = _join.chunk
     split = _join.split
     unbind = _join.unbind
-    acos = _math.acos
-    asin = _math.asin
-    atan = _math.atan
-    atan2 = _math.atan2
+    acos = arccos = _math.acos
+    asin = arcsin = _math.asin
+    atan = arctan = _math.atan
+    atan2 = arctan2 = _math.atan2
     ceil = _math.ceil
     cos = _math.cos
     cosh = _math.cosh
@@ -380,6 +413,28 @@ class Tensor(Value):
     matmul = _matmul.matmul
     mm = _matmul.mm
     mv = _matmul.mv
+    count_nonzero = _norms.count_nonzero
+    dist = _norms.dist
+    nanmean = _norms.nanmean
+    nansum = _norms.nansum
+    norm = _norms.norm
+    addcdiv = _pointwise.addcdiv
+    addcmul = _pointwise.addcmul
+    allclose = _pointwise.allclose
+    atanh = _pointwise.atanh
+    clamp_max = _pointwise.clamp_max
+    clamp_min = _pointwise.clamp_min
+    equal = _pointwise.equal
+    exp2 = _pointwise.exp2
+    frac = _pointwise.frac
+    is_complex = _pointwise.is_complex
+    is_floating_point = _pointwise.is_floating_point
+    isclose = _pointwise.isclose
+    lerp = _pointwise.lerp
+    logaddexp = _pointwise.logaddexp
+    logit = _pointwise.logit
+    nan_to_num = _pointwise.nan_to_num
+    type_as = _pointwise.type_as
     all = _reduce.all
     amax = _reduce.amax
     amin = _reduce.amin
@@ -393,63 +448,113 @@ class Tensor(Value):
     std = _reduce.std
     sum = _reduce.sum
     var = _reduce.var
+    bernoulli = _sampling.bernoulli
+    multinomial = _sampling.multinomial
+    cumprod = _scan.cumprod
+    cumsum = _scan.cumsum
+    diff = _scan.diff
+    prod = _scan.prod
+    gather = _scatter.gather
+    index_add = _scatter.index_add
+    index_copy = _scatter.index_copy
+    index_fill = _scatter.index_fill
+    index_put = _scatter.index_put
+    index_select = _scatter.index_select
+    masked_select = _scatter.masked_select
+    scatter = _scatter.scatter
+    scatter_add = _scatter.scatter_add
+    take = _scatter.take
+    take_along_dim = _scatter.take_along_dim
     broadcast_to = _shape.broadcast_to
     flatten = _shape.flatten
-    movedim = _shape.movedim
+    movedim = moveaxis = _shape.movedim
     narrow = _shape.narrow
     squeeze = _shape.squeeze
     unsqueeze = _shape.unsqueeze
     log_softmax = _softmax.log_softmax
     softmax = _softmax.softmax
+    det = _solve.det
+    inverse = _solve.inv
+    logdet = _solve.logdet
+    slogdet = _solve.slogdet
+    argsort = _sort.argsort
+    bincount = _sort.bincount
+    kthvalue = _sort.kthvalue
+    median = _sort.median
+    sort = _sort.sort
+    topk = _sort.topk
+    unique = _sort.unique
+    expand = _views.expand
     permute = _views.permute
     reshape = _views.reshape
-    transpose = _views.transpose
-    expand = _views.expand
+    transpose = swapdims = _views.transpose
     view = _views.view
 
     # In-place ops
 
+    fill_diagonal_ = _diagonals.fill_diagonal_
+    normal_ = _random.normal_
+    uniform_ = _random.uniform_
+    bernoulli_ = _sampling.bernoulli_
+    exponential_ = _sampling.exponential_
+    random_ = _sampling.random_
+    index_add_ = _scatter.index_add_
+    index_copy_ = _scatter.index_copy_
+    index_fill_ = _scatter.index_fill_
+    index_put_ = _scatter.index_put_
+    scatter_ = _scatter.scatter_
+    scatter_add_ = _scatter.scatter_add_
     copy_ = _write.copy_
     fill_ = _write.fill_
     zero_ = _write.zero_
-    normal_ = _random.normal_
-    uniform_ = _random.uniform_
     abs_ = in_place(abs)
     acos_ = in_place(acos)
     add_ = in_place(add)
+    addcdiv_ = in_place(addcdiv)
+    addcmul_ = in_place(addcmul)
     asin_ = in_place(asin)
     atan_ = in_place(atan)
     atan2_ = in_place(atan2)
+    atanh_ = in_place(atanh)
     bitwise_and_ = in_place(bitwise_and)
     bitwise_not_ = in_place(bitwise_not)
     bitwise_or_ = in_place(bitwise_or)
     bitwise_xor_ = in_place(bitwise_xor)
     ceil_ = in_place(ceil)
-    clamp_ = in_place(clamp)
+    clamp_ = clip_ = in_place(clamp)
+    clamp_max_ = in_place(clamp_max)
+    clamp_min_ = in_place(clamp_min)
     cos_ = in_place(cos)
     cosh_ = in_place(cosh)
+    cumprod_ = in_place(cumprod)
+    cumsum_ = in_place(cumsum)
     div_ = in_place(div)
     eq_ = in_place(eq)
     erf_ = in_place(erf)
     exp_ = in_place(exp)
+    exp2_ = in_place(exp2)
     expm1_ = in_place(expm1)
     floor_ = in_place(floor)
     floor_divide_ = in_place(floor_divide)
     fmod_ = in_place(fmod)
+    frac_ = in_place(frac)
     ge_ = in_place(ge)
     gt_ = in_place(gt)
     le_ = in_place(le)
+    lerp_ = in_place(lerp)
     log_ = in_place(log)
-    log10_ = in_place(log10)
     log1p_ = in_place(log1p)
     log2_ = in_place(log2)
+    log10_ = in_place(log10)
     logical_and_ = in_place(logical_and)
     logical_not_ = in_place(logical_not)
     logical_or_ = in_place(logical_or)
     logical_xor_ = in_place(logical_xor)
+    logit_ = in_place(logit)
     lt_ = in_place(lt)
     masked_fill_ = in_place(masked_fill)
     mul_ = in_place(mul)
+    nan_to_num_ = in_place(nan_to_num)
     ne_ = in_place(ne)
     neg_ = in_place(neg)
     pow_ = in_place(pow)
@@ -467,6 +572,8 @@ class Tensor(Value):
     sub_ = in_place(sub)
     tan_ = in_place(tan)
     tanh_ = in_place(tanh)
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)
     trunc_ = in_place(trunc)
 
     # Operators

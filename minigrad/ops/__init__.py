@@ -4,6 +4,10 @@ from ._activations import relu
 from ._arithmetic import (
     abs, add, clamp, div, floor_divide, fmod, maximum, minimum, mul, neg, pow, remainder, sign, square, sub,
 )  # fmt: skip
+from ._arrange import (
+    atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, column_stack, flip, hstack, meshgrid, ravel,
+    repeat_interleave, roll, select, swapaxes, t, tensor_split, tile, unflatten, vstack,
+)  # fmt: skip
 from ._compare import (
     bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, ge, gt, isfinite, isinf, isnan, le, logical_and, logical_not,
     logical_or, logical_xor, lt, masked_fill, ne, where,
@@ -13,7 +17,7 @@ from ._creation import (
     arange, as_tensor, empty, empty_like, eye, from_numpy, full, full_like, linspace, ones, ones_like, tensor, zeros,
     zeros_like,
 )  # fmt: skip
-from ._gather import gather
+from ._diagonals import diag, diag_embed, diagonal, trace, tril, triu
 from ._indexing import nonzero
 from ._join import cat, chunk, split, stack, unbind
 from ._math import (
@@ -21,129 +25,65 @@ from ._math import (
     sigmoid, sin, sinh, sqrt, tan, tanh, trunc,
 )  # fmt: skip
 from ._matmul import bmm, dot, matmul, mm, mv
+from ._norms import cdist, count_nonzero, dist, nanmean, nansum, norm, std_mean, var_mean
+from ._pointwise import (
+    addcdiv, addcmul, allclose, atanh, clamp_max, clamp_min, equal, exp2, frac, is_complex, is_floating_point, isclose,
+    lerp, logaddexp, logit, nan_to_num, numel, result_type,
+)  # fmt: skip
 from ._random import rand, rand_like, randint, randn, randn_like, randperm
 from ._reduce import all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, std, sum, var
+from ._sampling import bernoulli, multinomial, normal, randint_like
+from ._scan import cumprod, cumsum, diff, prod
+from ._scatter import (
+    gather, index_add, index_copy, index_fill, index_put, index_select, masked_select, scatter, scatter_add, take,
+    take_along_dim,
+)  # fmt: skip
 from ._shape import broadcast_to, flatten, movedim, narrow, squeeze, unsqueeze
 from ._softmax import log_softmax, softmax
+from ._solve import det, inv as inverse, logdet, slogdet
+from ._sort import argsort, bincount, bucketize, kthvalue, median, searchsorted, sort, topk, unique
 from ._views import permute, reshape, transpose
 
+# Other names for the same functions
+absolute = abs
+arccos = acos
+arcsin = asin
+arctan = atan
+arctan2 = atan2
+concat = concatenate = cat
+clip = clamp
+divide = true_divide = div
+greater_equal = ge
+greater = gt
+less_equal = le
+less = lt
+moveaxis = movedim
+multiply = mul
+not_equal = ne
+negative = neg
+subtract = sub
+swapdims = transpose
+
 __all__ = [
-    "abs",
-    "acos",
-    "add",
-    "all",
-    "amax",
-    "amin",
-    "any",
-    "arange",
-    "argmax",
-    "argmin",
-    "as_tensor",
-    "asin",
-    "atan",
-    "atan2",
-    "bitwise_and",
-    "bitwise_not",
-    "bitwise_or",
-    "bitwise_xor",
-    "bmm",
-    "broadcast_to",
-    "cat",
-    "ceil",
-    "chunk",
-    "clamp",
-    "clone",
-    "cos",
-    "cosh",
-    "detach",
-    "div",
-    "dot",
-    "empty",
-    "empty_like",
-    "eq",
-    "erf",
-    "exp",
-    "expm1",
-    "eye",
-    "flatten",
-    "floor",
-    "floor_divide",
-    "fmod",
-    "from_numpy",
-    "full",
-    "full_like",
-    "gather",
-    "ge",
-    "gt",
-    "isfinite",
-    "isinf",
-    "isnan",
-    "le",
-    "linspace",
-    "log",
-    "log1p",
-    "log2",
-    "log10",
-    "log_softmax",
-    "logical_and",
-    "logical_not",
-    "logical_or",
-    "logical_xor",
-    "logsumexp",
-    "lt",
-    "masked_fill",
-    "matmul",
-    "max",
-    "maximum",
-    "mean",
-    "min",
-    "minimum",
-    "mm",
-    "movedim",
-    "mul",
-    "mv",
-    "narrow",
-    "ne",
-    "neg",
-    "nonzero",
-    "ones",
-    "ones_like",
-    "permute",
-    "pow",
-    "rand",
-    "rand_like",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
-    "reciprocal",
-    "relu",
-    "remainder",
-    "reshape",
-    "round",
-    "rsqrt",
-    "sigmoid",
-    "sign",
-    "sin",
-    "sinh",
-    "softmax",
-    "split",
-    "sqrt",
-    "square",
-    "squeeze",
-    "stack",
-    "std",
-    "sub",
-    "sum",
-    "tan",
-    "tanh",
-    "tensor",
-    "transpose",
-    "trunc",
-    "unbind",
-    "unsqueeze",
-    "var",
-    "where",
-    "zeros",
-    "zeros_like",
+    "abs", "absolute", "acos", "add", "addcdiv", "addcmul", "all", "allclose", "amax", "amin", "any", "arange",
+    "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "as_tensor", "asin", "atan", "atan2",
+    "atanh", "atleast_1d", "atleast_2d", "bernoulli", "bincount", "bitwise_and", "bitwise_not", "bitwise_or",
+    "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil",
+    "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat", "concatenate", "cos", "cosh",
+    "count_nonzero", "cumprod", "cumsum", "det", "detach", "diag", "diag_embed", "diagonal", "diff", "dist", "div",
+    "divide", "dot", "empty", "empty_like", "eq", "equal", "erf", "exp", "exp2", "expm1", "eye", "flatten", "flip",
+    "floor", "floor_divide", "fmod", "frac", "from_numpy", "full", "full_like", "gather", "ge", "greater",
+    "greater_equal", "gt", "hstack", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inverse",
+    "is_complex", "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less",
+    "less_equal", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logdet", "logical_and",
+    "logical_not", "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill", "masked_select", "matmul",
+    "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial",
+    "multiply", "mv", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nonzero", "norm", "normal",
+    "not_equal", "numel", "ones", "ones_like", "permute", "pow", "prod", "rand", "rand_like", "randint", "randint_like",
+    "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape",
+    "result_type", "roll", "round", "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign",
+    "sin", "sinh", "slogdet", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean",
+    "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
+    "tensor_split", "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten",
+    "unique", "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -20,6 +20,7 @@ from ..backends._registry import CPU
 from ._arguments import integers, sizes
 from ._convert import cast
 from ._creation import Options, finished, like, number_for, read_options, tensor
+from ._sort import Order
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -144,19 +145,6 @@ def randint(
         number_for("randint", extreme, dtype)
     bits = draw(sizes("randint", [size]), _dtypes.int64, backend, generator)
     return finished(cast(bits % (high - low) + low, dtype), options)
-
-
-class Order(Op):
-    """The stable order of the elements along an axis, smallest first and NaN last."""
-
-    name = "argsort"
-    differentiable = 0
-
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
-
-    def forward(self, backend: Backend, x: Array) -> Array:
-        return backend.xp.argsort(x, axis=self.axis, kind="stable").astype(np.int64, copy=False)
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:

@@ -1,0 +1,102 @@
+"""Old spellings that scripts still use: `Tensor(data)`, the typed constructors, `Variable` and the cuDNN flags."""
+
+from __future__ import annotations
+
+import types
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _dtypes
+from ._devices import DeviceLike
+from ._graph import is_tensor
+from ._interop import _as_class
+from .ops._creation import tensor, zeros
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+# Hints for a library that minigrad does not use: they may be read and set, and change nothing.
+cudnn = types.SimpleNamespace(enabled=True, benchmark=False, deterministic=False, allow_tf32=True)
+
+
+def _from_data_or_sizes(args: tuple[Any, ...], dtype: _dtypes.dtype, device: DeviceLike | None) -> Tensor:
+    is_shape = len(args) == 1 and isinstance(args[0], tuple) and hasattr(args[0], "numel")
+    if is_shape or all(isinstance(size, int | np.integer) for size in args):
+        return zeros(*args or [0], dtype=dtype, device=device)
+    if len(args) > 1 or isinstance(args[0], float):
+        raise TypeError(f"Tensor: expected a sequence of data or integer sizes, got {args}; use minigrad.tensor(data)")
+    if is_tensor(args[0]):
+        return args[0].to(device, dtype)
+    return tensor(args[0], dtype=dtype, device=device)
+
+
+def construct(cls: type[Tensor], *args: Any, device: DeviceLike | None = None) -> Tensor:
+    """`Tensor(data)` copies, and `Tensor(2, 3)` gives zeros, in the default dtype. `Tensor(x)` is a view of `x`."""
+    if len(args) == 1 and is_tensor(source := args[0]):
+        view = source.to(device)[...]
+        new = _as_class(cls, view, requires_grad=False)
+        new._node, new._view = view._node, view._view
+        return new
+    return _as_class(cls, _from_data_or_sizes(args, _dtypes.get_default_dtype(), device), requires_grad=False)
+
+
+def new(self: Tensor, *args: Any, device: DeviceLike | None = None) -> Tensor:
+    """`Tensor(...)` with this tensor's dtype and device."""
+    return _from_data_or_sizes(args, self.dtype, self.device if device is None else device)
+
+
+class TensorType(type):
+    """A dtype and a kind of device, such as `FloatTensor`: a constructor that `isinstance` understands too."""
+
+    dtype: _dtypes.dtype
+    is_cuda: bool
+
+    def __call__(cls, *args: Any) -> Tensor:
+        return _from_data_or_sizes(args, cls.dtype, "cuda" if cls.is_cuda else "cpu")
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return is_tensor(instance) and (instance.dtype, instance.is_cuda) == (cls.dtype, cls.is_cuda)
+
+
+_PREFIXES = {
+    "Bool": _dtypes.bool, "Byte": _dtypes.uint8, "Char": _dtypes.int8, "Short": _dtypes.int16, "Int": _dtypes.int32,
+    "Long": _dtypes.int64, "Half": _dtypes.float16, "BFloat16": _dtypes.bfloat16, "Float": _dtypes.float32,
+    "Double": _dtypes.float64,
+}  # fmt: skip
+# By names such as "FloatTensor" and "cuda.FloatTensor".
+TYPES = {
+    f"{place}{prefix}Tensor": TensorType(f"{prefix}Tensor", (), {"dtype": dtype, "is_cuda": bool(place)})
+    for place in ("", "cuda.")
+    for prefix, dtype in _PREFIXES.items()
+}
+(
+    BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, HalfTensor, BFloat16Tensor, FloatTensor,
+    DoubleTensor,
+) = (TYPES[f"{prefix}Tensor"] for prefix in _PREFIXES)  # fmt: skip
+
+
+def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
+    """The name of the tensor's type, such as "minigrad.FloatTensor"; or the tensor in a dtype or such a type."""
+    if dtype is None:
+        return next(f"minigrad.{name}" for name, kind in TYPES.items() if isinstance(self, kind))
+    if isinstance(dtype, str):
+        dtype = TYPES.get(dtype.partition(".")[2], dtype)  # whatever the package is called, so "torch." works too
+    if isinstance(dtype, TensorType):
+        return self.to(None if self.is_cuda == dtype.is_cuda else "cuda" if dtype.is_cuda else "cpu", dtype.dtype)
+    is_tensor_class = getattr(dtype, "__new__", None) is construct
+    return self.to(_dtypes.get_default_dtype() if is_tensor_class else _dtypes.as_dtype(dtype))
+
+
+class _AnyTensor(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return is_tensor(instance)
+
+
+class Variable(metaclass=_AnyTensor):
+    """`Variable(x, requires_grad)` is `x.detach().requires_grad_(requires_grad)`, and every tensor is an instance."""
+
+    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+        if not is_tensor(data):
+            raise TypeError(f"Variable: expected a Tensor, got {type(data).__name__}; wrap it with minigrad.tensor")
+        return data.detach().requires_grad_(requires_grad)

@@ -1,0 +1,35 @@
+"""Norms, linear systems and factorisations."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from . import _dtypes
+from ._errors import ShapeError
+from .ops._arguments import Dims, integers, numpy_keywords
+from .ops._matmul import matmul
+from .ops._norms import matrix_norm, vector_norm
+from .ops._solve import LinAlgError, cholesky, det, inv, slogdet, solve, svdvals
+
+if TYPE_CHECKING:
+    from ._tensor import Tensor
+
+__all__ = [
+    "LinAlgError", "cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet", "solve", "svdvals",
+    "vector_norm",
+]  # fmt: skip
+
+
+@numpy_keywords
+def norm(
+    input: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False, *,
+    dtype: _dtypes.dtype | None = None,
+) -> Tensor:  # fmt: skip
+    """`vector_norm` over one dim, or `matrix_norm` over two. With neither `ord` nor `dim`, the 2-norm of everything."""
+    dims = tuple(range(input.ndim)) if dim is None else integers("norm", [dim])
+    if len(dims) not in (1, 2) and (ord is not None or dim is not None):
+        raise ShapeError(f"norm: expected one or two dims of shape {input.shape}, got {dims}; or use vector_norm")
+    if ord is not None and len(dims) == 2:
+        return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
+    order: Any = 2 if ord is None else ord
+    return vector_norm(input, order, dims, keepdim, dtype=dtype)

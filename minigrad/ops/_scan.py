@@ -1,0 +1,118 @@
+"""Running sums and products, and their relatives `prod` and `diff`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._errors import ShapeError
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply
+from ..backends._interface import Array, Backend
+from ._arguments import axes_of, axis_of, numpy_keywords
+from ._join import cat
+from ._reduce import Reduction, accumulator
+from ._views import along
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Scan(Op):
+    """The family of running totals along an axis. Floats run in float64, so that a long one does not drift."""
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        wide = backend.copy(x, np.dtype(np.float64 if x.dtype in _dtypes.NUMPY_FLOATS else np.int64))
+        return backend.copy(getattr(wide, self.name)(self.axis), x.dtype) if x.size else backend.copy(x)
+
+
+class CumSum(Scan):
+    """The running sum."""
+
+    name = "cumsum"
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        backwards = along(self.axis, slice(None, None, -1))
+        return (apply(backwards, apply(self, apply(backwards, grad))),)
+
+
+class CumProd(Scan):
+    """The running product. Its derivative never divides, so zeros need no special case."""
+
+    name = "cumprod"
+    reads = ((0, OUT),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        # Solves later[i] = grad[i] + x[i + 1] * later[i + 1], doubling the reach of each element at every turn.
+        later, factor, reach = grad.double(), _shifted(inputs[0].double(), self.axis, -1, 0), 1
+        while reach < grad.shape[self.axis]:
+            later = later + factor * _shifted(later, self.axis, -reach, 0)
+            factor, reach = factor * _shifted(factor, self.axis, -reach, 0), reach * 2
+        return (_shifted(out, self.axis, 1, 1) * later,)
+
+
+class Prod(Reduction):
+    """The product along one axis."""
+
+    reads = ((0,),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (x,), (axis,) = inputs, self.axes
+        before, after = (_shifted(cumprod(part, axis), axis, 1, 1) for part in (x, x.flip(axis)))
+        return (self.kept(grad, x.shape) * (before * after.flip(axis)),)
+
+
+def _shifted(x: Tensor, axis: int, by: int, fill: float) -> Tensor:
+    """`x` moved on along an axis, with `fill` in the places that it leaves."""
+    if not x.numel():
+        return x
+    gap = x.new_full((*x.shape[:axis], abs(by), *x.shape[axis + 1 :]), fill)
+    return cat([gap, x] if by > 0 else [x, gap], axis).narrow(axis, max(-by, 0), x.shape[axis])
+
+
+def _scan(kind: type[Scan], x: Tensor, dim: int, dtype: _dtypes.dtype | None) -> Tensor:
+    x, axis = accumulator(x, dtype), axis_of(kind.name, dim, x.shape)
+    return apply(kind(axis), x) if x.ndim else x.clone()
+
+
+@numpy_keywords
+def cumsum(input: Tensor, dim: int, *, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """The running sum along `dim`. Integers and bool give int64."""
+    return _scan(CumSum, input, dim, dtype)
+
+
+@numpy_keywords
+def cumprod(input: Tensor, dim: int, *, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """The running product along `dim`. Integers and bool give int64."""
+    return _scan(CumProd, input, dim, dtype)
+
+
+@numpy_keywords
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: _dtypes.dtype | None = None) -> Tensor:
+    """The product along `dim`, or of everything. Integers and bool give int64."""
+    x, axes = accumulator(input, dtype), axes_of("prod", dim, input.shape)
+    if len(axes) == 1:
+        return apply(Prod("prod", axes, keepdim), x)
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    rows = x.permute(*others, *axes).flatten(len(others)) if axes else x[None]
+    out = apply(Prod("prod", (len(others),), keepdim=False), rows)
+    return out.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)]) if keepdim else out
+
+
+@numpy_keywords
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element less the one before it along `dim`, `n` times over, after joining `prepend` and `append` on."""
+    if n < 0 or not input.ndim:
+        raise ShapeError(f"diff: cannot take {n} differences of shape {input.shape}")
+    axis = axis_of("diff", dim, input.shape)
+    x = cat([part for part in (prepend, input, append) if part is not None], axis) if n else input.clone()
+    for _ in range(n):
+        later, earlier = apply(along(axis, slice(1, None)), x), apply(along(axis, slice(-1)), x)
+        x = later ^ earlier if x.dtype is _dtypes.bool else later - earlier
+    return x

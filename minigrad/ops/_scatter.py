@@ -1,0 +1,221 @@
+"""Selecting and scattering by tensors of indices or masks. Unlike square brackets, most refuse a negative index."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from .. import _dtypes
+from .._errors import DTypeError, ShapeError
+from .._graph import apply, is_tensor
+from . import _gather
+from ._arguments import axis_of, broadcast, numpy_keywords
+from ._creation import count
+from ._elementwise import Operand
+from ._indexing import Put, Take
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def require(condition: Tensor, error: Exception) -> None:
+    """Raise `error` unless the condition holds everywhere, with no wait: a GPU reports a bad index at its next read."""
+    try:
+        apply(Take(0, 1), count(1, condition._backend), (~condition).any().long())
+    except IndexError:
+        raise error from None
+
+
+def check_index(name: str, index: Tensor) -> None:
+    """Refuse anything but a tensor of integers."""
+    if not is_tensor(index) or (index.dtype._kind != _dtypes.INTEGER and index.numel()):
+        got = index.dtype if is_tensor(index) else type(index).__name__
+        raise DTypeError(f"{name}: expected a tensor of integers, got {got}; use minigrad.tensor or .long()")
+
+
+@contextlib.contextmanager
+def _in_range(name: str, x: Tensor, dim: int, index: Tensor) -> Iterator[Tensor]:
+    """`index` with its negative elements moved out of range, so that using it fails with no wait for a GPU."""
+    check_index(name, index)
+    length = (x.shape or [1])[axis_of(name, dim, x.shape)]
+    index = index.long()
+    try:
+        yield index.where(index >= 0, length)
+    except IndexError:
+        wrong = index[(index < 0) | (index >= length)]
+        if not wrong.numel():
+            raise
+        raise IndexError(
+            f"{name}: index {int(wrong[0])} is out of range for dim {dim} of shape {x.shape}; use 0 to {length - 1}"
+        ) from None
+
+
+def _with_axis(x: Tensor) -> Tensor:
+    return x if x.ndim else x.view(1)
+
+
+def _check_source(name: str, target: Tensor, source: Tensor) -> None:
+    if source.dtype is not target.dtype:
+        raise DTypeError(f"{name}: cannot write {source.dtype} into {target.dtype}; convert with .to(dtype)")
+
+
+@numpy_keywords
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`out[i][j] = input[index[i][j]][j]` for dim 0, and likewise for the others."""
+    with _in_range("gather", input, dim, index) as places:
+        return _gather.gather(input, dim, places) if index.numel() else input.flatten()[places]
+
+
+@numpy_keywords
+def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
+    """`gather` in which the other axes broadcast. With no dim, both tensors are flattened."""
+    if dim is None:
+        return gather(input.flatten(), 0, indices.flatten())
+    axis = axis_of("take_along_dim", dim, input.shape)
+    if input.ndim != indices.ndim:
+        raise ShapeError(f"take_along_dim: shapes {input.shape} and {indices.shape} must have equally many axes")
+    shapes = [[1 if i == axis else n for i, n in enumerate(x.shape)] for x in (input, indices)]
+    shape = [-1 if i == axis else n for i, n in enumerate(broadcast("take_along_dim", *shapes))]
+    return _gather.gather(input.expand(shape), dim, indices.expand(shape))
+
+
+def take(input: Tensor, index: Tensor) -> Tensor:
+    """The elements at places counted in row-major order."""
+    check_index("take", index)
+    return apply(Take(0, 1), input.flatten(), index.long())
+
+
+def _as_vector(name: str, index: Tensor) -> Tensor:
+    check_index(name, index)
+    if index.ndim > 1:
+        raise ShapeError(f"{name}: the index must be a vector, not of shape {index.shape}; flatten() it")
+    return _with_axis(index).long()
+
+
+@numpy_keywords
+def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """The slices along `dim` that a vector of indices names."""
+    with _in_range("index_select", input, dim, _as_vector("index_select", index)) as places:
+        out = apply(Take(axis_of("index_select", dim, input.shape), 1), _with_axis(input), places)
+    return out if input.ndim else out.reshape(())
+
+
+def masked_select(input: Tensor, mask: Tensor) -> Tensor:
+    """A vector of the elements where `mask` holds. The two broadcast. It waits for a GPU."""
+    if mask.dtype is not _dtypes.bool:
+        raise DTypeError(f"masked_select: the mask must be bool, got {mask.dtype}; compare it, or call .bool()")
+    shape = broadcast("masked_select", input.shape, mask.shape)
+    return input.expand(shape)[mask.expand(shape)]
+
+
+def _scatter(name: str, target: Tensor, dim: int, index: Tensor, source: Operand, accumulate: bool) -> Tensor:
+    x = _with_axis(target)
+    with _in_range(name, x, dim, index) as places:
+        if not places.numel():
+            return target
+        places = _with_axis(places)
+        coordinates = _gather.coordinates(name, x, dim, places)
+        if is_tensor(source):
+            _check_source(name, target, source := _with_axis(source))
+            if source.ndim != places.ndim or any(n < m for n, m in zip(source.shape, places.shape)):
+                raise ShapeError(f"{name}: src of shape {source.shape} must cover the index of shape {index.shape}")
+            values = source[tuple(map(slice, places.shape))]
+        else:
+            values = x.new_full((), source)
+        apply(Put(0, x.ndim, accumulate), x, values, *coordinates)
+    return target
+
+
+def scatter_(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None,
+    reduce: str | None = None,
+) -> Tensor:  # fmt: skip
+    """`input[index[i][j]][j] = src[i][j]` for dim 0, and likewise for the others. `src` may be one number."""
+    source = value if src is None else src
+    if source is None or (src is not None and value is not None):
+        raise TypeError("scatter: give one of src and value")
+    if reduce not in (None, "add"):
+        raise ValueError(f"scatter: reduce must be None or 'add', got {reduce!r}")
+    return _scatter("scatter", input, dim, index, source, accumulate=reduce == "add")
+
+
+def scatter(
+    input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None,
+    reduce: str | None = None,
+) -> Tensor:  # fmt: skip
+    """`scatter_` into a copy."""
+    return scatter_(input.clone(), dim, index, src, value=value, reduce=reduce)
+
+
+def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`input[index[i][j]][j] += src[i][j]` for dim 0, and likewise for the others. Repeated indices add up."""
+    return _scatter("scatter_add", input, dim, index, src, accumulate=True)
+
+
+def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
+    """`scatter_add_` into a copy."""
+    return scatter_add_(input.clone(), dim, index, src)
+
+
+def _write_slices(name: str, target: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
+    x, index = _with_axis(target), _as_vector(name, index)
+    axis = axis_of(name, dim, x.shape)
+    _check_source(name, target, source)
+    if _with_axis(source).shape != (expected := (*x.shape[:axis], len(index), *x.shape[axis + 1 :])):
+        raise ShapeError(f"{name}: the source must have shape {expected}, a slice for each index, not {source.shape}")
+    with _in_range(name, x, dim, index) as places:
+        apply(Put(axis, 1, accumulate), x, _with_axis(source), places)
+    return target
+
+
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    """Add `alpha` times slice i of `source` to slice `index[i]` along `dim`. Repeated indices add up."""
+    source = source if alpha == 1 else source * source.new_full((), alpha)
+    return _write_slices("index_add", input, dim, index, source, accumulate=True)
+
+
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
+    """`index_add_` into a copy."""
+    return index_add_(input.clone(), dim, index, source, alpha=alpha)
+
+
+def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """Write slice i of `source` to slice `index[i]` along `dim`."""
+    return _write_slices("index_copy", input, dim, index, source, accumulate=False)
+
+
+def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
+    """`index_copy_` into a copy."""
+    return index_copy_(input.clone(), dim, index, source)
+
+
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """Set the slices along `dim` that a vector of indices names to one number."""
+    if is_tensor(value) and value.ndim:
+        raise ShapeError(f"index_fill: the value must be one number, not of shape {value.shape}; use index_copy")
+    before = (slice(None),) * axis_of("index_fill", dim, input.shape)
+    _with_axis(input)[*before, _as_vector("index_fill", index)] = value
+    return input
+
+
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
+    """`index_fill_` into a copy."""
+    return index_fill_(input.clone(), dim, index, value)
+
+
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`input[indices] = values`. With `accumulate` the values are added, and repeated indices add up."""
+    _check_source("index_put_", input, values)
+    if not accumulate:
+        input[tuple(indices)] = values
+        return input
+    places = [part for i in indices for part in (i.nonzero(as_tuple=True) if i.dtype is _dtypes.bool else [i])]
+    picked = input.detach()[tuple(indices)].shape  # reading first checks the indices as square brackets do
+    values, *places = (x.to(input.device) for x in (values.expand(picked), *places))
+    return apply(Put(0, len(places), accumulate=True), input, values, *places)
+
+
+def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
+    """`index_put_` into a copy."""
+    return index_put_(input.clone(), indices, values, accumulate)

@@ -1,0 +1,175 @@
+"""Linear systems and factorisations of stacks of matrices. A GPU tells of a bad matrix only at its next read."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from .._errors import DTypeError, ShapeError
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply
+from ..backends._interface import Array, Backend
+from ._arguments import broadcast
+from ._convert import cast
+from ._creation import eye
+from ._reduce import check_floating, widened
+from ._scatter import require
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class LinAlgError(RuntimeError):
+    """A matrix that is singular, or not positive-definite, where the op needs one that is."""
+
+
+class Routine(Op):
+    """The family of ops that are a function of the same name in `numpy.linalg`."""
+
+    refusal = "the routine did not converge; check the matrix for NaN and inf"
+
+    def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
+        try:
+            out = getattr(backend.xp.linalg, self.name)(*arrays, **options)
+        except np.linalg.LinAlgError:
+            raise LinAlgError(f"{self.name}: {self.refusal}") from None
+        return tuple(out) if isinstance(out, tuple) else out
+
+
+class Solve(Routine):
+    """(A, B) with the same batch axes: the X of A @ X = B."""
+
+    name = "solve"
+    reads = ((0, OUT), (0,))
+    refusal = "the matrix is singular"
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        grad_b = apply(self, inputs[0].mT, grad)
+        return -(grad_b @ out.mT) if needs[0] else None, grad_b
+
+
+class Cholesky(Routine):
+    """The lower triangle L of L @ L.mT."""
+
+    name = "cholesky"
+    reads = ((OUT,),)
+    refusal = "the matrix is not positive-definite; add a small multiple of eye() to it"
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        inner = (out.mT @ grad.tril()).tril()
+        symmetric = (inner + inner.tril(-1).mT) / 2
+        return (apply(Solve(), out.mT, apply(Solve(), out.mT, symmetric).mT),)
+
+
+class SlogDet(Routine):
+    """The logarithm of the determinant's size, and its sign as a by-product."""
+
+    name = "slogdet"
+    reads = ((0,),)
+
+    def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
+        return super().forward(backend, *arrays)[::-1]
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (grad[..., None, None] * inv(inputs[0]).mT,)
+
+
+class Svd(Routine):
+    """(U, S, Vh) with no more columns of U and rows of Vh than there are singular values."""
+
+    name = "svd"
+    differentiable = 3
+    reads = ((OUT, OUT - 1, OUT - 2),)
+
+    def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
+        return super().forward(backend, *arrays, full_matrices=False)
+
+    def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (grad_u, grad_s, grad_vh), (u, s, vh) = grad, out
+        total = u @ vh * 0 if grad_s is None else u * grad_s.unsqueeze(-2) @ vh
+        if grad_u is not None:
+            total = total + _through_vectors(grad_u, u, s) @ vh
+        if grad_vh is not None:
+            total = total + u @ _through_vectors(grad_vh.mT, vh.mT, s).mT
+        return (total,)
+
+
+def _through_vectors(grad: Tensor, vectors: Tensor, s: Tensor) -> Tensor:
+    """The gradient of A by way of its left singular vectors, but for a last factor of Vh."""
+    columns, turn = s.unsqueeze(-2), vectors.mT @ grad
+    gaps = columns.square() - columns.mT.square() + _identity(turn)
+    within = vectors @ ((turn - turn.mT) / gaps * columns)
+    return within if vectors.shape[-2] == vectors.shape[-1] else within + (grad - vectors @ turn) / columns
+
+
+class SignAndLogDet(NamedTuple):
+    """A determinant as `sign * exp(logabsdet)`."""
+
+    sign: Tensor
+    logabsdet: Tensor
+
+
+def _identity(x: Tensor) -> Tensor:
+    return eye(x.shape[-1], dtype=x.dtype, device=x.device)
+
+
+def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
+    check_floating(name, x)
+    if x.ndim < 2 or (square and x.shape[-1] != x.shape[-2]):
+        raise ShapeError(f"{name}: expected a {'square ' * square}matrix or a stack of them, got shape {x.shape}")
+    return widened(x)
+
+
+def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
+    """The X of `A @ X = B`, or of `X @ A = B` if not `left`. B may hold a vector for each matrix."""
+    a, b = _matrices("solve", A), widened(B)
+    if A.dtype is not B.dtype:
+        raise DTypeError(f"solve: expected one dtype, got {A.dtype} and {B.dtype}; convert with .to(dtype)")
+    vectors = left and (b.ndim == 1 or b.shape == a.shape[:-1])
+    b = b.unsqueeze(-1) if vectors else b
+    if b.ndim < 2 or b.shape[-2 if left else -1] != a.shape[-1]:
+        raise ShapeError(f"solve: shapes {A.shape} and {B.shape} do not fit {'A @ X' if left else 'X @ A'} = B")
+    a, b = (a, b) if left else (a.mT, b.mT)
+    batch = broadcast("solve", a.shape[:-2], b.shape[:-2])
+    a, b = a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+    x = cast(apply(Solve(), a, b) if b.numel() else a @ b, A.dtype)
+    return x.squeeze(-1) if vectors else x if left else x.mT
+
+
+def inv(A: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+    return solve(A, _identity(_matrices("inv", A)).to(A.dtype).expand(A.shape))
+
+
+def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
+    """The lower triangle L of `A = L @ L.mT`, or its transpose. Only that triangle of the symmetric A is read."""
+    a = _matrices("cholesky", A)
+    lower = apply(Cholesky(), a.mT if upper else a) if a.numel() else a.clone()
+    require(lower.detach().diagonal(0, -2, -1) > 0, LinAlgError(f"cholesky: {Cholesky.refusal}"))  # CuPy raises nothing
+    return cast(lower.mT if upper else lower, A.dtype)
+
+
+def slogdet(A: Tensor) -> SignAndLogDet:
+    """The sign of each determinant, and the logarithm of its size."""
+    a = _matrices("slogdet", A)
+    size, sign = apply(SlogDet(), a) if a.numel() else (zero := a.sum((-2, -1)), zero.detach() + 1)
+    return SignAndLogDet(cast(sign, A.dtype), cast(size, A.dtype))
+
+
+def det(A: Tensor) -> Tensor:
+    """The determinant of each matrix. Unlike PyTorch's, its gradient refuses a singular matrix."""
+    sign, size = slogdet(_matrices("det", A).double())
+    return cast(sign * size.exp(), A.dtype)
+
+
+def logdet(input: Tensor) -> Tensor:
+    """The logarithm of each determinant: NaN where that is negative."""
+    sign, size = slogdet(input)
+    return size + sign.new_zeros(()).where(sign >= 0, math.nan)
+
+
+def svdvals(A: Tensor) -> Tensor:
+    """The singular values of each matrix, largest first."""
+    a = _matrices("svdvals", A, square=False)
+    return cast(apply(Svd(), a)[1] if a.numel() else a.diagonal(0, -2, -1).clone(), A.dtype)

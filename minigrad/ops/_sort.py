@@ -1,0 +1,173 @@
+"""Sorting, and what follows from it: ranks, searches and counts. NaN sorts as the largest value."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._errors import DTypeError, ShapeError
+from .._graph import Op, apply, is_tensor
+from ..backends._interface import Array, Backend
+from ._arguments import axis_of, integers, numpy_keywords
+from ._creation import count, filled
+from ._elementwise import Operand
+from ._gather import gather
+from ._reduce import ValuesAndIndices, widened
+from ._scatter import check_index, require
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+class Order(Op):
+    """The stable order of the elements along an axis, smallest first and NaN last."""
+
+    name = "argsort"
+    differentiable = 0
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.xp.argsort(x, axis=self.axis, kind="stable").astype(np.int64, copy=False)
+
+
+def _order(name: str, x: Tensor, dim: int, descending: bool) -> Tensor:
+    x, axis = widened(x.detach()), axis_of(name, dim, x.shape)
+    if not x.ndim or not x.numel():
+        return filled(x.shape, 0, _dtypes.int64, x._backend)
+    if descending:  # reversed twice, so that equal elements keep their order
+        return x.shape[axis] - 1 - apply(Order(axis), x.flip(axis)).flip(axis)
+    return apply(Order(axis), x)
+
+
+@numpy_keywords
+def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
+    """The indices that sort along `dim`. Equal elements always keep their order."""
+    return _order("argsort", input, dim, descending)
+
+
+@numpy_keywords
+def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
+    """The elements in order along `dim`, and where they were. Equal elements always keep their order."""
+    places = _order("sort", input, dim, descending)
+    return ValuesAndIndices(gather(input, dim, places), places)
+
+
+def _length(name: str, x: Tensor, dim: int) -> int:
+    return (x.shape or [1])[axis_of(name, dim, x.shape)]
+
+
+@numpy_keywords
+def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
+    """The `k` largest or smallest elements along `dim`, always in order, and where they were."""
+    (k,) = integers("topk", [k])
+    if not 0 <= k <= _length("topk", input, dim):
+        raise ShapeError(f"topk: k = {k} is out of range for dim {dim} of shape {input.shape}")
+    places = _order("topk", input, dim, largest)
+    places = places.narrow(dim, 0, k).clone() if input.ndim else places
+    return ValuesAndIndices(gather(input, dim, places), places)
+
+
+def _picked(x: Tensor, dim: int, places: Tensor, keepdim: bool) -> ValuesAndIndices:
+    values = gather(x, dim, places)
+    return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
+
+
+def _place_of_rank(name: str, x: Tensor, rank: int, dim: int) -> Tensor:
+    if not 0 <= rank < _length(name, x, dim):
+        raise ShapeError(f"{name}: dim {dim} of shape {x.shape} has no element number {rank + 1}, counting from 1")
+    places = _order(name, x, dim, descending=False)
+    return places.narrow(dim, rank, 1).clone() if x.ndim else places
+
+
+@numpy_keywords
+def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
+    """The `k`th smallest element along `dim`, counting from 1, and where it was."""
+    return _picked(input, dim, _place_of_rank("kthvalue", input, k - 1, dim), keepdim)
+
+
+@numpy_keywords
+def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """The middle element, or the lower of two; with a dim, the (values, indices) along it. NaN wins."""
+    if dim is None:
+        if not input.numel():
+            return input.sum() / 0
+        middle = median(input.detach().flatten(), 0).values
+        if not input.dtype.is_floating_point:
+            return middle
+        return input.masked_fill(input > middle, -math.inf).amax()  # so that ties share the gradient
+    places = _place_of_rank("median", input, max(_length("median", input, dim) - 1, 0) // 2, dim)
+    missing = input.isnan()
+    return _picked(input, dim, places.where(~missing.any(dim, True), missing.argmax(dim, True)), keepdim)
+
+
+def searchsorted(
+    sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None,
+    sorter: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """Where each value would go in a sorted vector, or in its own row of a stack: before its equals, or after."""
+    if side not in (None, "left", "right") or (right and side == "left"):
+        raise ValueError(f"searchsorted: side must be 'left' or 'right' and agree with right={right}, got {side!r}")
+    rows, shape = sorted_sequence.detach(), input.shape if is_tensor(input) else ()
+    if not rows.ndim or (rows.ndim > 1 and shape[:-1] != rows.shape[:-1]):
+        raise ShapeError(f"searchsorted: shape {rows.shape} must be a vector, or match {shape} but for the last dim")
+    rows = rows if sorter is None else rows.gather(-1, sorter)
+    length, found = rows.shape[-1], filled(shape, 0, _dtypes.int64, rows._backend)
+    for bit in reversed(range(length.bit_length())):  # a binary search, of all the values at once
+        further = (found + (1 << bit)).clamp(max=length)
+        last = rows.take(further - 1) if rows.ndim == 1 else gather(rows, -1, further - 1)
+        found = found.where(last > input if right or side == "right" else last >= input, further)
+    return found.int() if out_int32 else found
+
+
+def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
+    """The bucket of each value, among those that a sorted vector of boundaries marks out."""
+    if boundaries.ndim != 1:
+        raise ShapeError(f"bucketize: the boundaries must be a vector, not of shape {boundaries.shape}")
+    return searchsorted(boundaries, input, out_int32=out_int32, right=right)
+
+
+def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
+    """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights. It waits for a GPU."""
+    check_index("bincount", input)
+    if input.ndim != 1 or minlength < 0 or (weights is not None and weights.shape != input.shape):
+        raise ShapeError(
+            f"bincount: expected a vector, any weights of its shape and minlength >= 0; got shape {input.shape}, "
+            f"weights of shape {None if weights is None else weights.shape} and minlength {minlength}"
+        )
+    require(input >= 0, DTypeError("bincount: cannot count negative numbers; use unique(return_counts=True)"))
+    if weights is None:
+        weights = filled(input.shape, 1, _dtypes.int64, input._backend)
+    elif weights.dtype is not _dtypes.float32:
+        weights = weights.double()
+    bins = max(int(input.max()) + 1 if input.numel() else 0, minlength)
+    return weights.new_zeros(bins).index_add_(0, input, weights)
+
+
+@numpy_keywords
+def unique(
+    input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
+    dim: int | None = None,
+) -> Any:  # fmt: skip
+    """The distinct elements, or slices along `dim`, always in order. It waits for a GPU.
+
+    If asked, there follow the place of each input among them, and how often each occurs.
+    """
+    x = input.flatten() if dim is None or not input.ndim else input
+    axis = axis_of("unique", dim or 0, x.shape)
+    rows = x.detach().movedim(axis, 0)[..., None].flatten(1)
+    order = count(len(rows), x._backend)
+    for column in rows.unbind(1)[::-1]:  # each stable sort keeps the order of the less significant columns
+        order = order[argsort(column[order])]
+    rows, first = rows[order], filled(order.shape, True, _dtypes.bool, x._backend)
+    first[1:] = (rows[1:] != rows[:-1]).any(1)
+    groups, found = first.cumsum(0) - 1, [x.index_select(axis, order[first])]
+    if return_inverse:
+        found.append(groups.index_copy(0, order, groups).reshape(input.shape if dim is None else order.shape))
+    if return_counts:
+        found.append(bincount(groups))
+    return tuple(found) if len(found) > 1 else found[0]
