@@ -1,0 +1,107 @@
+"""Making one batch. It depends only on the indices and a seed, so any process makes the same one at any time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..._graph import apply
+from ..._tensor import Tensor
+from ...ops._convert import move
+from ...ops._creation import from_numpy
+from ...ops._indexing import Take
+from ...ops._random import Generator, default_generator
+from ._collate import default_collate
+from .dataset import Subset, TensorDataset
+
+_ROWS = Take(0, 1)
+_END = object()
+
+
+class PrivateStreams:
+    """Inside `with`, each generator draws from a stream with its own seed. Outside, it goes on undisturbed."""
+
+    def __init__(self, generators: Sequence[Generator], seeds: Sequence[int]) -> None:
+        self.pairs = [(generator, Generator().manual_seed(seed)) for generator, seed in zip(generators, seeds)]
+
+    def _swap(self, *exception: object) -> None:
+        for public, private in self.pairs:
+            public._seed, public._key, private._seed, private._key = (
+                private._seed, private._key, public._seed, public._key,
+            )  # fmt: skip
+
+    __enter__ = __exit__ = _swap
+
+    def iterate(self, items: Iterable[Any]) -> Iterator[Any]:
+        """The items, each of them made inside these streams."""
+        with self:
+            iterator = iter(items)
+        while True:
+            with self:
+                item = next(iterator, _END)
+            if item is _END:
+                return
+            yield item
+
+
+class Fetcher:
+    """What a worker needs to know of a DataLoader."""
+
+    def __init__(self, dataset: Any, collate: Callable[[Any], Any], batched: bool) -> None:
+        self.dataset, self.collate, self.batched = dataset, collate, batched
+        self.tensors, self.rows = _in_memory(dataset) if batched and collate is default_collate else ((), None)
+
+    def fetch(self, indices: Any, seed: int) -> Any:
+        """The batch with these indices, or without batching the sample with this one."""
+        if self.tensors and (rows := _integers(indices)) is not None:
+            index = from_numpy(rows if self.rows is None else self.rows[rows])
+            return [apply(_ROWS, x, move(index, x._backend)) for x in self.tensors]
+        try:
+            with PrivateStreams([default_generator], [seed]):
+                return self.collate(_samples(self.dataset, indices) if self.batched else self.dataset[indices])
+        except StopIteration as error:  # it would pass for the end of the epoch
+            raise RuntimeError("DataLoader: the dataset or collate_fn raised StopIteration") from error
+
+    def stream(self, source: Iterable[Any], seed: int) -> Iterator[Any]:
+        """The batches of an IterableDataset, from the dataset itself or from a BatchSampler over it."""
+        return PrivateStreams([default_generator], [seed]).iterate(_mapped(self.collate, source))
+
+
+def _mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
+    for item in items:  # unlike `map`, this calls `iter` only when the first item is wanted
+        yield function(item)
+
+
+def _indexes_as(dataset: Any, cls: type[Any]) -> bool:
+    """Whether the dataset has `cls`'s way of finding samples, which a subclass may have replaced."""
+    return getattr(type(dataset), "__getitem__", None) is cls.__getitem__ and not hasattr(dataset, "__getitems__")
+
+
+def _samples(dataset: Any, indices: Any) -> Any:
+    if _indexes_as(dataset, Subset):
+        return _samples(dataset.dataset, [dataset.indices[index] for index in indices])
+    many = getattr(dataset, "__getitems__", None)
+    return many(indices) if many else [dataset[index] for index in indices]
+
+
+def _integers(indices: Any) -> np.ndarray | None:
+    """The indices as one int64 array, or None if they are something else."""
+    if not isinstance(indices, Tensor | np.ndarray) and not (
+        isinstance(indices, Sequence) and indices and isinstance(indices[0], int | np.integer)
+    ):
+        return None
+    array = indices.numpy(force=True) if isinstance(indices, Tensor) else np.asarray(indices)
+    return array.astype(np.int64, copy=False) if array.ndim == 1 and array.dtype.kind in "iu" else None
+
+
+def _in_memory(dataset: Any) -> tuple[Sequence[Tensor], np.ndarray | None]:
+    """The tensors from which whole batches can be sliced, if any, and for a Subset the rows that it keeps."""
+    if _indexes_as(dataset, TensorDataset):
+        return dataset.tensors, None
+    if _indexes_as(dataset, Subset):
+        tensors, rows = _in_memory(dataset.dataset)
+        if tensors and (kept := _integers(dataset.indices)) is not None:
+            return tensors, kept if rows is None else rows[kept]
+    return (), None
