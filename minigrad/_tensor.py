@@ -16,7 +16,8 @@ from ._hooks import RemovableHandle
 from ._printing import describe
 from .ops import (
     _activations, _arithmetic, _arrange, _compare, _convert, _creation, _diagonals, _indexing, _join, _math, _matmul,
-    _norms, _pointwise, _random, _reduce, _sampling, _scan, _scatter, _shape, _softmax, _solve, _sort, _views, _write,
+    _norms, _pointwise, _products, _random, _reduce, _sampling, _scan, _scatter, _shape, _softmax, _solve, _sort,
+    _views, _write,
 )  # fmt: skip
 from .ops._arguments import axis_of
 from .ops._creation import Options, like
@@ -435,6 +436,11 @@ class Tensor(Value):
     logit = _pointwise.logit
     nan_to_num = _pointwise.nan_to_num
     type_as = _pointwise.type_as
+    addmm = _products.addmm
+    baddbmm = _products.baddbmm
+    cross = _products.cross
+    inner = _products.inner
+    outer = _products.outer
     all = _reduce.all
     amax = _reduce.amax
     amin = _reduce.amin
@@ -512,10 +518,12 @@ class Tensor(Value):
     add_ = in_place(add)
     addcdiv_ = in_place(addcdiv)
     addcmul_ = in_place(addcmul)
+    addmm_ = in_place(addmm)
     asin_ = in_place(asin)
     atan_ = in_place(atan)
     atan2_ = in_place(atan2)
     atanh_ = in_place(atanh)
+    baddbmm_ = in_place(baddbmm)
     bitwise_and_ = in_place(bitwise_and)
     bitwise_not_ = in_place(bitwise_not)
     bitwise_or_ = in_place(bitwise_or)

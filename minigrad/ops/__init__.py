@@ -18,6 +18,7 @@ from ._creation import (
     zeros_like,
 )  # fmt: skip
 from ._diagonals import diag, diag_embed, diagonal, trace, tril, triu
+from ._einsum import einsum
 from ._indexing import nonzero
 from ._join import cat, chunk, split, stack, unbind
 from ._math import (
@@ -30,6 +31,7 @@ from ._pointwise import (
     addcdiv, addcmul, allclose, atanh, clamp_max, clamp_min, equal, exp2, frac, is_complex, is_floating_point, isclose,
     lerp, logaddexp, logit, nan_to_num, numel, result_type,
 )  # fmt: skip
+from ._products import addmm, baddbmm, cross, inner, outer, tensordot
 from ._random import rand, rand_like, randint, randn, randn_like, randperm
 from ._reduce import all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, std, sum, var
 from ._sampling import bernoulli, multinomial, normal, randint_like
@@ -65,25 +67,26 @@ subtract = sub
 swapdims = transpose
 
 __all__ = [
-    "abs", "absolute", "acos", "add", "addcdiv", "addcmul", "all", "allclose", "amax", "amin", "any", "arange",
+    "abs", "absolute", "acos", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any", "arange",
     "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "as_tensor", "asin", "atan", "atan2",
-    "atanh", "atleast_1d", "atleast_2d", "bernoulli", "bincount", "bitwise_and", "bitwise_not", "bitwise_or",
+    "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and", "bitwise_not", "bitwise_or",
     "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil",
     "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat", "concatenate", "cos", "cosh",
-    "count_nonzero", "cumprod", "cumsum", "det", "detach", "diag", "diag_embed", "diagonal", "diff", "dist", "div",
-    "divide", "dot", "empty", "empty_like", "eq", "equal", "erf", "exp", "exp2", "expm1", "eye", "flatten", "flip",
-    "floor", "floor_divide", "fmod", "frac", "from_numpy", "full", "full_like", "gather", "ge", "greater",
-    "greater_equal", "gt", "hstack", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inverse",
-    "is_complex", "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less",
-    "less_equal", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logdet", "logical_and",
-    "logical_not", "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill", "masked_select", "matmul",
-    "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial",
-    "multiply", "mv", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nonzero", "norm", "normal",
-    "not_equal", "numel", "ones", "ones_like", "permute", "pow", "prod", "rand", "rand_like", "randint", "randint_like",
-    "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape",
-    "result_type", "roll", "round", "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign",
-    "sin", "sinh", "slogdet", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean",
-    "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor",
-    "tensor_split", "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten",
-    "unique", "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
+    "count_nonzero", "cross", "cumprod", "cumsum", "det", "detach", "diag", "diag_embed", "diagonal", "diff", "dist",
+    "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp", "exp2", "expm1", "eye",
+    "flatten", "flip", "floor", "floor_divide", "fmod", "frac", "from_numpy", "full", "full_like", "gather", "ge",
+    "greater", "greater_equal", "gt", "hstack", "index_add", "index_copy", "index_fill", "index_put", "index_select",
+    "inner", "inverse", "is_complex", "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le",
+    "lerp", "less", "less_equal", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logdet",
+    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill",
+    "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis",
+    "movedim", "mul", "multinomial", "multiply", "mv", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg",
+    "negative", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer", "permute", "pow",
+    "prod", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal",
+    "relu", "remainder", "repeat_interleave", "reshape", "result_type", "roll", "round", "rsqrt", "scatter",
+    "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin", "sinh", "slogdet", "softmax", "sort", "split",
+    "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t",
+    "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace",
+    "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique", "unsqueeze", "var",
+    "var_mean", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
