@@ -225,7 +225,7 @@ class Walk:
                     continue
                 if owner._grad is None:
                     owner._grad = self.own(grad)
-                elif self.create_graph:
+                elif self.create_graph or owner._grad._version in self.shared:  # it may be a seed still to be added
                     owner._grad = owner._grad + grad
                 else:
                     owner._grad.add_(grad)

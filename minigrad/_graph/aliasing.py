@@ -24,14 +24,15 @@ Steps = tuple[Any, Op]  # a linked list: (the steps before or None, the last ste
 class View:
     """What a view knows of its base."""
 
-    __slots__ = ("base", "count", "steps", "tracked")
+    __slots__ = ("base", "count", "memory", "steps", "tracked")
 
     def __init__(self, source: Tensor, step: Op) -> None:
         earlier = source._view
         self.base: Tensor = earlier.base if earlier else source
+        self.memory: Array = earlier.memory if earlier else source._array  # the base's, unless `.data` is assigned
         self.steps: Steps = (earlier and earlier.steps, step)
-        # A view made under no_grad is cut off from the graph, like a detached tensor.
-        self.tracked: bool = modes.grad_enabled and (earlier is None or earlier.tracked)
+        # A view made under no_grad is cut off from the graph that its base has, like a detached tensor.
+        self.tracked: bool = (modes.grad_enabled or self.base._node is None) and (earlier is None or earlier.tracked)
         self.count = source._version.count  # the version at which its node was right
 
 
@@ -53,7 +54,11 @@ def replay(steps: Steps, backend: Backend, array: Array) -> Array:
 def node_of(x: Value) -> Node | None:
     """The node of a tensor, rebuilt first if it is a view whose memory has been written since."""
     view = x._view
-    if view is not None and view.count != x._version.count and view.tracked:
+    if view is None:
+        return x._node
+    if view.base._array is not view.memory:
+        x._view = None  # the base has moved to other memory, so its history no longer tells of this tensor
+    elif view.count != x._version.count and view.tracked:
         view.count = x._version.count
         node, array = view.base._node, view.base._array
         if node is not None:
@@ -114,13 +119,19 @@ class WriteThrough(Op):
         self.steps = steps
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape = inputs[1].shape
+        if all(op.name == "reshape" for op in _in_order(self.steps)):  # as the results of many composites are
+            return None, grad.reshape(shape)
+
         # Positions, not strides, say what the view covers: `grad` need not be laid out as the base is.
         def positions(backend: Backend) -> Array:
-            return replay(self.steps, backend, backend.xp.arange(math.prod(grad.shape)).reshape(grad.shape))
+            every = backend.xp.arange(math.prod(grad.shape)).reshape(grad.shape)
+            return replay(self.steps, backend, every).reshape(-1)
 
         covered, flat = wrap(grad._backend.run(positions), grad._backend), grad.reshape(-1)
+        written = flat[covered].reshape(shape)
         if not needs[0]:
-            return None, flat[covered]
+            return None, written
         rest = flat.clone()
         rest[covered] = 0
-        return rest.reshape(grad.shape), flat[covered]
+        return rest.reshape(grad.shape), written

@@ -114,6 +114,8 @@ def gradgradcheck(
     def gradients(*both: Any) -> tuple[Tensor, ...]:
         arguments, seeds = both[: len(inputs)], both[len(inputs) :]
         pairs = [(out, seed) for out, seed in zip(_floats(func(*arguments)), seeds) if out.requires_grad]
+        if not pairs:
+            return ()
         outputs, weights = zip(*pairs)
         return grad(outputs, _variables(arguments), weights, create_graph=True, materialize_grads=True)
 

@@ -69,6 +69,8 @@ class Function:
                 cls.setup_context(ctx, inputs, result := cls.forward(*inputs))
             else:
                 result = cls.forward(ctx, *inputs)
+        for x in ctx._dirty:
+            x._version.count += 1  # forward may have written through NumPy, which counts nothing
         if not any(ctx.needs_input_grad):
             return result
         returned = result if isinstance(result, tuple) else (result,)
@@ -123,11 +125,14 @@ class _UserOp(Op):
             self.slots.append(slot)
         if self.places:
             record(self, inputs, parents, outs)
-        for i in self.places:
-            if _place(returned[i], ctx._dirty) is not None:
-                check_writable(self.name, returned[i], tracked=True)
-                set_history(returned[i], outputs[i]._node)
-                outputs[i] = returned[i]
+        for i, x in enumerate(returned):
+            if _place(x, ctx._dirty) is not None:
+                if i in self.places:
+                    check_writable(self.name, x, tracked=True)
+                    set_history(x, outputs[i]._node)
+                elif x.requires_grad:
+                    raise GradientError(f"{self.name}: a dirty input that requires grad cannot be non-differentiable")
+                outputs[i] = x
         ctx.saved_tensors = ctx._dirty = ctx._constant = ()  # or the node would hold its own outputs
         return outputs
 

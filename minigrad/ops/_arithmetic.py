@@ -10,6 +10,8 @@ import numpy as np
 from .._errors import DTypeError
 from .._graph import apply, is_tensor
 from ._compare import where
+from ._convert import cast
+from ._creation import as_number
 from ._elementwise import Elementwise, Operand, common_dtype
 
 if TYPE_CHECKING:
@@ -33,14 +35,22 @@ _ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_i
 _SIGN = Elementwise("sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat)
 
 
+def _scaled(name: str, input: Operand, other: Operand, alpha: float) -> Operand:
+    """`alpha * other` in the dtype of the sum, since a narrower one would round or wrap round."""
+    alpha = alpha if is_tensor(alpha) else as_number(name, alpha)
+    if is_tensor(other) and is_tensor(input) and other._array.dtype != input._array.dtype:
+        other = cast(other, common_dtype(input, other))
+    return other * alpha
+
+
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
-    return apply(ADD, input, other if alpha == 1 else other * alpha)
+    return apply(ADD, input, other if alpha == 1 else _scaled("add", input, other, alpha))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    return apply(SUB, input, other if alpha == 1 else other * alpha)
+    return apply(SUB, input, other if alpha == 1 else _scaled("sub", input, other, alpha))
 
 
 def mul(input: Operand, other: Operand) -> Tensor:
@@ -126,7 +136,7 @@ def _power(a: Any, b: Any) -> Any:
     if np.result_type(a, b).kind == "f":
         return np.power(a, b)
     # A negative power of an integer is truncated: 0, unless the base is 1 or -1.
-    return np.where(b < 0, np.power(a, b & 1) * ((a == 1) | (a == -1)), np.power(a, np.maximum(b, 0 * b)))
+    return np.where(b < 0, np.power(a, b & 1) * ((a == 1) | (a == -1)), np.power(a, b * (b > 0)))
 
 
 def _pow_by_base(grad: Tensor, a: Tensor, b: Any) -> Tensor:

@@ -6,20 +6,36 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
+from .._dtypes import NUMPY_HALVES
 from .._errors import DTypeError, ShapeError
 from .._graph import apply, is_tensor
+from ..backends._interface import Array, Backend
 from ._arguments import broadcast
 from ._elementwise import Elementwise, Operand
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-EQ = Elementwise("eq", np.equal, "a == b", predicate=True)
-NE = Elementwise("ne", np.not_equal, "a != b", predicate=True)
-LT = Elementwise("lt", np.less, "a < b", predicate=True)
-LE = Elementwise("le", np.less_equal, "a <= b", predicate=True)
-GT = Elementwise("gt", np.greater, "a > b", predicate=True)
-GE = Elementwise("ge", np.greater_equal, "a >= b", predicate=True)
+
+class Comparison(Elementwise):
+    """A predicate of two operands."""
+
+    def __init__(self, name: str, numpy: np.ufunc, c: str) -> None:
+        super().__init__(name, numpy, c, predicate=True)
+
+    def forward(self, backend: Backend, *operands: Any) -> Array:
+        a, b = operands
+        if type(b) in (int, float) and a.dtype in NUMPY_HALVES:  # compared in float32, a half's 0.1 would not be 0.1
+            b = float(a.dtype.type(float(b)))
+        return super().forward(backend, a, b)
+
+
+EQ = Comparison("eq", np.equal, "a == b")
+NE = Comparison("ne", np.not_equal, "a != b")
+LT = Comparison("lt", np.less, "a < b")
+LE = Comparison("le", np.less_equal, "a <= b")
+GT = Comparison("gt", np.greater, "a > b")
+GE = Comparison("ge", np.greater_equal, "a >= b")
 AND = Elementwise("bitwise_and", np.bitwise_and, "a & b", domain="bits")
 OR = Elementwise("bitwise_or", np.bitwise_or, "a | b", domain="bits")
 XOR = Elementwise("bitwise_xor", np.bitwise_xor, "a ^ b", domain="bits")

@@ -52,7 +52,7 @@ def like(x: Tensor, options: Options) -> Options:
 
 def as_number(name: str, value: Any) -> Any:
     """A Python number, from one or from a NumPy scalar or a tensor with one element."""
-    if is_tensor(value) or isinstance(value, np.generic | np.ndarray):
+    if is_tensor(value) or (isinstance(value, np.generic | np.ndarray) and value.size == 1):
         value = value.item()
     if not isinstance(value, int | float):
         raise TypeError(f"{name}: expected a number, got {type(value).__name__}")

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 _ALL = slice(None)
+_FIXED = {int, type(None)}
 
 
 class Take(Op):
@@ -127,6 +128,10 @@ def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
             if not -shape[axis] <= item < shape[axis]:
                 raise IndexError(f"index: {item} is out of range for dim {axis} of shape {shape}")
             dropped += 1
+        elif type(item) is slice:
+            if not {type(item.start), type(item.stop), type(item.step)} <= _FIXED:
+                # The op outlives this call, and a bound that is a tensor may be written before backward.
+                parts = [slice(*[n if n is None else operator.index(n) for n in (item.start, item.stop, item.step)])]
         elif item is ...:
             parts, spare = [_ALL] * spare, 0
         elif is_tensor(item):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from .._errors import DTypeError
 from .._graph import apply
 from ..backends import _special
 from ._arithmetic import flat
@@ -188,6 +189,8 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Each element, rounded to `decimals` places. A half goes to the even neighbour."""
     if decimals == 0:
         return _rounded(_ROUND, input)
+    if not input.dtype.is_floating_point:
+        raise DTypeError(f"round: decimals need a floating-point tensor, got {input.dtype}; convert it with .double()")
     wide, scale = input.float() if input.dtype.itemsize < 4 else input, 10.0 ** abs(decimals)
     out = apply(_ROUND, wide * scale) / scale if decimals > 0 else apply(_ROUND, wide / scale) * scale
     return out.to(input.dtype)
