@@ -1,12 +1,14 @@
 """The checks that every op's record drives."""
 
+import importlib
+
 import numpy as np
 import pytest
 
 import minigrad as mg
 
 from .helpers import assert_close, assert_equal, host, noise
-from .records import RECORDS
+from .records import DRAWS, RECORDS
 from .records.record import arguments, results, tolerance
 
 
@@ -34,7 +36,9 @@ def gradients(outs, tensors):
 
 def has_gradient(record):
     return "float64" in record.dtypes and any(
-        gradients(*run(record, sample, "float64", grad=True)) for sample in record.samples[:1]
+        getattr(out, "requires_grad", False)
+        for sample in record.samples
+        for out in run(record, sample, "float64", grad=True)[0]
     )
 
 
@@ -86,7 +90,8 @@ def test_strides_change_nothing(record, arrange):
 def test_derivatives_match_finite_differences(record, check):
     for sample in record.samples:
         args, kwargs, tensors = arguments(mg, sample, "float64", grad=True)
-        assert check(lambda *_: record.function(mg)(*args, **kwargs), tensors)  # noqa: B023
+        if any(x.requires_grad for x in tensors):
+            assert check(lambda *_: record.function(mg)(*args, **kwargs), tensors)  # noqa: B023
 
 
 @each(DIFFERENTIABLE)
@@ -111,3 +116,62 @@ def test_bad_input_is_refused(record):
             [host(out) for out in results(record.function(mg)(*args, **kwargs))]  # a GPU may only tell on reading
         for x, before in zip(tensors, arguments(mg, sample, "float32")[2]):
             assert_equal(x, before)
+
+
+def with_method(suffix):
+    """The records of functions that are also methods. `where` is left out: its method takes another order."""
+    return [r for r in RECORDS if hasattr(mg.Tensor, r.name + suffix) and not r.call and r.name != "where"]
+
+
+def method_calls(record):
+    """(sample, dtype, whether to take gradients) for each call whose first argument is a tensor."""
+    return [
+        (sample, dtype, dtype == "float64")
+        for dtype in [dtype for dtype in record.dtypes if dtype in ("float64", "float16", "int16", "bool")]
+        for sample in record.samples
+        if sample.args and mg.is_tensor(arguments(mg, sample, dtype)[0][0])
+    ]
+
+
+@each(with_method(""))
+def test_method_is_its_function(record):
+    for sample, dtype, grad in method_calls(record):
+        (first, *rest), kwargs, tensors = arguments(mg, sample, dtype, grad)
+        outs, plain = results(getattr(first, record.name)(*rest, **kwargs)), run(record, sample, dtype, grad=grad)
+        for got, want in zip([*outs, *gradients(outs, tensors)], [*plain[0], *gradients(*plain)], strict=True):
+            assert_equal(got, want)
+
+
+@each([record for record in with_method("_") if not record.view])
+@pytest.mark.parametrize("target_of", [mg.clone, lambda x: mg.stack([x, x], -1)[..., 1]], ids=["whole", "view"])
+def test_in_place_form_is_its_function_or_changes_nothing(record, target_of):
+    written = 0
+    for sample, dtype, grad in method_calls(record):
+        (want,), plain = run(record, sample, dtype, grad=grad)
+        (first, *rest), kwargs, tensors = arguments(mg, sample, dtype, grad)
+        target = target_of(first)
+        method = getattr(target, record.name + "_")
+        if want.shape != first.shape or want.dtype._kind > first.dtype._kind:
+            with pytest.raises((mg.ShapeError, mg.DTypeError)):
+                method(*rest, **kwargs)
+            assert_equal(target, first)
+            continue
+        assert method(*rest, **kwargs) is target
+        assert target.dtype is first.dtype
+        assert_equal(target, want.to(first.dtype))
+        if want.requires_grad:
+            for got, right in zip(gradients([target], tensors), gradients([want], plain), strict=True):
+                assert_close(got, right, tolerance(record, dtype))
+        written += 1
+    assert written
+
+
+@pytest.mark.parametrize("module", ["ops", "nn.functional", "linalg"])
+def test_every_public_op_has_a_record(module):
+    """A second name for a function shares its record."""
+    public = importlib.import_module(f"minigrad.{module}")
+    prefix = "" if module == "ops" else f"{module}."
+    named = {record.name for record in RECORDS} | {draw.name for draw in DRAWS}
+    covered = [getattr(public, name) for name in public.__all__ if prefix + name in named]
+    covered += [getattr(mg.ops, name) for name in mg.ops.__all__ if name in named]
+    assert [name for name in public.__all__ if getattr(public, name) not in covered] == []

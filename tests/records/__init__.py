@@ -3,10 +3,8 @@
 import importlib
 import pkgutil
 
-from .record import Record
+from .record import Draw, Record
 
-RECORDS: list[Record] = [
-    record
-    for module in pkgutil.iter_modules(__path__)
-    for record in getattr(importlib.import_module(f"{__name__}.{module.name}"), "RECORDS", ())
-]
+_FAMILIES = [importlib.import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+RECORDS: list[Record] = [record for family in _FAMILIES for record in getattr(family, "RECORDS", ())]
+DRAWS: list[Draw] = [draw for family in _FAMILIES for draw in getattr(family, "DRAWS", ())]

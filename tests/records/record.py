@@ -69,6 +69,19 @@ class Record:
         return functools.reduce(getattr, self.name.split("."), framework)
 
 
+@dataclasses.dataclass
+class Draw:
+    """The record of a random op, which `test_random.py` checks by its statistics and its use of the generator."""
+
+    name: str
+    call: Callable  # `call(n, **keywords)` gives n numbers; the only keyword is `generator`
+    mean: float
+    variance: float
+    low: float = -np.inf
+    high: float = np.inf
+    takes_generator: bool = True
+
+
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
