@@ -77,3 +77,146 @@ def test_state_dicts_cross_over(name, first, second):
     train(resumed, resumed_optimizer, range(7, 14))
     for got, want in zip(resumed, params):
         assert_close(got, want, 1e-11)
+
+
+def descend(params, optimizer, steps):
+    """The losses that LBFGS sees on a bumpy valley, which takes its line search through every branch."""
+    losses = []
+
+    def closure():
+        optimizer.zero_grad()
+        x, y = params[0], params[1]
+        loss = (20 * (x[1:] - x[:-1] ** 2) ** 2 + (1 - x[:-1]) ** 2).sum() + ((y * x[0]).sin() + y**2 / 4).sum()
+        loss.backward()
+        losses.append(loss.item())
+        return loss
+
+    for _ in range(steps):
+        first = len(losses)
+        assert optimizer.step(closure).item() == losses[first]
+    return losses
+
+
+def build_lbfgs(lib, options, values=None, seed=0):
+    values = values or [noise(12, seed=seed), noise(2, 3, seed=seed), noise(2)]  # the last is never used
+    params = [lib.tensor(value, requires_grad=True) for value in values]
+    return params, lib.optim.LBFGS(params, **options)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("options", [
+    {"lr": 0.2, "max_iter": 1},
+    {"lr": 0.1, "max_iter": 3, "history_size": 4},
+    {"lr": 0.1, "max_iter": 9, "max_eval": 2},
+    {"lr": 0.1, "max_iter": 2, "tolerance_change": 3.0},
+    {"line_search_fn": "strong_wolfe", "max_iter": 2, "max_eval": 20},
+    {"line_search_fn": "strong_wolfe", "max_iter": 2, "max_eval": 20, "lr": 0.001},
+    {"line_search_fn": "strong_wolfe", "max_iter": 2, "max_eval": 20, "lr": 30},
+    {"line_search_fn": "strong_wolfe", "max_iter": 1},
+    {"line_search_fn": "strong_wolfe", "max_iter": 4, "history_size": 3, "tolerance_grad": 5.0},
+], ids=str)  # fmt: skip
+def test_lbfgs(options, seed):
+    ours, theirs = (build_lbfgs(lib, options, seed=seed) for lib in (mg, torch))
+    assert_close(descend(*ours, 20), descend(*theirs, 20))
+    for got, want in zip(ours[0], theirs[0]):
+        assert_close(got, want)
+
+
+@pytest.mark.parametrize("first, second", [(torch, mg), (mg, torch)], ids=["from torch", "to torch"])
+def test_lbfgs_state_crosses_over(first, second):
+    params, optimizer = build_lbfgs(first, {"max_iter": 3, "max_eval": 9, "line_search_fn": "strong_wolfe"})
+    descend(params, optimizer, 3)
+    resumed = build_lbfgs(second, {}, [host(p) for p in params])
+    resumed[1].load_state_dict(converted(optimizer.state_dict(), second))
+    assert_close(descend(*resumed, 3), descend(params, optimizer, 3))
+
+
+def warm_then_cosine(s, o):
+    return s.SequentialLR(o, [s.LinearLR(o, 0.1, total_iters=4), s.CosineAnnealingLR(o, 16)], [4])
+
+
+SCHEDULES = {
+    "step": lambda s, o: s.StepLR(o, 3, 0.5),
+    "multi step": lambda s, o: s.MultiStepLR(o, [9, 0, 4, 4]),
+    "exponential": lambda s, o: s.ExponentialLR(o, 0.9),
+    "constant": lambda s, o: s.ConstantLR(o),
+    "linear": lambda s, o: s.LinearLR(o),
+    "linear to zero": lambda s, o: s.LinearLR(o, 1.0, 0.0, 12),
+    "lambda": lambda s, o: s.LambdaLR(o, lambda epoch: 1 / (1 + epoch)),
+    "lambdas": lambda s, o: s.LambdaLR(o, [lambda epoch: epoch / 9, lambda epoch: 0.9**epoch]),
+    "cosine past its end": lambda s, o: s.CosineAnnealingLR(o, 6, 1e-4),
+    "restarts": lambda s, o: s.CosineAnnealingWarmRestarts(o, 4, eta_min=1e-4),
+    "slower restarts": lambda s, o: s.CosineAnnealingWarmRestarts(o, 3, 2),
+    "one cycle": lambda s, o: s.OneCycleLR(o, 0.1, 20),
+    "one cycle by group": lambda s, o: s.OneCycleLR(
+        o, [0.1, 0.2], epochs=3, steps_per_epoch=7, base_momentum=[0.5, 0.6], div_factor=5, final_div_factor=9
+    ),
+    "three phases": lambda s, o: s.OneCycleLR(o, 0.1, 21, pct_start=0.25, anneal_strategy="linear", three_phase=True),
+    "one cycle, steady momentum": lambda s, o: s.OneCycleLR(o, 0.1, 20, cycle_momentum=False),
+    "sequential": warm_then_cosine,
+    "three in sequence": lambda s, o: s.SequentialLR(
+        o, [s.ConstantLR(o, 0.5, 9), s.StepLR(o, 2), s.LambdaLR(o, lambda epoch: 2 + epoch)], [3, 11]
+    ),
+    "no warm-up": lambda s, o: s.SequentialLR(o, [s.LinearLR(o, total_iters=0), s.ExponentialLR(o, 0.9)], [0]),
+    "chained": lambda s, o: s.ChainedScheduler([s.LinearLR(o), s.CosineAnnealingLR(o, 15), s.StepLR(o, 4)]),
+    "plateau": lambda s, o: s.ReduceLROnPlateau(o, patience=1, factor=0.5),
+    "plateau with floors": lambda s, o: s.ReduceLROnPlateau(o, patience=0, cooldown=2, min_lr=[1e-3, 0], eps=1e-4),
+    "plateau, max": lambda s, o: s.ReduceLROnPlateau(o, "max", patience=2, threshold=0.5),
+    "plateau, absolute": lambda s, o: s.ReduceLROnPlateau(o, patience=1, threshold=0.4, threshold_mode="abs"),
+}
+
+
+def scheduled(lib, name, schedule):
+    params, optimizer = build(lib, name, {})
+    return params, optimizer, SCHEDULES[schedule](lib.optim.lr_scheduler, optimizer)
+
+
+def follow(params, optimizer, scheduler, steps):
+    """The rates and the momenta at each step."""
+    seen = []
+    for step in steps:
+        train(params, optimizer, [step])
+        metric = [3 - step / 10 + step % 4] if "Plateau" in type(scheduler).__name__ else []
+        scheduler.step(*metric)
+        groups = optimizer.param_groups
+        momenta = [group["betas"][0] if "betas" in group else group["momentum"] for group in groups]
+        seen.append([*scheduler.get_last_lr(), *[group["lr"] for group in groups], *momenta])
+    return seen
+
+
+@pytest.mark.parametrize("name", ["SGD", "Adam"])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_schedules(schedule, name):
+    ours, theirs = (scheduled(lib, name, schedule) for lib in (mg, torch))
+    assert_close(ours[2].get_last_lr(), theirs[2].get_last_lr(), 1e-14)
+    assert_close(follow(*ours, range(20)), follow(*theirs, range(20)), 1e-14)
+    for got, want in zip(ours[0], theirs[0]):
+        assert_close(got, want, 1e-11)
+
+
+@pytest.mark.parametrize("stop", [2, 7])
+@pytest.mark.parametrize("schedule", SCHEDULES)
+def test_schedules_resume_from_torch(schedule, stop):
+    ours, theirs = (scheduled(lib, "SGD", schedule) for lib in (mg, torch))
+    follow(*theirs, range(stop))
+    for our_part, their_part in zip(ours[1:], theirs[1:]):
+        our_part.load_state_dict(converted(their_part.state_dict(), mg))
+    assert_close(follow(*ours, range(stop, 20)), follow(*theirs, range(stop, 20)), 1e-14)
+
+
+@pytest.mark.parametrize("name, options", [
+    ("StepLR", (2, 0.5)), ("StepLR", (3, 0.5)), ("MultiStepLR", ([4, 6], 0.5)), ("ExponentialLR", (0.9,)),
+    ("LinearLR", (0.2, 1.0, 8)), ("CosineAnnealingLR", (9, 0.0)), ("LambdaLR", (lambda epoch: 1 / (1 + epoch),)),
+])  # fmt: skip
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_last_epoch_and_jumps(name, options):
+    seen = []
+    for lib in mg, torch:
+        params, optimizer = build(lib, "SGD", {})
+        make = getattr(lib.optim.lr_scheduler, name)
+        follow(params, optimizer, make(optimizer, *options), range(3))
+        scheduler = make(optimizer, *options, last_epoch=3)
+        seen.append(follow(params, optimizer, scheduler, range(3)))
+        scheduler.step(2)
+        seen[-1] += follow(params, optimizer, scheduler, range(3))
+    assert_close(*seen, 1e-14)

@@ -1,0 +1,426 @@
+"""Schedules for learning rates. Call a scheduler's `step` after the optimizer's.
+
+Most scale the rate that they find, so that several on one optimizer, or changes made by hand, combine.
+"""
+
+from __future__ import annotations
+
+import bisect
+import copy
+import math
+import types
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, SupportsFloat
+
+from .optimizer import Optimizer
+
+__all__ = [
+    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
+    "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
+]  # fmt: skip
+
+
+class LRScheduler:
+    """Subclass this and define `get_lr` from `base_lrs` and `last_epoch`, the number of steps so far.
+
+    To resume, load a `state_dict`, or pass the last finished epoch with an optimizer that has been scheduled before.
+    """
+
+    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
+        self._attach(optimizer)
+        if last_epoch != -1 and not all("initial_lr" in group for group in optimizer.param_groups):
+            raise KeyError(f"{type(self).__name__}: last_epoch needs 'initial_lr'; load the optimizer's state first")
+        self.base_lrs = [group.setdefault("initial_lr", float(group["lr"])) for group in optimizer.param_groups]
+        self.last_epoch, self._step_count = last_epoch, 0
+        self.step()
+
+    def get_lr(self) -> list[float]:
+        """The rate of each group for `last_epoch`. It is for `step` to call: to see the rates, use `get_last_lr`."""
+        raise NotImplementedError(f"{type(self).__name__} must define get_lr(self)")
+
+    def get_last_lr(self) -> list[float]:
+        """The rate that this scheduler last gave to each group."""
+        return list(self._last_lr)
+
+    def step(self, epoch: int | None = None) -> None:
+        """Set the rates of the next epoch, or of the one given."""
+        self._step_count += 1
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        self._set(self.get_lr() if epoch is None else self._closed_form())
+
+    def state_dict(self) -> dict[str, Any]:
+        """The settings and the progress, without the optimizer."""
+        return {key: copy.copy(value) for key, value in vars(self).items() if key != "optimizer"}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Go on from a `state_dict`. The rates are the optimizer's: load its state too, after building this."""
+        saved, groups = state_dict.get("_last_lr", ()), self.optimizer.param_groups
+        self._require(len(saved) == len(groups), f"the saved state has {len(saved)} rates for {len(groups)} groups")
+        vars(self).update({key: copy.copy(value) for key, value in state_dict.items()})
+
+    def _restart(self) -> None:
+        """Take the step to epoch 0 again, from the optimizer's current rates."""
+        self.last_epoch, self._step_count = -1, 0
+        self.step()
+
+    def _attach(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(self).__name__}: expected an Optimizer, got {type(optimizer).__name__}")
+        self.optimizer = optimizer
+
+    def _require(self, condition: object, message: str) -> None:
+        if not condition:
+            raise ValueError(f"{type(self).__name__}: {message}")
+
+    def _for_each_group(self, option: str, value: Any) -> list[Any]:
+        count = len(self.optimizer.param_groups)
+        values = list(value) if isinstance(value, list | tuple) else [value] * count
+        self._require(len(values) == count, f"got {len(values)} values of {option} for {count} parameter groups")
+        return values
+
+    def _rates(self) -> list[float]:
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def _set(self, rates: Iterable[float]) -> None:
+        rates = list(rates)
+        self._require(len(rates) == len(self.optimizer.param_groups), "add all parameter groups before the scheduler")
+        for group, rate in zip(self.optimizer.param_groups, rates):
+            group["lr"] = float(rate)
+        self._last_lr = self._rates()
+
+    def _closed_form(self) -> list[float]:
+        """The rates of `last_epoch`, whatever they were before."""
+        return self.get_lr()
+
+
+_LRScheduler = LRScheduler  # the name that older programs subclass
+
+
+class _Scaled(LRScheduler):
+    """A schedule that is the first rate times `_factor`. Each step scales the current rate by `_change`."""
+
+    def _factor(self, epoch: int) -> float:
+        raise NotImplementedError
+
+    def _change(self, epoch: int) -> float:
+        return self._factor(epoch) / before if (before := self._factor(epoch - 1)) else 1
+
+    def get_lr(self) -> list[float]:
+        if self.last_epoch == 0:
+            scale = self._factor(0)
+        else:  # built with a last_epoch, it finds this epoch's rate already in the loaded optimizer
+            scale = 1 if self._step_count == 1 else self._change(self.last_epoch)
+        return [rate * scale for rate in self._rates()]
+
+    def _closed_form(self) -> list[float]:
+        return [base * self._factor(self.last_epoch) for base in self.base_lrs]
+
+
+class StepLR(_Scaled):
+    """Multiplies the rate by `gamma` every `step_size` epochs."""
+
+    def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
+        self._require(step_size > 0, f"step_size must be positive, got {step_size}")
+        self.step_size, self.gamma = step_size, gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** (epoch // self.step_size)
+
+    def _change(self, epoch: int) -> float:
+        return 1 if epoch % self.step_size else self.gamma
+
+
+class MultiStepLR(_Scaled):
+    """Multiplies the rate by `gamma` at each milestone."""
+
+    def __init__(
+        self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
+    ) -> None:
+        self.milestones, self.gamma = dict(Counter(milestones)), gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma ** sum(times for milestone, times in self.milestones.items() if milestone <= epoch)
+
+    def _change(self, epoch: int) -> float:
+        return self.gamma ** self.milestones.get(epoch, 0)
+
+
+class ExponentialLR(_Scaled):
+    """Multiplies the rate by `gamma` every epoch."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
+        self.gamma = gamma
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.gamma**epoch
+
+    def _change(self, epoch: int) -> float:
+        return self.gamma
+
+
+class ConstantLR(_Scaled):
+    """Keeps the rate at `factor` times its value for the first `total_iters` epochs."""
+
+    def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
+        self._require(0 < factor <= 1, f"factor must be in (0, 1], got {factor}")
+        self.factor, self.total_iters = factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return self.factor if epoch < self.total_iters else 1
+
+
+class LinearLR(_Scaled):
+    """Scales the rate by a factor that goes from `start_factor` to `end_factor` over `total_iters` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5,
+        last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        self._require(0 < start_factor <= 1, f"start_factor must be in (0, 1], got {start_factor}")
+        self._require(0 <= end_factor <= 1, f"end_factor must be in [0, 1], got {end_factor}")
+        self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        done = epoch / self.total_iters if epoch < self.total_iters else 1
+        return _line(self.start_factor, self.end_factor, done)
+
+
+class LambdaLR(LRScheduler):
+    """Sets the rate to its first value times `lr_lambda(epoch)`. A list gives each group its own function."""
+
+    def __init__(
+        self, optimizer: Optimizer, lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+        last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        self._attach(optimizer)
+        self.lr_lambdas = self._for_each_group("lr_lambda", lr_lambda)
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        return [base * function(self.last_epoch) for base, function in zip(self.base_lrs, self.lr_lambdas)]
+
+    def state_dict(self) -> dict[str, Any]:
+        """As for any scheduler, with the attributes of callable objects. Functions are not saved."""
+        plain = types.FunctionType, types.MethodType
+        states = [None if isinstance(f, plain) else dict(getattr(f, "__dict__", {})) for f in self.lr_lambdas]
+        return {**super().state_dict(), "lr_lambdas": states}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
+        for function, state in zip(self.lr_lambdas, state_dict.get("lr_lambdas", ())):
+            if state:
+                vars(function).update(state)
+
+
+def _line(start: float, end: float, done: float) -> float:
+    return start * (1 - done) + end * done
+
+
+def _cosine(start: float, end: float, done: float) -> float:
+    return end + (start - end) * (1 + math.cos(math.pi * done)) / 2
+
+
+class CosineAnnealingLR(LRScheduler):
+    """Follows a cosine down to `eta_min`, which it reaches after `T_max` epochs."""
+
+    def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0, last_epoch: int = -1) -> None:
+        self._require(T_max > 0, f"T_max must be positive, got {T_max}")
+        self.T_max, self.eta_min = T_max, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        if self._step_count == 1:
+            return self._rates()
+        before, now = (_cosine(1, 0, epoch / self.T_max) for epoch in (self.last_epoch - 1, self.last_epoch))
+        if not before:  # no scaling leads up from the bottom
+            return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
+        return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._rates()]
+
+    def _closed_form(self) -> list[float]:
+        return [_cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
+
+
+class CosineAnnealingWarmRestarts(LRScheduler):
+    """Follows a cosine down to `eta_min` over `T_0` epochs, then again, each time `T_mult` times as slowly."""
+
+    def __init__(
+        self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
+    ) -> None:
+        self._require(T_0 > 0 and T_mult >= 1, f"T_0 must be positive and T_mult at least 1, got {T_0} and {T_mult}")
+        self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        super().__init__(optimizer, last_epoch)
+
+    def get_lr(self) -> list[float]:
+        elapsed, period = self.last_epoch, self.T_0
+        while self.T_mult > 1 and elapsed >= period:
+            elapsed, period = elapsed - period, period * self.T_mult
+        return [_cosine(base, self.eta_min, elapsed % period / period) for base in self.base_lrs]
+
+
+class OneCycleLR(LRScheduler):
+    """Raises the rate to `max_lr` and lowers it far below its start, with momentum going the other way.
+
+    Step it after every batch, `total_steps` or `epochs * steps_per_epoch` times.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, max_lr: float | Sequence[float], total_steps: int | None = None,
+        epochs: int | None = None, steps_per_epoch: int | None = None, pct_start: float = 0.3,
+        anneal_strategy: str = "cos", cycle_momentum: bool = True, base_momentum: float | Sequence[float] = 0.85,
+        max_momentum: float | Sequence[float] = 0.95, div_factor: float = 25.0, final_div_factor: float = 1e4,
+        three_phase: bool = False, last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        self._attach(optimizer)
+        total = (epochs or 0) * (steps_per_epoch or 0) if total_steps is None else total_steps
+        self._require(total > 0, "needs a positive total_steps, or epochs and steps_per_epoch")
+        self._require(0 <= pct_start <= 1, f"pct_start must be in [0, 1], got {pct_start}")
+        self._require(anneal_strategy in ("cos", "linear"), f"anneal in 'cos' or 'linear', not {anneal_strategy!r}")
+        has_momentum = optimizer.defaults.keys() & {"momentum", "betas"}
+        self._require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
+        self.total_steps, self.cycle_momentum, self._anneal_func_type = total, cycle_momentum, anneal_strategy
+        # The step of each turning point, and the keys under which a group holds its rate and momentum there.
+        peak = pct_start * total - 1
+        self._turns = [(0, "initial_lr", "max_momentum"), (peak, "max_lr", "base_momentum")]
+        self._turns += [(2 * peak, "initial_lr", "max_momentum")] if three_phase else []
+        self._turns += [(total - 1, "min_lr", "max_momentum")]
+        given = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
+        columns = [self._for_each_group(option, value) for option, value in given.items()]
+        for group, highest, low, high in zip(optimizer.param_groups if last_epoch == -1 else (), *columns):
+            first = highest / div_factor
+            group.update(initial_lr=first, max_lr=highest, min_lr=first / final_div_factor)
+            if cycle_momentum:
+                group.update(base_momentum=low, max_momentum=high)
+        super().__init__(optimizer, last_epoch)
+
+    def _between_turns(self, which: int) -> list[float]:
+        step = self.last_epoch
+        self._require(step <= self.total_steps, f"stepped {step} times, but total_steps is {self.total_steps}")
+        phases: list[Any] = list(zip(self._turns, self._turns[1:]))
+        start, end = next((phase for phase in phases if step <= phase[1][0]), phases[-1])
+        done = (step - start[0]) / (end[0] - start[0]) if end[0] != start[0] else 1
+        anneal = _cosine if self._anneal_func_type == "cos" else _line
+        return [anneal(group[start[which]], group[end[which]], done) for group in self.optimizer.param_groups]
+
+    def get_lr(self) -> list[float]:
+        return self._between_turns(1)
+
+    def _set(self, rates: Iterable[float]) -> None:
+        super()._set(rates)
+        for group, momentum in zip(self.optimizer.param_groups, self._between_turns(2) if self.cycle_momentum else ()):
+            group.update({"betas": (momentum, *group["betas"][1:])} if "betas" in group else {"momentum": momentum})
+
+
+class ReduceLROnPlateau(LRScheduler):
+    """Multiplies the rate by `factor` when a metric has not improved for more than `patience` epochs."""
+
+    def __init__(
+        self, optimizer: Optimizer, mode: str = "min", factor: float = 0.1, patience: int = 10,
+        threshold: float = 1e-4, threshold_mode: str = "rel", cooldown: int = 0, min_lr: float | Sequence[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:  # fmt: skip
+        self._attach(optimizer)
+        self._require(mode in ("min", "max"), f"mode must be 'min' or 'max', got {mode!r}")
+        self._require(threshold_mode in ("rel", "abs"), f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}")
+        self._require(0 <= factor < 1, f"factor must be in [0, 1), got {factor}")
+        self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
+        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.min_lrs = self._for_each_group("min_lr", min_lr)
+        self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
+        self.best = math.inf if mode == "min" else -math.inf
+        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
+        self._last_lr = self._rates()
+
+    def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
+        """Note this epoch's value of the metric, such as the validation loss."""
+        value, sign = float(metrics), -1 if self.mode == "min" else 1
+        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
+        margin = sign * self.threshold
+        to_beat = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
+        if value * sign > to_beat * sign:
+            self.best, self.num_bad_epochs = value, 0
+        else:
+            self.num_bad_epochs += 1
+        if self.cooldown_counter:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        rates = self._rates()
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            floors = self.min_lrs + [self.default_min_lr or 0] * (len(rates) - len(self.min_lrs))
+            lowered = [max(rate * self.factor, floor) for rate, floor in zip(rates, floors)]
+            rates = [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
+        self._set(rates)
+
+
+class _Combined(LRScheduler):
+    """A scheduler made of others."""
+
+    def __init__(self, optimizer: Optimizer | None, schedulers: Sequence[LRScheduler]) -> None:
+        self._schedulers = list(schedulers)
+        self._require(self._schedulers, "expected at least one scheduler")
+        for scheduler in self._schedulers:
+            self._require(isinstance(scheduler, LRScheduler), f"expected schedulers, got {type(scheduler).__name__}")
+            self._require(not isinstance(scheduler, ReduceLROnPlateau), "step ReduceLROnPlateau by itself")
+            optimizer = optimizer or scheduler.optimizer
+            self._require(scheduler.optimizer is optimizer, "all schedulers must have the same optimizer")
+        self._attach(self._schedulers[0].optimizer)
+        self._last_lr = self._rates()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "_schedulers": [scheduler.state_dict() for scheduler in self._schedulers]}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        states = state_dict.get("_schedulers", ())
+        self._require(len(states) == len(self._schedulers), f"the saved state is of {len(states)} schedulers")
+        for scheduler, state in zip(self._schedulers, states):
+            scheduler.load_state_dict(state)
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+
+
+class ChainedScheduler(_Combined):
+    """Steps several schedulers together."""
+
+    def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Optimizer | None = None) -> None:
+        super().__init__(optimizer, schedulers)
+
+    def step(self) -> None:  # type: ignore[override]
+        """Set the rates of the next epoch."""
+        for scheduler in self._schedulers:
+            scheduler.step()
+        self._last_lr = self._rates()
+
+    def _restart(self) -> None:
+        for scheduler in self._schedulers:
+            scheduler._restart()
+        self._last_lr = self._rates()
+
+
+class SequentialLR(_Combined):
+    """Hands over to the next scheduler at each milestone. Each starts from the optimizer's first rate."""
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[LRScheduler], milestones: Sequence[int], last_epoch: int = -1
+    ) -> None:
+        super().__init__(optimizer, schedulers)
+        self._milestones = list(milestones)
+        self._require(len(milestones) == len(schedulers) - 1, "expected one milestone fewer than schedulers")
+        self._require(self._milestones == sorted(milestones), f"the milestones {milestones} must not decrease")
+        self.last_epoch = -1
+        for _ in range(last_epoch + 2):
+            self.step()
+
+    def step(self) -> None:  # type: ignore[override]
+        """Set the rates of the next epoch."""
+        self.last_epoch += 1
+        scheduler = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
+        if self.last_epoch == 0 or self.last_epoch in self._milestones:
+            self._set(group["initial_lr"] for group in self.optimizer.param_groups)
+            scheduler._restart()
+        else:
+            scheduler.step()
+        self._last_lr = self._rates()
