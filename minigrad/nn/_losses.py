@@ -1,0 +1,270 @@
+"""Loss functions. `size_average` and `reduce` are the old spelling of `reduction`, which scripts still use."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from .._dtypes import INTEGER, promote_types
+from .._errors import DTypeError, ShapeError
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply
+from .._tensor import Tensor
+from ..backends._interface import Array, Backend
+from ..ops import stack
+from ..ops._arguments import broadcast
+from ..ops._elementwise import Elementwise
+from ..ops._reduce import check_floating, widened
+from ..ops._softmax import CrossEntropy, log_softmax, pick_labels
+from ..ops._views import Expand
+from ._activations import logsigmoid
+from ._layer import check_choice, check_on_device, warn
+
+Flag = bool | None
+
+
+def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, *more: str) -> str:
+    """The reduction that either spelling asks for."""
+    if size_average is not None or reduce is not None:
+        reduction = "none" if reduce in (False,) else "sum" if size_average in (False,) else "mean"
+        warn(f"{name}: size_average and reduce are deprecated; use reduction={reduction!r}")
+    check_choice(name, "reduction", reduction, ("none", "mean", "sum", *more))
+    return reduction
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+class MeanOfKept(Op):
+    """(losses, labels): the mean over the labels that are not ignored, and their number. One op, as it is so common."""
+
+    name = "mean"
+    reads = ((OUT - 1,),)
+
+    def __init__(self, ignore_index: int) -> None:
+        self.ignore_index = ignore_index
+
+    def forward(self, backend: Backend, losses: Array, labels: Array) -> tuple[Array, Array]:
+        kept = backend.xp.asarray(backend.xp.count_nonzero(labels != self.ignore_index), losses.dtype)
+        return backend.reduce("sum", losses, (0,), False) / kept, kept
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (apply(Expand(inputs[0].shape), grad / out[1]),)
+
+
+def _check_class_weights(name: str, input: Tensor, weight: Tensor | None) -> int:
+    """The axis of the classes."""
+    check_floating(name, input)
+    if not input._array.ndim:
+        raise ShapeError(f"{name}: expected scores of shape (C,), (N, C) or (N, C, ...), got a 0-d tensor")
+    axis = min(input._array.ndim - 1, 1)
+    if weight is not None and weight.shape != (input.shape[axis],):
+        raise ShapeError(f"{name}: {input.shape[axis]} classes need one weight each, got shape {weight.shape}")
+    return axis
+
+
+def _label_loss(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str,
+    smoothing: float = 0,
+) -> Tensor:  # fmt: skip
+    axis, shape = _check_class_weights(name, input, weight), input._array.shape
+    if target.dtype._kind != INTEGER:
+        raise DTypeError(f"{name}: class labels must be integers, got {target.dtype}; convert them with .long()")
+    wanted = shape[:axis] + shape[axis + 1 :]
+    if target._array.shape != wanted and (wanted or target.shape != (1,)):
+        raise ShapeError(
+            f"{name}: scores of shape {shape} need labels of shape {wanted}, got {target.shape}; "
+            f"the classes lie along dim {axis}"
+        )
+    scores, labels = widened(input), target.long()
+    if len(shape) != 2:
+        scores, labels = scores.movedim(axis, -1).reshape(math.prod(wanted), shape[axis]), labels.flatten()
+    if name == "cross_entropy" and not smoothing:
+        losses = CrossEntropy(name, ignore_index)(scores, labels)[0]
+    else:
+        scores = log_softmax(scores, 1) if smoothing else scores
+        losses = 0 - pick_labels(scores, labels, ignore_index)
+    if weight is not None:
+        weight = weight.to(scores.dtype)
+        shares = pick_labels(weight.expand(scores.shape), labels, ignore_index)
+        losses = losses * shares
+    if smoothing:
+        spread = (scores if weight is None else scores * weight).mean(1).where(labels != ignore_index, 0)
+        losses = losses * (1 - smoothing) - spread * smoothing
+    if reduction != "mean":
+        out = _reduced(losses.reshape(wanted), reduction)
+    elif weight is None:
+        out = apply(MeanOfKept(ignore_index), losses, labels)[0]
+    else:
+        out = losses.sum() / shares.sum()
+    return out if out._array.dtype is input._array.dtype else out.to(input.dtype)
+
+
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """Minus the log-probability of each label. The mean is weighted, and leaves out ignored labels."""
+    reduction = read_reduction("nll_loss", size_average, reduce, reduction)
+    return _label_loss("nll_loss", input, target, weight, ignore_index, reduction)
+
+
+def cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
+) -> Tensor:  # fmt: skip
+    """`nll_loss` of `log_softmax` along dim 1. A target of the input's own shape holds probabilities, not labels."""
+    reduction = read_reduction("cross_entropy", size_average, reduce, reduction)
+    if not 0 <= label_smoothing <= 1:
+        raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
+    if target._array.shape != input._array.shape:
+        return _label_loss("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
+    axis = _check_class_weights("cross_entropy", input, weight)
+    if not target.dtype.is_floating_point:
+        raise DTypeError(
+            f"cross_entropy: a target of the scores' shape {input.shape} holds probabilities, but is {target.dtype}; "
+            "convert it with .float(), or pass one label for each sample"
+        )
+    if ignore_index >= 0:
+        raise ValueError("cross_entropy: ignore_index is only for labels, not for probabilities")
+    shares = widened(target)
+    if label_smoothing:
+        shares = shares * (1 - label_smoothing) + label_smoothing / input.shape[axis]
+    if weight is not None:
+        shares = shares * weight.reshape(-1, *[1] * (input.ndim - 1 - axis))
+    losses = -(log_softmax(widened(input), axis) * shares).sum(axis)
+    return _reduced(losses, reduction).to(promote_types(input.dtype, target.dtype))
+
+
+def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    difference = input - target
+    check_floating(name, difference)
+    if input._array.shape != target._array.shape:
+        warn(
+            f"{name}: the input of shape {input.shape} and the target of shape {target.shape} broadcast to "
+            f"{difference.shape}, which is rarely meant; give them the same shape"
+        )
+    return difference
+
+
+def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None:
+        return _reduced(losses, reduction)
+    if weight.shape != losses.shape:
+        raise ShapeError(f"{name}: the weight must have the input's shape {losses.shape}, got {weight.shape}")
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
+
+
+def mse_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The squared difference."""
+    reduction = read_reduction("mse_loss", size_average, reduce, reduction)
+    return _weighted("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The absolute difference."""
+    reduction = read_reduction("l1_loss", size_average, reduce, reduction)
+    return _weighted("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
+
+
+def _huber(difference: Tensor, delta: float) -> Tensor:
+    near = difference.clamp(-delta, delta)
+    return near * (difference - near / 2)
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:  # fmt: skip
+    """`huber_loss` over `beta`: with `beta=0`, the absolute difference."""
+    reduction = read_reduction("smooth_l1_loss", size_average, reduce, reduction)
+    if beta < 0:
+        raise ValueError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
+    difference = _difference("smooth_l1_loss", input, target)
+    return _reduced(_huber(difference, beta) / beta if beta else difference.abs(), reduction)
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """Half the squared difference up to `delta`, and linear beyond."""
+    reduction = read_reduction("huber_loss", None, None, reduction)
+    if delta <= 0:
+        raise ValueError(f"huber_loss: delta must be positive, got {delta}")
+    losses = _huber(_difference("huber_loss", input, target), delta)
+    return _reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
+
+
+# A primitive, since a composite's gradient would be 0 * inf at a probability of 0 or 1.
+_BINARY = Elementwise(
+    "binary_cross_entropy", lambda a, b: (b - 1) * np.maximum(np.log1p(-a), -100) - b * np.maximum(np.log(a), -100),
+    "(b - 1) * fmax(log1p(-a), (T)-100) - b * fmax(log(a), (T)-100)",
+    lambda grad, a, b: grad * (a - b) / (a * (1 - a)).clamp(min=1e-12),
+    lambda grad, a: grad * ((-a).log1p().clamp(min=-100) - a.log().clamp(min=-100)),
+)  # fmt: skip
+
+
+def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
+    check_floating(name, input)
+    check_floating(name, target)
+    if input._array.shape != target._array.shape:
+        raise ShapeError(f"{name}: the target must have the input's shape {input.shape}, got {target.shape}")
+    for weight in weights:
+        if weight is not None and broadcast(name, input.shape, weight.shape) != input.shape:
+            raise ShapeError(f"{name}: a weight of shape {weight.shape} must broadcast to the input's {input.shape}")
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """`-target * log(input) - (1 - target) * log(1 - input)`, with neither logarithm below -100."""
+    name = "binary_cross_entropy"
+    reduction = read_reduction(name, size_average, reduce, reduction)
+    _check_binary(name, input, target, weight)
+    both = stack([input.detach(), target.detach()])
+    check_on_device(
+        (both >= 0) & (both <= 1), f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits"
+    )
+    losses = apply(_BINARY, widened(input), widened(target))
+    return _reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean", pos_weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """`binary_cross_entropy` of `sigmoid(input)`, without its overflow. `pos_weight` scales the positive term."""
+    name = "binary_cross_entropy_with_logits"
+    reduction = read_reduction(name, size_average, reduce, reduction)
+    _check_binary(name, input, target, weight, pos_weight)
+    x = widened(input)
+    log_positive = logsigmoid(x)
+    losses = (1 - target) * (x - log_positive) - (target if pos_weight is None else target * pos_weight) * log_positive
+    losses = _reduced(losses if weight is None else losses * weight, reduction)
+    return losses.to(promote_types(input.dtype, target.dtype))
+
+
+def kl_div(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:  # fmt: skip
+    """`target * (log(target) - input)`, where `input` holds log-probabilities. "batchmean" gives the divergence."""
+    reduction = read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
+    check_floating("kl_div", input)
+    check_floating("kl_div", target)
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        losses = target * (target.masked_fill(target == 0, 1).log() - input)
+    if reduction == "mean":
+        warn("kl_div: reduction='mean' divides by every element; 'batchmean' gives the KL divergence")
+    return losses.sum() / (len(input) if input.ndim else 1) if reduction == "batchmean" else _reduced(losses, reduction)

@@ -1,0 +1,353 @@
+"""The base class of every layer and model."""
+
+from __future__ import annotations
+
+import operator
+import textwrap
+from collections import OrderedDict
+from collections.abc import Callable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from .. import _dtypes
+from .._devices import DeviceLike
+from .._errors import DTypeError
+from .._graph import grad_mode
+from .._hooks import RemovableHandle
+from .._tensor import Tensor
+from ..ops._convert import memory_format, read_destination
+from ._loading import EXTRA_STATE, IncompatibleKeys, load
+from ._members import BUFFER, MODULE, PARAMETER, Members, dotted
+from .parameter import Buffer, Parameter
+
+
+class Module:
+    """A function with state. Assign its parameters and submodules in `__init__`, and define `forward`."""
+
+    training: bool
+    _kinds: dict[str, str]
+    _unsaved_buffers: set[str]
+    _forward_pre_hooks: dict[Any, tuple[Callable[..., Any], bool]]
+    _forward_hooks: dict[Any, tuple[Callable[..., Any], bool, bool]]
+    _optional_state: ClassVar[tuple[str, ...]] = ()  # members that a state dict may lack
+
+    def __init__(self) -> None:
+        vars(self).update(training=True, _kinds={}, _unsaved_buffers=set(), _forward_pre_hooks={}, _forward_hooks={})
+
+    # Calling
+
+    if TYPE_CHECKING:  # subclasses choose their own arguments, and members are registered by name
+        forward: Callable[..., Any]
+
+        def __getattr__(self, name: str) -> Any: ...
+    else:
+
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            """What the module computes. Call the module itself, so that its hooks run."""
+            raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._forward_pre_hooks or self._forward_hooks:
+            return self._call_with_hooks(args, kwargs)
+        return self.forward(*args, **kwargs)
+
+    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        out, waiting = None, None
+        try:
+            for hook, with_kwargs in list(self._forward_pre_hooks.values()):  # a hook may remove itself
+                changed = hook(self, args, kwargs) if with_kwargs else hook(self, args)
+                if changed is not None and with_kwargs:
+                    args, kwargs = changed
+                elif changed is not None:
+                    args = changed if isinstance(changed, tuple) else (changed,)
+            out = self.forward(*args, **kwargs)
+            waiting = iter(list(self._forward_hooks.values()))
+            for hook, with_kwargs, _ in waiting:
+                changed = hook(self, args, kwargs, out) if with_kwargs else hook(self, args, out)
+                out = out if changed is None else changed
+        except Exception:
+            for hook, with_kwargs, always_call in waiting or list(self._forward_hooks.values()):
+                if always_call:
+                    hook(self, args, *[kwargs] * with_kwargs, out)
+            raise
+        return out
+
+    def register_forward_pre_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args)` before `forward`. What it returns, unless None, replaces the arguments."""
+        return _add_hook(self._forward_pre_hooks, (hook, with_kwargs), prepend)
+
+    def register_forward_hook(
+        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+    ) -> RemovableHandle:
+        """Call `hook(module, args, output)` after `forward`. What it returns, unless None, replaces the output."""
+        return _add_hook(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+
+    # Registering members
+
+    @property
+    def _parameters(self) -> Members:
+        return Members(self, PARAMETER)
+
+    @property
+    def _buffers(self) -> Members:
+        return Members(self, BUFFER)
+
+    @property
+    def _modules(self) -> Members:
+        return Members(self, MODULE)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        kind = vars(self).get("_kinds", {}).get(name)
+        if isinstance(value, Parameter):
+            kind = PARAMETER
+        elif kind != PARAMETER and isinstance(value, Module | Buffer):
+            kind = MODULE if isinstance(value, Module) else BUFFER
+        if kind is None:
+            object.__setattr__(self, name, value)
+            return
+        self._register(kind, name, value, replace=True)
+        if isinstance(value, Buffer):
+            self.register_buffer(name, value, value.persistent)
+
+    def __delattr__(self, name: str) -> None:
+        object.__delattr__(self, name)
+        self._kinds.pop(name, None)
+        self._unsaved_buffers.discard(name)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _kinds=dict(state["_kinds"]))  # a shallow copy has its own attributes to describe
+
+    def _register(self, kind: str, name: str, value: Any, replace: bool = False) -> None:
+        if "_kinds" not in vars(self):
+            raise AttributeError(f"cannot assign {kind} {name!r} before Module.__init__(); call super().__init__()")
+        if not isinstance(name, str):
+            raise TypeError(f"a {kind} name must be a string, got {type(name).__name__}")
+        if not name or "." in name:
+            raise KeyError(f"a {kind} name cannot be empty or contain '.', got {name!r}")
+        if not replace and self._kinds.get(name) != kind and hasattr(self, name):
+            raise KeyError(f"attribute {name!r} already exists; delete it, or choose another name for the {kind}")
+        expected = {PARAMETER: Parameter, BUFFER: Tensor, MODULE: Module}[kind]
+        if value is not None and not isinstance(value, expected):
+            raise TypeError(
+                f"cannot assign a {type(value).__name__} as {kind} {name!r}: expected a {expected.__name__} or None"
+            )
+        Members(self, kind)[name] = value
+
+    def register_parameter(self, name: str, param: Parameter | None) -> None:
+        """Add a parameter, or with None keep its name free."""
+        self._register(PARAMETER, name, param)
+
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """Add a tensor that moves with the module but is not trained. If `persistent`, it is in the state dict."""
+        self._register(BUFFER, name, tensor)
+        (self._unsaved_buffers.discard if persistent else self._unsaved_buffers.add)(name)
+
+    def add_module(self, name: str, module: Module | None) -> None:
+        """Add a child."""
+        self._register(MODULE, name, module)
+
+    register_module = add_module
+
+    # Finding members
+
+    def _find(self, target: str, kind: str) -> Any:
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if owner._kinds.get(name) != kind:
+            raise AttributeError(f"{type(owner).__name__} has no {kind} {name!r}")
+        return getattr(owner, name)
+
+    def get_submodule(self, target: str) -> Module:
+        """The module at a dotted path."""
+        return self._find(target, MODULE) if target else self
+
+    def get_parameter(self, target: str) -> Parameter:
+        """The parameter at a dotted path."""
+        return self._find(target, PARAMETER)
+
+    def get_buffer(self, target: str) -> Tensor:
+        """The buffer at a dotted path."""
+        return self._find(target, BUFFER)
+
+    def named_modules(
+        self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Module]]:
+        """This module and all below it, with their dotted paths. Those in `memo` are left out."""
+        memo = set() if memo is None else memo
+        if self not in memo:
+            if remove_duplicate:
+                memo.add(self)
+            yield prefix, self
+            for name, child in self._modules.present():
+                yield from child.named_modules(memo, dotted(prefix, name), remove_duplicate)
+
+    def _named(self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Any]]:
+        seen = set()
+        for path, module in self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]:
+            for name, member in Members(module, kind).present():
+                if not remove_duplicate or id(member) not in seen:
+                    seen.add(id(member))
+                    yield dotted(path, name), member
+
+    def named_children(self) -> Iterator[tuple[str, Module]]:
+        """The modules directly below this one, with their names."""
+        return self._named(MODULE, "", False, True)
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Parameter]]:
+        """The parameters, with their dotted paths."""
+        return self._named(PARAMETER, prefix, recurse, remove_duplicate)
+
+    def named_buffers(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, Tensor]]:
+        """The buffers, with their dotted paths."""
+        return self._named(BUFFER, prefix, recurse, remove_duplicate)
+
+    def modules(self) -> Iterator[Module]:
+        """This module and all below it, once each."""
+        return (module for _, module in self.named_modules())
+
+    def children(self) -> Iterator[Module]:
+        """The modules directly below this one, once each."""
+        return (child for _, child in self.named_children())
+
+    def parameters(self, recurse: bool = True) -> Iterator[Parameter]:
+        """The parameters, once each."""
+        return (parameter for _, parameter in self.named_parameters(recurse=recurse))
+
+    def buffers(self, recurse: bool = True) -> Iterator[Tensor]:
+        """The buffers, once each."""
+        return (buffer for _, buffer in self.named_buffers(recurse=recurse))
+
+    # State
+
+    def _own_state(self) -> list[tuple[str, Tensor]]:
+        buffers = [(name, buffer) for name, buffer in self._buffers.present() if name not in self._unsaved_buffers]
+        return self._parameters.present() + buffers
+
+    def state_dict(
+        self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
+    ) -> dict[str, Any]:
+        """The parameters and persistent buffers by dotted path. They share memory with the module."""
+        state = OrderedDict() if destination is None else destination
+        for name, tensor in self._own_state():
+            state[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            state[prefix + EXTRA_STATE] = self.get_extra_state()
+        for name, child in self._modules.present():
+            child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        return state
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> IncompatibleKeys:
+        """Copy in the tensors of a state dict, or with `assign` adopt them. If any is refused, nothing changes."""
+        return load(self, state_dict, strict, assign)
+
+    # Changing every member
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call `fn` on every module, children first."""
+        for child in self.children():
+            child.apply(fn)
+        fn(self)
+        return self
+
+    def train(self, mode: bool = True) -> Self:
+        """Set `training` here and below. Dropout and batch norm read it."""
+        if not isinstance(mode, bool):
+            raise ValueError(f"train: the mode must be True or False, got {type(mode).__name__}")
+        self.training = mode
+        for child in self.children():
+            child.train(mode)
+        return self
+
+    def eval(self) -> Self:
+        """`train(False)`."""
+        return self.train(False)
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Freeze or unfreeze every parameter."""
+        for parameter in self.parameters():
+            parameter.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Forget the gradients of the parameters, or fill them with zeros."""
+        for parameter in self.parameters():
+            if parameter.grad is not None:
+                parameter.grad = None if set_to_none else parameter.grad.detach_().zero_()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+        for child in self.children():
+            child._apply(fn)
+        with grad_mode(False):
+            for _, parameter in self._parameters.present():  # in place, so that ties and optimizers still hold
+                data, grad = fn(parameter), None if parameter.grad is None else fn(parameter.grad)
+                parameter.data, parameter.grad = data, grad
+        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.present()})
+        return self
+
+    def to(
+        self, *args: Any, device: DeviceLike | None = None, dtype: _dtypes.dtype | None = None,
+        non_blocking: bool = False, memory_format: memory_format | None = None,
+    ) -> Self:  # fmt: skip
+        """Move the parameters and buffers to a device, and cast the floating-point ones, in place."""
+        device, dtype = read_destination(args, device, dtype)
+        if dtype is not None and not _dtypes.as_dtype(dtype).is_floating_point:
+            raise DTypeError(f"Module.to: expected a floating-point dtype, got {dtype}")
+        return self._apply(lambda x: x.to(device=device, dtype=dtype if x.dtype.is_floating_point else None))
+
+    def type(self, dst_type: _dtypes.dtype) -> Self:
+        """Cast every parameter and buffer, integer ones too."""
+        return self._apply(operator.methodcaller("type", dst_type))
+
+    def cuda(self, device: DeviceLike | None = None) -> Self:
+        """`to("cuda")`, or to the card given."""
+        return self.to("cuda" if device is None else device)
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def half(self) -> Self:
+        """`to(float16)`."""
+        return self.to(_dtypes.float16)
+
+    def bfloat16(self) -> Self:
+        """`to(bfloat16)`."""
+        return self.to(_dtypes.bfloat16)
+
+    def float(self) -> Self:
+        """`to(float32)`."""
+        return self.to(_dtypes.float32)
+
+    def double(self) -> Self:
+        """`to(float64)`."""
+        return self.to(_dtypes.float64)
+
+    # Printing
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows between the parentheses."""
+        return ""
+
+    def _child_lines(self) -> list[str]:
+        return [f"({name}): {child!r}" for name, child in self._modules.items()]
+
+    def __repr__(self) -> str:
+        settings, children = self.extra_repr(), self._child_lines()
+        if children or "\n" in settings:
+            settings = "\n" + textwrap.indent("\n".join(filter(None, [settings, *children])), "  ") + "\n"
+        return f"{type(self).__name__}({settings})"
+
+
+def _add_hook(hooks: dict[Any, Any], entry: tuple[Any, ...], prepend: bool) -> RemovableHandle:
+    earlier = list(hooks)
+    handle = RemovableHandle(hooks, entry)
+    if prepend:
+        hooks.update({key: hooks.pop(key) for key in earlier})
+    return handle

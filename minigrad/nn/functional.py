@@ -1,0 +1,30 @@
+"""The layers and losses as functions, which are given their parameters and keep no state."""
+
+from ..ops import sigmoid, tanh
+from ..ops._linear import linear
+from ._activations import (
+    dropout, dropout1d, dropout2d, elu, gelu, hardtanh, leaky_relu, log_softmax, logsigmoid, mish, prelu, relu, relu6,
+    silu, softmax, softplus,
+)  # fmt: skip
+from ._convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
+from ._linear import embedding, one_hot
+from ._losses import (
+    binary_cross_entropy, binary_cross_entropy_with_logits, cross_entropy, huber_loss, kl_div, l1_loss, mse_loss,
+    nll_loss, smooth_l1_loss,
+)  # fmt: skip
+from ._normalization import batch_norm, cosine_similarity, group_norm, layer_norm, normalize, rms_norm
+from ._pooling import (
+    adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_max_pool1d, adaptive_max_pool2d, avg_pool1d, avg_pool2d,
+    max_pool1d, max_pool2d,
+)  # fmt: skip
+from ._resample import interpolate, pad
+
+__all__ = [
+    "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_max_pool1d", "adaptive_max_pool2d", "avg_pool1d",
+    "avg_pool2d", "batch_norm", "binary_cross_entropy", "binary_cross_entropy_with_logits", "conv1d", "conv2d",
+    "conv_transpose1d", "conv_transpose2d", "cosine_similarity", "cross_entropy", "dropout", "dropout1d", "dropout2d",
+    "elu", "embedding", "gelu", "group_norm", "hardtanh", "huber_loss", "interpolate", "kl_div", "l1_loss",
+    "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "max_pool1d", "max_pool2d", "mish", "mse_loss",
+    "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm", "sigmoid", "silu",
+    "smooth_l1_loss", "softmax", "softplus", "tanh",
+]  # fmt: skip

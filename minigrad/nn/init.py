@@ -1,0 +1,153 @@
+"""Filling tensors with initial values, in place and outside the graph. Each function returns its tensor."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._dtypes import float64
+from .._errors import ShapeError
+from .._tensor import Tensor
+from ..autograd import no_grad
+from ..ops import eye, from_numpy, rand, randn
+from ..ops._random import Generator
+from ._layer import check_choice, warn
+
+__all__ = [
+    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
+    "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+]  # fmt: skip
+
+_LINEAR = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor on the weights' spread that suits an activation. `param` is the slope of "leaky_relu"."""
+    gains = dict.fromkeys((*_LINEAR, "sigmoid"), 1.0) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
+    gains["leaky_relu"] = math.sqrt(2 / (1 + (0.01 if param is None else param) ** 2))
+    check_choice("calculate_gain", "nonlinearity", nonlinearity, gains)
+    return gains[nonlinearity]
+
+
+def _calculate_fan_in_and_fan_out(tensor: Tensor) -> tuple[int, int]:
+    """Private, but PyTorch programs call it by this name."""
+    if tensor.ndim < 2:
+        raise ShapeError(f"init: fan-in and fan-out need at least 2 axes, got shape {tensor.shape}; skip the biases")
+    taps = math.prod(tensor.shape[2:])
+    return tensor.shape[1] * taps, tensor.shape[0] * taps
+
+
+@no_grad()
+def constant_(tensor: Tensor, val: float) -> Tensor:
+    """Fill with one number."""
+    return tensor.fill_(val)
+
+
+def zeros_(tensor: Tensor) -> Tensor:
+    """Fill with zeros."""
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Tensor) -> Tensor:
+    """Fill with ones."""
+    return constant_(tensor, 1)
+
+
+@no_grad()
+def eye_(tensor: Tensor) -> Tensor:
+    """Fill a matrix with the identity."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"eye_: expected a matrix, got shape {tensor.shape}")
+    return tensor.copy_(eye(*tensor.shape, device=tensor.device))
+
+
+@no_grad()
+def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Draw from [a, b)."""
+    return tensor.uniform_(a, b, generator=generator)
+
+
+@no_grad()
+def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Draw from a normal distribution."""
+    return tensor.normal_(mean, std, generator=generator)
+
+
+@no_grad()
+def trunc_normal_(
+    tensor: Tensor, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0,
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Draw from the part of a normal distribution within [a, b]. The bounds are values, not multiples of `std`."""
+    if not (a < b and std > 0):
+        raise ValueError(f"trunc_normal_: expected a < b and std > 0, got a={a}, b={b} and std={std}")
+    if not a - 2 * std <= mean <= b + 2 * std:
+        warn(f"trunc_normal_: the mean {mean} is more than 2 std from [{a}, {b}]; the bounds are not multiples of std")
+    low, high = (a - mean) / std, (b - mean) / std
+    nearest = min(max(0, low), high)
+    # By rejection: from the normal itself if much of it is inside, else from a uniform where the density is not nil.
+    wide = math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.6
+    reach = math.sqrt(nearest**2 + 80)
+    low, high = max(low, -reach), min(high, reach)
+    out = tensor.new_full((tensor.numel(),), math.nan, dtype=float64)
+    while size := len(waiting := out.isnan().nonzero()[:, 0]):
+        if wide:
+            draws = randn(size, generator=generator, dtype=float64, device=tensor.device)
+            accepted = (draws >= low) & (draws <= high)
+        else:
+            draws, height = rand(2, size, generator=generator, dtype=float64, device=tensor.device)
+            draws = low + draws * (high - low)
+            accepted = height < ((nearest**2 - draws.square()) / 2).exp()
+        out[waiting] = draws.where(accepted, math.nan)
+    return tensor.copy_((out * std + mean).clamp(a, b).reshape(tensor.shape))
+
+
+def _xavier_std(tensor: Tensor, gain: float) -> float:
+    return gain * math.sqrt(2 / (sum(_calculate_fan_in_and_fan_out(tensor)) or 1))
+
+
+def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Draw uniformly, with variance `2 * gain**2 / (fan_in + fan_out)`."""
+    bound = math.sqrt(3) * _xavier_std(tensor, gain)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
+    """Draw normally, with variance `2 * gain**2 / (fan_in + fan_out)`."""
+    return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
+    check_choice("init", "mode", mode.lower(), fans)
+    return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode.lower()] or 1)
+
+
+def kaiming_uniform_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Draw uniformly, with variance `gain**2 / fan`. `a` is the activation's negative slope."""
+    bound = math.sqrt(3) * _kaiming_std(tensor, a, mode, nonlinearity)
+    return uniform_(tensor, -bound, bound, generator)
+
+
+def kaiming_normal_(
+    tensor: Tensor, a: float = 0, mode: str = "fan_in", nonlinearity: str = "leaky_relu",
+    generator: Generator | None = None,
+) -> Tensor:  # fmt: skip
+    """Draw normally, with variance `gain**2 / fan`. `a` is the activation's negative slope."""
+    return normal_(tensor, 0, _kaiming_std(tensor, a, mode, nonlinearity), generator)
+
+
+@no_grad()
+def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = None) -> Tensor:
+    """Draw `gain` times a matrix with orthonormal rows or columns. Axes after the first count as one."""
+    if tensor.ndim < 2:
+        raise ShapeError(f"orthogonal_: expected at least 2 axes, got shape {tensor.shape}; skip the biases")
+    rows, columns = tensor.flatten(1).shape
+    draws = randn(max(rows, columns), min(rows, columns), generator=generator, dtype=float64, device="cpu")
+    q, r = np.linalg.qr(draws.numpy())
+    q *= np.sign(np.diagonal(r)) * gain  # QR's own choice of signs is not uniform
+    return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))
