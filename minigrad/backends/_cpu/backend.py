@@ -13,14 +13,15 @@ from numpy.lib.stride_tricks import as_strided
 from ..._devices import device
 from ..._dtypes import NUMPY_HALVES
 from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
-from . import memory, products
+from . import elementwise, memory, native, products, sums
+from .elementwise import F32, dense
+from .kernels import KERNELS
 
 # NumPy keeps its error state in a context variable. Running in this context costs a tenth of `np.errstate`.
 _QUIET = contextvars.Context()
 _QUIET.run(np.seterr, all="ignore")
 
 _REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-_LONG_SUM = 1024
 
 
 class NumpyBackend(Backend):
@@ -50,21 +51,33 @@ class NumpyBackend(Backend):
         return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)  # it lacks bfloat16
 
     def assign(self, target: Array, source: Array | float) -> None:
-        np.copyto(target, source, casting="unsafe")
+        elementwise.assign(target, source)
+
+    def copy(self, array: Array, dtype: np.dtype | None = None, order: str = "C") -> Array:
+        lead = array if order == "K" and 0 not in array.strides else None
+        out = elementwise.empty_like(lead, array.shape, array.dtype if dtype is None else dtype)
+        elementwise.assign(out, array)
+        return out
 
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
-        if dtype in NUMPY_HALVES:
-            wide = [x.astype(np.float32) if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in operands]
-            out = self.elementwise(formula, wide, np.dtype(np.float32))
-            return out if formula.predicate else out.astype(dtype)
+        if dtype is F32:
+            enough = elementwise.worthwhile_size(formula.c)
+            for x in operands:
+                if type(x) is np.ndarray and x.size >= enough:
+                    out = elementwise.evaluate(formula, operands)
+                    return formula.numpy(*operands) if out is None else out
+        elif dtype in NUMPY_HALVES:
+            wide = [self.copy(x, F32, "K") if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in operands]
+            out = self.elementwise(formula, wide, F32)
+            return out if formula.predicate else self.copy(np.asarray(out), dtype, "K")
         return formula.numpy(*operands)
 
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         dtype = array.dtype
         if dtype in NUMPY_HALVES:
-            return self.reduce(name, array.astype(np.float32), axes, keepdims).astype(dtype)
-        if name == "sum" and dtype == np.float32 and array.size > _LONG_SUM and _adds_one_by_one(array, axes):
-            return array.sum(axes, np.float64, keepdims=keepdims).astype(dtype)
+            return self.reduce(name, array.astype(F32), axes, keepdims).astype(dtype)
+        if name == "sum" and array.size > sums.LONG and dtype == F32 and axes:
+            return sums.total(array, axes, keepdims)
         return _REDUCERS[name].reduce(array, axes, dtype, keepdims=keepdims)
 
     def matmul(self, a: Array, b: Array, like_numpy: bool) -> Array:
@@ -79,6 +92,8 @@ class NumpyBackend(Backend):
         key: Any = (slice(None),) * axis + tuple(np.ascontiguousarray(index).reshape(index.shape) for index in indices)
         if np.may_share_memory(target, values):
             values = values.copy()
+        if accumulate and axis == 0 and len(indices) == 1 and _add_rows(target, indices[0], values):
+            return
         if not accumulate:
             target[key] = np.ascontiguousarray(values).reshape(values.shape)  # NumPy writes in memory order
         elif target.dtype in NUMPY_HALVES:
@@ -89,6 +104,9 @@ class NumpyBackend(Backend):
             np.add.at(target, key, values)
 
     def random(self, key: int, count: int, dtype: np.dtype) -> Array:
+        if count > 256 and (kernels := native.library("arrays")):
+            kernels.draw(out := memory.empty((count,), dtype), key, count)
+            return out
         bits = np.arange(count, dtype=np.uint64)
         bits *= RANDOM_STEP
         bits += key
@@ -101,13 +119,20 @@ class NumpyBackend(Backend):
         return out if dtype.kind == "i" else out * 2.0**-kept
 
     def kernels(self, dtype: np.dtype) -> Any:
-        return None
+        return KERNELS if dtype == F32 else None
 
 
-def _adds_one_by_one(array: Array, axes: Shape) -> bool:
-    """NumPy sums pairwise only along contiguous memory. Elsewhere a long float32 sum drifts, then stalls at 2**24."""
-    trailing = array.flags.c_contiguous and axes and axes[0] == array.ndim - len(axes)
-    return not trailing and math.prod([array.shape[axis] for axis in axes]) > _LONG_SUM
+def _add_rows(target: Array, index: Array, rows: Array) -> bool:
+    """An embedding's gradient, which takes `np.add.at` ten times as long. Says whether it was done."""
+    fits = target.dtype == F32 and target.flags.c_contiguous and rows.shape == index.shape + target.shape[1:]
+    if not fits or rows.size < 1024 or not (kernels := native.library("arrays")):
+        return False
+    index = dense(index.astype(np.int64, copy=False))
+    try:
+        kernels.add_rows(target, index, dense(rows), len(target), index.size, math.prod(target.shape[1:]))
+    except IndexError:
+        return False  # nothing was written, and NumPy's message names the index
+    return True
 
 
 CPU = NumpyBackend()

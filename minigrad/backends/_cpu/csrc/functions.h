@@ -1,0 +1,44 @@
+// float32 functions that a compiler can vectorise, which it cannot do with libm's. Each is good to a few ulp.
+#define MATH static inline __attribute__((always_inline)) float
+
+typedef union { float value; int bits; } FloatBits;
+MATH power_of_two(int n) { return (FloatBits){.bits = (int)((unsigned)(n + 127) << 23)}.value; }
+
+// Splits x into n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series.
+MATH reduced_expm1(float x, int *n) {
+    const float shift = 0x1.8p23f;  // adding it rounds to an integer, which is left in the low bits
+    FloatBits rounded = {x * 1.44269504f + shift};
+    *n = (int)((unsigned)rounded.bits - 0x4B400000u);
+    float whole = rounded.value - shift, r = x - whole * 0.693145752f - whole * 1.42860677e-6f;
+    return r + r * r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f))))));
+}
+
+MATH vector_exp(float x) {
+    int n;
+    x = x < -104 ? -104 : x;  // written so that NaN passes through
+    x = x > 89 ? 89 : x;
+    float fraction = 1 + reduced_expm1(x, &n);
+    return fraction * power_of_two(n >> 1) * power_of_two(n - (n >> 1));  // in halves, to reach inf and subnormals
+}
+
+MATH small_expm1(float x) {  // for |x| < 80
+    int n;
+    float fraction = reduced_expm1(x, &n), scale = power_of_two(n);
+    return fraction * scale + (scale - 1);
+}
+
+MATH vector_tanh(float x) {
+    float size = __builtin_fabsf(x), grown = small_expm1(2 * (size > 10 ? 10 : size));
+    return __builtin_copysignf(grown / (grown + 2), x);
+}
+
+MATH vector_sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
+
+// erf(x) = 1 - exp(-x q(x)), with q a minimax fit on [0, 4] for the relative error of erf, which is below 4e-8.
+MATH vector_erf(float x) {
+    float t = __builtin_fabsf(x);
+    t = t > 4 ? 4 : t;
+    float high = 2.05911365e-4f + t * (1.25159038e-3f + t * (-3.80940015e-4f + t * 4.06988999e-5f));
+    float q = 1.12837921f + t * (0.636616492f + t * (0.102814448f + t * (-0.0193218392f + t * high)));
+    return __builtin_copysignf(small_expm1(-t * q), x);
+}

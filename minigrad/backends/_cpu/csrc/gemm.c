@@ -1,0 +1,193 @@
+// Matrix products. The right operand is packed into panels that stream from the L2 cache, while a few rows of the
+// left stay in L1 and a tile of the result stays in registers.
+#include "common.h"
+
+enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
+
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
+typedef int32_t OctetOrder __attribute__((vector_size(32)));
+
+// out[j][i] = in[i][j] for 8 values of i and 4 of j. Rows i and i + 4 share a register, so no shuffle crosses halves.
+INLINE void transpose_block(float *out, long out_row, const float *in, long in_row) {
+    Octet r[4], t[4];
+    for (int i = 0; i < 4; i++) {
+        Quad low = *(Quad *)(in + i * in_row), high = *(Quad *)(in + (i + 4) * in_row);
+        r[i] = (Octet){low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+    }
+    for (int i = 0; i < 4; i += 2) {
+        t[i] = SHUFFLE(OctetOrder, r[i], r[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
+        t[i + 1] = SHUFFLE(OctetOrder, r[i], r[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
+    }
+    for (int i = 0; i < 2; i++) {
+        *(Octet *)(out + 2 * i * out_row) = SHUFFLE(OctetOrder, t[i], t[i + 2], 0, 1, 8, 9, 4, 5, 12, 13);
+        *(Octet *)(out + (2 * i + 1) * out_row) = SHUFFLE(OctetOrder, t[i], t[i + 2], 2, 3, 10, 11, 6, 7, 14, 15);
+    }
+}
+
+Panels mg_pack(float *buffer, Matrix b, long k, long n) {
+    long whole = b.column == 1 ? n / PANEL * PANEL : 0;
+    for (long top = 0; top < k && whole; top += 8)  // a few rows at a time, so that reads and writes both run on
+        for (long j = 0; j < whole; j += PANEL)
+            for (long p = top; p < MIN(top + 8, k); p++) {
+                const float *in = b.data + p * b.row + j;
+                float *out = buffer + j * k + p * PANEL;
+                AT(out) = AT(in), AT(out + LANES) = AT(in + LANES);
+            }
+    for (long j = whole; j < n; j += PANEL) {
+        float *out = buffer + j * k;
+        long width = MIN(PANEL, n - j), turned_width = b.row == 1 ? width / 8 * 8 : 0, turned_depth = k / 4 * 4;
+        if (width < PANEL) memset(out, 0, k * PANEL * sizeof(float));
+        for (long i = 0; i < turned_width; i += 8)
+            for (long p = 0; p < turned_depth; p += 4)
+                transpose_block(out + p * PANEL + i, PANEL, from(b, p, j + i).data, b.column);
+        for (long i = 0; i < width; i++)
+            for (long p = i < turned_width ? turned_depth : 0; p < k; p++) out[p * PANEL + i] = *from(b, p, j + i).data;
+    }
+    return (Panels){buffer, PANEL, k * PANEL};
+}
+
+static __attribute__((noinline)) void store_edge(float (*sums)[PANEL], long m, long n, float *c, long c_row,
+                                                 const float *start, long start_row) {
+    for (long i = 0; i < m; i++)
+        for (long j = 0; j < n; j++) c[i * c_row + j] = sums[i][j] + (start ? start[i * start_row + j] : 0);
+}
+
+// Up to `rows` rows by `vectors` vectors of the result. Both are constants where it is inlined.
+INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const float *b, long b_row, float *c,
+                 long c_row, const float *start, long start_row) {
+    Vector sums[ROWS][2];
+    const float *left[ROWS];
+    for (int i = 0; i < rows; i++) {
+        left[i] = a.data + MIN(i, m - 1) * a.row;
+        sums[i][0] = sums[i][1] = splat(0);
+        __builtin_prefetch(c + MIN(i, m - 1) * c_row, 1);
+    }
+#pragma GCC unroll 2
+    for (long p = 0, at = 0; p < k; p++, at += a.column, b += b_row)
+        for (int i = 0; i < rows; i++)
+            for (int v = 0; v < vectors; v++) sums[i][v] += splat(left[i][at]) * AT(b + v * LANES);
+    if (n == vectors * LANES && m == rows) {
+        for (int i = 0; i < rows; i++)
+            for (int v = 0; v < vectors; v++) {
+                if (start) sums[i][v] += AT(start + i * start_row + v * LANES);
+                AT(c + i * c_row + v * LANES) = sums[i][v];
+            }
+        return;
+    }
+    float spilled[ROWS][PANEL];
+    for (int i = 0; i < rows; i++)
+        for (int v = 0; v < vectors; v++) AT(spilled[i] + v * LANES) = sums[i][v];
+    store_edge(spilled, m, n, c, c_row, start, start_row);
+}
+
+#define STRIP(name, rows)                                                                                        \
+    static __attribute__((noinline)) void name(long m, long n, long k, Matrix a, Panels b, float *c, long c_row, \
+                                               const float *start, long start_row) {                             \
+        for (long j = 0; j < n; j += PANEL, b.data += b.panel) {                                                 \
+            const float *first = start ? start + j : NULL;                                                       \
+            if (n - j > LANES)                                                                                   \
+                tile(rows, 2, m, MIN(PANEL, n - j), k, a, b.data, b.row, c + j, c_row, first, start_row);        \
+            else                                                                                                 \
+                tile(rows, 1, m, n - j, k, a, b.data, b.row, c + j, c_row, first, start_row);                    \
+        }                                                                                                        \
+    }
+STRIP(strip_of_2, 2)
+STRIP(strip_of_4, 4)
+STRIP(strip_of_6, 6)
+
+void mg_multiply(long m, long n, long k, Matrix a, Panels b, float *c, long c_row, const float *start, long start_row) {
+    _Alignas(64) float gathered[GEMM_DEPTH * LEFT_BLOCK];
+    // Columns that are far apart would evict each other from L1, so they are gathered first.
+    int gather = a.row == 1 && a.column > 64 && n > PANEL;
+    for (long p = 0; p < k; p += GEMM_DEPTH, start = c, start_row = c_row) {
+        long depth = MIN(GEMM_DEPTH, k - p);
+        Panels right = {b.data + p * b.row, b.row, b.panel};
+        for (long top = 0; top < m; top += LEFT_BLOCK) {
+            long height = MIN(LEFT_BLOCK, m - top);
+            Matrix left = from(a, top, p);
+            if (gather) {
+                for (long q = 0; q < depth; q++) {
+                    const float *in = left.data + q * a.column;
+                    float *out = gathered + q * LEFT_BLOCK;
+                    if (height == LEFT_BLOCK)
+                        for (int i = 0; i < LEFT_BLOCK; i += 8) *(Octet *)(out + i) = *(Octet *)(in + i);
+                    else
+                        memcpy(out, in, height * sizeof(float));
+                }
+                left = (Matrix){gathered, 1, LEFT_BLOCK};
+            }
+            for (long i = 0, rows; i < height; i += rows) {
+                rows = height - i == 8 ? 4 : MIN(ROWS, height - i);  // two rows alone cannot keep the units busy
+                (rows > 4 ? strip_of_6 : rows > 2 ? strip_of_4 : strip_of_2)(
+                    rows, n, depth, from(left, i, 0), right, c + (top + i) * c_row, c_row,
+                    start ? start + (top + i) * start_row : NULL, start_row);
+            }
+        }
+    }
+}
+
+void mg_gemm(long m, long n, long k, Matrix a, Matrix b, float *c, long c_row, const float *start, long start_row,
+             float *scratch) {
+    long depth = MIN(GEMM_DEPTH, round_up(pieces(k, pieces(k, GEMM_DEPTH)), 8));
+    for (long j = 0; j < n; j += GEMM_WIDTH)
+        for (long p = 0; p < k; p += depth) {
+            long width = MIN(GEMM_WIDTH, n - j), part = MIN(depth, k - p);
+            Panels right = mg_pack(scratch, from(b, p, j), part, width);
+            mg_multiply(m, width, part, from(a, 0, p), right, c + j, c_row, p ? c + j : start ? start + j : NULL,
+                        p ? c_row : start_row);
+        }
+}
+
+typedef struct {
+    const Array *a, *b, *out;
+    const float *bias;
+    long m, n, k, height, width;
+} Product;
+
+static Matrix in_batch(const Array *x, const Array *out, long batch) {
+    const float *data = x->data;
+    for (int back = 3; back <= out->ndim; back++) {
+        long size = out->shape[out->ndim - back], axis = x->ndim - back;
+        if (axis >= 0 && x->shape[axis] > 1) data += batch % size * step(x, axis);
+        batch /= size;
+    }
+    return (Matrix){data, step(x, x->ndim - 2), step(x, x->ndim - 1)};
+}
+
+static void product_block(const void *job, long index, float *scratch) {
+    const Product *p = job;
+    long across = pieces(p->n, p->width), down = pieces(p->m, p->height), batch = index / across / down;
+    long i = index / across % down * p->height, j = index % across * p->width;
+    mg_gemm(MIN(p->height, p->m - i), MIN(p->width, p->n - j), p->k, from(in_batch(p->a, p->out, batch), i, 0),
+            from(in_batch(p->b, p->out, batch), 0, j), (float *)p->out->data + (batch * p->m + i) * p->n + j, p->n,
+            p->bias ? p->bias + j : NULL, 0, scratch);
+}
+
+static int broadcasts(const Array *x, const Array *out) {
+    if (!is_array(x, F32) || x->ndim < 2 || x->ndim > out->ndim) return 0;
+    for (int back = 3; back <= x->ndim; back++)
+        if (x->shape[x->ndim - back] != 1 && x->shape[x->ndim - back] != out->shape[out->ndim - back]) return 0;
+    return 1;
+}
+
+// out = a @ b + bias, over broadcast batches. The bias is a row, or None.
+KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
+    REQUIRE(dense(out, F32) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out));
+    long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
+    REQUIRE(m && n && k && a->shape[a->ndim - 2] == m && b->shape[b->ndim - 2] == k && b->shape[b->ndim - 1] == n);
+    REQUIRE(bias == mg_none || input(bias, F32, n));
+    long batches = size_of(out) / (m * n), down = 1, across = pieces(n, GEMM_WIDTH);
+    double work = (double)batches * m * round_up(n, LANES) * (k + 4);
+    // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
+    long wanted = work < 4e5 ? 1 : work < 16e6 ? mg_threads : 2 * mg_threads;
+    for (long count; mg_threads > 1 && wanted > 1
+         && ((count = batches * down * across) < wanted || (count % mg_threads && count < 4 * wanted));) {
+        if (m / down > n / across && m / down >= 2 * ROWS) down++;
+        else if (n / across >= 2 * PANEL) across++;
+        else break;
+    }
+    Product p = {a, b, out, data_or_null(bias), m, n, k, round_up(pieces(m, down), ROWS),
+                 round_up(pieces(n, across), PANEL)};
+    return mg_parallel(product_block, &p, batches * pieces(m, p.height) * pieces(n, p.width), GEMM_SCRATCH, work);
+}

@@ -1,0 +1,115 @@
+// Batch norm and layer norm. Statistics take two passes, because one pass cancels when the mean dwarfs the spread.
+#include "common.h"
+
+enum { STRETCH = 1024, SHARE = 1 << 13 };  // float32 sums run this far before they join a float64 one
+
+typedef struct {
+    const float *x, *grad, *weight, *bias;
+    float *out, *mean, *variance, *grad_weight, *grad_bias;
+    long outer, channels, inner, each;
+    float eps;
+} Norm;
+
+// Adds to `totals` the sums of `first` and of `second`, expressions of i, for i below n.
+#define ADD_SUMS(totals, n, first, second)                      \
+    for (long start = 0; start < (n); start += STRETCH) {       \
+        float one = 0, two = 0;                                 \
+        long stop = MIN(n, start + STRETCH);                    \
+        _Pragma("omp simd reduction(+ : one, two)")             \
+        for (long i = start; i < stop; i++) one += (first), two += (second); \
+        totals[0] += one, totals[1] += two;                     \
+    }
+
+// The mean and variance of `runs` runs of n floats, `apart` from each other.
+INLINE void moments(const float *first, long runs, long apart, long n, float *mean, float *variance) {
+    double rough[2] = {0}, fine[2] = {0}, count = (double)runs * n;
+    for (const float *x = first; x < first + runs * apart; x += apart) ADD_SUMS(rough, n, x[i], 0)
+    float centre = rough[0] / count;
+    for (const float *x = first; x < first + runs * apart; x += apart)
+        ADD_SUMS(fine, n, x[i] - centre, (x[i] - centre) * (x[i] - centre))
+    double off = fine[0] / count, spread = fine[1] / count - off * off;
+    *mean = isfinite(centre) ? centre + off : centre, *variance = spread < 0 ? 0 : spread;
+}
+
+static void batch_channel(const void *job, long c, float *scratch) {
+    const Norm n = *(const Norm *)job;
+    long apart = n.channels * n.inner;
+    moments(n.x + c * n.inner, n.outer, apart, n.inner, n.mean + c, n.variance + c);
+    float mean = n.mean[c], scale = n.weight[c] / sqrtf(n.variance[c] + n.eps), bias = n.bias[c];
+    for (long at = c * n.inner; at < n.outer * apart; at += apart)
+        for (long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] - mean) * scale + bias;
+}
+
+static void batch_channel_backward(const void *job, long c, float *scratch) {
+    const Norm n = *(const Norm *)job;
+    long apart = n.channels * n.inner;
+    float mean = n.mean[c], inverse = 1 / sqrtf(n.variance[c] + n.eps), scale = inverse * n.weight[c];
+    double sums[2] = {0}, count = (double)n.outer * n.inner;
+    for (long at = c * n.inner; at < n.outer * apart; at += apart)
+        ADD_SUMS(sums, n.inner, n.grad[at + i], n.grad[at + i] * (n.x[at + i] - mean))
+    n.grad_bias[c] = sums[0], n.grad_weight[c] = sums[1] * inverse;
+    float level = sums[0] / count, slope = sums[1] / count * inverse * inverse;
+    for (long at = c * n.inner; at < n.outer * apart; at += apart)
+        for (long i = at; i < at + n.inner; i++) n.out[i] = (n.grad[i] - level - (n.x[i] - mean) * slope) * scale;
+}
+
+static void layer_rows(const void *job, long index, float *scratch) {
+    const Norm n = *(const Norm *)job;
+    for (long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
+        const float *x = n.x + row * n.channels;
+        float *out = n.out + row * n.channels;
+        moments(x, 1, n.channels, n.channels, n.mean + row, n.variance + row);
+        float mean = n.mean[row], inverse = 1 / sqrtf(n.variance[row] + n.eps);
+        for (long i = 0; i < n.channels; i++) out[i] = (x[i] - mean) * inverse * n.weight[i] + n.bias[i];
+    }
+}
+
+static void layer_rows_backward(const void *job, long index, float *scratch) {
+    const Norm n = *(const Norm *)job;
+    float *grad_weight = memset(n.grad_weight + index * n.channels, 0, n.channels * sizeof(float));
+    float *grad_bias = memset(n.grad_bias + index * n.channels, 0, n.channels * sizeof(float));
+    for (long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
+        const float *x = n.x + row * n.channels, *grad = n.grad + row * n.channels;
+        float *out = n.out + row * n.channels, mean = n.mean[row], inverse = 1 / sqrtf(n.variance[row] + n.eps);
+        double sums[2] = {0};
+        ADD_SUMS(sums, n.channels, grad[i] * n.weight[i], grad[i] * n.weight[i] * (x[i] - mean))
+        float level = sums[0] / n.channels, slope = sums[1] / n.channels * inverse;
+#pragma omp simd
+        for (long i = 0; i < n.channels; i++) {
+            float unit = (x[i] - mean) * inverse;
+            out[i] = (grad[i] * n.weight[i] - level - unit * slope) * inverse;
+            grad_weight[i] += grad[i] * unit, grad_bias[i] += grad[i];
+        }
+    }
+}
+
+// `x` is (outer, channels, inner). By channel it is batch norm; by row, with an inner size of 1, layer norm.
+static int read_norm(Norm *n, Array *x, Array *weight, Array *mean, Array *variance, Array *out, long by_row) {
+    REQUIRE(dense(x, F32) && x->ndim == 3 && size_of(x) && output(out, F32, size_of(x)));
+    n->outer = x->shape[0], n->channels = x->shape[1], n->inner = x->shape[2];
+    long groups = by_row ? n->outer : n->channels;
+    REQUIRE(input(weight, F32, n->channels) && output(mean, F32, groups) && output(variance, F32, groups));
+    REQUIRE(!by_row || n->inner == 1);
+    n->x = x->data, n->weight = weight->data, n->mean = mean->data, n->variance = variance->data, n->out = out->data;
+    return OK;
+}
+
+KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array *variance, double eps, long by_row) {
+    Norm n = {.eps = eps};
+    REQUIRE(read_norm(&n, x, weight, mean, variance, out, by_row) == OK && input(bias, F32, n.channels));
+    n.bias = bias->data, n.each = pieces(SHARE, n.channels);
+    return mg_parallel(by_row ? layer_rows : batch_channel, &n, by_row ? pieces(n.outer, n.each) : n.channels, 0,
+                       MEMORY_COST * size_of(x));
+}
+
+// By row, each run of `each` rows has its own row of `grad_weight` and `grad_bias`, for the caller to add up.
+KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *variance, Array *grad_x,
+                     Array *grad_weight, Array *grad_bias, double eps, long each) {
+    Norm n = {.eps = eps, .each = each};
+    REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, variance, grad_x, each) == OK && input(grad, F32, size_of(x)));
+    long parts = each ? pieces(n.outer, each) : 1;
+    REQUIRE(output(grad_weight, F32, parts * n.channels) && output(grad_bias, F32, parts * n.channels));
+    n.grad = grad->data, n.grad_weight = grad_weight->data, n.grad_bias = grad_bias->data;
+    return mg_parallel(each ? layer_rows_backward : batch_channel_backward, &n, each ? parts : n.channels, 0,
+                       MEMORY_COST * size_of(x));
+}

@@ -1,0 +1,71 @@
+// Softmax and cross-entropy along the last axis.
+#include "softmax.h"
+
+typedef struct Rows {
+    void (*row)(const struct Rows *, long row, const float *x, float *out);
+    const float *x, *grad;
+    float *out, *losses;
+    const int64_t *target;
+    long ignored, rows, n, each;
+} Rows;
+
+static void some_rows(const void *job, long index, float *scratch) {
+    const Rows *r = job;
+    for (long row = index * r->each; row < MIN(r->rows, (index + 1) * r->each); row++)
+        r->row(r, row, r->x + row * r->n, r->out + row * r->n);
+}
+
+static int all_rows(Rows *r, Array *x, Array *out, Array *target) {
+    REQUIRE(dense(x, F32) && x->ndim && size_of(x) && output(out, F32, size_of(x)));
+    r->x = x->data, r->out = out->data, r->n = x->shape[x->ndim - 1], r->rows = size_of(x) / r->n;
+    if (target) {
+        REQUIRE(input(target, I64, r->rows));
+        r->target = target->data;
+        for (long i = 0; i < r->rows; i++)
+            if (r->target[i] != r->ignored && (r->target[i] < 0 || r->target[i] >= r->n)) return BAD_INDEX;
+    }
+    r->each = pieces(4096, r->n);
+    return mg_parallel(some_rows, r, pieces(r->rows, r->each), 0, 2 * MEMORY_COST * size_of(x));
+}
+
+static void plain(const Rows *r, long row, const float *x, float *out) { softmax_row(x, out, r->n); }
+
+static void logarithm(const Rows *r, long row, const float *x, float *out) {
+    float top = largest(x, r->n), log_total = logf(exponentials(x, out, r->n, top));
+    for (long i = 0; i < r->n; i++) out[i] = x[i] - top - log_total;
+    if (r->target) r->losses[row] = r->target[row] == r->ignored ? 0 : 0 - out[r->target[row]];
+}
+
+static void plain_backward(const Rows *r, long row, const float *out, float *grad_x) {
+    softmax_row_backward(r->grad + row * r->n, out, grad_x, r->n, 1);
+}
+
+static void logarithm_backward(const Rows *r, long row, const float *out, float *grad_x) {
+    const float *grad = r->grad + row * r->n;
+    float total = dot(grad, NULL, r->n);
+    for (long i = 0; i < r->n; i++) grad_x[i] = grad[i] - vector_exp(out[i]) * total;
+}
+
+static void loss_backward(const Rows *r, long row, const float *log_probs, float *grad_x) {
+    int counts = r->target[row] != r->ignored;
+    float grad = counts ? r->grad[row] : 0;
+    for (long i = 0; i < r->n; i++) grad_x[i] = vector_exp(log_probs[i]) * grad;
+    if (counts) grad_x[r->target[row]] -= grad;
+}
+
+KERNEL softmax(Array *x, Array *out, long log) { return all_rows(&(Rows){log ? logarithm : plain}, x, out, NULL); }
+
+KERNEL softmax_backward(Array *grad, Array *out, Array *grad_x, long log) {
+    REQUIRE(dense(out, F32) && input(grad, F32, size_of(out)));
+    return all_rows(&(Rows){log ? logarithm_backward : plain_backward, .grad = grad->data}, out, grad_x, NULL);
+}
+
+KERNEL cross_entropy(Array *logits, Array *target, Array *losses, Array *log_probs, long ignored) {
+    REQUIRE(dense(target, I64) && output(losses, F32, size_of(target)));
+    return all_rows(&(Rows){logarithm, .losses = losses->data, .ignored = ignored}, logits, log_probs, target);
+}
+
+KERNEL cross_entropy_backward(Array *grad, Array *log_probs, Array *target, Array *grad_x, long ignored) {
+    REQUIRE(dense(target, I64) && input(grad, F32, size_of(target)));
+    return all_rows(&(Rows){loss_backward, .grad = grad->data, .ignored = ignored}, log_probs, grad_x, target);
+}

@@ -1,0 +1,76 @@
+// Optimizer updates of many parameters in one call. The arguments are described in _kernels.py.
+#include "common.h"
+
+enum { SHARE = 1 << 13 };
+
+// `arrays` holds `count` parameters, then as many of each kind of state, then as many gradients.
+typedef struct {
+    Array **arrays;
+    long count, columns;
+    void (*update)(long n, float **at, const double *numbers);
+    const double *numbers;
+} Update;
+
+static void update_share(const void *job, long index, float *scratch) {
+    const Update *u = job;
+    long first = index * SHARE, end = first + SHARE;  // among all the parameters' elements, end to end
+    for (long i = 0; i < u->count && end > 0; i++) {
+        long size = size_of(u->arrays[i]), start = MAX(first, 0);
+        if (start < size) {
+            float *at[4];
+            for (long c = 0; c < u->columns; c++) at[c] = (float *)u->arrays[c * u->count + i]->data + start;
+            u->update(MIN(end, size) - start, at, u->numbers);
+        }
+        first -= size, end -= size;
+    }
+}
+
+static int update_all(const Update *u) {
+    long total = 0;
+    for (long i = 0; i < u->count; i++) {
+        REQUIRE(dense(u->arrays[i], F32));
+        long size = size_of(u->arrays[i]);
+        for (long c = 0; c < u->columns; c++)
+            REQUIRE((c + 1 < u->columns ? output : input)(u->arrays[c * u->count + i], F32, size));
+        total += size;
+    }
+    return mg_parallel(update_share, u, pieces(total, SHARE), 0, MEMORY_COST * total);
+}
+
+static void adam_update(long n, float **at, const double *numbers) {
+    float *param = at[0], *mean = at[1], *square = at[2], *grad = at[3];
+    float step_size = numbers[0], mean_gain = 1 - numbers[1], beta2 = numbers[2], square_gain = 1 - numbers[2];
+    float unbias = 1 / numbers[3], eps = numbers[4], l2 = numbers[5], shrink = numbers[6], sign = numbers[7];
+    for (long i = 0; i < n; i++) {
+        float p = param[i], g = grad[i] * sign + (l2 ? p * l2 : 0);
+        float m = mean[i] + (g - mean[i]) * mean_gain, v = square[i] * beta2 + g * g * square_gain;
+        mean[i] = m, square[i] = v;
+        param[i] = p * shrink - m / (sqrtf(v) * unbias + eps) * step_size;
+    }
+}
+
+static void plain_update(long n, float **at, const double *numbers) {
+    float *param = at[0], *grad = at[1], lr = numbers[0], l2 = numbers[3], sign = numbers[5];
+    for (long i = 0; i < n; i++) param[i] -= (grad[i] * sign + (l2 ? param[i] * l2 : 0)) * lr;
+}
+
+static void momentum_update(long n, float **at, const double *numbers) {
+    float *param = at[0], *velocity = at[1], *grad = at[2];
+    float lr = numbers[0], momentum = numbers[1], gain = 1 - numbers[2], l2 = numbers[3];
+    float nesterov = numbers[4], sign = numbers[5];
+    for (long i = 0; i < n; i++) {
+        float g = grad[i] * sign + (l2 ? param[i] * l2 : 0), v = velocity[i] = velocity[i] * momentum + g * gain;
+        param[i] -= (nesterov ? g + v * momentum : v) * lr;
+    }
+}
+
+KERNEL adam(Array **arrays, long count, Array *step) {
+    REQUIRE(input(step, F64, 8));
+    return update_all(&(Update){arrays, count, 4, adam_update, step->data});
+}
+
+KERNEL sgd(Array **arrays, long count, long has_momentum, Array *step) {
+    REQUIRE(input(step, F64, 6));
+    return update_all(&(Update){arrays, count, 2 + !!has_momentum, has_momentum ? momentum_update : plain_update,
+                                step->data});
+}

@@ -1,0 +1,218 @@
+"""`_kernels.Kernels` for float32. Each function here makes its arrays ready and calls its namesake in csrc/."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from .._interface import Array, Pair, Window
+from .._kernels import AdamStep, SgdStep
+from . import memory, native, products
+from .elementwise import F32, dense
+
+_REGISTRY: dict[str, tuple[str, Callable[..., Any]]] = {}
+
+
+class _Kernels:
+    """A kernel becomes an attribute when it is first asked for, if its library can be had."""
+
+    def __getattr__(self, name: str) -> Any:
+        file, function = _REGISTRY.get(name, (None, None))
+        if function is None or (library := native.library(file)) is None:
+            raise AttributeError(name)
+        self.__dict__[name] = kernel = functools.partial(function, library)
+        return kernel
+
+
+KERNELS = _Kernels()
+
+
+def _from(file: str) -> Callable[[Callable[..., Any]], None]:
+    """Registers a kernel, which gets the functions of `csrc/<file>.c` as its first argument."""
+    return lambda function: _REGISTRY.__setitem__(function.__name__.removeprefix("_"), (file, function))
+
+
+def _new(*shape: int) -> Array:
+    return memory.empty(shape, F32)
+
+
+def _optional(array: Array | None) -> Array | None:
+    return None if array is None else dense(array)
+
+
+@functools.lru_cache(256)
+def _numbers(window: Window) -> Array:
+    return np.array(window, np.int64)
+
+
+@_from("runtime")
+def _linear(c: Any, x: Array, weight: Array, bias: Array | None) -> Array:
+    if products.has_a_vector(x, weight.T):
+        return x @ weight.T if bias is None else x @ weight.T + bias
+    c.matmul(x, weight.T, _optional(bias), out := _new(len(x), len(weight)))
+    return out
+
+
+@_from("windows")
+def _conv(c: Any, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+    out = _new(len(x), len(weight), *window.out)
+    c.conv(dense(x), dense(weight), _optional(bias), out, _numbers(window), groups)
+    return out
+
+
+@_from("windows")
+def _conv_backward(c: Any, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: Any) -> Any:
+    grads = tuple(_new(*like.shape) if needed else None for like, needed in zip((x, weight), needs))
+    c.conv_backward(dense(grad), dense(x), dense(weight), *grads, _numbers(window), groups)
+    return grads
+
+
+@_from("windows")
+def _max_pool(c: Any, x: Array, window: Window) -> Any:
+    out = _new(*x.shape[:2], *window.out)
+    c.max_pool(dense(x), out, places := memory.empty(out.shape, np.dtype(np.int32)), _numbers(window))
+    return out, places
+
+
+@_from("windows")
+def _max_pool_backward(c: Any, grad: Array, places: Array, window: Window, size: Pair) -> Array:
+    c.max_pool_backward(dense(grad), places, grad_x := _new(*grad.shape[:2], *size), _numbers(window))
+    return grad_x
+
+
+def _by_channel(x: Array) -> Array:
+    """(N, C, ...) as (N, C, L), or as (1, C, N * L) if runs of L would be too short for vectors."""
+    if math.prod(x.shape[2:]) >= 16:
+        return dense(x).reshape(*x.shape[:2], -1)
+    return dense(x.swapaxes(0, 1)).reshape(1, x.shape[1], -1)
+
+
+def _by_image(out: Array, shape: tuple[int, ...]) -> Array:
+    """Undoes `_by_channel`."""
+    if len(out) == shape[0]:
+        return out.reshape(shape)
+    return dense(out.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1))
+
+
+@_from("norms")
+def _batch_norm(c: Any, x: Array, weight: Array, bias: Array, eps: float) -> Any:
+    runs = _by_channel(x)
+    out, mean, variance = _new(*runs.shape), _new(len(weight)), _new(len(weight))
+    c.norm(runs, dense(weight), dense(bias), out, mean, variance, eps, False)
+    return _by_image(out, x.shape), mean, variance
+
+
+@_from("norms")
+def _batch_norm_backward(c: Any, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float) -> Any:
+    runs = _by_channel(x)
+    grad_x, grad_weight, grad_bias = _new(*runs.shape), _new(len(weight)), _new(len(weight))
+    c.norm_backward(_by_channel(grad), runs, dense(weight), mean, variance, grad_x, grad_weight, grad_bias, eps, 0)
+    return _by_image(grad_x, x.shape), grad_weight, grad_bias
+
+
+@_from("norms")
+def _layer_norm(c: Any, x: Array, weight: Array, bias: Array, eps: float) -> Any:
+    rows = dense(x).reshape(-1, x.shape[-1], 1)
+    results = _new(*x.shape), _new(len(rows)), _new(len(rows))
+    c.norm(rows, dense(weight), dense(bias), *results, eps, True)
+    return results
+
+
+@_from("norms")
+def _layer_norm_backward(c: Any, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float) -> Any:
+    rows, each = dense(x).reshape(-1, x.shape[-1], 1), 64
+    grad_x, partial = _new(*x.shape), _new(2, -(-len(rows) // each), len(weight))
+    c.norm_backward(dense(grad), rows, dense(weight), mean, variance, grad_x, *partial, eps, each)
+    return grad_x, *(part.sum(0, np.float64).astype(F32) for part in partial)
+
+
+@_from("softmax")
+def _softmax(c: Any, x: Array, log: bool) -> Array:
+    c.softmax(dense(x), out := _new(*x.shape), log)
+    return out
+
+
+@_from("softmax")
+def _softmax_backward(c: Any, grad: Array, out: Array, log: bool) -> Array:
+    c.softmax_backward(dense(grad), out, grad_x := _new(*out.shape), log)
+    return grad_x
+
+
+@_from("softmax")
+def _cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int) -> Any:
+    results, classes = (_new(len(logits)), _new(*logits.shape)), logits.shape[1]
+    try:
+        c.cross_entropy(dense(logits), dense(target), *results, ignore_index)
+    except IndexError:
+        label = target[(target != ignore_index) & ((target < 0) | (target >= classes))][0]
+        raise IndexError(
+            f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
+        ) from None
+    return results
+
+
+@_from("softmax")
+def _cross_entropy_backward(c: Any, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
+    c.cross_entropy_backward(dense(grad), log_probs, dense(target), grad_x := _new(*log_probs.shape), ignore_index)
+    return grad_x
+
+
+@_from("attention")
+def _attention(c: Any, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
+    c.attention(q, k, v, out := _new(*q.shape[:3], v.shape[3]), scale, causal)
+    return out
+
+
+@_from("attention")
+def _attention_backward(c: Any, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Any:
+    grads = _new(*q.shape), _new(*k.shape), _new(*v.shape)
+    c.attention_backward(grad, q, k, v, *grads, scale, causal)
+    return grads
+
+
+@_from("recurrent")
+def _lstm(c: Any, gates: Array, weight: Array, h0: Array, c0: Array) -> Any:
+    hs, cs, activated = _new(len(gates), *h0.shape), _new(len(gates), *h0.shape), _new(*gates.shape)
+    c.lstm(dense(gates), weight, dense(h0), dense(c0), hs, cs, activated)
+    return hs, cs[-1].copy(), cs, activated
+
+
+@_from("recurrent")
+def _lstm_backward(c: Any, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array) -> Any:
+    grads = _new(*activated.shape), _new(*c0.shape), grad_c.copy()
+    c.lstm_backward(dense(grad_hs), weight, dense(c0), cs, activated, *grads)
+    return grads
+
+
+@_from("recurrent")
+def _gru(c: Any, gates: Array, weight: Array, bias: Array | None, h0: Array) -> Any:
+    results = _new(len(gates), *h0.shape), _new(*gates.shape[:2], 4 * h0.shape[1])
+    c.gru(dense(gates), weight, _optional(bias), dense(h0), *results)
+    return results
+
+
+@_from("recurrent")
+def _gru_backward(c: Any, grad: Array, weight: Array, h0: Array, hs: Array, activated: Array) -> Any:
+    grads = _new(*hs.shape[:2], len(weight)), _new(*hs.shape[:2], len(weight)), _new(*h0.shape)
+    c.gru_backward(dense(grad), weight, dense(h0), hs, activated, *grads)
+    return grads
+
+
+@_from("arrays")
+def _dropout(c: Any, x: Array, key: int, p: float) -> Array:
+    c.dropout(dense(x), out := _new(*x.shape), key, x.size, p)
+    return out
+
+
+@_from("updates")
+def _adam(c: Any, params: Sequence[Array], means: Any, squares: Any, grads: Any, step: AdamStep) -> None:
+    c.adam(native.listed([*params, *means, *squares, *map(dense, grads)]), len(params), np.array(step))
+
+
+@_from("updates")
+def _sgd(c: Any, params: Sequence[Array], velocities: Any, grads: Any, step: SgdStep) -> None:
+    c.sgd(native.listed([*params, *velocities, *map(dense, grads)]), len(params), len(velocities), np.array(step))

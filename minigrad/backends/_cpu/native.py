@@ -1,0 +1,86 @@
+"""The one launcher of C kernels. They take ndarray objects, and check dtype, shape and strides before any data."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+import warnings
+from collections.abc import Callable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from . import threads
+
+_TYPES = {
+    "Array *": ctypes.py_object, "Array **": ctypes.c_void_p, "void *": ctypes.c_void_p, "long ": ctypes.c_long,
+    "double ": ctypes.c_double, "uint64_t ": ctypes.c_uint64,
+}  # fmt: skip
+_NO_MEMORY, _BAD_INDEX = -1, -2
+
+failure: str | None = None  # why kernels are off, once that is known
+
+
+def compiled(name: str, source: str, shared: bool = False) -> ctypes.CDLL | None:
+    """A library, or None if it cannot be had. The first failure is reported, and nothing is tried after it."""
+    global failure
+    if failure is None and os.environ.get("MINIGRAD_KERNELS") == "0":
+        failure = "MINIGRAD_KERNELS is 0"
+    if failure is not None:
+        return None
+    from . import build
+
+    try:
+        return build.load(name, source, shared)
+    except build.BuildError as error:
+        failure = str(error)
+        warnings.warn(f"minigrad runs on NumPy alone, which is slower: {error}", stacklevel=2)
+        return None
+
+
+@functools.cache
+def library(name: str) -> Any:
+    """The KERNEL functions of `csrc/<name>.c` as attributes, or None. "runtime" is the pool and the products."""
+    if name != "runtime" and library("runtime") is None:
+        return None
+    folder = os.path.join(os.path.dirname(__file__), "csrc")
+    source = ""
+    for file in ("pool.c", "gemm.c") if name == "runtime" else (f"{name}.c",):
+        with open(os.path.join(folder, file)) as text:
+            source += f'#line 1 "{file}"\n{text.read()}'
+    loaded = compiled(name, source, shared=name == "runtime")
+    if loaded is None:
+        return None
+    functions = SimpleNamespace()
+    for kernel, parameters in re.findall(r"^KERNEL (\w+)\((.*?)\)", source, re.MULTILINE | re.DOTALL):
+        setattr(functions, kernel, _launcher(loaded[kernel], parameters))
+    if name == "runtime":
+        functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), np.ndarray, None)
+        threads.follow(functions.set_threads)
+    return functions
+
+
+def _launcher(function: Any, parameters: str) -> Callable[..., None]:
+    function.argtypes = [_TYPES[re.sub(r"\w+$", "", parameter.strip())] for parameter in parameters.split(",")]
+
+    def launch(*arguments: Any) -> None:
+        status = function(*arguments)
+        if not status:
+            return
+        name = function.__name__
+        if status == _NO_MEMORY:
+            raise MemoryError(f"{name}: out of memory for the kernel's workspace")
+        if status == _BAD_INDEX:
+            raise IndexError(f"{name}: an index is out of range")
+        arrays = ", ".join(f"{x.dtype}{x.shape}" for x in arguments if isinstance(x, np.ndarray))
+        raise RuntimeError(f"{name}: the kernel refused {arrays} at its line {status}; this is a fault in minigrad")
+
+    return launch
+
+
+def listed(arrays: Sequence[np.ndarray]) -> Any:
+    """Arrays as a kernel's `Array **` argument."""
+    return (ctypes.py_object * len(arrays))(*arrays)

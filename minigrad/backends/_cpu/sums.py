@@ -1,0 +1,35 @@
+"""Sums of float32 arrays whose error does not grow with their length."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from .._interface import Shape
+from . import memory, native
+from .elementwise import F32, dense
+
+LONG = 1024  # up to this many elements, any order of adding is good enough
+
+
+def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
+    """See `Backend.reduce`."""
+    shape = array.shape
+    if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > LONG:
+        return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
+    if kernels := native.library("arrays"):
+        out, end = dense(array), len(axes)
+        while end:  # one pass for each run of neighbouring axes, the last run first
+            start = end - 1
+            while start and axes[start - 1] == axes[start] - 1:
+                start -= 1
+            first, last = axes[start], axes[end - 1] + 1
+            before, length, after = shape[:first], math.prod(shape[first:last]), shape[last:]
+            shape = before + (1,) * (last - first) * keepdims + after
+            kernels.sum(out, out := memory.empty(shape, F32), math.prod(before), length, math.prod(after))
+            end = start
+        return out
+    # Elsewhere NumPy adds one by one, so a long float32 sum drifts, and stalls at 2**24.
+    wide = math.prod([shape[axis] for axis in axes]) > LONG
+    return array.sum(axes, np.float64 if wide else F32, keepdims=keepdims).astype(F32, copy=False)

@@ -1,0 +1,283 @@
+"""Each C kernel in float32 against its composite twin in float64, on random shapes and strides."""
+
+import math
+import os
+import shutil
+
+import numpy as np
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+
+import minigrad as mg
+from minigrad._graph import apply
+from minigrad.backends._cpu import CPU, elementwise, native
+from minigrad.backends._kernels import AdamStep, SgdStep
+from minigrad.ops import _activations, _attention, _linear, _recurrent, _updates, _windows
+from minigrad.ops._dropout import Dropout
+from minigrad.ops._elementwise import Elementwise
+from minigrad.ops._matmul import MatMul
+from minigrad.ops._normalize import Normalize
+from minigrad.ops._softmax import CrossEntropy
+
+from .helpers import assert_equal, host
+
+pytestmark = pytest.mark.skipif(
+    os.environ.get("MINIGRAD_KERNELS") == "0" or not shutil.which(os.environ.get("CC", "cc").split()[0]),
+    reason="there is no C compiler, or MINIGRAD_KERNELS is 0",
+)
+
+sizes = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 65])
+few = st.integers(1, 3)
+
+
+@pytest.fixture(autouse=True)
+def on_the_cpu(device):
+    mg.set_default_device("cpu")
+    yield
+    assert native.failure is None  # or the twins were compared with themselves
+
+
+class Maker:
+    """Random float32 arrays in random layouts, on a random number of threads."""
+
+    def __init__(self, seed, threads, special):
+        self.rng, self.threads, self.special = np.random.default_rng(seed), threads, special
+
+    def __repr__(self):
+        return f"Maker(threads={self.threads}, special={self.special})"
+
+    def __call__(self, *shape, scale=1.0, spoil=False):
+        values = np.asarray(self.rng.standard_normal(shape) * scale, np.float32)
+        if spoil and self.special is not None:
+            values.flat[self.rng.integers(values.size, size=2)] = self.special
+        layout = self.rng.integers(5) if shape else 0
+        if layout == 1:
+            order = self.rng.permutation(len(shape))
+            return values.transpose(order).copy().transpose(np.argsort(order))
+        if layout == 2:
+            return np.stack([values, values], -1)[..., 0]
+        if layout == 3:
+            return np.flip(np.flip(values).copy())
+        return values
+
+
+makers = st.builds(Maker, st.integers(0, 99), few, st.sampled_from([None, None, None, np.nan, np.inf, -np.inf]))
+
+
+def assert_like(got, want, tolerance=2e-5):
+    """Close beside the largest value, and not finite in the same places."""
+    got, want = host(got), host(want)
+    finite = np.isfinite(want)
+    assert got.shape == want.shape
+    np.testing.assert_array_equal(np.isfinite(got), finite)
+    np.testing.assert_allclose(got[finite], want[finite], rtol=0, atol=tolerance * np.abs(want[finite]).max(initial=1))
+
+
+def agree(make, function, *arrays, tolerance=2e-5):
+    """Values and gradients in float32, twice with the same bits, against float64."""
+
+    def run(dtype):
+        inputs = [x if x is None else mg.from_numpy(x).to(dtype).requires_grad_() for x in arrays]
+        outs = function(*inputs)
+        outs = list(outs) if isinstance(outs, tuple) else [outs]
+        roots = [out for out in outs if out.requires_grad]
+        seed = Maker(1, 1, None)
+        seeds = [mg.from_numpy(seed(*out.shape)).to(dtype) for out in roots]
+        return outs + list(mg.autograd.grad(roots, [x for x in inputs if x is not None], seeds))
+
+    before = mg.get_num_threads()
+    mg.set_num_threads(make.threads)
+    try:
+        first, second = run(mg.float32), run(mg.float32)
+    finally:
+        mg.set_num_threads(before)
+    for got, again, want in zip(first, second, run(mg.float64), strict=True):
+        assert_equal(got, again)
+        assert_like(got, want, tolerance)
+
+
+long_sizes = sizes | st.sampled_from([129, 257, 300, 530])
+
+
+@given(makers, long_sizes, long_sizes, long_sizes, st.booleans())
+def test_linear(make, rows, inputs, outputs, bias):
+    agree(make, _linear.linear, make(rows, inputs, spoil=True), make(outputs, inputs), make(outputs) if bias else None)
+
+
+@given(makers, sizes, sizes, sizes, st.sampled_from([((2, 1), (3,)), ((), (4,)), ((2, 3), (2, 3)), ((5,), (1,))]))
+def test_batched_products(make, m, k, n, batches):
+    a, b = make(*batches[0], m, k, spoil=True), make(*batches[1], k, n)
+    agree(make, lambda a, b: apply(MatMul(False, False), a, b), a, b)
+
+
+@st.composite
+def windows(draw, pooling=False):
+    size, stride = (draw(st.tuples(st.integers(1, 4), st.integers(1, 4))) for _ in range(2))
+    dilation = draw(st.tuples(st.integers(1, 2), st.integers(1, 2)))
+    padding = tuple(draw(st.integers(0, taps // 2 if pooling else 3)) for taps in size)
+    image = draw(st.tuples(sizes, sizes) | st.sampled_from([(70, 90), (1, 1500)]))
+    assume(all(n + 2 * p > d * (k - 1) for n, p, d, k in zip(image, padding, dilation, size)))
+    ceil_mode = pooling and draw(st.booleans())
+    return image, _windows.window_over("test", image, size, stride, padding, dilation, ceil_mode=ceil_mode)
+
+
+@given(makers, windows(), st.integers(1, 9), few, st.sampled_from([1, 3, 20]), st.sampled_from([1, 7, 18]), st.booleans())
+def test_conv(make, geometry, images, groups, inputs, outputs, bias):
+    image, window = geometry
+    assume(images * groups * inputs * math.prod(image) < 3e5)
+    arrays = make(images, groups * inputs, *image, spoil=True), make(groups * outputs, inputs, *window.size)
+    agree(make, lambda *x: _windows.conv("conv", *x, window, groups), *arrays, make(groups * outputs) if bias else None)
+
+
+def test_conv_deeper_than_one_block_of_the_product():
+    make, window = Maker(0, 2, None), _windows.window_over("test", (5, 4), (3, 3), (1, 1), (1, 1), (1, 1))
+    agree(make, lambda *x: _windows.conv("conv", *x, None, window, 1), make(9, 70, 5, 4), make(270, 70, 3, 3))
+
+
+@given(makers, windows(pooling=True), few, sizes, st.booleans())
+def test_max_pool(make, geometry, images, channels, ties):
+    image, window = geometry
+    assume(images * channels * math.prod(image) < 1e5 and min(image) >= max(window.dilation))
+    x = make(images, channels, *image, spoil=True)
+    agree(make, lambda x: _windows.max_pool("pool", x, window), np.where(x > 1, 1, -np.inf).astype("f") if ties else x)
+
+
+@given(makers, st.sampled_from(["batch_norm", "layer_norm"]), st.lists(long_sizes, min_size=2, max_size=3))
+def test_norms(make, name, shape):
+    features = shape[1 if name == "batch_norm" else -1]
+    assume(math.prod(shape) < 3e5 and (math.prod(shape) // features if name == "batch_norm" else features) > 2)
+    agree(make, Normalize(name, 1e-3), make(*shape, spoil=True) + 3, make(features), make(features), tolerance=1e-4)
+
+
+@given(makers, sizes, long_sizes | st.just(5000), st.sampled_from([mg.softmax, mg.log_softmax]), st.sampled_from([1, 30]))
+def test_softmax(make, rows, n, function, scale):
+    agree(make, lambda x: function(x, -1), make(rows, n, scale=scale, spoil=True))
+
+
+@given(makers, long_sizes, sizes, st.sampled_from([-100, 0]))
+def test_cross_entropy(make, rows, classes, ignored):
+    labels = mg.tensor(np.where(make.rng.random(rows) < 0.2, ignored, make.rng.integers(classes, size=rows)))
+    agree(make, lambda x: CrossEntropy("cross_entropy", ignored)(x, labels), make(rows, classes, scale=5, spoil=True))
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float64])
+@pytest.mark.parametrize("label", [3, -1])
+def test_cross_entropy_names_a_bad_label(dtype, label):
+    with pytest.raises(IndexError, match=f"label {label} is out of range for 3 classes"):
+        CrossEntropy("cross_entropy", -100)(mg.zeros(2, 3, dtype=dtype), mg.tensor([0, label]))
+
+
+@given(makers, few, few, sizes, sizes | st.just(270), sizes, sizes, st.booleans())
+def test_attention(make, batch, heads, queries, keys, width, values, causal):
+    q, k, v = (make(batch, heads, *shape) for shape in [(queries, width), (keys, width), (keys, values)])
+    agree(make, lambda *x: _attention.attention(*x, width**-0.5, causal), q, k, v)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("special", [np.nan, np.inf])
+def test_attention_spoils_only_the_query_that_is_not_finite(causal, special):
+    q, k, v = (mg.randn(1, 1, 40, 8) for _ in range(3))
+    q[0, 0, 35, 2] = special
+    got = _attention.attention(q, k, v, 1.0, causal)
+    assert got.isnan().any(-1).flatten().nonzero().tolist() == [[35]]
+    assert_like(got, _attention.attention(q.double(), k.double(), v.double(), 1.0, causal))
+
+
+@given(makers, st.integers(1, 5), sizes, sizes)
+def test_lstm(make, steps, batch, n):
+    arrays = make(steps, batch, 4 * n, spoil=True), make(4 * n, n, scale=n**-0.5), make(batch, n), make(batch, n)
+    agree(make, _recurrent.lstm, *arrays)
+
+
+@given(makers, st.integers(1, 5), sizes, sizes, st.booleans())
+def test_gru(make, steps, batch, n, bias):
+    gates, weight = make(steps, batch, 3 * n, spoil=True), make(3 * n, n, scale=n**-0.5)
+    agree(make, _recurrent.gru, gates, weight, make(3 * n) if bias else None, make(batch, n))
+
+
+@given(makers, long_sizes, long_sizes, st.integers(0, 2**64 - 1))
+def test_dropout(make, rows, columns, key):
+    agree(make, lambda x: Dropout("dropout", 0.3)(x, key), make(rows, columns, spoil=True))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_random_bits_are_numpys(dtype, monkeypatch):
+    fast = CPU.random(2**64 - 5, 40001, np.dtype(dtype))
+    monkeypatch.setattr(native, "library", lambda name: None)
+    np.testing.assert_array_equal(fast, CPU.random(2**64 - 5, 40001, np.dtype(dtype)), strict=True)
+
+
+@given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0, 0.1]), st.booleans(), few)
+def test_updates(make, lengths, l2, flag, kind):
+    update, states, step = [
+        (_updates.adam, 2, AdamStep(0.1, 0.9, 0.99, 0.3, 1e-3, l2, 0.98, 1 - 2 * flag)),
+        (_updates.sgd, 1, SgdStep(0.1, 0.9, 0.2, l2, flag, 1)),
+        (_updates.sgd, 0, SgdStep(0.1, 0, 0, l2, 0, 1 - 2 * flag)),
+    ][kind - 1]
+    written = [[np.abs(make(n, 2)).copy() for n in lengths] for _ in range(1 + states)] + [[]] * (not states)
+    arrays = [*written, [make(n, 2, spoil=True) for n in lengths]]
+    wide, narrow = ([[mg.from_numpy(x).to(d) for x in column] for column in arrays] for d in (mg.float64, mg.float32))
+    update(*wide, step)
+    update(*narrow, step)
+    for got, want in zip(narrow, wide):
+        for pair in zip(got, want):
+            assert_like(*pair)
+
+
+@given(makers, st.lists(st.sampled_from([1, 3, 17, 130]), min_size=2, max_size=4), st.data(), st.booleans())
+def test_sums(make, shape, data, keepdim):
+    assume(math.prod(shape) < 1e6)
+    axes = data.draw(st.lists(st.integers(0, len(shape) - 1), min_size=1, unique=True))
+    agree(make, lambda x: x.sum(axes, keepdim), make(*shape, spoil=True) + 1)
+
+
+@given(makers, sizes, long_sizes, long_sizes)
+def test_gradient_of_picked_rows(make, rows, width, picks):
+    index = mg.tensor(make.rng.integers(-rows, rows, (picks, 2)))
+    agree(make, lambda x: x[index], make(rows, width))
+
+
+@given(makers, st.sampled_from([(40000,), (300, 130), (9, 70, 65), (5000, 1, 9), (3, 4, 5, 600)]), st.data())
+def test_elementwise_strides_and_broadcasting(make, shape, data):
+    other, mask = (tuple(data.draw(st.sampled_from([1, n])) for n in shape)[data.draw(few) - 1 :] for _ in range(2))
+    mask = mg.from_numpy(np.asarray(make(*mask) > 0))
+
+    def function(a, b):
+        return mg.where(mask, a * b, 2 - a).clone(), a.transpose(0, -1).contiguous(), a > b
+
+    agree(make, function, make(*shape, spoil=True), make(*other))
+
+
+def vectorised_ops():
+    modules = [module for name, module in vars(mg.ops).items() if name.startswith("_") and hasattr(module, "__file__")]
+    found = {op.formula.c: op for m in [*modules, _activations] for op in vars(m).values() if isinstance(op, Elementwise)}
+    return [op for op in found.values() if elementwise.worthwhile_size(op.formula.c) < math.inf and not op.masks]
+
+
+@pytest.mark.parametrize("op", vectorised_ops(), ids=lambda op: op.name)
+def test_formula_in_c_is_its_numpy_function(op):
+    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.5, 89, -103, -200, 1e-30, 3e38]
+    values = np.concatenate([specials, np.geomspace(1e-6, 90, 150), -np.geomspace(1e-6, 80, 150)]).astype("f")
+    count = max("abcd".index(word) for word in "abcd" if word in op.formula.c.translate(SPACED).split()) + 1
+    operands = [np.roll(grid, i // 2) for i, grid in enumerate([*np.meshgrid(values, values)] * 2)][:count]
+    got = elementwise.evaluate(op.formula, operands)
+    with np.errstate(all="ignore"):
+        narrow, wide = op.formula.numpy(*operands), op.formula.numpy(*[x.astype(float) for x in operands])
+        # Where a formula cancels or overflows in float32, NumPy does too, so C is held to a few times NumPy's error.
+        error, allowed = np.abs(got.astype(float) - wide), 4e-7 * np.abs(wide) + 4 * np.abs(narrow - wide * 1.0) + 1e-37
+        if "erf" in op.formula.c and op.name != "erf":
+            allowed += 2e-7 * np.abs(operands[0])  # 1 + erf cancels in the tail
+        assert got.dtype == narrow.dtype
+        assert ((got == narrow) | (np.isnan(got) & np.isnan(narrow)) | (error <= allowed)).all()
+
+
+SPACED = str.maketrans(dict.fromkeys("()-", " "))
+
+
+def test_a_kernel_refuses_arrays_that_it_was_not_written_for():
+    softmax, good = native.library("softmax").softmax, np.zeros((4, 6), "f")
+    frozen = np.broadcast_to(good.copy(), (4, 6))
+    for x, out in [(good.astype(float), good), (good.T, good), (good, good[:3]), (good, frozen), (None, good), (good, [1])]:
+        with pytest.raises(RuntimeError, match="the kernel refused"):
+            softmax(x, out, False)
