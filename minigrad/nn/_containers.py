@@ -220,3 +220,7 @@ class ParameterDict(_Dict):
     def __init__(self, parameters: Any = None) -> None:
         super().__init__()
         self.update(() if parameters is None else parameters)
+
+    def update(self, items: Any) -> None:
+        """Add parameters. As in PyTorch, a plain dict's go in by sorted name."""
+        super().update(sorted(items.items()) if type(items) is dict else items)

@@ -60,7 +60,7 @@ def _margins(name: str, padding: Sizes | str, size: Pair, stride: Pair, dilation
     if padding == "valid":
         return (0, 0), (0, 0)
     if stride != (1, 1):
-        raise ShapeError(f"{name}: padding='same' needs a stride of 1, got {stride[-axes:]}; give the padding in numbers")
+        raise ShapeError(f"{name}: padding='same' needs a stride of 1, got {stride[-axes:]}; pad by numbers")
     rows, columns = [gap * (taps - 1) for gap, taps in zip(dilation, size)]
     return (rows // 2, columns // 2), (rows - rows // 2, columns - columns // 2)
 
@@ -71,7 +71,8 @@ def _convolve(
 ) -> Tensor:  # fmt: skip
     name = f"conv{axes}d"
     x, weight = lifted(name, input, axes), _filters(name, weight, axes)
-    size, steps, gaps = weight._array.shape[2:], pair(name, "stride", stride, axes), pair(name, "dilation", dilation, axes)
+    size = weight._array.shape[2:]
+    steps, gaps = pair(name, "stride", stride, axes), pair(name, "dilation", dilation, axes)
     before, after = _margins(name, padding, size, steps, gaps, axes)
     if padding_mode != "zeros":
         x, before, after = pad(x, (before[1], after[1], before[0], after[0]), padding_mode), (0, 0), (0, 0)
@@ -225,7 +226,8 @@ class _ConvTranspose(_Filters):
         name, axes, extras = type(self).__name__, self._axes, self.output_padding
         if output_size is not None:
             check_images(name, input, axes)
-            sizes = per_axis(name, "output_size", output_size[-axes:] if len(output_size) == input.ndim else output_size, axes)
+            whole_shape = len(output_size) == input.ndim
+            sizes = per_axis(name, "output_size", output_size[-axes:] if whole_shape else output_size, axes)
             geometry = self.kernel_size, self.stride, self.padding, self.dilation, (0,) * axes
             least = tuple(map(_transposed_size, input.shape[-axes:], *geometry))
             extras = tuple([size - smallest for size, smallest in zip(sizes, least)])

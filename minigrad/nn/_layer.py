@@ -12,11 +12,7 @@ from typing import Any, TypeAlias
 from .._devices import DeviceLike
 from .._dtypes import dtype
 from .._errors import ShapeError
-from .._graph import apply
-from .._tensor import Tensor
 from ..ops import empty
-from ..ops._creation import count
-from ..ops._indexing import Take
 from ._module import Module
 from .parameter import Parameter
 
@@ -40,7 +36,7 @@ def new_parameter(shape: Sequence[int] | None, device: Device, dtype: DType) -> 
 
 def per_axis(name: str, argument: str, value: Any, axes: int) -> tuple[int, ...]:
     """An integer for each axis, from one for all of them or one each."""
-    values = list(value) if isinstance(value, Sequence) or getattr(value, "ndim", 0) else [value]
+    values = list(value) if isinstance(value, Sequence) or getattr(value, "shape", None) else [value]
     if len(values) not in (1, axes):
         raise ShapeError(f"{name}: {argument} must be one integer or {axes}, got {value}")
     try:
@@ -53,14 +49,6 @@ def check_choice(name: str, argument: str, value: Any, choices: Collection[Any])
     """Refuse a value that is not among the choices."""
     if value not in choices:
         raise ValueError(f"{name}: {argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")
-
-
-def check_on_device(holds: Tensor, message: str) -> None:
-    """Refuse values for which a condition fails, with no wait: a GPU reports an IndexError when it is next read."""
-    try:
-        apply(Take(0, 1), count(1, holds._backend), (~holds).any().long().reshape(1))
-    except IndexError:
-        raise RuntimeError(message) from None
 
 
 def warn(message: str) -> None:

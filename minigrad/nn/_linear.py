@@ -13,8 +13,9 @@ from .._tensor import Tensor
 from ..ops._creation import count
 from ..ops._indexing import Put, Take
 from ..ops._linear import linear
+from ..ops._scatter import require
 from . import init
-from ._layer import Device, DType, check_on_device, new_parameter, settings
+from ._layer import Device, DType, new_parameter, settings
 from ._module import Module
 from .parameter import Parameter
 
@@ -146,7 +147,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         if not tensor.numel():
             raise ShapeError("one_hot: an empty tensor does not tell the number of classes; pass num_classes")
         num_classes = int(tensor.max()) + 1
-    check_on_device((tensor >= 0) & (tensor < num_classes), f"one_hot: ids must be in [0, num_classes={num_classes})")
+    require((tensor >= 0) & (tensor < num_classes), RuntimeError(f"one_hot: ids must be from 0 to {num_classes - 1}"))
     return (tensor.unsqueeze(-1) == count(num_classes, tensor._backend)).long()
 
 

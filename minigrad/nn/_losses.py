@@ -16,10 +16,11 @@ from ..ops import stack
 from ..ops._arguments import broadcast
 from ..ops._elementwise import Elementwise
 from ..ops._reduce import check_floating, widened
+from ..ops._scatter import require
 from ..ops._softmax import CrossEntropy, log_softmax, pick_labels
 from ..ops._views import Expand
 from ._activations import logsigmoid
-from ._layer import check_choice, check_on_device, warn
+from ._layer import check_choice, warn
 
 Flag = bool | None
 
@@ -231,9 +232,8 @@ def binary_cross_entropy(
     reduction = read_reduction(name, size_average, reduce, reduction)
     _check_binary(name, input, target, weight)
     both = stack([input.detach(), target.detach()])
-    check_on_device(
-        (both >= 0) & (both <= 1), f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits"
-    )
+    error = RuntimeError(f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits")
+    require((both >= 0) & (both <= 1), error)
     losses = apply(_BINARY, widened(input), widened(target))
     return _reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
 

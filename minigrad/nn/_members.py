@@ -45,8 +45,7 @@ class Members(MutableMapping[str, Any]):
 
     def present(self) -> list[tuple[str, Any]]:
         """The names and members, without those that are None."""
-        values, wanted = self._attributes, self._kind
-        return [(name, values[name]) for name, kind in self._kinds.items() if kind == wanted and values[name] is not None]
+        return [(name, member) for name in self if (member := self._attributes[name]) is not None]
 
 
 def dotted(prefix: str, name: str) -> str:

@@ -25,7 +25,7 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
     for argument, other in others.items():
         if other is not None:
             if other._array.shape != shape:
-                raise ShapeError(f"{name}: an input of shape {x.shape} needs a {argument} of {shape}, not {other.shape}")
+                raise ShapeError(f"{name}: input shape {x.shape} needs a {argument} of {shape}, not {other.shape}")
             if other._array.dtype != x._array.dtype and (x := widened(x)).dtype is not other.dtype:
                 raise DTypeError(f"{name}: the input is {x.dtype} but the {argument} is {other.dtype}; use .to(dtype)")
     return x
@@ -58,7 +58,7 @@ def batch_norm(
 ) -> Tensor:  # fmt: skip
     """Normalise each channel of (N, C, ...): in training by the batch, which also updates the running statistics."""
     shape = _channels("batch_norm", input)
-    x = _checked("batch_norm", input, shape, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    x = _checked("batch_norm", input, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
     if eps < 0 or (training and not eps):
         raise ValueError(f"batch_norm: eps must be positive, got {eps}")
     if not training:
@@ -192,8 +192,8 @@ class _BatchNorm(_Norm):
             mean = variance = None
         elif self.training and (seen := self.num_batches_tracked) is not None and momentum is None:
             momentum = 1 / (seen + 1).to(promote_types(input.dtype, float32))  # a tensor, so that nothing waits for it
-        by_batch = self.training or (mean is None and variance is None)
-        out = batch_norm(input, mean, variance, self.weight, self.bias, by_batch, 0 if momentum is None else momentum, self.eps)
+        by_batch, momentum = self.training or (mean is None and variance is None), 0 if momentum is None else momentum
+        out = batch_norm(input, mean, variance, self.weight, self.bias, by_batch, momentum, self.eps)
         if seen is not None:
             seen.add_(1)
         return out
@@ -272,4 +272,5 @@ class GroupNorm(_Norm):
         return group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
-        return f"{self.num_groups}, {self.num_channels}, {settings(self, 'eps', 'affine')}, bias={self.bias is not None}"
+        shown = settings(self, "eps", "affine")
+        return f"{self.num_groups}, {self.num_channels}, {shown}, bias={self.bias is not None}"

@@ -6,6 +6,7 @@ from ._activations import (
     dropout, dropout1d, dropout2d, elu, gelu, hardtanh, leaky_relu, log_softmax, logsigmoid, mish, prelu, relu, relu6,
     silu, softmax, softplus,
 )  # fmt: skip
+from ._attention import multi_head_attention_forward, scaled_dot_product_attention
 from ._convolution import conv1d, conv2d, conv_transpose1d, conv_transpose2d
 from ._linear import embedding, one_hot
 from ._losses import (
@@ -25,6 +26,6 @@ __all__ = [
     "conv_transpose1d", "conv_transpose2d", "cosine_similarity", "cross_entropy", "dropout", "dropout1d", "dropout2d",
     "elu", "embedding", "gelu", "group_norm", "hardtanh", "huber_loss", "interpolate", "kl_div", "l1_loss",
     "layer_norm", "leaky_relu", "linear", "log_softmax", "logsigmoid", "max_pool1d", "max_pool2d", "mish", "mse_loss",
-    "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm", "sigmoid", "silu",
-    "smooth_l1_loss", "softmax", "softplus", "tanh",
+    "multi_head_attention_forward", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm",
+    "scaled_dot_product_attention", "sigmoid", "silu", "smooth_l1_loss", "softmax", "softplus", "tanh",
 ]  # fmt: skip

@@ -1,0 +1,211 @@
+"""Attention, with every kind of mask."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from .._dtypes import bool as boolean
+from .._errors import DTypeError, ShapeError
+from .._tensor import Tensor
+from ..ops import cat, matmul
+from ..ops._arguments import broadcast
+from ..ops._attention import attention
+from ..ops._creation import count
+from ..ops._linear import linear
+from ..ops._reduce import check_floating, widened
+from . import init
+from ._activations import check_probability, dropout
+from ._layer import Device, DType, new_parameter
+from ._linear import Linear
+from ._module import Module
+from ._resample import pad
+
+
+def _additive(name: str, mask: Tensor, like: Tensor, hides: bool) -> Tensor:
+    """A mask as the numbers that it adds to the scores. In a bool mask, the value `hides` shuts a key out."""
+    if mask.dtype is boolean:
+        return like.new_zeros(()).masked_fill(mask if hides else ~mask, -math.inf)
+    if not mask.dtype.is_floating_point:
+        raise DTypeError(f"{name}: a mask must be bool or floating-point, got {mask.dtype}; convert it with .bool()")
+    return mask
+
+
+def _future(q: Tensor, k: Tensor) -> Tensor:
+    """The additive mask that hides each key from the queries before it."""
+    queries, keys = count(q.shape[-2], q._backend), count(k.shape[-2], q._backend)
+    return _additive("attention", keys > queries[:, None], q, True)
+
+
+def _weights(q: Tensor, k: Tensor, mask: Tensor | None, dropout_p: float, causal: bool, scale: float) -> Tensor:
+    """How much of each value each query takes: none at all, if every key is hidden from it."""
+    scores = matmul(widened(q) * scale, widened(k), transpose_b=True)
+    if mask is None:
+        weights = (scores + _future(q, k) if causal else scores).softmax(-1)
+    else:
+        if broadcast("attention", scores.shape, mask.shape) != scores.shape:
+            raise ShapeError(f"attention: a mask of shape {mask.shape} must broadcast to the scores' {scores.shape}")
+        mask = (mask + _future(q, k) if causal else mask).to(scores.dtype)
+        blind = (mask == -math.inf).all(-1, keepdim=True)
+        weights = (scores + mask.masked_fill(blind, 0)).softmax(-1) * ~blind
+    return dropout(weights, dropout_p).to(q.dtype)
+
+
+def scaled_dot_product_attention(
+    query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
+    is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False,
+) -> Tensor:  # fmt: skip
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`. In a bool mask, True lets a key be seen.
+
+    `scale` defaults to 1 / sqrt(features). With `enable_gqa`, several heads of queries share one of keys and values.
+    """
+    name = "scaled_dot_product_attention"
+    q, k, v = query._array.shape, key._array.shape, value._array.shape
+    if min(len(q), len(k), len(v)) < 2 + enable_gqa or q[-1] != k[-1] or k[-2] != v[-2]:
+        raise ShapeError(f"{name}: expected (..., T, D), (..., S, D) and (..., S, E), got {q}, {k} and {v}")
+    check_floating(name, query)
+    if not query._array.dtype == key._array.dtype == value._array.dtype:
+        raise DTypeError(f"{name}: expected one dtype, got {query.dtype}, {key.dtype} and {value.dtype}; use .to()")
+    if enable_gqa and not q[-3] == k[-3] == v[-3]:
+        if q[-3] % k[-3] or q[-3] % v[-3]:
+            raise ShapeError(f"{name}: the {k[-3]} heads of keys and {v[-3]} of values must divide the query's {q[-3]}")
+        key, value = key.repeat_interleave(q[-3] // k[-3], -3), value.repeat_interleave(q[-3] // v[-3], -3)
+        k, v = key.shape, value.shape
+    scale = 1 / math.sqrt(q[-1] or 1) if scale is None else scale
+    if attn_mask is None and not dropout_p and q[:-2] == k[:-2] == v[:-2]:
+        if len(q) == 4:
+            return attention(query, key, value, scale, is_causal)
+        stacks = [x.reshape(math.prod(q[:-2]), 1, *x.shape[-2:]) for x in (query, key, value)]
+        return attention(stacks[0], stacks[1], stacks[2], scale, is_causal).reshape(*q[:-1], v[-1])
+    mask = None if attn_mask is None else _additive(name, attn_mask, query, False)
+    return matmul(_weights(query, key, mask, dropout_p, is_causal, scale), value)
+
+
+def _merged_masks(
+    attn_mask: Tensor | None, key_padding_mask: Tensor | None, q: Tensor, keys: int, batched: bool
+) -> Tensor | None:
+    """One additive mask that broadcasts to (N, heads, T, S)."""
+    name, (batch, heads, queries, _), merged = "MultiheadAttention", q.shape, None
+    if attn_mask is not None:
+        shared, each = (queries, keys), (batch * heads, queries, keys)
+        if attn_mask.shape not in (shared, each):
+            raise ShapeError(f"{name}: attn_mask must have shape {shared} or {each}, got {attn_mask.shape}")
+        merged = _additive(name, attn_mask, q, True)
+        merged = merged if merged.ndim == 2 else merged.reshape(batch, heads, queries, keys)
+    if key_padding_mask is not None:
+        if key_padding_mask.shape != (wanted := (batch, keys) if batched else (keys,)):
+            raise ShapeError(f"{name}: key_padding_mask must have shape {wanted}, got {key_padding_mask.shape}")
+        padding = _additive(name, key_padding_mask, q, True).reshape(batch, 1, 1, keys)
+        merged = padding if merged is None else merged + padding
+    return merged
+
+
+def multi_head_attention_forward(
+    query: Tensor, key: Tensor, value: Tensor, embed_dim_to_check: int, num_heads: int, in_proj_weight: Any,
+    in_proj_bias: Tensor | None, bias_k: Tensor | None, bias_v: Tensor | None, add_zero_attn: bool, dropout_p: float,
+    out_proj_weight: Tensor, out_proj_bias: Tensor | None, training: bool = True,
+    key_padding_mask: Tensor | None = None, need_weights: bool = True, attn_mask: Tensor | None = None,
+    use_separate_proj_weight: bool = False, q_proj_weight: Any = None, k_proj_weight: Any = None,
+    v_proj_weight: Any = None, static_k: Tensor | None = None, static_v: Tensor | None = None,
+    average_attn_weights: bool = True, is_causal: bool = False, *, _batch_first: bool = False,
+) -> tuple[Tensor, Tensor | None]:  # fmt: skip
+    """What `MultiheadAttention` computes. `static_k` and `static_v`, (N * heads, S, D), replace the projected ones."""
+    width, batched, batch_axis = embed_dim_to_check, query.ndim == 3, 0 if _batch_first else 1
+    fits = query.ndim in (2, 3) and query.ndim == key.ndim and key.shape[:-1] == value.shape[:-1]
+    fits = fits and (not batched or query.shape[batch_axis] == key.shape[batch_axis])
+    if not fits or query.shape[-1] != width or width % num_heads:
+        layout = "(N, length, features)" if _batch_first else "(length, N, features)"
+        raise ShapeError(
+            f"MultiheadAttention: expected {layout} with one N, or no N, a query of {width} features for {num_heads} "
+            f"heads, and a value for each key; got {query.shape}, {key.shape} and {value.shape}"
+        )
+    if query is key is value and not use_separate_proj_weight:
+        projected = list(linear(query, in_proj_weight, in_proj_bias).chunk(3, -1))
+    else:
+        maps = (q_proj_weight, k_proj_weight, v_proj_weight) if use_separate_proj_weight else in_proj_weight.chunk(3)
+        biases = [None] * 3 if in_proj_bias is None else in_proj_bias.chunk(3)
+        projected = list(map(linear, (query, key, value), maps, biases))
+    q, k, v = [
+        (x if batched else x.unsqueeze(batch_axis)).unflatten(2, (num_heads, width // num_heads))
+        .permute(batch_axis, 2, 1 - batch_axis, 3)
+        for x in projected
+    ]  # fmt: skip
+    k, v = [x if static is None else static.unflatten(0, q.shape[:2]) for x, static in ((k, static_k), (v, static_v))]
+
+    mask = _merged_masks(attn_mask, key_padding_mask, q, k.shape[2], batched)
+    # Learnt and zero keys join at the end, where no mask hides them.
+    extras = [(bias_k, bias_v)] if bias_k is not None and bias_v is not None else []
+    extras += [(q.new_zeros(width), q.new_zeros(width))] if add_zero_attn else []
+    if is_causal and attn_mask is not None:  # a promise that the mask is the causal one, which the kernel does without
+        is_causal = key_padding_mask is None and not extras and not need_weights
+        mask = None if is_causal else mask
+    elif is_causal and extras:
+        is_causal, mask = False, _future(q, k) if mask is None else mask + _future(q, k)
+    for extra in extras:
+        k, v = [cat([x, e.reshape(num_heads, 1, -1).expand(len(q), -1, -1, -1)], 2) for x, e in zip((k, v), extra)]
+        mask = None if mask is None else pad(mask, (0, 1))
+
+    dropout_p, weights = dropout_p if training else 0, None
+    if need_weights:
+        weights = _weights(q, k, mask, dropout_p, is_causal, q.shape[3] ** -0.5)
+        mixed = matmul(weights, v)
+        weights = weights.mean(1) if average_attn_weights else weights
+        weights = weights if batched else weights.squeeze(0)
+    else:
+        mixed = scaled_dot_product_attention(q, k, v, mask, dropout_p, is_causal)
+    merged = mixed.permute((0, 2, 1, 3) if _batch_first else (2, 0, 1, 3)).reshape(query.shape)
+    return linear(merged, out_proj_weight, out_proj_bias), weights
+
+
+class MultiheadAttention(Module):
+    """Projects queries, keys and values into several heads, attends in each, and projects the joined results."""
+
+    def __init__(
+        self, embed_dim: int, num_heads: int, dropout: float = 0.0, bias: bool = True, add_bias_kv: bool = False,
+        add_zero_attn: bool = False, kdim: int | None = None, vdim: int | None = None, batch_first: bool = False,
+        device: Device = None, dtype: DType = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        if min(embed_dim, num_heads) < 1 or embed_dim % num_heads:
+            raise ShapeError(f"MultiheadAttention: num_heads={num_heads} must divide embed_dim={embed_dim}")
+        check_probability("MultiheadAttention", dropout)
+        self.embed_dim, self.num_heads, self.head_dim = embed_dim, num_heads, embed_dim // num_heads
+        self.kdim, self.vdim = embed_dim if kdim is None else kdim, embed_dim if vdim is None else vdim
+        self.dropout, self.add_zero_attn, self.batch_first = dropout, add_zero_attn, batch_first
+        packed = self.kdim == self.vdim == embed_dim
+        shapes = {
+            "q_proj_weight": None if packed else (embed_dim, embed_dim),
+            "k_proj_weight": None if packed else (embed_dim, self.kdim),
+            "v_proj_weight": None if packed else (embed_dim, self.vdim),
+            "in_proj_weight": (3 * embed_dim, embed_dim) if packed else None,
+            "in_proj_bias": (3 * embed_dim,) if bias else None,
+            "bias_k": (1, 1, embed_dim) if add_bias_kv else None,
+            "bias_v": (1, 1, embed_dim) if add_bias_kv else None,
+        }
+        for name, shape in shapes.items():
+            self.register_parameter(name, new_parameter(shape, device, dtype))
+        self.out_proj = Linear(embed_dim, embed_dim, bias, device, dtype)
+        self._reset_parameters()
+
+    def _reset_parameters(self) -> None:
+        for name, parameter in self.named_parameters():
+            if name.endswith("proj_weight"):
+                init.xavier_uniform_(parameter)
+            elif name in ("bias_k", "bias_v"):
+                init.xavier_normal_(parameter)
+            elif name.endswith("bias"):
+                init.zeros_(parameter)
+
+    def forward(
+        self, query: Tensor, key: Tensor, value: Tensor, key_padding_mask: Tensor | None = None,
+        need_weights: bool = True, attn_mask: Tensor | None = None, average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
+        """The result, and the attention weights if needed. In a bool mask, True hides a key."""
+        return multi_head_attention_forward(
+            query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias, self.bias_k,
+            self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight, self.out_proj.bias, self.training,
+            key_padding_mask, need_weights, attn_mask, self.in_proj_weight is None, self.q_proj_weight,
+            self.k_proj_weight, self.v_proj_weight, None, None, average_attn_weights, is_causal,
+            _batch_first=self.batch_first,
+        )  # fmt: skip
