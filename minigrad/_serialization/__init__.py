@@ -1,0 +1,5 @@
+"""Checkpoints. docs/checkpoints.md describes the format."""
+
+from .files import load, save
+
+__all__ = ["load", "save"]

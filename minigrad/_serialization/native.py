@@ -1,0 +1,194 @@
+"""minigrad's own format: safetensors, with the structure around the tensors as JSON in its metadata."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from .. import _dtypes
+from .._devices import device
+from .._tensor import Size, Tensor
+from ..nn import Parameter
+from .restore import MAX_DEPTH, Restorer, Unreadable, check_depth
+
+VERSION = "1"
+_VERSION_KEY, _STRUCTURE_KEY = "minigrad.version", "minigrad.structure"
+_MAX_HEADER = 100_000_000  # safetensors reads no longer one
+
+_DTYPES = {
+    "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
+    "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+}  # fmt: skip
+_SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": Size}
+_MAPPINGS = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
+_TAGS: dict[type, str] = {kind: tag for tag, kind in (_SEQUENCES | _MAPPINGS).items()} | {defaultdict: "dict"}
+
+Keys = tuple[Any, ...]  # the way from the saved object to a part of it
+
+
+def encode(obj: Any) -> bytes:
+    """The bytes of the file that holds `obj`."""
+    encoder = _Encoder(flat=isinstance(obj, dict))
+    structure = json.dumps(encoder.node(obj, ()), separators=(",", ":"))
+    if len(json.dumps(structure)) > 0.9 * _MAX_HEADER:
+        raise ValueError("save: the Python data takes over 90 MB as text; turn long lists into tensors or arrays")
+    # Hugging Face's loaders insist on a "format" that they know.
+    return safetensors.numpy.save(encoder.arrays, {"format": "pt", _VERSION_KEY: VERSION, _STRUCTURE_KEY: structure})
+
+
+class _Encoder:
+    """Splits an object into a JSON tree and the arrays that the tree names."""
+
+    def __init__(self, flat: bool) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self._flat = flat
+        self._names: dict[Hashable, str] = {}
+        self._seen: list[Any] = []
+
+    def node(self, obj: Any, keys: Keys) -> Any:
+        kind = type(obj)  # exactly, since a subclass would come back without its behaviour
+        if len(keys) > MAX_DEPTH:
+            raise ValueError(f"save: {_spell(keys[:6])}... nests more than {MAX_DEPTH} deep, or contains itself")
+        if obj is None or kind in (bool, str):
+            return obj
+        if kind is int:
+            return obj if abs(obj) <= 1 << 53 else {"int": hex(obj)}
+        if kind is float:
+            return obj if math.isfinite(obj) else {"float": repr(obj)}
+        if (tag := _TAGS.get(kind)) in _SEQUENCES:
+            return {tag: [self.node(item, (*keys, index)) for index, item in enumerate(obj)]}
+        if tag in _MAPPINGS:
+            return {tag: [[self.node(key, (*keys, key)), self.node(item, (*keys, key))] for key, item in obj.items()]}
+        if isinstance(obj, Tensor):
+            return self._tensor(obj, keys)
+        if kind in (np.ndarray, np.memmap) or isinstance(obj, np.generic):
+            return self._array(obj, keys)
+        if kind is bytes:
+            return {"bytes": self._store(np.frombuffer(obj, np.uint8), keys)}
+        if kind is _dtypes.dtype:
+            return {"dtype": obj._name}
+        if kind is device:
+            return {"device": str(obj)}
+        advice = "convert it to dicts, lists, tuples, numbers, strings, arrays and tensors"
+        if hasattr(kind, "state_dict"):
+            advice = "save its state_dict() instead"
+        elif callable(obj):
+            advice = "a checkpoint holds no code, so leave it out, or save what calling it returns"
+        raise TypeError(f"save: {_spell(keys)} is a {kind.__qualname__}, which cannot be saved; {advice}")
+
+    def _tensor(self, x: Tensor, keys: Keys) -> dict[str, Any]:
+        array = x._array
+        self._seen.append(array)  # so that no other array gets its address
+        address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+        view = x.device, address, array.shape, array.strides, array.dtype
+        name = self._names.get(view) if array.size else None
+        if name is None:
+            name = self._names[view] = self._store(x.numpy(force=True), keys)
+        elif self._flat and len(keys) == 1:  # other readers know nothing of ties, and need every key of a state_dict
+            self._store(self.arrays[name], keys)
+        tag = "parameter" if isinstance(x, Parameter) else "tensor"
+        return {tag: [name, str(x.device), x.requires_grad]}
+
+    def _array(self, value: Any, keys: Keys) -> dict[str, Any]:
+        array = np.asarray(value)
+        if array.dtype.name in _DTYPES.values():
+            fields: list[Any] = [self._store(array, keys)]
+        elif array.dtype.kind in "USMmcf":  # safetensors has no such dtype, so it gets the bytes
+            fields = [self._store(np.frombuffer(array.tobytes(), np.uint8), keys), array.dtype.str, array.shape]
+        else:
+            raise TypeError(
+                f"save: {_spell(keys)} is a NumPy array of dtype {array.dtype}, which cannot be saved; "
+                "convert it with astype() or tolist()"
+            )
+        return {"scalar" if isinstance(value, np.generic) else "array": fields}
+
+    def _store(self, array: np.ndarray, keys: Keys) -> str:
+        name = ".".join(map(str, keys)).encode(errors="replace").decode() if keys else "value"
+        while name in self.arrays or name == "__metadata__":
+            name += f"#{len(self.arrays)}"
+        self.arrays[name] = np.asarray(array, order="C")  # the library would take any layout for this one
+        return name
+
+
+def _spell(keys: Keys) -> str:
+    return "obj" + "".join(f"[{key!r}]" for key in keys)
+
+
+def decode(data: bytes, restorer: Restorer) -> Any:
+    """The object in a file of ours, or the dict of tensors in any other safetensors file."""
+    start = 8 + int.from_bytes(data[:8], "little")
+    if start > len(data):
+        raise Unreadable(f"is truncated: its header alone needs {start} bytes, and it has {len(data)}")
+    header = json.loads(data[8:start])
+    metadata = header.pop("__metadata__", None) or {}
+    if (version := metadata.get(_VERSION_KEY, VERSION)) != VERSION:
+        raise Unreadable(f"has format version {version}, and this minigrad reads version {VERSION}; upgrade minigrad")
+    if (end := start + max((entry["data_offsets"][1] for entry in header.values()), default=0)) > len(data):
+        raise Unreadable(f"is truncated: its header describes {end} bytes, and it has {len(data)}")
+    try:
+        arrays = {name: _as_array(name, entry) for name, entry in safetensors.deserialize(data)}
+    except safetensors.SafetensorError as error:
+        raise Unreadable(f"is a damaged safetensors file ({error})") from None
+    if _VERSION_KEY not in metadata:
+        return {name: restorer.tensor_or_array(arrays[name], name) for name in header}
+    return _Decoder(arrays, restorer).value(json.loads(metadata[_STRUCTURE_KEY]), 0)
+
+
+def _as_array(name: str, entry: dict[str, Any]) -> np.ndarray:
+    if entry["dtype"] not in _DTYPES:
+        raise Unreadable(f"holds {name!r} as {entry['dtype']}, a dtype that minigrad lacks; convert it to float32")
+    spelling = _DTYPES[entry["dtype"]]
+    dtype = _dtypes.bfloat16._numpy if spelling == "bfloat16" else np.dtype(spelling)
+    return np.frombuffer(entry["data"], dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(entry["shape"])
+
+
+class _Decoder:
+    """The inverse of `_Encoder`."""
+
+    def __init__(self, arrays: dict[str, np.ndarray], restorer: Restorer) -> None:
+        self._arrays, self._restorer = arrays, restorer
+        self._made: dict[Hashable, Any] = {}
+
+    def value(self, node: Any, depth: int) -> Any:
+        check_depth(depth)
+        if not isinstance(node, dict | list):
+            return node
+        ((tag, content),) = dict(node).items()
+        if tag in _SEQUENCES:
+            return _SEQUENCES[tag](self.value(item, depth + 1) for item in content)
+        if tag in _MAPPINGS:
+            return _MAPPINGS[tag]({self.value(key, depth + 1): self.value(item, depth + 1) for key, item in content})
+        spelling = json.dumps(node)  # so that a Parameter that was saved twice comes back as one
+        if spelling not in self._made:
+            self._made[spelling] = self._leaf(tag, content)
+        return self._made[spelling]
+
+    def _leaf(self, tag: str, content: Any) -> Any:
+        match tag, content:
+            case "int", str(digits):
+                return int(digits, 16)
+            case "float", str(word):
+                return float(word)
+            case "tensor" | "parameter", [name, str(location), bool(requires_grad)]:
+                _dtypes.as_dtype(self._arrays[name].dtype)
+                x = self._restorer.tensor(self._arrays[name], name, location)
+                return Parameter(x, requires_grad) if tag == "parameter" else x.requires_grad_(requires_grad)
+            case "array" | "scalar", [name, *layout]:
+                array = self._arrays[name]
+                if layout:
+                    array = np.frombuffer(array, np.dtype(str(layout[0]))).reshape(layout[1])
+                return array[()] if tag == "scalar" else array
+            case "bytes", name:
+                return self._arrays[name].tobytes()
+            case "dtype", name:
+                return _dtypes.BY_NAME[name]
+            case "device", str(name):
+                return device(name)
+        raise ValueError(f"its structure has a malformed {tag!r} node")

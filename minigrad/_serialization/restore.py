@@ -1,0 +1,65 @@
+"""What the readers of every format share: their limits, and making tensors on the right device."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any
+
+import numpy as np
+
+from .. import _dtypes
+from .._devices import DeviceLike, device
+from .._errors import DeviceError
+from .._graph import Version, is_tensor, wrap
+from .._tensor import Tensor
+from ..backends._registry import CPU
+
+MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
+
+MAX_DEPTH = 100  # of containers within containers
+
+
+class Unreadable(Exception):
+    """Why a file cannot be loaded, as the rest of a sentence that begins with its name."""
+
+
+def check_depth(depth: int) -> None:
+    """Refuse a structure before it exhausts the stack."""
+    if depth > MAX_DEPTH:
+        raise Unreadable(f"nests containers more than {MAX_DEPTH} deep, or has one that contains itself")
+
+
+class Restorer:
+    """Makes the tensors of one file."""
+
+    def __init__(self, map_location: MapLocation) -> None:
+        if not (map_location is None or isinstance(map_location, Mapping) or callable(map_location)):
+            map_location = device(map_location)
+        self._map_location = map_location
+        self._placed: dict[Hashable, Tensor] = {}
+        self._versions: dict[Hashable, Version] = {}
+
+    def tensor(self, array: np.ndarray, storage: Hashable, location: str = "cpu") -> Tensor:
+        """A tensor with these values, which lie in the named storage. Equal views of a storage stay tied."""
+        view = storage, array.ctypes.data, array.shape, array.strides, array.dtype
+        if view not in self._placed:
+            self._placed[view] = self._place(wrap(array, CPU, self._versions.setdefault(storage, Version())), location)
+        return self._placed[view].detach()
+
+    def tensor_or_array(self, array: np.ndarray, storage: Hashable) -> Tensor | np.ndarray:
+        """A tensor if minigrad has the array's dtype, and else the array."""
+        known = _dtypes.BY_NAME.get(array.dtype.name)
+        return array if known is None else self.tensor(array.astype(known._numpy, copy=False), storage)
+
+    def _place(self, x: Tensor, location: str) -> Tensor:
+        rule: Any = self._map_location
+        if isinstance(rule, Mapping):
+            rule = rule.get(location)
+        elif callable(rule) and is_tensor(rule := rule(x, location)):
+            return rule
+        if rule is not None:
+            return x.to(device(rule))
+        try:
+            return x.to(device(location))
+        except DeviceError as error:
+            raise DeviceError(f"load: a tensor was saved on {location}; pass map_location='cpu' ({error})") from None
