@@ -1,0 +1,97 @@
+"""Train an image classifier and print its test accuracy.
+
+    python examples/train_images.py                                     # 8 x 8 digits, with no download
+    python examples/train_images.py --data fashion-mnist --model cnn
+"""
+
+import argparse
+import sys
+
+from tqdm import tqdm
+
+import minigrad as mg
+from minigrad import datasets, nn, optim
+from minigrad.utils.data import DataLoader
+
+
+def mlp(side: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(side * side, 256), nn.ReLU(),
+        nn.Linear(256, 128), nn.ReLU(),
+        nn.Linear(128, 10),
+    )  # fmt: skip
+
+
+def cnn(side: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(1, 32, 3, padding=1, bias=False), nn.BatchNorm2d(32), nn.MaxPool2d(2), nn.ReLU(),
+        nn.Conv2d(32, 64, 3, padding=1, bias=False), nn.BatchNorm2d(64), nn.MaxPool2d(2), nn.ReLU(),
+        nn.Flatten(), nn.Dropout(0.2),
+        nn.Linear(64 * (side // 4) ** 2, 128), nn.ReLU(),
+        nn.Linear(128, 10),
+    )  # fmt: skip
+
+
+MODELS = {"mlp": (mlp, 8), "cnn": (cnn, 4)}  # with their default epochs on 60,000 images
+
+
+def train(model: nn.Module, loader: DataLoader, epochs: int) -> None:
+    optimizer = optim.AdamW(model.parameters())
+    scheduler = optim.lr_scheduler.OneCycleLR(optimizer, max_lr=4e-3, total_steps=epochs * len(loader))
+    model.train()
+    for epoch in range(1, epochs + 1):
+        progress = tqdm(loader, desc=f"epoch {epoch}/{epochs}", unit="batch")
+        total = 0.0
+        for step, (images, labels) in enumerate(progress, 1):
+            optimizer.zero_grad()
+            loss = nn.functional.cross_entropy(model(images), labels, label_smoothing=0.05)
+            loss.backward()
+            optimizer.step()
+            scheduler.step()
+            total += loss.detach()
+            if step % 50 == 0 or step == len(loader):  # reading a number makes a GPU wait, so do it seldom
+                progress.set_postfix(loss=f"{total.item() / step:.4f}", refresh=False)
+
+
+@mg.no_grad()
+def accuracy(model: nn.Module, loader: DataLoader) -> float:
+    model.eval()
+    correct = sum((model(images).argmax(1) == labels).sum() for images, labels in loader)
+    return correct.item() / len(loader.dataset)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--data", choices=["digits", "mnist", "fashion-mnist"], default="digits")
+    parser.add_argument("--model", choices=MODELS, default="mlp")
+    parser.add_argument("--epochs", type=int, help="default: 20 on the digits, else 8 for the mlp and 4 for the cnn")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N")
+    parser.add_argument("--seed", type=int, default=0, help="for the weights, the batches and the digits' split")
+    parser.add_argument("--data-dir", help="a folder with the four IDX files; without it they are found or downloaded")
+    args = parser.parse_args()
+    if args.epochs is not None and args.epochs < 1:
+        parser.error("--epochs must be at least 1")
+    if args.data == "digits" and args.data_dir:
+        parser.error("--data-dir needs --data mnist or --data fashion-mnist")
+
+    make_model, epochs = MODELS[args.model]
+    try:
+        if args.data == "digits":
+            (training, test), epochs, batch_size = datasets.digits(args.seed, device=args.device), 20, 32
+        else:
+            read = datasets.mnist if args.data == "mnist" else datasets.fashion_mnist
+            (training, test), batch_size = read(args.data_dir, device=args.device), 128
+    except (OSError, ValueError, ImportError, mg.DeviceError) as error:
+        sys.exit(f"error: {error}")
+
+    mg.manual_seed(args.seed)
+    model = make_model(training[0][0].shape[-1]).to(args.device)
+    size = sum(parameter.numel() for parameter in model.parameters())
+    print(f"{args.data}: {len(training):,} training and {len(test):,} test images; {args.model}: {size:,} parameters")
+    train(model, DataLoader(training, batch_size, shuffle=True), args.epochs or epochs)
+    print(f"test accuracy: {accuracy(model, DataLoader(test, 250)):.2%}")
+
+
+if __name__ == "__main__":
+    main()
