@@ -1,0 +1,166 @@
+"""Each example runs briefly, as a user would run it, and gives the right result."""
+
+import codecs
+import json
+import os
+import re
+import subprocess
+import sys
+import types
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import minigrad as mg
+
+from .helpers import assert_close, noise
+from .test_checkpoints import ROOT, assert_same
+
+TEXT = "Zoë saw the quick brown fox.\nIt jumped over the lazy dog.\n" * 30
+TINY_GPT = ["--context", 8, "--width", 32, "--layers", 1, "--heads", 2, "--batch", 16, "--lr", 0.02, "--dropout", 0.1]
+GPT2_CONFIG = {"n_embd": 16, "n_head": 2, "n_layer": 2, "n_positions": 12, "vocab_size": 30, "layer_norm_epsilon": 1e-5}
+
+
+def example(name, library="minigrad"):
+    """An example as a module. With "torch", only its imports change."""
+    path = ROOT / "examples" / f"{name}.py"
+    module = types.ModuleType(name)
+    source = re.sub(r"^(from|import) minigrad", rf"\1 {library}", path.read_text("utf-8"), flags=re.MULTILINE)
+    exec(compile(source, path, "exec"), vars(module))
+    return module
+
+
+@pytest.fixture
+def run(device, tmp_path, monkeypatch, capsys):
+    """Runs an example's command line in an empty folder, and returns the lines that it printed."""
+    monkeypatch.chdir(tmp_path)
+    mg.set_default_device("cpu")  # `--device` alone must be enough
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, "--device", device, *map(str, arguments)])
+        capsys.readouterr()
+        example(name).main()
+        return capsys.readouterr().out.splitlines()
+
+    return run
+
+
+def last_number(line):
+    return float(line.split()[-1].rstrip("%"))
+
+
+def test_train_images_as_a_script(device, tmp_path):
+    pytest.importorskip("sklearn")
+    command = [sys.executable, ROOT / "examples/train_images.py", "--device", device]
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
+    assert done.returncode == 0, done.stderr
+    last = done.stdout.splitlines()[-1]
+    assert last.startswith("test accuracy") and last_number(last) >= 97 and "epoch 1/" in done.stderr
+
+
+def test_train_images_cnn_learns_and_follows_its_seed(run):
+    pytest.importorskip("sklearn")
+    first, second, other = (run("train_images", "--model", "cnn", "--epochs", 2, "--seed", seed) for seed in (1, 1, 2))
+    assert first == second != other and last_number(first[-1]) > 90
+
+
+def test_pinn_matches_the_analytic_solution(run):
+    assert last_number(run("pinn", "--steps", 200)[-1]) < 0.02
+
+
+def test_char_gpt_learns_and_resumes_exactly(run, tmp_path):
+    (tmp_path / "text").write_text(TEXT, "utf-8")
+    sampling = "--prompt", "It j", "--length", 15, "--temperature", 0.05
+    whole = run("char_gpt", "text", "--steps", 100, "--checkpoint", "whole", *TINY_GPT, *sampling)
+    run("char_gpt", "text", "--steps", 37, *TINY_GPT, *sampling)
+    assert run("char_gpt", "text", "--steps", 100, "--resume", *sampling) == whole
+    assert_same(mg.load("char_gpt.safetensors"), mg.load("whole"))
+    assert whole[-1] == "It jumped over the "
+
+
+def test_char_gpt_protects_its_checkpoint(run, tmp_path):
+    (tmp_path / "text").write_text(TEXT, "utf-8")
+    (tmp_path / "other").write_text(TEXT[::-1], "utf-8")
+    run("char_gpt", "text", "--steps", 1, "--length", 1, *TINY_GPT)
+    for arguments in "text", "other --resume", "text --resume --lr 1", "text --resume --prompt #":
+        with pytest.raises(SystemExit):
+            run("char_gpt", "--steps", 2, *arguments.split())
+    assert mg.load("char_gpt.safetensors")["step"] == 1
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_char_gpt_reads_the_same_text_however_it_was_saved(encoding, mark, newline, tmp_path):
+    (tmp_path / "text").write_bytes((mark + TEXT.replace("\n", newline)).encode(encoding))
+    read_text = example("char_gpt").read_text
+    assert read_text(tmp_path / "text", None) == read_text(tmp_path / "text", encoding) == TEXT
+
+
+@pytest.mark.parametrize("data", [TEXT.encode("cp1252"), "“a”".encode("utf-16-le"), codecs.BOM_UTF16_LE + b"a"])
+def test_char_gpt_asks_for_an_encoding_that_it_cannot_tell(data, tmp_path):
+    (tmp_path / "text").write_bytes(data)
+    with pytest.raises(SystemExit, match=r"cannot tell the encoding.*--encoding"):
+        example("char_gpt").read_text(tmp_path / "text", None)
+
+
+@pytest.fixture
+def gpt2_folder(tmp_path):
+    """Random weights with distilgpt2's names and layout."""
+    shapes = {"wte.weight": (30, 16), "wpe.weight": (12, 16), "ln_f.weight": (16,), "ln_f.bias": (16,)}
+    layers = {"ln_1": (16,), "ln_2": (16,), "attn.c_attn": (16, 48), "attn.c_proj": (16, 16)}
+    layers |= {"mlp.c_fc": (16, 64), "mlp.c_proj": (64, 16)}
+    for block in "h.0", "h.1":
+        shapes[f"{block}.attn.bias"] = (1, 1, 12, 12)
+        for name, shape in layers.items():
+            shapes |= {f"{block}.{name}.weight": shape, f"{block}.{name}.bias": shape[-1:]}
+    weights = {
+        f"transformer.{name}": 0.4 * noise(*shape, seed=seed).astype(np.float32)
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
+    (folder := tmp_path / "gpt2").mkdir()
+    safetensors.numpy.save_file(weights, folder / "model.safetensors", {"format": "pt"})
+    (folder / "config.json").write_text(json.dumps(GPT2_CONFIG | {"model_type": "gpt2"}))
+    return folder
+
+
+def gpt2_in_numpy(weights, tokens):
+    def layer(name, x):
+        weight, bias = weights[f"transformer.{name}.weight"], weights[f"transformer.{name}.bias"]
+        if weight.ndim == 2:
+            return x @ weight + bias
+        return (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * weight + bias
+
+    embedding = weights["transformer.wte.weight"].astype(np.float64)
+    x = embedding[tokens] + weights["transformer.wpe.weight"][: len(tokens)]
+    for block in "h.0", "h.1":
+        parts = np.split(layer(f"{block}.attn.c_attn", layer(f"{block}.ln_1", x)), 6, axis=1)
+        scores = [np.tril(np.exp(q @ k.T / np.sqrt(8))) for q, k in zip(parts[:2], parts[2:4])]
+        heads = [score / score.sum(1, keepdims=True) @ v for score, v in zip(scores, parts[4:])]
+        x = x + layer(f"{block}.attn.c_proj", np.hstack(heads))
+        h = layer(f"{block}.mlp.c_fc", layer(f"{block}.ln_2", x))
+        x = x + layer(f"{block}.mlp.c_proj", h / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (h + 0.044715 * h**3))))
+    return layer("ln_f", x) @ embedding.T
+
+
+def test_distilgpt2_logits_and_fine_tuning(gpt2_folder):
+    gpt2, tokens = example("distilgpt2"), [3, 1, 4, 1, 5, 9, 26, 5]
+    model = gpt2.load_model(gpt2_folder)
+    want = gpt2_in_numpy(safetensors.numpy.load_file(gpt2_folder / "model.safetensors"), tokens)
+    assert_close(model(mg.tensor([tokens]))[0], want, 1e-5)
+    gpt2.fine_tune(model, mg.tensor(tokens), steps=40, lr=0.02)
+    assert gpt2.continued(model, mg.tensor(tokens[:1]), 7) == tokens
+
+
+def test_distilgpt2_from_a_folder(run, gpt2_folder):
+    tokenizers = pytest.importorskip("tokenizers")
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(n): n for n in range(30)}, unk_token="0"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.save(str(gpt2_folder / "tokenizer.json"))
+    (gpt2_folder / "text").write_text("3 1 4 1 5 9")
+    options = "--model", gpt2_folder, "--text", gpt2_folder / "text", "--prompt", "3", "--length", 5
+    tuned = run("distilgpt2", *options, "--steps", 40, "--lr", 0.02, "--save", gpt2_folder / "model.safetensors")
+    assert tuned[0] != "before: '3 1 4 1 5 9'" and tuned[-1] == "after: '3 1 4 1 5 9'"
+    assert run("distilgpt2", *options, "--steps", 0)[0] == "before: '3 1 4 1 5 9'"
