@@ -13,7 +13,7 @@ import minigrad as mg
 from minigrad._graph import apply
 from minigrad.backends._cpu import CPU, elementwise, native
 from minigrad.backends._kernels import AdamStep, SgdStep
-from minigrad.ops import _activations, _attention, _linear, _recurrent, _updates, _windows
+from minigrad.ops import _attention, _linear, _recurrent, _updates, _windows
 from minigrad.ops._dropout import Dropout
 from minigrad.ops._elementwise import Elementwise
 from minigrad.ops._matmul import MatMul
@@ -122,7 +122,10 @@ def windows(draw, pooling=False):
     return image, _windows.window_over("test", image, size, stride, padding, dilation, ceil_mode=ceil_mode)
 
 
-@given(makers, windows(), st.integers(1, 9), few, st.sampled_from([1, 3, 20]), st.sampled_from([1, 7, 18]), st.booleans())
+channel_counts = st.sampled_from([1, 3, 7, 20])
+
+
+@given(makers, windows(), st.integers(1, 9), few, channel_counts, channel_counts, st.booleans())
 def test_conv(make, geometry, images, groups, inputs, outputs, bias):
     image, window = geometry
     assume(images * groups * inputs * math.prod(image) < 3e5)
@@ -150,8 +153,9 @@ def test_norms(make, name, shape):
     agree(make, Normalize(name, 1e-3), make(*shape, spoil=True) + 3, make(features), make(features), tolerance=1e-4)
 
 
-@given(makers, sizes, long_sizes | st.just(5000), st.sampled_from([mg.softmax, mg.log_softmax]), st.sampled_from([1, 30]))
-def test_softmax(make, rows, n, function, scale):
+@given(makers, sizes, long_sizes | st.just(5000), st.booleans(), st.sampled_from([1, 30]))
+def test_softmax(make, rows, n, log, scale):
+    function = mg.log_softmax if log else mg.softmax
     agree(make, lambda x: function(x, -1), make(rows, n, scale=scale, spoil=True))
 
 
@@ -251,7 +255,7 @@ def test_elementwise_strides_and_broadcasting(make, shape, data):
 
 def vectorised_ops():
     modules = [module for name, module in vars(mg.ops).items() if name.startswith("_") and hasattr(module, "__file__")]
-    found = {op.formula.c: op for m in [*modules, _activations] for op in vars(m).values() if isinstance(op, Elementwise)}
+    found = {op.formula.c: op for m in modules for op in vars(m).values() if isinstance(op, Elementwise)}
     return [op for op in found.values() if elementwise.worthwhile_size(op.formula.c) < math.inf and not op.masks]
 
 
@@ -278,6 +282,7 @@ SPACED = str.maketrans(dict.fromkeys("()-", " "))
 def test_a_kernel_refuses_arrays_that_it_was_not_written_for():
     softmax, good = native.library("softmax").softmax, np.zeros((4, 6), "f")
     frozen = np.broadcast_to(good.copy(), (4, 6))
-    for x, out in [(good.astype(float), good), (good.T, good), (good, good[:3]), (good, frozen), (None, good), (good, [1])]:
+    bad_inputs, bad_outputs = [good.astype(float), good.T, None], [good[:3], frozen, [1]]
+    for x, out in [(x, good) for x in bad_inputs] + [(good, out) for out in bad_outputs]:
         with pytest.raises(RuntimeError, match="the kernel refused"):
             softmax(x, out, False)

@@ -81,6 +81,6 @@ def _launcher(function: Any, parameters: str) -> Callable[..., None]:
     return launch
 
 
-def listed(arrays: Sequence[np.ndarray]) -> Any:
+def listed(arrays: Sequence[Any]) -> Any:
     """Arrays as a kernel's `Array **` argument."""
     return (ctypes.py_object * len(arrays))(*arrays)

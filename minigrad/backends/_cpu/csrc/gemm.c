@@ -4,6 +4,13 @@
 
 enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
 
+// With only 16 registers, a compiler that loads ahead has to spill the sums, which costs a third of the speed.
+#if defined(__AVX__) && !defined(__AVX512F__)
+#define KEEP_IN_REGISTER(x) __asm__ volatile("" : "+x"(x))
+#else
+#define KEEP_IN_REGISTER(x)
+#endif
+
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
 typedef int32_t OctetOrder __attribute__((vector_size(32)));
@@ -64,9 +71,17 @@ INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const 
         __builtin_prefetch(c + MIN(i, m - 1) * c_row, 1);
     }
 #pragma GCC unroll 2
-    for (long p = 0, at = 0; p < k; p++, at += a.column, b += b_row)
-        for (int i = 0; i < rows; i++)
-            for (int v = 0; v < vectors; v++) sums[i][v] += splat(left[i][at]) * AT(b + v * LANES);
+    for (long p = 0, at = 0; p < k; p++, at += a.column, b += b_row) {
+        Vector right[2] = {AT(b), AT(b + (vectors - 1) * LANES)};
+#pragma GCC unroll 6
+        for (int i = 0; i < rows; i++) {
+            Vector factor = splat(left[i][at]);
+            for (int v = 0; v < vectors; v++) {
+                sums[i][v] += factor * right[v];
+                KEEP_IN_REGISTER(sums[i][v]);
+            }
+        }
+    }
     if (n == vectors * LANES && m == rows) {
         for (int i = 0; i < rows; i++)
             for (int v = 0; v < vectors; v++) {

@@ -1,0 +1,181 @@
+"""The kernels' surroundings: the build cache, the thread pool and the reuse of buffers."""
+
+import gc
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.backends._cpu import memory
+
+ROOT = str(Path(mg.__file__).parent.parent)
+needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+
+LOAD = """
+from minigrad.backends._cpu import build
+print(build.load("probe", "int answer(void) { return 42; }").answer())
+"""
+WORK = """
+import minigrad as mg
+x = mg.ones(300, 400, requires_grad=True)
+def step():
+    x.grad = None
+    mg.nn.functional.linear(x, x).relu().sum().backward()
+    return x.grad.mean().item()
+"""
+
+
+def start(code, cache=None, **settings):
+    environment = {name: value for name, value in os.environ.items() if name not in ("MINIGRAD_KERNELS", "CC")}
+    environment |= {"PYTHONPATH": ROOT, **({"MINIGRAD_CACHE": str(cache)} if cache else {}), **settings}
+    command = [sys.executable, *(["-c", code] if isinstance(code, str) else code)]
+    return subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+
+
+def finish(process):
+    out, err = process.communicate(timeout=120)
+    assert process.returncode == 0, err
+    return out.strip(), err
+
+
+def entries(cache):
+    return sorted((cache / "kernels").iterdir())
+
+
+@needs_compiler
+def test_racing_processes_fill_a_private_cache_that_is_then_used(tmp_path):
+    assert [finish(p)[0] for p in [start(LOAD, tmp_path) for _ in range(3)]] == ["42"] * 3
+    assert all(entry.suffix == ".so" for entry in entries(tmp_path))
+    assert (tmp_path / "kernels").stat().st_mode & 0o777 == 0o700
+    assert finish(start(LOAD, tmp_path, PATH=""))[0] == "42"  # with no compiler in reach
+
+
+@needs_compiler
+@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 3], lambda data: data.replace(b"*", b"+")])
+def test_a_damaged_entry_is_built_again(tmp_path, damage):
+    finish(start(LOAD, tmp_path))
+    (entry,) = entries(tmp_path)
+    entry.write_bytes(damaged := damage(entry.read_bytes()))
+    assert finish(start(LOAD, tmp_path))[0] == "42"
+    assert [entry.read_bytes() != damaged for entry in entries(tmp_path)] == [True]
+
+
+@needs_compiler
+def test_another_processor_gets_its_own_entry(tmp_path):
+    finish(start(LOAD, tmp_path))
+    finish(start(LOAD.replace("print", "build._processor = lambda: 'other'\nprint"), tmp_path))
+    assert len(entries(tmp_path)) == 2
+
+
+@needs_compiler
+def test_a_cache_that_cannot_be_made_or_trusted_is_done_without(tmp_path):
+    (tmp_path / "file").touch()  # stops root too, unlike a permission
+    assert finish(start(LOAD, tmp_path / "file" / "home")) == ("42", "")
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels").chmod(0o777)
+    assert finish(start(LOAD, tmp_path)) == ("42", "")
+    assert not entries(tmp_path)
+
+
+@pytest.mark.parametrize(("compiler", "reason"), [("no-such-compiler", "no C compiler"), ("false", "false failed")])
+def test_without_a_working_compiler_numpy_runs_and_says_so_once(tmp_path, compiler, reason):
+    out, err = finish(start(WORK + "print(step(), step())", tmp_path, CC=compiler))
+    assert out == "600.0 600.0"
+    assert err.count("runs on NumPy alone") == 1 and reason in err
+
+
+def test_kernels_can_be_switched_off(tmp_path):
+    assert finish(start(WORK + "print(step())", tmp_path, MINIGRAD_KERNELS="0")) == ("600.0", "")
+    assert not list(tmp_path.iterdir())
+
+
+@needs_compiler
+def test_the_report_says_whether_kernels_are_in_use():
+    on, off = (finish(start(["-m", "minigrad"], MINIGRAD_KERNELS=flag, OMP_NUM_THREADS="3"))[0] for flag in "10")
+    assert all(part in on for part in [mg.__version__, "devices    cpu", "BLAS", "threads    3", "C kernels  in use"])
+    assert "not in use: MINIGRAD_KERNELS is 0" in off
+
+
+@needs_compiler
+def test_kernels_work_after_a_fork_from_a_busy_process():
+    code = """
+import os, threading
+mg.set_num_threads(3)
+step()
+y, running = mg.ones(500, 500), True
+def keep_busy():
+    while running:
+        mg.nn.functional.linear(y, y)
+thread = threading.Thread(target=keep_busy)
+thread.start()
+statuses = []
+for _ in range(5):
+    if (child := os.fork()) == 0:
+        os._exit(int(step() != 600))
+    statuses.append(os.waitpid(child, 0)[1])
+running = False
+print(statuses, step())
+"""
+    assert finish(start(WORK + code))[0] == "[0, 0, 0, 0, 0] 600.0"
+
+
+@needs_compiler
+def test_ctrl_c_stops_a_run():
+    handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    process = start(handler + WORK + "print(step(), flush=True)\nfor _ in range(100000): step()")
+    process.stdout.readline()
+    process.send_signal(signal.SIGINT)
+    assert "KeyboardInterrupt" in process.communicate(timeout=30)[1]
+
+
+def test_several_python_threads_get_the_bits_of_one():
+    def work(seed):
+        generator = mg.Generator().manual_seed(seed)
+        x, w = (mg.randn(n, 8, 20, 20, generator=generator, device="cpu", requires_grad=True) for n in (16, 12))
+        mg.nn.functional.conv2d(x, w[..., :3, :3]).tanh().sum().backward()
+        return x.grad.numpy().tobytes() + w.grad.numpy().tobytes()
+
+    found = {}
+    threads = [threading.Thread(target=lambda s=s: found.update({s: {work(s) for _ in range(8)}})) for s in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    assert found == {seed: {work(seed)} for seed in range(4)}
+
+
+def test_a_bad_thread_count_changes_nothing():
+    before = mg.get_num_threads()
+    with pytest.raises(ValueError, match="positive"):
+        mg.set_num_threads(0)
+    assert mg.get_num_threads() == before
+
+
+def test_a_buffer_is_reused_only_when_its_last_view_is_gone():
+    gc.collect()
+    shape, dtype = (777, 333), np.dtype("f")
+    first = memory.empty(shape, dtype)
+    address, view = first.ctypes.data, first[5:].T[::2]
+    del first
+    second = memory.empty(shape, dtype)
+    assert second.ctypes.data != address
+    del view
+    assert memory.empty(shape, dtype).ctypes.data == address
+
+
+def test_idle_buffers_are_bounded_by_the_most_ever_in_use():
+    code = """
+import numpy as np
+from minigrad.backends._cpu import memory
+for size in range(100_000, 20_000_000, 100_000):
+    memory.empty((size,), np.dtype("u1"))
+print(sum(len(buffer) for buffers in memory._idle.values() for buffer in buffers))
+"""
+    assert 20e6 <= int(finish(start(code))[0]) <= 2 * 20e6
