@@ -54,10 +54,17 @@ class LRScheduler:
         return {key: copy.copy(value) for key, value in vars(self).items() if key != "optimizer"}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on from a `state_dict`. The rates are the optimizer's: load its state too, after building this."""
+        """Go on from a `state_dict`, ours or PyTorch's. The optimizer's state may be loaded before or after."""
+        settings = {key for key in vars(self) if key[0] != "_"} - {"optimizer", "default_min_lr"}
+        missing = settings - state_dict.keys() if type(self).__module__ == __name__ else ()
+        self._require(not missing, f"the saved state lacks {sorted(missing)}; it is from another kind of scheduler")
         saved, groups = state_dict.get("_last_lr", ()), self.optimizer.param_groups
         self._require(len(saved) == len(groups), f"the saved state has {len(saved)} rates for {len(groups)} groups")
+        # Building this scheduler may have overwritten rates that the optimizer had loaded. Any set since then stay.
+        untouched = self._rates() == self._last_lr
         vars(self).update({key: copy.copy(value) for key, value in state_dict.items()})
+        if untouched:
+            self._set(saved)
 
     def _restart(self) -> None:
         """Take the step to epoch 0 again, from the optimizer's current rates."""
@@ -100,6 +107,8 @@ _LRScheduler = LRScheduler  # the name that older programs subclass
 class _Scaled(LRScheduler):
     """A schedule that is the first rate times `_factor`. Each step scales the current rate by `_change`."""
 
+    _gradual = False  # built with a last_epoch, PyTorch's gradual schedules keep the rate that they find
+
     def _factor(self, epoch: int) -> float:
         raise NotImplementedError
 
@@ -109,8 +118,8 @@ class _Scaled(LRScheduler):
     def get_lr(self) -> list[float]:
         if self.last_epoch == 0:
             scale = self._factor(0)
-        else:  # built with a last_epoch, it finds this epoch's rate already in the loaded optimizer
-            scale = 1 if self._step_count == 1 else self._change(self.last_epoch)
+        else:
+            scale = 1 if self._gradual and self._step_count == 1 else self._change(self.last_epoch)
         return [rate * scale for rate in self._rates()]
 
     def _closed_form(self) -> list[float]:
@@ -151,6 +160,8 @@ class MultiStepLR(_Scaled):
 class ExponentialLR(_Scaled):
     """Multiplies the rate by `gamma` every epoch."""
 
+    _gradual = True
+
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
@@ -176,6 +187,8 @@ class ConstantLR(_Scaled):
 
 class LinearLR(_Scaled):
     """Scales the rate by a factor that goes from `start_factor` to `end_factor` over `total_iters` epochs."""
+
+    _gradual = True
 
     def __init__(
         self, optimizer: Optimizer, start_factor: float = 1 / 3, end_factor: float = 1.0, total_iters: int = 5,
@@ -377,9 +390,12 @@ class _Combined(LRScheduler):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         states = state_dict.get("_schedulers", ())
         self._require(len(states) == len(self._schedulers), f"the saved state is of {len(states)} schedulers")
+        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+        rates = self._rates()
         for scheduler, state in zip(self._schedulers, states):
             scheduler.load_state_dict(state)
-        super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
+        for group, rate in zip(self.optimizer.param_groups, rates):  # a part's last rates need not be the latest
+            group["lr"] = rate
 
 
 class ChainedScheduler(_Combined):

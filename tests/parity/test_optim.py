@@ -21,8 +21,10 @@ OPTIONS = {
     "Adadelta": [{"rho": 0.5}, {"eps": 0.1}],
 }
 CASES = [
-    pytest.param(name, options, id=f"{name}-{'-'.join(options)}") for name in OPTIONS for options in COMMON + OPTIONS[name]
-]  # fmt: skip
+    pytest.param(name, options, id=f"{name}-{'-'.join(options)}")
+    for name in OPTIONS
+    for options in COMMON + OPTIONS[name]
+]
 
 
 def build(lib, name, options, dtype="float64", values=None):
