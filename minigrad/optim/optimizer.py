@@ -103,7 +103,8 @@ class Optimizer:
                 f"{name}: the saved groups have {theirs} parameters, but this optimizer's have {ours}; "
                 "build it with the same parameters in the same groups"
             )
-        by_number, groups = {}, []
+        by_number: dict[int, Tensor] = {}
+        groups = []
         for saved, group in zip(saved_groups, self.param_groups):
             by_number.update(zip(saved["params"], group["params"]))
             names = {"param_names": group["param_names"]} if "param_names" in group else {}

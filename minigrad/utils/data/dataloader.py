@@ -10,6 +10,8 @@ import collections
 import dataclasses
 import functools
 import itertools
+import warnings
+import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -28,7 +30,7 @@ T = TypeVar("T", covariant=True)
 Deliveries: TypeAlias = Iterator[tuple[Any, Callable[[], Any]]]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class _Progress:
     """How far an epoch has come."""
 
@@ -36,6 +38,10 @@ class _Progress:
     batches: int = 0
     last_indices: Any = None
     finished: bool = False
+
+
+# The epochs that something still holds, and their loaders.
+_epochs: weakref.WeakKeyDictionary[_Progress, weakref.ref[Any]] = weakref.WeakKeyDictionary()
 
 
 def _fingerprint(indices: Any) -> int:
@@ -126,12 +132,18 @@ class DataLoader(Generic[T]):
             # Batches' seeds start far from the workers', which are `seed` plus their number.
             deliveries = self._fetch(fetcher, zip(order, itertools.count(seed + (1 << 32) + progress.batches)), seed)
             next(deliveries)
-        self._progress = progress
+        self._progress, _epochs[progress] = progress, weakref.ref(self)
         return _Epoch(self, deliveries, progress)
 
     def state_dict(self) -> dict[str, Any]:
-        """The place in the epoch that was started last, if it is unfinished, and the state of our own generators."""
+        """The place in the epoch that was read last, if it is unfinished, and the state of our own generators."""
         progress, epoch = self._progress, self._to_resume
+        if any(owner() is self and other is not progress and not other.finished for other, owner in _epochs.items()):
+            warnings.warn(
+                "DataLoader.state_dict: an unfinished iterator of this loader was not the last one read, so its place "
+                "is not saved; use a second loader to evaluate or look at samples",
+                stacklevel=2,
+            )
         if epoch is None and progress is not None and not progress.finished:
             fingerprint = _fingerprint(progress.last_indices)
             epoch = {"seeds": list(progress.seeds), "batches": progress.batches, "fingerprint": fingerprint}
@@ -273,7 +285,7 @@ class _Epoch:
         return self
 
     def __next__(self) -> Any:
-        progress = self._progress
+        progress = self._loader._progress = self._progress
         try:
             progress.last_indices, deliver = next(self._deliveries)
         except StopIteration:
