@@ -56,9 +56,13 @@ def node_of(x: Value) -> Node | None:
     view = x._view
     if view is None:
         return x._node
-    if view.base._array is not view.memory:
-        x._view = None  # the base has moved to other memory, so its history no longer tells of this tensor
-    elif view.count != x._version.count and view.tracked:
+    while view.base._array is not view.memory:
+        moved = view.base._view
+        if moved is None or moved.memory is not view.memory:
+            x._view = None  # the base has other memory now, so its history no longer tells of this tensor
+            return x._node
+        view.base = moved.base  # the base changed its shape in place, and is a view of what it was
+    if view.count != x._version.count and view.tracked:
         view.count = x._version.count
         node, array = view.base._node, view.base._array
         if node is not None:

@@ -201,7 +201,18 @@ def from_numpy(array: np.ndarray) -> Tensor:
     """A CPU tensor over the array's own memory."""
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}; use minigrad.tensor")
-    return wrap(np.asarray(array).view(as_dtype(array.dtype)._numpy), CPU)
+    dtype = as_dtype(array.dtype)
+    if not _is_aligned(array):
+        raise ShapeError(
+            f"from_numpy: an array of {array.dtype} with strides {array.strides} is not aligned to its elements, "
+            "like a field of a packed record; copy it with minigrad.tensor"
+        )
+    return wrap(np.asarray(array).view(dtype._numpy), CPU)
+
+
+def _is_aligned(array: np.ndarray) -> bool:
+    """Kernels count strides in elements, not bytes."""
+    return array.flags.aligned and not any(stride % array.itemsize for stride in array.strides)
 
 
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
@@ -220,26 +231,27 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     return finished(apply(Constant(values, backend)), options)
 
 
+def _plain(item: Any, found: set[_dtypes.dtype]) -> Any:
+    """Nested data with no tensor left in it. The dtype of each part joins `found`."""
+    if isinstance(item, list | tuple):
+        if set(map(type, item)) == {float}:
+            found.add(get_default_dtype())
+            return item
+        return [_plain(part, found) for part in item]
+    if is_tensor(item):
+        item = item._backend.to_host(item._array)
+    if type(item) in (bool, int, float):
+        found.add(_dtypes.of_number(item))
+    elif (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
+        found.add(known)
+    return item
+
+
 def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
     """The data as an array, and the dtype that it should get if none is asked for."""
     found: set[_dtypes.dtype] = set()
-
-    def plain(item: Any) -> Any:
-        if isinstance(item, list | tuple):
-            if set(map(type, item)) == {float}:
-                found.add(get_default_dtype())
-                return item
-            return [plain(part) for part in item]
-        if is_tensor(item):
-            item = item._backend.to_host(item._array)
-        if type(item) in (bool, int, float):
-            found.add(_dtypes.of_number(item))
-        elif (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
-            found.add(known)
-        return item
-
     try:
-        array = np.asarray(plain(data))
+        array = np.asarray(_plain(data, found))
     except ValueError as error:
         raise ShapeError(f"tensor: the nested sequences differ in length; pad or stack them ({error})") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
@@ -259,6 +271,6 @@ def as_tensor(data: Any, dtype: _dtypes.dtype | None = None, device: DeviceLike 
     """Like `tensor`, but shares memory with a tensor or an array, and keeps the graph, where it can."""
     if is_tensor(data):
         return to(data, device=device, dtype=dtype)
-    if isinstance(data, np.ndarray) and data.dtype in _dtypes.BY_NUMPY:
+    if isinstance(data, np.ndarray) and data.dtype in _dtypes.BY_NUMPY and _is_aligned(data):
         return to(from_numpy(data), device=backend_for(device).device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)

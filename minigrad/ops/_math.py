@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -42,7 +42,7 @@ _SIGMOID = real_function(
 _ERF = real_function("erf", _special.erf, "erf(a)", lambda grad, a: grad * (2 / math.sqrt(math.pi)) * exp(-a * a))
 _ATAN2 = real_function(
     "atan2", np.arctan2, "atan2(a, b)",
-    lambda grad, a, b: grad * b / (a * a + b * b), lambda grad, a, b: -grad * a / (a * a + b * b),
+    lambda grad, a, b: grad * b / _squared_radius(a, b), lambda grad, a, b: -grad * a / _squared_radius(a, b),
 )  # fmt: skip
 
 # These two derivatives are on the path of most small networks, so each is one op: (grad, out) to the input's grad.
@@ -59,6 +59,11 @@ _FLOOR = Elementwise("floor", np.floor, "floor(a)", flat)
 _CEIL = Elementwise("ceil", np.ceil, "ceil(a)", flat)
 _TRUNC = Elementwise("trunc", np.trunc, "trunc(a)", flat)
 _ROUND = Elementwise("round", np.rint, "rint(a)", flat)
+
+
+def _squared_radius(a: Any, b: Any) -> Tensor:
+    total = a * a + b * b
+    return total.where(total != 0, math.inf)  # so that the gradient at the origin is 0
 
 
 def exp(input: Tensor) -> Tensor:
