@@ -38,7 +38,7 @@ RECORDS = [
     Record(
         "arange", lambda start, end=None, step=1: np.arange(start, end, step),
         [S(4), S(0), S(2, 9, 3), S(5, -1, -2), S(2.5), S(0, 1, 0.3), S(1, step=2, end=6), S(2**60, 2**60 + 3)], ONCE,
-        bad=[(S(0, 3, 0), mg.ShapeError, "never"), (S(3, 0), mg.ShapeError, "never"), (S(np.inf), mg.ShapeError, "inf")],
+        bad=[(S(0, 3, 0), mg.ShapeError, "never"), (S(3, 0), mg.ShapeError, "never"), (S(np.inf), ValueError, "inf")],
     ),
     Record(
         "linspace", lambda start, end, steps: np.linspace(start, end, steps),

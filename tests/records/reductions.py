@@ -66,7 +66,8 @@ RECORDS = [
     Record("min", extreme(np.min, np.argmin, np.minimum), [*WHOLE, *ONE_DIM, S(X(2, 1), X(3))], bad=NO_EXTREME),
     *[
         Record(
-            name, over(getattr(np, name)), [*WHOLE, *MANY_DIMS, *OVER_NOTHING, S(np.array([[0, 0], [0, 2], [1, 3]]), 1)],
+            name, over(getattr(np, name)),
+            [*WHOLE, *MANY_DIMS, *OVER_NOTHING, S(np.array([[0, 0], [0, 2], [1, 3]]), 1)],
             [dtype for dtype in EVERY if dtype != "uint8"],  # for which PyTorch gives uint8, not bool
             bad=[OUT_OF_RANGE],
         )

@@ -203,7 +203,8 @@ RECORDS = [
         call=on_clone("copy_"),
     ),
     Record(
-        "Tensor.fill_", lambda x, value: assigned(x, ..., value), [S(X(2, 3), X()), S(X(2), 1), S(X(), 2.5), S(X(0), 1)],
+        "Tensor.fill_", lambda x, value: assigned(x, ..., value),
+        [S(X(2, 3), X()), S(X(2), 1), S(X(), 2.5), S(X(0), 1)],
         bad=[(S(X(2), X(2)), mg.ShapeError, "one number"), (S(np.zeros(2, "int8"), 200), mg.DTypeError, "200")],
         call=on_clone("fill_"),
     ),
