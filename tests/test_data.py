@@ -3,7 +3,10 @@ import itertools
 import multiprocessing
 import os
 import random
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -349,3 +352,23 @@ def test_an_early_break_ends_workers_whose_pipes_are_full(persistent, workers):
             assert batch[0] == 0
             break
         assert not multiprocessing.active_children()
+
+
+FORKING_PROGRAM = """
+import os, minigrad as mg
+def blur(batch):
+    mg.set_num_threads(2)
+    return mg.nn.functional.conv2d(mg.ones(16, 8, 64, 64), mg.ones(8, 8, 3, 3)).max()
+blur(None)
+batches = iter(mg.utils.data.DataLoader(range(99), num_workers=2, collate_fn=blur))
+print(next(batches).item(), flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the program relies on fork")
+@pytest.mark.parametrize("ending", ["", "os._exit(0)"], ids=["exit", "crash"])
+def test_workers_can_use_threaded_kernels_and_end_with_their_program(ending):
+    # The output is closed only when the workers, which share it, have ended too.
+    command = [sys.executable, "-c", FORKING_PROGRAM + ending]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=Path(__file__).parent.parent)
+    assert (done.returncode, done.stdout) == (0, "72.0\n"), done.stderr

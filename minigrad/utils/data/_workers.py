@@ -21,6 +21,7 @@ import numpy as np
 
 from ..._devices import get_default_device, set_default_device
 from ..._dtypes import get_default_dtype, set_default_dtype
+from ...backends._cpu.threads import set_num_threads
 from ...ops._random import manual_seed
 from ._fetch import Fetcher
 
@@ -142,6 +143,7 @@ def _shut_down(owner: int, stop: Any, processes: list[Any], ends: list[Any]) -> 
 def _start(info: WorkerInfo, initialise: Callable[[int], None] | None, dtype: Any, device: str) -> None:
     global _info, _knows_its_share
     _info, _knows_its_share = info, initialise is not None
+    set_num_threads(1)  # or each worker's threads would spin against those that train
     set_default_dtype(dtype)
     set_default_device(device)
     manual_seed(info.seed)
