@@ -10,14 +10,16 @@ from ._dtypes import (
     bfloat16, bool, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64,
     promote_types, set_default_dtype, uint8,
 )  # fmt: skip
-from ._errors import DeviceError, DTypeError, GradientError, ShapeError
+from ._errors import DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
 from ._graph import is_tensor
 from ._legacy import (
     BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
     ShortTensor,
 )  # fmt: skip
+from ._printing import set_printoptions
 from ._tensor import Size, Tensor
 from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from .backends._precision import get_float32_matmul_precision, set_float32_matmul_precision
 from .ops import *  # noqa: F403
 from .ops._convert import channels_last, contiguous_format, preserve_format
 from .ops._random import Generator, default_generator, manual_seed
@@ -27,22 +29,28 @@ __version__ = "0.1.0"
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
 
-# Imported on first use, so that `import minigrad` stays quick.
-_LAZY = ("accelerator", "amp", "cuda", "datasets", "distributions", "linalg", "nn", "optim", "quant", "utils")
+# Imported on first use, so that `import minigrad` stays quick. Each is listed twice: for tools, and for `__getattr__`.
+if _typing.TYPE_CHECKING:
+    from . import accelerator, cuda, datasets, distributions, linalg, nn, optim, utils
+    from ._serialization import load, save
+    from .backends._cpu.threads import get_num_threads, set_num_threads
+_LAZY = ("accelerator", "cuda", "datasets", "distributions", "linalg", "nn", "optim", "utils")
 _LAZY_FUNCTIONS = {
-    "autocast": "amp",
-    "get_float32_matmul_precision": "backends._precision",
     "get_num_threads": "backends._cpu.threads",
     "load": "_serialization",
     "save": "_serialization",
-    "set_float32_matmul_precision": "backends._precision",
     "set_num_threads": "backends._cpu.threads",
 }
 
+if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt name
+    __all__ = sorted([*(name for name in globals() if not name.startswith("_")), *_LAZY, *_LAZY_FUNCTIONS])
 
-def __getattr__(name: str) -> _typing.Any:
-    if name in _LAZY:
-        return _importlib.import_module(f".{name}", __name__)
-    if name in _LAZY_FUNCTIONS:
-        return getattr(_importlib.import_module(f".{_LAZY_FUNCTIONS[name]}", __name__), name)
-    raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]
+
+    def __getattr__(name: str) -> _typing.Any:
+        if name in _LAZY:
+            return _importlib.import_module(f".{name}", __name__)
+        if name in _LAZY_FUNCTIONS:
+            return getattr(_importlib.import_module(f".{_LAZY_FUNCTIONS[name]}", __name__), name)
+        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")

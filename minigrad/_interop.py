@@ -1,4 +1,4 @@
-"""Tensors as Python numbers, NumPy arrays, pickles and copies."""
+"""Tensors as Python numbers, other libraries' arrays, pickles and copies."""
 
 from __future__ import annotations
 
@@ -44,6 +44,38 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     """NumPy's conversion protocol."""
     return np.array(numpy(self), dtype=dtype, copy=copy)
+
+
+def _shared(self: Tensor) -> Any:
+    """The array, for a library that will use its memory."""
+    array = self._array
+    if self.requires_grad:
+        raise BufferError("export: this tensor requires grad; export its detach()")
+    if any(step < 0 for step in array.strides):  # which crash some importers
+        raise BufferError(f"export: strides {self.stride()} run backwards; export a clone()")
+    return array
+
+
+def dlpack(self: Tensor, **options: Any) -> Any:
+    """DLPack's export protocol: a capsule over the same memory."""
+    return self._backend.run(lambda backend: _shared(self).__dlpack__(**options))
+
+
+def dlpack_device(self: Tensor) -> tuple[int, int]:
+    """DLPack's numbers for the kind of device and for the card."""
+    return self._array.__dlpack_device__()
+
+
+def cuda_array_interface(self: Tensor) -> dict[str, Any]:
+    """What `cupy.asarray` and Numba read. A CPU tensor does not have it."""
+    if not self.is_cuda:
+        raise AttributeError("__cuda_array_interface__: this tensor is on the CPU; move it with .cuda()")
+    return _shared(self).__cuda_array_interface__
+
+
+def data_ptr(self: Tensor) -> int:
+    """The address of the first element."""
+    return self._array.data.ptr if self.is_cuda else self._array.ctypes.data
 
 
 def truth(self: Tensor) -> bool:

@@ -1,8 +1,7 @@
-"""Old spellings that scripts still use: `Tensor(data)`, the typed constructors, `Variable` and the cuDNN flags."""
+"""Old spellings that scripts still use: `Tensor(data)`, the typed constructors and `Variable`."""
 
 from __future__ import annotations
 
-import types
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,9 +14,6 @@ from .ops._creation import tensor, zeros
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
-
-# Hints for a library that minigrad does not use: they may be read and set, and change nothing.
-cudnn = types.SimpleNamespace(enabled=True, benchmark=False, deterministic=False, allow_tf32=True)
 
 
 def _from_data_or_sizes(args: tuple[Any, ...], dtype: _dtypes.dtype, device: DeviceLike | None) -> Tensor:

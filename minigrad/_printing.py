@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,6 +10,23 @@ from . import _dtypes
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
+
+_DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "max_line_width": 80, "sci_mode": None}
+_PROFILES = {"default": {}, "short": {"precision": 2, "edgeitems": 2}, "full": {"threshold": float("inf")}}
+_options = dict(_DEFAULTS)
+
+
+def set_printoptions(
+    precision: int | None = None, threshold: float | None = None, edgeitems: int | None = None,
+    linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None,
+) -> None:  # fmt: skip
+    """Choose how tensors print. A `profile` of "default", "short" or "full" resets what is not given."""
+    if profile is not None:
+        if profile not in _PROFILES:
+            raise ValueError(f"set_printoptions: profile must be one of {', '.join(_PROFILES)}, got {profile!r}")
+        _options.update(_DEFAULTS, **_PROFILES[profile])
+    given = zip(_DEFAULTS, (precision, threshold, edgeitems, linewidth))
+    _options.update({name: value for name, value in given if value is not None}, sci_mode=sci_mode)
 
 
 def describe(tensor: Tensor) -> str:
@@ -19,7 +36,10 @@ def describe(tensor: Tensor) -> str:
         values = values.astype(np.float32)
     size = np.abs(values[np.isfinite(values) & (values != 0)]) if values.size <= 1000 else np.ones(0)
     tiny = bool(size.size and size.min() < 1e-4)  # fixed notation would show it as zero
-    parts = [np.array2string(values, precision=4, separator=", ", prefix="tensor(", suppress_small=not tiny)]
+    options = {"separator": ", ", "prefix": "tensor(", **_options}
+    if scientific := options.pop("sci_mode"):
+        options["formatter"] = {"float_kind": f"{{:.{options['precision']}e}}".format}
+    parts = [np.array2string(values, suppress_small=scientific is False or not tiny, **options)]
     if not values.size and values.ndim != 1:
         parts.append(f"size={tensor.shape}")
     if tensor.is_cuda:

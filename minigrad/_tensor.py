@@ -22,6 +22,7 @@ from .ops import (
 from .ops._arguments import axis_of
 from .ops._creation import Options, like
 from .ops._elementwise import OPERAND_TYPES, Elementwise, Operand
+from .ops._restride import view_in_place
 from .ops._write import in_place
 
 _OPERANDS = (Value, *OPERAND_TYPES)
@@ -50,9 +51,9 @@ def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any
     return method
 
 
-def _cast_to(dtype: _dtypes.dtype) -> Callable[[Tensor], Tensor]:
-    def method(self: Tensor) -> Tensor:
-        return _convert.cast(self, dtype)
+def _cast_to(dtype: _dtypes.dtype) -> Callable[..., Tensor]:
+    def method(self: Tensor, *, memory_format: _convert.memory_format | None = None) -> Tensor:
+        return self.to(dtype, memory_format=memory_format) if memory_format else _convert.cast(self, dtype)
 
     method.__doc__ = f"`self.to({dtype})`."
     return method
@@ -94,6 +95,13 @@ class Tensor(Value):
         """Whether the tensor is on a GPU."""
         return self._backend.device.type == "cuda"
 
+    @property
+    def is_cpu(self) -> builtins.bool:
+        """Whether the tensor is in host memory."""
+        return not self.is_cuda
+
+    is_sparse = False
+
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one axis."""
         if dim is not None and not self.ndim:
@@ -104,11 +112,28 @@ class Tensor(Value):
         """The number of axes."""
         return self._array.ndim
 
+    ndimension = dim
+
     def numel(self) -> builtins.int:
         """The number of elements."""
         return self._array.size
 
     nelement = numel
+
+    def element_size(self) -> builtins.int:
+        """The number of bytes in one element."""
+        return self._array.itemsize
+
+    itemsize = property(element_size)
+
+    @property
+    def nbytes(self) -> builtins.int:
+        """The number of bytes in all the elements."""
+        return self._array.nbytes
+
+    def get_device(self) -> builtins.int:
+        """The index of the card, or -1 on the CPU."""
+        return (self.device.index or 0) if self.is_cuda else -1
 
     def stride(self, dim: builtins.int | None = None) -> Any:
         """How many elements lie between neighbours along each axis, or along one."""
@@ -129,6 +154,9 @@ class Tensor(Value):
             raise TypeError("iteration over a 0-d tensor; use .item() for its value")
         # One `unbind` has a cheap backward; separate views cost nothing until they are reached.
         return iter(self.unbind()) if self.requires_grad else (self[i] for i in range(len(self)))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0)
 
     # Its place in the graph
 
@@ -247,6 +275,10 @@ class Tensor(Value):
     tolist = _interop.tolist
     numpy = _interop.numpy
     __array__ = _interop.as_array
+    __dlpack__ = _interop.dlpack
+    __dlpack_device__ = _interop.dlpack_device
+    __cuda_array_interface__ = property(_interop.cuda_array_interface)
+    data_ptr = _interop.data_ptr
     __bool__ = _interop.truth
     __index__ = _interop.index
     __format__ = _interop.format
@@ -284,6 +316,10 @@ class Tensor(Value):
     def cuda(self, device: _devices.DeviceLike | None = None, non_blocking: builtins.bool = False) -> Tensor:
         """`self.to("cuda")`, or to the card given."""
         return self.to("cuda" if device is None else device)
+
+    def pin_memory(self) -> Tensor:
+        """The tensor itself: pinning is only a hint."""
+        return self
 
     def new_zeros(self, *size: Any, **options: Unpack[Options]) -> Tensor:
         """`zeros` with this tensor's dtype and device."""
@@ -344,6 +380,7 @@ class Tensor(Value):
     repeat_interleave = _arrange.repeat_interleave
     reshape_as = _arrange.reshape_as
     roll = _arrange.roll
+    rot90 = _arrange.rot90
     select = _arrange.select
     swapaxes = _arrange.swapaxes
     t = _arrange.t
@@ -460,6 +497,7 @@ class Tensor(Value):
     cumsum = _scan.cumsum
     diff = _scan.diff
     prod = _scan.prod
+    argwhere = _scatter.argwhere
     gather = _scatter.gather
     index_add = _scatter.index_add
     index_copy = _scatter.index_copy
@@ -487,6 +525,7 @@ class Tensor(Value):
     bincount = _sort.bincount
     kthvalue = _sort.kthvalue
     median = _sort.median
+    quantile = _sort.quantile
     sort = _sort.sort
     topk = _sort.topk
     unique = _sort.unique
@@ -583,6 +622,10 @@ class Tensor(Value):
     tril_ = in_place(tril)
     triu_ = in_place(triu)
     trunc_ = in_place(trunc)
+    squeeze_ = view_in_place(squeeze)
+    t_ = view_in_place(t)
+    transpose_ = view_in_place(transpose)
+    unsqueeze_ = view_in_place(unsqueeze)
 
     # Operators
 

@@ -6,7 +6,7 @@ from ._arithmetic import (
 )  # fmt: skip
 from ._arrange import (
     atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, column_stack, flip, hstack, meshgrid, ravel,
-    repeat_interleave, roll, select, swapaxes, t, tensor_split, tile, unflatten, vstack,
+    repeat_interleave, roll, rot90, select, swapaxes, t, tensor_split, tile, unflatten, vstack,
 )  # fmt: skip
 from ._compare import (
     bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, ge, gt, isfinite, isinf, isnan, le, logical_and, logical_not,
@@ -14,8 +14,8 @@ from ._compare import (
 )  # fmt: skip
 from ._convert import clone, detach
 from ._creation import (
-    arange, as_tensor, empty, empty_like, eye, from_numpy, full, full_like, linspace, ones, ones_like, tensor, zeros,
-    zeros_like,
+    arange, as_tensor, empty, empty_like, eye, from_dlpack, from_numpy, full, full_like, linspace, ones, ones_like,
+    tensor, zeros, zeros_like,
 )  # fmt: skip
 from ._diagonals import diag, diag_embed, diagonal, trace, tril, triu
 from ._einsum import einsum
@@ -37,13 +37,13 @@ from ._reduce import all, amax, amin, any, argmax, argmin, logsumexp, max, mean,
 from ._sampling import bernoulli, multinomial, normal, randint_like
 from ._scan import cumprod, cumsum, diff, prod
 from ._scatter import (
-    gather, index_add, index_copy, index_fill, index_put, index_select, masked_select, scatter, scatter_add, take,
-    take_along_dim,
+    argwhere, gather, index_add, index_copy, index_fill, index_put, index_select, masked_select, scatter, scatter_add,
+    take, take_along_dim,
 )  # fmt: skip
 from ._shape import broadcast_to, flatten, movedim, narrow, squeeze, unsqueeze
 from ._softmax import log_softmax, softmax
 from ._solve import det, inv as inverse, logdet, slogdet
-from ._sort import argsort, bincount, bucketize, kthvalue, median, searchsorted, sort, topk, unique
+from ._sort import argsort, bincount, bucketize, kthvalue, median, quantile, searchsorted, sort, topk, unique
 from ._views import permute, reshape, transpose
 
 # Other names for the same functions
@@ -68,25 +68,25 @@ swapdims = transpose
 
 __all__ = [
     "abs", "absolute", "acos", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any", "arange",
-    "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "as_tensor", "asin", "atan", "atan2",
-    "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and", "bitwise_not", "bitwise_or",
-    "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cat", "cdist", "ceil",
-    "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat", "concatenate", "cos", "cosh",
-    "count_nonzero", "cross", "cumprod", "cumsum", "det", "detach", "diag", "diag_embed", "diagonal", "diff", "dist",
-    "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp", "exp2", "expm1", "eye",
-    "flatten", "flip", "floor", "floor_divide", "fmod", "frac", "from_numpy", "full", "full_like", "gather", "ge",
-    "greater", "greater_equal", "gt", "hstack", "index_add", "index_copy", "index_fill", "index_put", "index_select",
-    "inner", "inverse", "is_complex", "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le",
-    "lerp", "less", "less_equal", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logdet",
-    "logical_and", "logical_not", "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill",
-    "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis",
-    "movedim", "mul", "multinomial", "multiply", "mv", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg",
-    "negative", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer", "permute", "pow",
-    "prod", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal",
-    "relu", "remainder", "repeat_interleave", "reshape", "result_type", "roll", "round", "rsqrt", "scatter",
-    "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin", "sinh", "slogdet", "softmax", "sort", "split",
-    "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t",
-    "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace",
-    "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique", "unsqueeze", "var",
-    "var_mean", "vstack", "where", "zeros", "zeros_like",
+    "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "atan",
+    "atan2", "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and", "bitwise_not",
+    "bitwise_or", "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cat",
+    "cdist", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
+    "concatenate", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "det", "detach", "diag", "diag_embed",
+    "diagonal", "diff", "dist", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp",
+    "exp2", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy",
+    "full", "full_like", "gather", "ge", "greater", "greater_equal", "gt", "hstack", "index_add", "index_copy",
+    "index_fill", "index_put", "index_select", "inner", "inverse", "is_complex", "is_floating_point", "isclose",
+    "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less", "less_equal", "linspace", "log", "log1p", "log2",
+    "log10", "log_softmax", "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
+    "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
+    "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv", "nan_to_num", "nanmean", "nansum",
+    "narrow", "ne", "neg", "negative", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer",
+    "permute", "pow", "prod", "quantile", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
+    "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type", "roll",
+    "rot90", "round", "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin", "sinh",
+    "slogdet", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
+    "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot",
+    "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique",
+    "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip

@@ -144,6 +144,14 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tenso
     return x.reshape(input.shape)
 
 
+def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
+    """A copy turned by `k` quarters, from the first of two axes toward the second."""
+    if input.ndim < 2 or len(axes_of("rot90", dims, input.shape)) != 2 or not dims:
+        raise ShapeError(f"rot90: dims {dims} must name two axes of shape {input.shape}")
+    flipped = flip(input, ((), dims[1], dims, dims[0])[k % 4])
+    return flipped.transpose(*dims) if k % 2 else flipped
+
+
 def broadcast_shapes(*shapes: Sequence[int] | int) -> tuple[int, ...]:
     """The shape that all of `shapes` broadcast to."""
     return broadcast("broadcast_shapes", *[sizes("broadcast_shapes", [shape]) for shape in shapes])

@@ -11,7 +11,7 @@ import numpy as np
 from .. import _dtypes
 from .._devices import DeviceLike
 from .._dtypes import as_dtype, get_default_dtype
-from .._errors import DTypeError, ShapeError
+from .._errors import DeviceError, DTypeError, ShapeError
 from .._graph import Op, apply, is_tensor, wrap
 from ..backends._interface import Array, Backend, Shape
 from ..backends._registry import CPU, backend_for
@@ -215,9 +215,31 @@ def _is_aligned(array: np.ndarray) -> bool:
     return array.flags.aligned and not any(stride % array.itemsize for stride in array.strides)
 
 
+def from_dlpack(source: Any, /) -> Tensor:
+    """A tensor over the memory of another library's array, on the CPU or a GPU."""
+    if is_tensor(source):
+        return detach(source)  # so that both count the same writes
+    if not hasattr(source, "__dlpack_device__"):
+        raise TypeError(f"from_dlpack: expected an array with __dlpack__, got {type(source).__name__}")
+    kind, index = source.__dlpack_device__()
+    if kind in (1, 3):  # DLPack's numbers for host memory and pinned host memory
+        return from_numpy(np.from_dlpack(source))
+    if kind not in (2, 13):  # and for CUDA memory and managed CUDA memory
+        raise DeviceError(f"from_dlpack: DLPack device type {int(kind)} is not the CPU or CUDA; copy the array to one")
+    backend = backend_for(int(index))
+    array = backend.run(lambda backend: backend.xp.from_dlpack(source))
+    as_dtype(array.dtype)
+    return wrap(array, backend)
+
+
+def _from_device(data: Any) -> Any:
+    """Another library's GPU array as a tensor, since NumPy cannot read it. Anything else stays as it is."""
+    return from_dlpack(data) if not is_tensor(data) and hasattr(data, "__cuda_array_interface__") else data
+
+
 def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python floats get the default dtype."""
-    if is_tensor(data):
+    if is_tensor(data := _from_device(data)):
         dtype, backend = read_options("tensor", like(data, options), data.dtype)
         return finished(clone(to(detach(data), backend.device, dtype), memory_format=contiguous_format), options)
     array, natural = _read_data(data)
@@ -269,7 +291,7 @@ def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
 
 def as_tensor(data: Any, dtype: _dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but shares memory with a tensor or an array, and keeps the graph, where it can."""
-    if is_tensor(data):
+    if is_tensor(data := _from_device(data)):
         return to(data, device=device, dtype=dtype)
     if isinstance(data, np.ndarray) and data.dtype in _dtypes.BY_NUMPY and _is_aligned(data):
         return to(from_numpy(data), device=backend_for(device).device, dtype=dtype)

@@ -52,7 +52,9 @@ def randint_like(
     return randint(low, high, input.shape, generator=generator, **like(input, options))
 
 
-def random_(input: Tensor, low: int | None = None, to: int | None = None, *, generator: Generator | None = None) -> Tensor:
+def random_(
+    input: Tensor, low: int | None = None, to: int | None = None, *, generator: Generator | None = None
+) -> Tensor:
     """Fill with uniform integers in [low, to), or [0, to). With no bound, from all that the dtype holds above 0."""
     if low is None and to is None:
         if input.dtype.is_floating_point:

@@ -109,7 +109,12 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input.expand(shape)[mask.expand(shape)]
 
 
-def _scatter(name: str, target: Tensor, dim: int, index: Tensor, source: Operand, accumulate: bool) -> Tensor:
+def argwhere(input: Tensor) -> Tensor:
+    """A row of indices for each element that is not zero. It waits for a GPU."""
+    return input.nonzero()
+
+
+def _scatter(name: str, target: Tensor, dim: int, index: Tensor, source: Operand, reduce: str | None) -> Tensor:
     x = _with_axis(target)
     with _in_range(name, x, dim, index) as places:
         if not places.numel():
@@ -123,8 +128,18 @@ def _scatter(name: str, target: Tensor, dim: int, index: Tensor, source: Operand
             values = source[tuple(map(slice, places.shape))]
         else:
             values = x.new_full((), source)
-        apply(Put(0, x.ndim, accumulate), x, values, *coordinates)
+        if reduce == "multiply":
+            values = _with_products(x, dim, places, values)
+        apply(Put(0, x.ndim, accumulate=reduce == "add"), x, values, *coordinates)
     return target
+
+
+def _with_products(x: Tensor, dim: int, places: Tensor, values: Tensor) -> Tensor:
+    """For each place, the element of `x` times all its values. No place repeats within one slice along `dim`."""
+    products = x.clone()
+    for at, factors in zip(places.split(1, dim), values.expand(places.shape).split(1, dim)):
+        scatter_(products, dim, at, gather(products, dim, at) * factors)
+    return gather(products, dim, places)
 
 
 def scatter_(
@@ -135,9 +150,9 @@ def scatter_(
     source = value if src is None else src
     if source is None or (src is not None and value is not None):
         raise TypeError("scatter: give one of src and value")
-    if reduce not in (None, "add"):
-        raise ValueError(f"scatter: reduce must be None or 'add', got {reduce!r}")
-    return _scatter("scatter", input, dim, index, source, accumulate=reduce == "add")
+    if reduce not in (None, "add", "multiply"):
+        raise ValueError(f"scatter: reduce must be None, 'add' or 'multiply', got {reduce!r}")
+    return _scatter("scatter", input, dim, index, source, reduce)
 
 
 def scatter(
@@ -150,7 +165,7 @@ def scatter(
 
 def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`input[index[i][j]][j] += src[i][j]` for dim 0, and likewise for the others. Repeated indices add up."""
-    return _scatter("scatter_add", input, dim, index, src, accumulate=True)
+    return _scatter("scatter_add", input, dim, index, src, "add")
 
 
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:

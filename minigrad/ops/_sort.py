@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,11 +12,12 @@ from .. import _dtypes
 from .._errors import DTypeError, ShapeError
 from .._graph import Op, apply, is_tensor
 from ..backends._interface import Array, Backend
-from ._arguments import axis_of, integers, numpy_keywords
+from ._arguments import axes_of, axis_of, integers, numpy_keywords
 from ._creation import count, filled
 from ._elementwise import Operand
 from ._gather import gather
-from ._reduce import ValuesAndIndices, widened
+from ._indexing import Take
+from ._reduce import ValuesAndIndices, check_floating, widened
 from ._scatter import check_index, require
 
 if TYPE_CHECKING:
@@ -103,6 +105,36 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     places = _place_of_rank("median", input, max(_length("median", input, dim) - 1, 0) // 2, dim)
     missing = input.isnan()
     return _picked(input, dim, places.where(~missing.any(dim, True), missing.argmax(dim, True)), keepdim)
+
+
+@numpy_keywords
+def quantile(
+    input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """The value that a fraction `q` of the elements along `dim` lie below. A vector `q` adds a leading axis."""
+    check_floating("quantile", input)
+    fractions = q.double() if is_tensor(q) else input.new_full((), q, dtype=_dtypes.float64)
+    if not input.numel() or fractions.ndim > 1:
+        raise ShapeError(f"quantile: expected elements, and a number or vector q; got {input.shape}, {fractions.shape}")
+    if interpolation not in _ROUNDINGS:
+        raise ValueError(f"quantile: interpolation must be one of {', '.join(_ROUNDINGS)}, got {interpolation!r}")
+    require((fractions >= 0) & (fractions <= 1), ValueError("quantile: q must be between 0 and 1"))
+    axes = axes_of("quantile", dim, input.shape)
+    rows = sort(input.movedim(axes[0], 0) if len(axes) == 1 else input.flatten(), 0).values
+    rank = _ROUNDINGS[interpolation](fractions * (len(rows) - 1))
+    low, high = (apply(Take(0, 1), rows, whole.long()) for whole in (rank.floor(), rank.ceil()))
+    out = low.lerp(high, rank.frac().to(input.dtype).reshape(rank.shape + (1,) * (rows.ndim - 1)))
+    out = out.where(~rows[-1].isnan(), math.nan)
+    return out.reshape(*rank.shape, *[1 if i in axes else n for i, n in enumerate(input.shape)]) if keepdim else out
+
+
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "linear": lambda rank: rank,
+    "lower": lambda rank: rank.floor(),
+    "higher": lambda rank: rank.ceil(),
+    "nearest": lambda rank: rank.round(),
+    "midpoint": lambda rank: (rank.floor() + rank.ceil()) / 2,
+}
 
 
 def searchsorted(
