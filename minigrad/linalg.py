@@ -9,15 +9,13 @@ from ._errors import ShapeError
 from .ops._arguments import Dims, integers, numpy_keywords
 from .ops._matmul import matmul
 from .ops._norms import matrix_norm, vector_norm
-from .ops._solve import LinAlgError, cholesky, det, inv, slogdet, solve, svdvals
+from .ops._solve import LinAlgError as LinAlgError
+from .ops._solve import cholesky, det, inv, slogdet, solve, svdvals
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-__all__ = [
-    "LinAlgError", "cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet", "solve", "svdvals",
-    "vector_norm",
-]  # fmt: skip
+__all__ = ["cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet", "solve", "svdvals", "vector_norm"]
 
 
 @numpy_keywords

@@ -110,10 +110,10 @@ RECORDS = [
     ),
     on_conditioned("linalg.cholesky", np.linalg.cholesky, [S(X(3, 3)), S(X(2, 2, 2), upper=True), S(X(0, 0))]),
     on_conditioned("logdet", lambda x: np.log(np.linalg.det(x)), [S(X(2, 2, 2))]),
-    Record("linalg.inv", np.linalg.inv, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0))], WIDE, [NOT_SQUARE]),
-    Record("linalg.det", np.linalg.det, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0))], WIDE, [NOT_SQUARE]),
+    Record("inverse", np.linalg.inv, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0))], WIDE, [NOT_SQUARE]),
+    Record("det", np.linalg.det, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0))], WIDE, [NOT_SQUARE]),
     Record(
-        "linalg.slogdet", np.linalg.slogdet, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0)), S(np.ones((2, 2)))], WIDE,
+        "slogdet", np.linalg.slogdet, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0)), S(np.ones((2, 2)))], WIDE,
         [NOT_SQUARE],
     ),
     Record("linalg.svdvals", np.linalg.svdvals, [S(X(3, 2)), S(X(2, 2, 3)), S(X(2, 2)), S(X(0, 2))], WIDE),

@@ -22,7 +22,7 @@ def combined(out, key, values, how):
 def scattered(x, dim, index, src, reduce=None):
     key = list(np.indices(np.atleast_1d(index).shape))
     values = np.atleast_1d(src)[tuple(key)] if isinstance(src, np.ndarray) else x.dtype.type(src)
-    key[dim] = index
+    key[dim] = np.atleast_1d(index)
     return combined(np.atleast_1d(x.copy()), tuple(key), values, reduce).reshape(x.shape)
 
 
@@ -59,7 +59,7 @@ RECORDS = [
     Record("argwhere", np.argwhere, [S(REPEATED), S(NONE)], ("int64",)),
     Record(
         "scatter", scattered,
-        [S(X(2, 3), 1, DISTINCT, X(2, 3)), S(X(3, 3), -2, DISTINCT, 1), S(X(), 0, np.array(0), X())],
+        [S(X(2, 3), 1, DISTINCT, X(2, 2)), S(X(3, 3), -2, DISTINCT, 1), S(X(), 0, np.array(0), X())],
         bad=[
             *refusals(1.0), (S(X(2, 3), 1, DISTINCT, X(2, 1)), mg.ShapeError, "must cover"),
             (S(X(2, 3), 1, DISTINCT, DISTINCT), mg.DTypeError, "cannot write"),
@@ -67,11 +67,12 @@ RECORDS = [
     ),
     Record(
         "scatter", scattered, [S(X(2, 3), 1, REPEATED, X(2, 2), reduce=how) for how in ("add", "multiply")],
-        ("float32", "int64"),
+        ("float32", "int64", "int16"),
     ),
     Record(
         "scatter_add", functools.partial(scattered, reduce="add"),
-        [S(X(2, 3), 1, REPEATED, X(3, 2)), S(X(3), 0, NONE, X(0))], bad=refusals(X(2)),
+        [S(X(2, 3), 1, REPEATED, X(2, 2)), S(X(2, 3), 1, REPEATED, X(3, 3, grad=False)), S(X(3), 0, NONE, X(0))],
+        bad=refusals(X(2)),
     ),
     Record(
         "index_add", functools.partial(with_slices, how="add"),

@@ -1,0 +1,104 @@
+"""The top module's names, the old spellings, printing and DLPack."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+import minigrad.backends.cudnn as cudnn
+
+from .helpers import assert_equal, leaf
+
+
+class Tagged(mg.Tensor):
+    pass
+
+
+def test_every_listed_name_exists_and_none_is_private():
+    names = {}
+    exec("from minigrad import *", names)
+    assert {"nn", "linalg", "save", "pi", "FloatTensor", "concat"} <= names.keys() & set(dir(mg))
+    assert [name for name in names if name.startswith("_")] == ["__builtins__"]
+
+
+def test_the_old_constructors_take_data_or_sizes():
+    assert_equal(mg.Tensor([[1, 2]]), [[1, 2]])
+    assert mg.Tensor(np.arange(2)).dtype is mg.float32
+    shapes = [mg.Tensor(*args).shape for args in [(), (3,), (2, 3), ((2, 3),), (mg.Size([2, 3]),)]]
+    assert shapes == [(0,), (3,), (2, 3), (2,), (2, 3)]
+    assert mg.LongTensor([1.5]).tolist() == [1]
+    assert mg.ones(1).double().new(2, 1).dtype is mg.float64
+    with pytest.raises(TypeError, match=r"minigrad\.tensor"):
+        mg.Tensor(1.5)
+
+
+def test_tensor_of_a_tensor_shares_its_memory_and_graph():
+    x = leaf([1, 2])
+    y = x * 1
+    mg.Tensor(y).mul_(3)
+    y.sum().backward()
+    assert_equal(x.grad, [3, 3])
+
+
+def test_tensor_types():
+    x = mg.FloatTensor([1])
+    assert isinstance(x, mg.FloatTensor) and not isinstance(x, mg.LongTensor) and not isinstance(1.0, mg.FloatTensor)
+    assert x.type() == "minigrad.FloatTensor"
+    for kind in mg.int64, mg.LongTensor, "torch.LongTensor", x.long().type():
+        assert x.type(kind).dtype is mg.int64
+    assert x.long().type(mg.Tensor).dtype is mg.float32
+    with pytest.raises(mg.DTypeError):
+        x.type("Long")
+
+
+def test_variable_is_a_new_leaf():
+    x = mg.ones(2)
+    variable = mg.autograd.Variable(x, requires_grad=True)
+    assert variable.is_leaf and variable.requires_grad and not x.requires_grad
+    assert isinstance(x, mg.autograd.Variable)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_subclass_is_constructed_and_copied(duplicate):
+    x = Tagged([1, 2]).requires_grad_()
+    x.tag = "a"
+    twin = duplicate(x)
+    assert (type(twin), twin.tag, twin.requires_grad, twin.tolist()) == (Tagged, "a", True, [1, 2])
+
+
+def test_backend_switches():
+    assert mg.backends.cudnn is cudnn
+    mg.backends.cuda.matmul.allow_tf32 = True
+    assert mg.get_float32_matmul_precision() == "high"
+    mg.backends.cuda.matmul.allow_tf32 = False
+    assert mg.get_float32_matmul_precision() == "highest"
+
+
+def test_print_options():
+    x = mg.full((2000,), 1 / 3, device="cpu")
+    try:
+        mg.set_printoptions(precision=2, edgeitems=1)
+        assert repr(x) == "tensor([0.33, ..., 0.33])"
+        mg.set_printoptions(sci_mode=True)
+        assert repr(x[:1]) == "tensor([3.33e-01])"
+        mg.set_printoptions(profile="full")
+        assert repr(x).count("0.3333") == 2000
+    finally:
+        mg.set_printoptions(profile="default")
+
+
+def test_dlpack_shares_memory_both_ways():
+    array = np.zeros((2, 3), "float32")
+    x = mg.from_dlpack(array[:, ::2])
+    x += 1
+    np.from_dlpack(x.T)[1, 0] = 5
+    assert_equal(array, [[1, 0, 5], [1, 0, 1]])
+
+
+def test_dlpack_refuses_backward_strides_and_graphs():
+    with pytest.raises(BufferError, match="clone"):
+        mg.ones(3)[::-1].__dlpack__()
+    with pytest.raises(BufferError, match="detach"):
+        leaf([1]).__dlpack__()
