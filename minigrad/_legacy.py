@@ -8,7 +8,7 @@ import numpy as np
 
 from . import _dtypes
 from ._devices import DeviceLike
-from ._graph import is_tensor
+from ._graph import Value, is_tensor
 from ._interop import _as_class
 from .ops._creation import tensor, zeros
 
@@ -80,7 +80,7 @@ def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> 
         dtype = TYPES.get(dtype.partition(".")[2], dtype)  # whatever the package is called, so "torch." works too
     if isinstance(dtype, TensorType):
         return self.to(None if self.is_cuda == dtype.is_cuda else "cuda" if dtype.is_cuda else "cpu", dtype.dtype)
-    is_tensor_class = getattr(dtype, "__new__", None) is construct
+    is_tensor_class = isinstance(dtype, type) and issubclass(dtype, Value)
     return self.to(_dtypes.get_default_dtype() if is_tensor_class else _dtypes.as_dtype(dtype))
 
 

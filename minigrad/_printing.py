@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ._tensor import Tensor
 
 _DEFAULTS: dict[str, Any] = {"precision": 4, "threshold": 1000, "edgeitems": 3, "max_line_width": 80, "sci_mode": None}
-_PROFILES = {"default": {}, "short": {"precision": 2, "edgeitems": 2}, "full": {"threshold": float("inf")}}
+_PROFILES: dict[str, Any] = {"default": {}, "short": {"precision": 2, "edgeitems": 2}, "full": {"threshold": np.inf}}
 _options = dict(_DEFAULTS)
 
 
@@ -36,7 +36,7 @@ def describe(tensor: Tensor) -> str:
         values = values.astype(np.float32)
     size = np.abs(values[np.isfinite(values) & (values != 0)]) if values.size <= 1000 else np.ones(0)
     tiny = bool(size.size and size.min() < 1e-4)  # fixed notation would show it as zero
-    options = {"separator": ", ", "prefix": "tensor(", **_options}
+    options: dict[str, Any] = {"separator": ", ", "prefix": "tensor(", **_options}
     if scientific := options.pop("sci_mode"):
         options["formatter"] = {"float_kind": f"{{:.{options['precision']}e}}".format}
     parts = [np.array2string(values, suppress_small=scientific is False or not tiny, **options)]

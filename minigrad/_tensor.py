@@ -66,7 +66,8 @@ class Tensor(Value):
     __array_priority__ = 1000  # so that NumPy leaves `array * tensor` to us
     _frozen_node: Node | None = None  # a leaf's node while `requires_grad` is off, kept for its hooks
 
-    __new__ = _legacy.construct
+    def __new__(cls, *data_or_sizes: Any, device: _devices.DeviceLike | None = None) -> Tensor:
+        return _legacy.construct(cls, *data_or_sizes, device=device)
 
     # What it holds
 
@@ -552,15 +553,15 @@ class Tensor(Value):
     copy_ = _write.copy_
     fill_ = _write.fill_
     zero_ = _write.zero_
-    abs_ = in_place(abs)
-    acos_ = in_place(acos)
+    abs_ = absolute_ = in_place(abs)
+    acos_ = arccos_ = in_place(acos)
     add_ = in_place(add)
     addcdiv_ = in_place(addcdiv)
     addcmul_ = in_place(addcmul)
     addmm_ = in_place(addmm)
-    asin_ = in_place(asin)
-    atan_ = in_place(atan)
-    atan2_ = in_place(atan2)
+    asin_ = arcsin_ = in_place(asin)
+    atan_ = arctan_ = in_place(atan)
+    atan2_ = arctan2_ = in_place(atan2)
     atanh_ = in_place(atanh)
     baddbmm_ = in_place(baddbmm)
     bitwise_and_ = in_place(bitwise_and)
@@ -575,7 +576,7 @@ class Tensor(Value):
     cosh_ = in_place(cosh)
     cumprod_ = in_place(cumprod)
     cumsum_ = in_place(cumsum)
-    div_ = in_place(div)
+    div_ = divide_ = true_divide_ = in_place(div)
     eq_ = in_place(eq)
     erf_ = in_place(erf)
     exp_ = in_place(exp)
@@ -585,9 +586,9 @@ class Tensor(Value):
     floor_divide_ = in_place(floor_divide)
     fmod_ = in_place(fmod)
     frac_ = in_place(frac)
-    ge_ = in_place(ge)
-    gt_ = in_place(gt)
-    le_ = in_place(le)
+    ge_ = greater_equal_ = in_place(ge)
+    gt_ = greater_ = in_place(gt)
+    le_ = less_equal_ = in_place(le)
     lerp_ = in_place(lerp)
     log_ = in_place(log)
     log1p_ = in_place(log1p)
@@ -598,12 +599,12 @@ class Tensor(Value):
     logical_or_ = in_place(logical_or)
     logical_xor_ = in_place(logical_xor)
     logit_ = in_place(logit)
-    lt_ = in_place(lt)
+    lt_ = less_ = in_place(lt)
     masked_fill_ = in_place(masked_fill)
-    mul_ = in_place(mul)
+    mul_ = multiply_ = in_place(mul)
     nan_to_num_ = in_place(nan_to_num)
-    ne_ = in_place(ne)
-    neg_ = in_place(neg)
+    ne_ = not_equal_ = in_place(ne)
+    neg_ = negative_ = in_place(neg)
     pow_ = in_place(pow)
     reciprocal_ = in_place(reciprocal)
     relu_ = in_place(relu)
@@ -616,15 +617,16 @@ class Tensor(Value):
     sinh_ = in_place(sinh)
     sqrt_ = in_place(sqrt)
     square_ = in_place(square)
-    sub_ = in_place(sub)
+    sub_ = subtract_ = in_place(sub)
     tan_ = in_place(tan)
     tanh_ = in_place(tanh)
     tril_ = in_place(tril)
     triu_ = in_place(triu)
     trunc_ = in_place(trunc)
     squeeze_ = view_in_place(squeeze)
+    swapaxes_ = view_in_place(swapaxes)
     t_ = view_in_place(t)
-    transpose_ = view_in_place(transpose)
+    transpose_ = swapdims_ = view_in_place(transpose)
     unsqueeze_ = view_in_place(unsqueeze)
 
     # Operators

@@ -61,7 +61,7 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
         near = widened(weight).abs() < 0.5
         out = where(near, start, stop) + where(near, widened(weight), widened(weight) - 1) * (stop - start)
     else:
-        out = start + weight * (stop - start) if abs(weight) < 0.5 else stop - (1 - weight) * (stop - start)
+        out = start + weight * (stop - start) if -0.5 < weight < 0.5 else stop - (1 - weight) * (stop - start)
     return cast(out, common_dtype(input, end, weight))
 
 

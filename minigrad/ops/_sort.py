@@ -128,7 +128,7 @@ def quantile(
     return out.reshape(*rank.shape, *[1 if i in axes else n for i, n in enumerate(input.shape)]) if keepdim else out
 
 
-_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+_ROUNDINGS: dict[str, Callable[[Any], Tensor]] = {
     "linear": lambda rank: rank,
     "lower": lambda rank: rank.floor(),
     "higher": lambda rank: rank.ceil(),

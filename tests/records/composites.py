@@ -45,7 +45,7 @@ RECORDS = [
     Record("exp2", lambda x: 2.0**x, [S(X(2, 3)), S(X())], (*FLOATS, "int64")),
     Record("logit", clamped_logit, [S(UNIT), S(UNIT, 0.25)], FLOATS),
     Record("atanh", np.arctanh, [S(X(2, 3, low=-0.9, high=0.9)), S(ODD)], FLOATS),
-    Record("logaddexp", np.logaddexp, [S(X(2, 3), X(3)), S(ODD, ODD[:, None]), S(X(2, low=900, high=902), X())], FLOATS),
+    Record("logaddexp", np.logaddexp, [S(X(2, 3), X(3)), S(ODD, ODD[:, None]), S(X(low=900, high=902), X())], FLOATS),
     *[
         Record(
             name, getattr(np, name), [S(X(2, 3), X(3), 0.5, 1), S(ODD, ODD[:, None]), S(ODD, ODD, equal_nan=True)],
