@@ -1,4 +1,4 @@
-"""Linear systems and factorisations of stacks of matrices. A GPU tells of a bad matrix only at its next read."""
+"""Linear systems and factorisations. On a GPU a singular system gives inf or NaN, not an error."""
 
 from __future__ import annotations
 
