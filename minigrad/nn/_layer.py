@@ -23,6 +23,10 @@ DType: TypeAlias = dtype | None
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+class ArgumentError(RuntimeError, ValueError):
+    """A setting that makes no sense. PyTorch raises now one of these kinds, now the other."""
+
+
 def settings(layer: Module, *always: str, **defaults: Any) -> str:
     """For `extra_repr`: the attributes named, then those that differ from the defaults given."""
     names = [*always, *[name for name, default in defaults.items() if getattr(layer, name) != default]]
@@ -48,7 +52,7 @@ def per_axis(name: str, argument: str, value: Any, axes: int) -> tuple[int, ...]
 def check_choice(name: str, argument: str, value: Any, choices: Collection[Any]) -> None:
     """Refuse a value that is not among the choices."""
     if value not in choices:
-        raise ValueError(f"{name}: {argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+        raise ArgumentError(f"{name}: {argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
 def warn(message: str) -> None:

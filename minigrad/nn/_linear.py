@@ -6,7 +6,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, Self
 
-from .._dtypes import INTEGER
 from .._errors import DTypeError, ShapeError
 from .._graph import apply, grad_mode
 from .._tensor import Tensor
@@ -95,7 +94,7 @@ class Linear(Affine):
 
 
 def _check_ids(name: str, ids: Tensor) -> None:
-    if ids.dtype._kind != INTEGER:
+    if ids._array.dtype.kind not in "iu":
         raise DTypeError(f"{name}: the ids must be integers, got {ids.dtype}; convert them with .long()")
 
 

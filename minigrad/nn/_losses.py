@@ -20,7 +20,7 @@ from ..ops._scatter import require
 from ..ops._softmax import CrossEntropy, log_softmax, pick_labels
 from ..ops._views import Expand
 from ._activations import logsigmoid
-from ._layer import check_choice, warn
+from ._layer import ArgumentError, check_choice, warn
 
 Flag = bool | None
 
@@ -119,7 +119,7 @@ def cross_entropy(
     """`nll_loss` of `log_softmax` along dim 1. A target of the input's own shape holds probabilities, not labels."""
     reduction = read_reduction("cross_entropy", size_average, reduce, reduction)
     if not 0 <= label_smoothing <= 1:
-        raise ValueError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
+        raise ArgumentError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
     if target._array.shape != input._array.shape:
         return _label_loss("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
     axis = _check_class_weights("cross_entropy", input, weight)
@@ -129,7 +129,7 @@ def cross_entropy(
             "convert it with .float(), or pass one label for each sample"
         )
     if ignore_index >= 0:
-        raise ValueError("cross_entropy: ignore_index is only for labels, not for probabilities")
+        raise ArgumentError("cross_entropy: ignore_index is only for labels, not for probabilities")
     shares = widened(target)
     if label_smoothing:
         shares = shares * (1 - label_smoothing) + label_smoothing / input.shape[axis]
@@ -188,7 +188,7 @@ def smooth_l1_loss(
     """`huber_loss` over `beta`: with `beta=0`, the absolute difference."""
     reduction = read_reduction("smooth_l1_loss", size_average, reduce, reduction)
     if beta < 0:
-        raise ValueError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
+        raise ArgumentError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     difference = _difference("smooth_l1_loss", input, target)
     return _reduced(_huber(difference, beta) / beta if beta else difference.abs(), reduction)
 
@@ -199,7 +199,7 @@ def huber_loss(
     """Half the squared difference up to `delta`, and linear beyond."""
     reduction = read_reduction("huber_loss", None, None, reduction)
     if delta <= 0:
-        raise ValueError(f"huber_loss: delta must be positive, got {delta}")
+        raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
     losses = _huber(_difference("huber_loss", input, target), delta)
     return _reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
 

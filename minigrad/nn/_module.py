@@ -46,9 +46,18 @@ class Module:
             raise NotImplementedError(f'Module [{type(self).__name__}] is missing the required "forward" function')
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._forward_pre_hooks or self._forward_hooks:
-            return self._call_with_hooks(args, kwargs)
-        return self.forward(*args, **kwargs)
+        try:
+            if self._forward_pre_hooks or self._forward_hooks:
+                return self._call_with_hooks(args, kwargs)
+            return self.forward(*args, **kwargs)
+        except AttributeError as error:  # explained afterwards, since checking every argument first would cost time
+            name = type(self).__name__
+            if error.name == "_forward_pre_hooks":
+                raise AttributeError(f"{name}.__init__ must call super().__init__()") from None
+            if error.name == "_array":
+                got = type(error.obj).__name__
+                raise TypeError(f"{name}: expected a Tensor, got {got}; wrap data with minigrad.tensor") from error
+            raise
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         out, waiting = None, None
@@ -116,7 +125,8 @@ class Module:
         self._unsaved_buffers.discard(name)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _kinds=dict(state["_kinds"]))  # a shallow copy has its own attributes to describe
+        # A shallow copy has attributes of its own, so it needs its own account of them.
+        vars(self).update(state, _kinds=dict(state["_kinds"]), _unsaved_buffers=set(state["_unsaved_buffers"]))
 
     def _register(self, kind: str, name: str, value: Any, replace: bool = False) -> None:
         if "_kinds" not in vars(self):

@@ -57,6 +57,8 @@ def batch_norm(
     bias: Tensor | None = None, training: bool = False, momentum: float | Tensor = 0.1, eps: float = 1e-5,
 ) -> Tensor:  # fmt: skip
     """Normalise each channel of (N, C, ...): in training by the batch, which also updates the running statistics."""
+    if input._array.shape == (0,):
+        return input.clone()
     shape = _channels("batch_norm", input)
     x = _checked("batch_norm", input, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
     if eps < 0 or (training and not eps):

@@ -28,6 +28,8 @@ def _window(
     steps = size if stride in (None, (), []) else pair(name, "stride", stride, axes)
     if 2 * margins[0] > size[0] or 2 * margins[1] > size[1]:
         raise ShapeError(f"{name}: padding {padding} must be at most half of the kernel size {kernel_size}")
+    if not x._array.shape[1]:
+        raise ShapeError(f"{name}: the input has no channels; only the batch may be empty")
     gaps = pair(name, "dilation", dilation, axes)
     return window_over(name, x._array.shape, size, steps, margins, gaps, ceil_mode=ceil_mode)
 

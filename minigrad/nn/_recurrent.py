@@ -104,7 +104,7 @@ class _Recurrent(Module):
             init.uniform_(parameter, -bound, bound)
 
     def _check_input(self, x: Tensor, ranks: Sequence[int], layout: str) -> None:
-        if x.ndim not in ranks or x.shape[-1] != self.input_size:
+        if x._array.ndim not in ranks or x.shape[-1] != self.input_size:
             raise ShapeError(
                 f"{type(self).__name__}: expected ({layout}, {self.input_size}), perhaps without N, got shape {x.shape}"
             )

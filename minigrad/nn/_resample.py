@@ -15,7 +15,7 @@ from ..ops._arguments import integers
 from ..ops._creation import count
 from ..ops._indexing import Take
 from ..ops._reduce import check_floating, widened
-from ._layer import Sizes, check_choice, per_axis
+from ._layer import ArgumentError, Sizes, check_choice, per_axis
 from ._module import Module
 
 
@@ -36,6 +36,8 @@ def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, value: f
     length = x.shape[axis]
 
     def part(first: int, size: int) -> Tensor:
+        if not size:
+            return x.narrow(axis, 0, 0)
         if mode == "constant":
             return x.new_full((*x.shape[:axis], size, *x.shape[axis + 1 :]), value)
         places = count(size, x._backend) + first
@@ -55,12 +57,12 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float 
     if len(amounts) % 2 or len(amounts) > 2 * input.ndim:
         raise ShapeError(f"pad: expected a pair of sizes for at most each axis of shape {input.shape}, got {amounts}")
     if value and mode != "constant":
-        raise ValueError(f"pad: a value is only for mode 'constant', not {mode!r}")
+        raise ArgumentError(f"pad: a value is only for mode 'constant', not {mode!r}")
     out = input
     for axis, before, after in zip(reversed(range(input.ndim)), amounts[::2], amounts[1::2]):
         length, most = input.shape[axis], max(before, after)
         left = length + min(before, 0) + min(after, 0)
-        fits = {"constant": left >= 0, "reflect": most < length, "replicate": length > 0, "circular": most <= left}
+        fits = {"constant": left >= 0, "reflect": most < length, "replicate": length, "circular": max(most, 0) <= left}
         if not fits[mode] or before + length + after < 0:
             raise ShapeError(f"pad: ({before}, {after}) is too much for dim {axis} of {input.shape} in mode {mode!r}")
         if before or after:
@@ -138,11 +140,11 @@ def interpolate(
         wanted = _BLENDED_AXES.get(mode, "some")
         raise ShapeError(f"interpolate: mode {mode!r} needs (N, C) and {wanted} more axes, got shape {input.shape}")
     if align_corners is not None and mode not in _BLENDED_AXES:
-        raise ValueError(f"interpolate: align_corners is only for the modes {', '.join(_BLENDED_AXES)}, not {mode}")
+        raise ArgumentError(f"interpolate: align_corners is only for modes {', '.join(_BLENDED_AXES)}, not {mode}")
     if antialias and mode not in ("bilinear", "bicubic"):
-        raise ValueError(f"interpolate: antialias is only for the modes bilinear and bicubic, not {mode}")
+        raise ArgumentError(f"interpolate: antialias is only for the modes bilinear and bicubic, not {mode}")
     if (size is None) == (scale_factor is None) or (size is not None and recompute_scale_factor):
-        raise ValueError("interpolate: give either size, or scale_factor and perhaps recompute_scale_factor")
+        raise ArgumentError("interpolate: give either size, or scale_factor and perhaps recompute_scale_factor")
     given: Any = scale_factor if size is None else size
     factors = list(given) if isinstance(given, Sequence) else [given] * axes
     if len(factors) != axes:
@@ -160,6 +162,8 @@ def interpolate(
     out = widened(input) if mode in _BLENDED_AXES else input
     for axis, length, wanted, factor in reversed(list(zip(range(2, input.ndim), lengths, sizes, factors))):
         step = length / wanted if scale_factor is None or recompute_scale_factor else 1 / float(factor)
+        if wanted == length and (mode.endswith("linear") or antialias):
+            step = 1  # as in PyTorch, a factor too near 1 to change the size moves nothing
         if mode in _BLENDED_AXES:
             out = _blend(out, axis, wanted, step, mode == "bicubic", bool(align_corners), antialias)
         else:

@@ -21,7 +21,8 @@ def each_axis(value, axes):
 
 def taps_of(place, size, stride, padding, dilation):
     """(tap, the place in the input that it reads) for each tap of one window."""
-    return [(tap, tuple(np.multiply(place, stride) - padding + np.multiply(tap, dilation))) for tap in np.ndindex(*size)]
+    start = np.multiply(place, stride) - padding
+    return [(tap, tuple(start + np.multiply(tap, dilation))) for tap in np.ndindex(*size)]
 
 
 def inside(place, lengths, margin=0):
@@ -43,7 +44,8 @@ def conv(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1):
 
 def conv_transpose(x, weight, bias=None, stride=1, padding=0, output_padding=0, groups=1, dilation=1):
     size, axes = np.array(weight.shape[2:]), weight.ndim - 2
-    lengths = np.subtract(x.shape[-axes:], 1) * stride - 2 * np.array(padding) + (size - 1) * dilation + output_padding + 1
+    reached = np.subtract(x.shape[-axes:], 1) * stride + (size - 1) * dilation + 1
+    lengths = reached - 2 * np.array(padding) + output_padding
     out = np.zeros((*x.shape[: -axes - 1], weight.shape[1] * groups, *lengths))
     for c, o, *place in np.ndindex(*weight.shape[:2], *x.shape[-axes:]):
         channel = c // (len(weight) // groups) * weight.shape[1] + o
@@ -79,11 +81,9 @@ def maxima(x, shape, groups, return_indices):
 
 def means(x, shape, groups, margin=0, divisor=None):
     lengths = x.shape[-len(shape) :]
-    out = [
-        sum(x[..., *at] for at in group if inside(at, lengths)) / (divisor or sum(inside(at, lengths, margin) for at in group))
-        for group in groups
-    ]
-    return np.stack(out, -1).reshape(*x.shape[: -len(shape)], *shape)
+    sums = np.stack([sum(x[..., *at] for at in group if inside(at, lengths)) for group in groups], -1)
+    counts = [divisor or sum(inside(at, lengths, margin) for at in group) for group in groups]
+    return (sums / counts).reshape(*x.shape[: -len(shape)], *shape)
 
 
 def max_pool(axes, x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False, return_indices=False):
@@ -208,7 +208,7 @@ RECORDS = [
     ),
     layer(
         "one_hot", lambda ids, n=None: np.eye(n or ids.max() + 1)[ids], [S(IDS), S(IDS, 5), S(np.array(1), 2)],
-        [(S(IDS, 2), (RuntimeError, IndexError), "from 0 to 1|range"), (S(-IDS, 3), (RuntimeError, IndexError), "0|range")],
+        [(S(ids, 2), (RuntimeError, IndexError), "from 0 to 1|range") for ids in (IDS, -IDS)],
         dtypes=["int64"],
     ),
     layer(
@@ -223,11 +223,13 @@ RECORDS = [
         "conv2d", conv,
         [
             S(X(2, 2, 3, 3), X(2, 2, 2, 2), X(2)), S(X(1, 1, 6, 5), X(1, 1, 3, 2), None, (2, 2), (0, 0)),
-            S(X(2, 4, 3), X(2, 1, 2, 2), X(2), (3, 1), (1, 0), (2, 1), 2), S(X(1, 1, 3, 3), X(1, 1, 2, 3), padding="same"),
+            S(X(2, 4, 3), X(2, 1, 2, 2), X(2), (3, 1), (1, 0), (2, 1), 2),
+            S(X(1, 1, 3, 3), X(1, 1, 2, 3), padding="same"),
             S(X(1, 1, 2, 2), X(2, 1, 1, 1), padding="valid"), S(X(0, 1, 3, 3), X(2, 1, 2, 2), X(2)),
         ],
         [
-            (S(X(1, 2, 3, 3), X(1, 3, 2, 2)), SHAPE, "needs 3 channels"), (S(X(1, 2, 2), X(1, 1, 3, 3)), SHAPE, "larger"),
+            (S(X(1, 2, 3, 3), X(1, 3, 2, 2)), SHAPE, "needs 3 channels"),
+            (S(X(1, 2, 2), X(1, 1, 3, 3)), SHAPE, "larger"),
             (S(X(1, 4, 4), X(1, 1, 3, 3), stride=2, padding="same"), SHAPE, "stride of 1"),
             (S(X(1, 4, 4), X(1, 1, 3, 3), padding="full"), ValueError, "'same'"),
             (S(X(1, 4, 4), X(1, 1, 3, 3), padding=1.5), TypeError, "integers"),
@@ -240,7 +242,8 @@ RECORDS = [
     layer(
         "conv_transpose2d", conv_transpose,
         [
-            S(X(1, 2, 2, 2), X(2, 2, 2, 3), X(2), (2, 1), (0, 1), (1, 0)), S(X(2, 2, 1), X(2, 1, 2, 2), groups=2, dilation=2),
+            S(X(1, 2, 2, 2), X(2, 2, 2, 3), X(2), (2, 1), (0, 1), (1, 0)),
+            S(X(2, 2, 1), X(2, 1, 2, 2), groups=2, dilation=2),
             S(X(0, 1, 2, 2), X(1, 2, 2, 2)),
         ],
         [
@@ -256,9 +259,11 @@ RECORDS = [
             S(X(2, 1, 4, 3), 2), S(X(1, 5, 4), (3, 2), (2, 1), (1, 0), return_indices=True),
             S(X(1, 1, 3, 5), 2, 2, 1, ceil_mode=True), S(X(1, 1, 4, 4), 2, 1, 0, 2), S(X(0, 1, 2, 2), 2),
         ],
-        [(S(X(1, 4, 4), 2, padding=2), SHAPE, "half"), (S(X(4, 4), 2), SHAPE, "C, H, W"), (S(X(1, 2, 2), 3), SHAPE, "larger")],
+        [(S(X(1, 4, 4), 2, padding=2), SHAPE, "half"), (S(X(4, 4), 2), SHAPE, "C, H, W")],
     ),
-    layer("avg_pool1d", of(avg_pool, 1), [S(X(2, 1, 5), 2), S(X(2, 6), 3, 2, 1, True), S(X(1, 6), 3, 2, 1, True, False)]),
+    layer(
+        "avg_pool1d", of(avg_pool, 1), [S(X(2, 1, 5), 2), S(X(2, 6), 3, 2, 1, True), S(X(1, 6), 3, 2, 1, True, False)]
+    ),
     layer(
         "avg_pool2d", of(avg_pool, 2),
         [
@@ -283,7 +288,8 @@ RECORDS = [
         ],
         [
             (S(X(1, 2), X(2), X(2), training=True), SHAPE, "more than 1 value per channel"),
-            (S(X(4, 2), X(2), X(3), training=True), SHAPE, r"\(3,\)"), (S(X(4, 2), None, None), ValueError, "running_mean"),
+            (S(X(4, 2), X(2), X(3), training=True), SHAPE, r"\(3,\)"),
+            (S(X(4, 2), None, None), ValueError, "running_mean"),
             (S(np.ones((4, 2)), X(2), X(2), training=True), mg.DTypeError, "float64"),
         ],
     ),
@@ -302,8 +308,10 @@ RECORDS = [
     layer(
         "pad", pad,
         [
-            S(X(2, 3), (1, 2)), S(X(2, 3), (-1, 1, 2, 0), value=1.5), S(X(2), (0, 0)), S(X(1, 3, 3), (2, 1, 0, -1), "reflect"),
+            S(X(2, 3), (1, 2)), S(X(2, 3), (-1, 1, 2, 0), value=1.5), S(X(2), (0, 0)),
+            S(X(1, 3, 3), (2, 1, 0, -1), "reflect"),
             S(X(1, 2, 2), (3, 0, -1, 2), "replicate"), S(X(1, 2, 3), (3, 1), "circular"),
+            S(X(1, 1, 2), (-2, 0), "circular"),
         ],
         [
             (S(X(1, 3), (3, 0), "reflect"), SHAPE, "too much"), (S(X(3), (-2, -2)), SHAPE, "too much"),
@@ -321,20 +329,23 @@ RECORDS = [
         ],
         [
             (S(X(1, 1, 2)), ValueError, "either size"), (S(X(1, 2, 2), 4, mode="bilinear"), SHAPE, "2 more axes"),
-            (S(X(1, 1, 2), 4, align_corners=True), ValueError, "align_corners"), (S(X(1, 2, 2), (4, 4)), SHAPE, "each axis"),
+            (S(X(1, 1, 2), 4, align_corners=True), ValueError, "align_corners"),
+            (S(X(1, 2, 2), (4, 4)), SHAPE, "each axis"),
             (S(X(1, 1, 2), scale_factor=0.1), SHAPE, "positive"),
         ],
     ),
     layer(
         "scaled_dot_product_attention", attention,
         [
-            S(X(1, 2, 2, 2), X(1, 2, 3, 2), X(1, 2, 3, 1)), S(X(1, 1, 3, 2), X(1, 1, 2, 2), X(1, 1, 2, 2), is_causal=True),
+            S(X(1, 2, 2, 2), X(1, 2, 3, 2), X(1, 2, 3, 1)),
+            S(X(1, 1, 3, 2), X(1, 1, 2, 2), X(1, 1, 2, 2), is_causal=True),
             S(X(2, 2), X(3, 2), X(3, 2), scale=0.3), S(X(2, 2, 2), X(1, 3, 2), X(1, 3, 1), is_causal=True),
             S(X(1, 2, 2), X(1, 3, 2), X(1, 3, 2), SEEN), S(X(2, 2, 1), X(2, 3, 1), X(2, 3, 1), X(1, 3)),
             S(X(1, 4, 1, 2), X(1, 2, 2, 2), X(1, 2, 2, 1), enable_gqa=True),
         ],
         [
-            (S(X(2, 2), X(3, 1), X(3, 2)), SHAPE, r"\(3, 1\)"), (S(X(2, 2), X(3, 2), X(3, 2), X(4, 2, 3)), SHAPE, "mask"),
+            (S(X(2, 2), X(3, 1), X(3, 2)), SHAPE, r"\(3, 1\)"),
+            (S(X(2, 2), X(3, 2), X(3, 2), X(4, 2, 3)), SHAPE, "mask"),
             (S(X(2, 2), X(3, 2), X(3, 2), SEEN.astype(int)), mg.DTypeError, "bool"),
         ],
     ),

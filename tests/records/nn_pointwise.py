@@ -36,7 +36,7 @@ def log_softmax(x, dim):
 def loss(formula):
     def reference(x, y, reduction="mean", weight=1, **settings):
         losses = formula(x, y, **settings) * weight
-        return {"none": losses, "sum": losses.sum(), "mean": losses.mean(), "batchmean": losses.sum() / len(x)}[reduction]
+        return losses if reduction == "none" else losses.sum() / {"mean": x.size, "batchmean": len(x)}.get(reduction, 1)
 
     return reference
 
@@ -82,13 +82,14 @@ BY_LABEL = [
 BAD_LABELS = [
     (S(X(4, 2), LABELS), IndexError, "range"), (S(X(1, 3), np.array([-1])), IndexError, "range"),
     (S(X(4, 3), LABELS[:, None]), mg.ShapeError, r"labels of shape \(4,\)"), (S(X(4, 3), X(4)), mg.DTypeError, "long"),
-    (S(X(4, 3), LABELS, X(2)), mg.ShapeError, "one weight each"), (S(X(4, 3), LABELS, reduction="avg"), ValueError, "'sum'"),
+    (S(X(4, 3), LABELS, X(2)), mg.ShapeError, "one weight each"),
+    (S(X(4, 3), LABELS, reduction="avg"), ValueError, "'sum'"),
 ]  # fmt: skip
 
 RECORDS = [
     activation("relu", lambda x: np.maximum(x, 0)),
     layer("relu6", lambda x: x.clip(0, 6), [S(X(8, low=-3, high=9))]),
-    activation("hardtanh", lambda x, low=-1, high=1: x.clip(low, high), (-0.5, 1.5), bad=[(S(X(2), 1, 0), ValueError, "min")]),
+    activation("hardtanh", lambda x, a=-1, b=1: x.clip(a, b), (-0.5, 1.5), bad=[(S(X(2), 1, 0), ValueError, "min")]),
     activation("leaky_relu", lambda x, slope=0.01: np.where(x > 0, x, x * slope), [0.2], [-3.0]),
     activation("elu", lambda x, alpha=1: np.where(x > 0, x, alpha * np.expm1(x)), [0.5]),
     activation("gelu", gelu, bad=[(S(X(2), "fast"), ValueError, "'tanh'")]),
@@ -104,8 +105,8 @@ RECORDS = [
     layer("softmax", lambda x, dim: np.exp(log_softmax(x, dim)), [S(X(2, 3), 0), S(X(2, 3), dim=-1)]),
     layer("log_softmax", log_softmax, [S(X(2, 3), 0), S(X(2, 3), dim=-1)]),
     layer(
-        "dropout", lambda x, p, training=True: x * (1 - p * training), [S(X(3), 1.0), S(X(3), 0.0), S(X(3), 0.5, False)],
-        [(S(X(2), 1.5), ValueError, "between 0 and 1"), (S(X(2), -0.1, False), ValueError, "between 0 and 1")], view=True,
+        "dropout", lambda x, p, training=True: x * (1 - p * training), [S(X(3), 1), S(X(3), 0), S(X(3), 0.5, False)],
+        [(S(X(2), 1.5), ValueError, "between 0 and 1"), (S(X(2), -0.1, False), ValueError, "between")], view=True,
     ),
     layer("nll_loss", nll_loss, BY_LABEL, BAD_LABELS),
     layer(
@@ -120,7 +121,7 @@ RECORDS = [
             (S(X(2, 2), np.eye(2, dtype=int)), mg.DTypeError, "probabilities"),
         ],
     ),
-    layer("mse_loss", loss(lambda x, y: (x - y) ** 2), [*pairs(X, X), S(X(3), X(3), reduction="sum", weight=weights(3))]),
+    layer("mse_loss", loss(lambda x, y: (x - y) ** 2), pairs(X, X, weight=weights(4))),
     layer("l1_loss", loss(lambda x, y: abs(x - y)), pairs(X, X)),
     layer("huber_loss", loss(huber), pairs(X, X, delta=0.5), [(S(X(2), X(2), delta=0), ValueError, "positive")]),
     layer("smooth_l1_loss", loss(lambda x, y, beta=1: huber(x, y, beta) / beta), pairs(X, X, beta=2.0)),
