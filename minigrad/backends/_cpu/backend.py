@@ -54,7 +54,7 @@ class NumpyBackend(Backend):
         elementwise.assign(target, source)
 
     def copy(self, array: Array, dtype: np.dtype | None = None, order: str = "C") -> Array:
-        lead = array if order == "K" and 0 not in array.strides else None
+        lead = array if order == "K" else None
         out = elementwise.empty_like(lead, array.shape, array.dtype if dtype is None else dtype)
         elementwise.assign(out, array)
         return out
@@ -64,7 +64,7 @@ class NumpyBackend(Backend):
             enough = elementwise.worthwhile_size(formula.c)
             for x in operands:
                 if type(x) is np.ndarray and x.size >= enough:
-                    out = elementwise.evaluate(formula, operands)
+                    out = elementwise.evaluate(formula, operands, x)
                     return formula.numpy(*operands) if out is None else out
         elif dtype in NUMPY_HALVES:
             wide = [self.copy(x, F32, "K") if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in operands]

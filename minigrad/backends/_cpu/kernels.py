@@ -66,9 +66,18 @@ def _conv(c: Any, x: Array, weight: Array, bias: Array | None, window: Window, g
 
 @_from("windows")
 def _conv_backward(c: Any, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: Any) -> Any:
-    grads = tuple(_new(*like.shape) if needed else None for like, needed in zip((x, weight), needs))
-    c.conv_backward(dense(grad), dense(x), dense(weight), *grads, _numbers(window), groups)
-    return grads
+    grad, grad_x = dense(grad), None
+    margin = [gap * (taps - 1) - pad for gap, taps, pad in zip(window.dilation, window.size, window.padding)]
+    if needs[0] and window.stride == (1, 1) and min(margin) >= 0 and len(weight) < 2 * x.shape[1]:
+        # This gradient is a convolution too, whose product is deeper, and so quicker, than one that must be folded.
+        turned = weight[..., ::-1, ::-1].reshape(groups, -1, *weight.shape[1:]).swapaxes(1, 2)
+        back = window._replace(padding=(margin[0], margin[1]), out=x.shape[2:])
+        grad_x = KERNELS.conv(grad, turned.reshape(x.shape[1], -1, *window.size), None, back, groups)
+    folded = _new(*x.shape) if needs[0] and grad_x is None else None
+    grad_weight = _new(*weight.shape) if needs[1] else None
+    if folded is not None or needs[1]:
+        c.conv_backward(grad, dense(x), dense(weight), folded, grad_weight, _numbers(window), groups)
+    return folded if grad_x is None else grad_x, grad_weight
 
 
 @_from("windows")

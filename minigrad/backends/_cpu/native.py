@@ -19,7 +19,7 @@ _TYPES = {
     "Array *": ctypes.py_object, "Array **": ctypes.c_void_p, "void *": ctypes.c_void_p, "long ": ctypes.c_long,
     "double ": ctypes.c_double, "uint64_t ": ctypes.c_uint64,
 }  # fmt: skip
-_NO_MEMORY, _BAD_INDEX = -1, -2
+_NO_MEMORY, _BAD_INDEX, _DECLINED = -1, -2, -3
 
 failure: str | None = None  # why kernels are off, once that is known
 
@@ -58,18 +58,19 @@ def library(name: str) -> Any:
     for kernel, parameters in re.findall(r"^KERNEL (\w+)\((.*?)\)", source, re.MULTILINE | re.DOTALL):
         setattr(functions, kernel, _launcher(loaded[kernel], parameters))
     if name == "runtime":
-        functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), np.ndarray, None)
+        functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), 0.5, None)
         threads.follow(functions.set_threads)
     return functions
 
 
-def _launcher(function: Any, parameters: str) -> Callable[..., None]:
+def _launcher(function: Any, parameters: str) -> Callable[..., bool]:
+    """The kernel as a function that says whether it did the work, and raises if it could not."""
     function.argtypes = [_TYPES[re.sub(r"\w+$", "", parameter.strip())] for parameter in parameters.split(",")]
 
-    def launch(*arguments: Any) -> None:
+    def launch(*arguments: Any) -> bool:
         status = function(*arguments)
-        if not status:
-            return
+        if not status or status == _DECLINED:
+            return not status
         name = function.__name__
         if status == _NO_MEMORY:
             raise MemoryError(f"{name}: out of memory for the kernel's workspace")

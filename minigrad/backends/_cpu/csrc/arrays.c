@@ -41,7 +41,8 @@ static void map_share(const void *job, long index, float *buffers) {
                 for (long j = 0; j < n; j++) buffer[j] = value;
                 repeated[i] = source, filled[i] = n;
             } else if (m->is_mask[i]) {
-                for (long j = 0; j < n; j++) buffer[j] = source[j * stride] != 0;
+                for (long j = 0; j < n && stride == 1; j++) buffer[j] = source[j] != 0;  // this one vectorises
+                for (long j = 0; j < n && stride != 1; j++) buffer[j] = source[j * stride] != 0;
             } else if (stride == sizeof(float)) {
                 in[i] = (float *)source;
             } else {
@@ -59,17 +60,27 @@ static void map_share(const void *job, long index, float *buffers) {
     }
 }
 
-// out = formula(operands), which broadcast and do not overlap it. A null `loop` copies. `out` has a contiguous axis.
-KERNEL map(void *loop, Array *out, Array **operands, long count, double cost) {
+// out = formula(operands), which are arrays that do not overlap it, floats, and then Nones. A null `loop` copies.
+// It declines operands that do not broadcast to `out`, and rows that are strided or too short to be worth a call.
+KERNEL map(void *loop, long count, long cost, Array *out, Array *a, Array *b, Array *c, Array *d) {
     REQUIRE((is_array(out, F32) || (loop && is_array(out, BOOL))) && out->flags & WRITABLE && out->ndim <= AXES);
     REQUIRE(count > 0 && count <= OPERANDS && size_of(out) > 1);
+    static const Array no_axes;
+    const Array *operands[] = {a, b, c, d};
+    float numbers[OPERANDS];
     Map m;
     m.loop = loop ? (Loop *)loop : copy_loop, m.operands = count, m.axes = 0, m.size = size_of(out);
     for (int i = 0; i < count; i++) {
         const Array *x = operands[i];
-        REQUIRE(((m.is_mask[i] = is_array(x, BOOL)) || is_array(x, F32)) && x->ndim <= out->ndim);
+        m.is_mask[i] = is_array(x, BOOL);
+        if (x->type == mg_float) {
+            numbers[i] = ((PythonFloat *)x)->value, m.data[i] = (char *)(numbers + i), operands[i] = &no_axes;
+            continue;
+        }
+        if (!(m.is_mask[i] || is_array(x, F32)) || x->ndim > out->ndim) return DECLINED;
         for (int back = 1; back <= x->ndim; back++)
-            REQUIRE(x->shape[x->ndim - back] == 1 || x->shape[x->ndim - back] == out->shape[out->ndim - back]);
+            if (x->shape[x->ndim - back] != 1 && x->shape[x->ndim - back] != out->shape[out->ndim - back])
+                return DECLINED;
         m.data[i] = x->data;
     }
     m.data[count] = out->data;
@@ -91,8 +102,8 @@ KERNEL map(void *loop, Array *out, Array **operands, long count, double cost) {
         if (merges) m.shape[m.axes - 1] *= out->shape[next];
         else m.shape[m.axes++] = out->shape[next];
     }
-    REQUIRE(m.strides[count][0] == (is_array(out, BOOL) ? 1 : sizeof(float)));
-    return mg_parallel(map_share, &m, pieces(m.size, SHARE), OPERANDS * RUN, m.size * cost);
+    if (m.strides[count][0] != (is_array(out, BOOL) ? 1 : sizeof(float)) || m.shape[0] < 8) return DECLINED;
+    return mg_parallel(map_share, &m, pieces(m.size, SHARE), OPERANDS * RUN, (double)m.size * cost);
 }
 
 // Sums go through float32 for a short stretch and float64 beyond it, so their error does not grow with the length.

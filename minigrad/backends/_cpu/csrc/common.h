@@ -13,7 +13,7 @@ INLINE long round_up(long n, long size) { return pieces(n, size) * size; }
 
 // Python calls the functions marked KERNEL, and reads their argument types from the source.
 #define KERNEL int
-enum { OK, NO_MEMORY = -1, BAD_INDEX = -2 };  // any other result is the line of a failed REQUIRE
+enum { OK, NO_MEMORY = -1, BAD_INDEX = -2, DECLINED = -3 };  // any other result is the line of a failed REQUIRE
 #define REQUIRE(condition) do { if (!(condition)) return __LINE__; } while (0)
 
 // Kernels take the ndarray objects themselves, because fetching a pointer in Python costs more than a small kernel.
@@ -31,7 +31,8 @@ typedef struct {
 } Array;
 enum { CONTIGUOUS = 0x1, ALIGNED = 0x100, WRITABLE = 0x400 };
 enum { F32 = 'f', F64 = 'd', I32 = 'i', I64 = 'l', BOOL = '?' };
-extern void *mg_ndarray, *mg_none;
+typedef struct { char head[OBJECT_HEAD]; double value; } PythonFloat;
+extern void *mg_ndarray, *mg_float, *mg_none;
 
 // No kernel touches an array's data before it has passed one of these checks.
 INLINE int is_array(const Array *a, char code) {
@@ -65,6 +66,24 @@ INLINE Vector choose(Mask mask, Vector a, Vector b) { return (Vector)((mask & (M
 INLINE Mask first_lanes(long n) {
     static const int32_t lane[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return *(Mask *)lane < (int32_t)MIN(n, LANES);
+}
+// Exactly n floats, without the call that memcpy would cost for a short row.
+typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+INLINE void copy_row(float *out, const float *in, long n) {
+    if (n >= LANES) {
+        for (long i = 0; i < n - LANES; i += LANES) {
+            AT(out + i) = AT(in + i);
+            __asm__("");  // or the compiler puts the call back
+        }
+        AT(out + n - LANES) = AT(in + n - LANES);
+    } else if (n >= 4) {
+        for (long i = 0; i < LANES - 4; i += 4)
+            if (i < n - 4) *(Quad *)(out + i) = *(Quad *)(in + i);
+        *(Quad *)(out + n - 4) = *(Quad *)(in + n - 4);
+    } else {
+        for (long i = 0; i < 3; i++)
+            if (i < n) out[i] = in[i];
+    }
 }
 #ifdef __clang__
 #define SHUFFLE(Indices, a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)

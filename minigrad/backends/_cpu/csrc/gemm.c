@@ -11,7 +11,6 @@ enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
 #define KEEP_IN_REGISTER(x)
 #endif
 
-typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
 typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
 typedef int32_t OctetOrder __attribute__((vector_size(32)));
 
@@ -45,6 +44,10 @@ Panels mg_pack(float *buffer, Matrix b, long k, long n) {
         float *out = buffer + j * k;
         long width = MIN(PANEL, n - j), turned_width = b.row == 1 ? width / 8 * 8 : 0, turned_depth = k / 4 * 4;
         if (width < PANEL) memset(out, 0, k * PANEL * sizeof(float));
+        if (b.column == 1) {
+            for (long p = 0; p < k; p++) copy_row(out + p * PANEL, from(b, p, j).data, width);
+            continue;
+        }
         for (long i = 0; i < turned_width; i += 8)
             for (long p = 0; p < turned_depth; p += 4)
                 transpose_block(out + p * PANEL + i, PANEL, from(b, p, j + i).data, b.column);
@@ -56,8 +59,10 @@ Panels mg_pack(float *buffer, Matrix b, long k, long n) {
 
 static __attribute__((noinline)) void store_edge(float (*sums)[PANEL], long m, long n, float *c, long c_row,
                                                  const float *start, long start_row) {
-    for (long i = 0; i < m; i++)
-        for (long j = 0; j < n; j++) c[i * c_row + j] = sums[i][j] + (start ? start[i * start_row + j] : 0);
+    for (long i = 0; i < m; i++) {
+        for (long j = 0; start && j < n; j++) sums[i][j] += start[i * start_row + j];
+        copy_row(c + i * c_row, sums[i], n);
+    }
 }
 
 // Up to `rows` rows by `vectors` vectors of the result. Both are constants where it is inlined.
@@ -82,9 +87,9 @@ INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const 
             }
         }
     }
-    if (n == vectors * LANES && m == rows) {
+    if (n == vectors * LANES) {
         for (int i = 0; i < rows; i++)
-            for (int v = 0; v < vectors; v++) {
+            for (int v = 0; v < vectors && (i < rows - 1 || m == rows); v++) {
                 if (start) sums[i][v] += AT(start + i * start_row + v * LANES);
                 AT(c + i * c_row + v * LANES) = sums[i][v];
             }
@@ -125,10 +130,11 @@ void mg_multiply(long m, long n, long k, Matrix a, Panels b, float *c, long c_ro
                 for (long q = 0; q < depth; q++) {
                     const float *in = left.data + q * a.column;
                     float *out = gathered + q * LEFT_BLOCK;
+                    __builtin_prefetch(in + LEFT_BLOCK + 8, 0, 2), __builtin_prefetch(in + 2 * LEFT_BLOCK - 1, 0, 2);
                     if (height == LEFT_BLOCK)
                         for (int i = 0; i < LEFT_BLOCK; i += 8) *(Octet *)(out + i) = *(Octet *)(in + i);
                     else
-                        memcpy(out, in, height * sizeof(float));
+                        copy_row(out, in, height);
                 }
                 left = (Matrix){gathered, 1, LEFT_BLOCK};
             }

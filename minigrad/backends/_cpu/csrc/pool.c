@@ -12,7 +12,7 @@
 enum { WORTH_SHARING = 200000, KEPT_SCRATCH = 1 << 23 };  // in multiply-adds, and in floats
 static const double SECONDS_AWAKE = 1e-3;
 
-void *mg_ndarray, *mg_none;
+void *mg_ndarray, *mg_float, *mg_none;
 long mg_threads = 1;
 
 static struct {
@@ -142,10 +142,11 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     return status;
 }
 
-// `sample` is a (2, 3) float32 array holding 0 to 5, which shows that this NumPy lays its objects out as we expect.
-KERNEL start(Array *sample, Array *ndarray, Array *none) {
-    mg_ndarray = ndarray, mg_none = none;
+// `sample` is a (2, 3) float32 array of 0 to 5, and `half` is 0.5: they show that objects are laid out as we expect.
+KERNEL start(Array *sample, Array *half, Array *none) {
+    mg_ndarray = sample->type, mg_float = half->type, mg_none = none;
     REQUIRE(output(sample, F32, 6) && sample->ndim == 2 && step(sample, 0) == 3 && ((float *)sample->data)[5] == 5);
+    REQUIRE(((PythonFloat *)half)->value == 0.5);
     return pthread_atfork(NULL, NULL, forget_workers) ? NO_MEMORY : OK;
 }
 

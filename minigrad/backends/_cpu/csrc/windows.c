@@ -11,7 +11,7 @@ typedef struct { long size[2], stride[2], padding[2], dilation[2], out[2]; } Win
 typedef struct {
     Window w;
     long images, channels, height, width;
-    long taps, places, band_width, tile_rows;  // a band is the padded input rows that some output rows read
+    long taps, places, pointwise, band_width, tile_rows;  // a band is the padded input rows that some output rows read
     long groups, inputs, outputs, depth, pitch, each;  // channels and the product's depth are those of one group
     const float *x, *weight, *bias, *grad;
     float *out, *grad_x, *partial;
@@ -40,21 +40,6 @@ INLINE void fill(float *out, long n, float value) {
     for (long i = 0; i < n; i += LANES) AT(out + i) = splat(value);
 }
 
-// Exactly n floats, without the call that memcpy would cost for a short row.
-INLINE void copy_row(float *out, const float *in, long n) {
-    typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
-    if (n >= LANES) {
-        for (long i = 0; i < n - LANES; i += LANES) AT(out + i) = AT(in + i);
-        AT(out + n - LANES) = AT(in + n - LANES);
-    } else if (n >= 4) {
-        for (long i = 0; i < n - 4; i += 4) *(Quad *)(out + i) = *(Quad *)(in + i);
-        *(Quad *)(out + n - 4) = *(Quad *)(in + n - 4);
-    } else {
-        for (long i = 0; i < 3; i++)
-            if (i < n) out[i] = in[i];
-    }
-}
-
 INLINE Vector evens(const float *in) {
 #if LANES == 16
     return SHUFFLE(Mask, AT(in), AT(in + LANES), 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
@@ -65,10 +50,25 @@ INLINE Vector evens(const float *in) {
 #endif
 }
 
+// The first half of a vector, each lane followed by a zero.
+INLINE Vector spread(Vector v) {
+#if LANES == 16
+    return SHUFFLE(Mask, v, splat(0), 0, 16, 1, 16, 2, 16, 3, 16, 4, 16, 5, 16, 6, 16, 7, 16);
+#elif LANES == 8
+    return SHUFFLE(Mask, v, splat(0), 0, 8, 1, 8, 2, 8, 3, 8);
+#else
+    return SHUFFLE(Mask, v, splat(0), 0, 4, 1, 4);
+#endif
+}
+
 // Writes a row of `patches` for each tap over one plane. The band's padding must be filled already.
 static void unfold_plane(const Sliding *s, const float *plane, Part p, float *band, float *patches) {
     const Window w = s->w;
     long wide = s->band_width, n = w.out[1], origin = p.top * w.stride[0] - w.padding[0], pitch = s->pitch;
+    if (s->pointwise) {
+        copy_row(patches + p.column, plane + p.top * n, p.rows * n);
+        return;
+    }
     for (long y = MAX(origin, 0); y < MIN(s->height, origin + band_height(&w, p.rows)); y++)
         copy_row(band + (y - origin) * wide + w.padding[1], plane + y * s->width, s->width);
     long down = w.stride[0] * wide;
@@ -104,6 +104,12 @@ static void fold_plane(const Sliding *s, float *plane, Part p, float *band, cons
                     Mask inside = first_lanes(n - x);
                     for (long y = 0; y < p.rows; y++) AT(out + y * down + x) += (Vector)(inside & (Mask)AT(in + y * n + x));
                 }
+            else if (w.stride[1] == 2)
+                for (long x = 0; x < n; x += LANES / 2) {
+                    Mask inside = first_lanes(n - x);
+                    for (long y = 0; y < p.rows; y++)
+                        AT(out + y * down + 2 * x) += spread((Vector)(inside & (Mask)AT(in + y * n + x)));
+                }
             else
                 for (long y = 0; y < p.rows; y++)
                     for (long x = 0; x < n; x++) out[y * down + x * w.stride[1]] += in[y * n + x];
@@ -122,6 +128,35 @@ INLINE long output_row(const Sliding *s, Part p, long group, long channel) {
     return ((p.image * s->groups + group) * s->outputs + channel) * s->places + p.top * s->w.out[1];
 }
 
+// With one output channel to a group, as in a depthwise convolution, a product's tile would be nearly all padding.
+static void weigh_rows(const Sliding *s, const float *weight, const float *patches, float *out, long columns) {
+    for (long i = 0; i < columns; i += PANEL) {
+        Vector low = splat(0), high = splat(0);
+        for (long row = 0; row < s->depth; row++) {
+            low += weight[row] * AT(patches + row * s->pitch + i);
+            high += weight[row] * AT(patches + row * s->pitch + i + LANES);
+        }
+        AT(out + i) = low, AT(out + i + LANES) = high;
+    }
+}
+
+static void add_row_products(const Sliding *s, const float *grad, const float *patches, float *sums, long columns) {
+    for (long row = 0; row < s->depth; row++, patches += s->pitch) {
+        Vector low = splat(0), high = splat(0);
+        for (long i = 0; i < columns; i += PANEL)
+            low += AT(patches + i) * AT(grad + i), high += AT(patches + i + LANES) * AT(grad + i + LANES);
+        low += high;
+        float sum = 0;
+        for (int lane = 0; lane < LANES; lane++) sum += low[lane];
+        sums[row] += sum;
+    }
+}
+
+// Zeros after each row's last column, so that products can run on to a whole vector.
+static void pad_rows(const Sliding *s, float *first, long rows, long columns) {
+    for (long row = 0; row < rows; row++) fill(first + row * s->pitch + columns, PANEL, 0);
+}
+
 // Returns the number of columns.
 static long unfold_tile(const Sliding *s, long group, long first, long end, float *band, float *patches) {
     for (Part p = {0}; next_part(s, &p, first, end);) {
@@ -129,6 +164,7 @@ static long unfold_tile(const Sliding *s, long group, long first, long end, floa
         for (long c = 0; c < s->inputs; c++)
             unfold_plane(s, s->x + input_plane(s, p, group, c), p, band, patches + c * s->taps * s->pitch);
     }
+    pad_rows(s, patches, s->depth, (end - first) * s->w.out[1]);
     return (end - first) * s->w.out[1];
 }
 
@@ -137,10 +173,13 @@ static void conv_tile(const void *job, long index, float *scratch) {
     long group = index % s->groups, first = index / s->groups * s->tile_rows;
     long end = MIN(s->images * s->w.out[0], first + s->tile_rows);
     float *patches = scratch + band_floats(s), *result = patches + s->depth * s->pitch;
-    long columns = unfold_tile(s, group, first, end, scratch, patches), whole = round_up(columns, LANES);
-    for (long row = 0; row < s->depth; row++) AT(patches + row * s->pitch + columns) = splat(0);
-    mg_multiply(s->outputs, whole, s->depth, (Matrix){s->weight + group * s->outputs * s->depth, s->depth, 1},
-                (Panels){patches, s->pitch, PANEL}, result, s->pitch, NULL, 0);
+    long columns = unfold_tile(s, group, first, end, scratch, patches);
+    const float *weight = s->weight + group * s->outputs * s->depth;
+    if (s->outputs == 1)
+        weigh_rows(s, weight, patches, result, columns);
+    else
+        mg_multiply(s->outputs, round_up(columns, LANES), s->depth, (Matrix){weight, s->depth, 1},
+                    (Panels){patches, s->pitch, PANEL}, result, s->pitch, NULL, 0);
     for (long c = 0; c < s->outputs; c++) {
         float *row = result + c * s->pitch;
         for (long i = 0; s->bias && i < columns; i += LANES) AT(row + i) += s->bias[group * s->outputs + c];
@@ -156,19 +195,23 @@ static void conv_images_backward(const void *job, long index, float *scratch) {
     const Sliding *s = job;
     long group = index % s->groups, image = index / s->groups * s->each, last = MIN(s->images, image + s->each);
     float *patches = scratch + band_floats(s), *grad = patches + s->depth * s->pitch;
-    float *rest = grad + s->outputs * s->pitch, *partial = s->partial + index * s->depth * s->outputs;
+    float *rest = grad + s->outputs * s->pitch, *partial = s->partial;
+    if (partial) partial = memset(partial + index * s->depth * s->outputs, 0, s->depth * s->outputs * sizeof(float));
     for (long first = image * s->w.out[0], stop = last * s->w.out[0]; first < stop; first += s->tile_rows) {
         long end = MIN(stop, first + s->tile_rows), columns = (end - first) * s->w.out[1];
         for (Part p = {0}; next_part(s, &p, first, end);)
             for (long c = 0; c < s->outputs; c++)
                 copy_row(grad + c * s->pitch + p.column, s->grad + output_row(s, p, group, c), p.rows * s->w.out[1]);
+        pad_rows(s, grad, s->outputs, columns);
         if (s->partial) {
             unfold_tile(s, group, first, end, scratch, patches);
-            mg_gemm(s->depth, s->outputs, columns, (Matrix){patches, s->pitch, 1}, (Matrix){grad, 1, s->pitch}, partial,
-                    s->outputs, first > image * s->w.out[0] ? partial : NULL, s->outputs, rest);
+            if (s->outputs == 1)
+                add_row_products(s, grad, patches, partial, columns);
+            else
+                mg_gemm(s->depth, s->outputs, columns, (Matrix){patches, s->pitch, 1}, (Matrix){grad, 1, s->pitch},
+                        partial, s->outputs, partial, s->outputs, rest);
         }
         if (!s->grad_x) continue;
-        for (long c = 0; c < s->outputs; c++) AT(grad + c * s->pitch + columns) = splat(0);
         mg_multiply(s->depth, round_up(columns, LANES), s->outputs,
                     (Matrix){s->weight + group * s->outputs * s->depth, 1, s->depth}, (Panels){grad, s->pitch, PANEL},
                     patches, s->pitch, NULL, 0);
@@ -201,6 +244,8 @@ static int read_window(Sliding *s, Array *x, Array *window) {
     for (int i = 0; i < 2; i++)
         REQUIRE(w.size[i] > 0 && w.stride[i] > 0 && w.padding[i] >= 0 && w.dilation[i] > 0 && w.out[i] > 0);
     s->taps = w.size[0] * w.size[1], s->places = w.out[0] * w.out[1];
+    s->pointwise = s->taps * w.stride[0] * w.stride[1] == 1 && !w.padding[0] && !w.padding[1]
+        && w.out[0] == s->height && w.out[1] == s->width;
     long reach = (w.out[1] - 1) * w.stride[1] + (w.size[1] - 1) * w.dilation[1] + 1;
     s->band_width = round_up(MAX(reach, w.padding[1] + s->width), LANES);
     return OK;
