@@ -95,3 +95,17 @@ def test_numpy_keywords():
     assert_equal(x.sum(axis=1, keepdims=True), x.sum(1, True))
     with pytest.raises(TypeError, match="not both"):
         x.sum(axis=1, dim=1)
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "pattern"),
+    [
+        (lambda x: x.bool() << x.bool(), mg.DTypeError, "shift.*bool"),
+        (lambda x: x >> 1, mg.DTypeError, "shift.*float"),
+        (lambda x: x.masked_fill(x > 0, np.ones(2)), TypeError, "masked_fill: expected a number"),
+        (lambda x: x.argmax((0, 1)), TypeError, r"argmax: expected one integer as dim, got \(0, 1\)"),
+    ],
+)
+def test_an_argument_of_the_wrong_kind_is_refused(call, error, pattern):
+    with pytest.raises(error, match=pattern):
+        call(mg.ones(2, 2))

@@ -36,15 +36,19 @@ def sizes(name: str, values: Sequence[Any]) -> Shape:
 def axis_of(name: str, dim: int, shape: Sequence[int], extra: int = 0) -> int:
     """`dim` counted from the front, among `extra` more axes than `shape` has. A 0-d tensor takes 0 and -1."""
     rank = len(shape) + extra or 1
+    if type(dim) is not int:
+        if not hasattr(dim, "__index__"):
+            raise TypeError(f"{name}: expected one integer as dim, got {dim!r}")
+        dim = operator.index(dim)
     if not -rank <= dim < rank:
         raise IndexError(f"{name}: dim {dim} is out of range for shape {tuple(shape)}; use {-rank} to {rank - 1}")
-    return operator.index(dim) % rank
+    return dim % rank
 
 
-def axes_of(name: str, dims: Dims, shape: Sequence[int]) -> Shape:
-    """The sorted axes that `dims` names. None or an empty sequence names them all."""
+def axes_of(name: str, dims: Dims, shape: Sequence[int], empty_is_all: bool = True) -> Shape:
+    """The sorted axes that `dims` names. None names them all, and so by default does an empty sequence."""
     named = () if dims is None else integers(name, [dims])
-    if not named:
+    if not named and (dims is None or empty_is_all):
         return tuple(range(len(shape)))
     axes = sorted([axis_of(name, dim, shape) for dim in named])
     if len(set(axes)) < len(axes):

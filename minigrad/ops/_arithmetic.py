@@ -159,7 +159,8 @@ _POW = Elementwise(
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
-    if is_tensor(input) and isinstance(exponent, int | float):
+    if is_tensor(input) and isinstance(exponent, int | float | np.number):
+        exponent = as_number("pow", exponent)
         if input.dtype.is_floating_point:
             if exponent == 2:
                 return apply(_SQUARE, input)

@@ -11,6 +11,7 @@ from .._errors import DTypeError, ShapeError
 from .._graph import apply, is_tensor
 from ..backends._interface import Array, Backend
 from ._arguments import broadcast
+from ._creation import as_number
 from ._elementwise import Elementwise, Operand
 
 if TYPE_CHECKING:
@@ -39,9 +40,11 @@ GE = Comparison("ge", np.greater_equal, "a >= b")
 AND = Elementwise("bitwise_and", np.bitwise_and, "a & b", domain="bits")
 OR = Elementwise("bitwise_or", np.bitwise_or, "a | b", domain="bits")
 XOR = Elementwise("bitwise_xor", np.bitwise_xor, "a ^ b", domain="bits")
-LEFT_SHIFT = Elementwise("bitwise_left_shift", np.left_shift, "b < 0 || b > 63 ? 0 : (long long)a << b", domain="bits")
+LEFT_SHIFT = Elementwise(
+    "bitwise_left_shift", np.left_shift, "b < 0 || b > 63 ? 0 : (long long)a << b", domain="integer"
+)
 RIGHT_SHIFT = Elementwise(
-    "bitwise_right_shift", np.right_shift, "(long long)a >> (b < 0 || b > 63 ? 63 : b)", domain="bits"
+    "bitwise_right_shift", np.right_shift, "(long long)a >> (b < 0 || b > 63 ? 63 : b)", domain="integer"
 )
 _INVERT = Elementwise("bitwise_not", np.invert, "~a", domain="bits")
 _WHERE = Elementwise(
@@ -152,8 +155,9 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         if value.ndim:
             raise ShapeError(f"masked_fill: the value must be one number, not of shape {value.shape}; use where")
         value = value.to(input.dtype)
-    elif not input.dtype.is_floating_point:
-        value = input.new_full((), value)
+    else:
+        value = as_number("masked_fill", value)
+        value = value if input.dtype.is_floating_point else input.new_full((), value)
     broadcast("masked_fill", input.shape, _as_mask("masked_fill", mask).shape)
     return apply(_WHERE, mask, value, input)
 

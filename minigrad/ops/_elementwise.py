@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 Operand: TypeAlias = "Tensor | float"
-# "float" turns integers into the default float; "number" refuses bool; "bits" refuses floats.
-Domain: TypeAlias = Literal["any", "float", "number", "bits"]
+# "float" turns integers into the default float; "number" refuses bool; "bits" floats, and "integer" both.
+Domain: TypeAlias = Literal["any", "float", "number", "bits", "integer"]
 
 _SLOTS = {"a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
 
@@ -65,7 +65,7 @@ class Elementwise(Op):
             for x in operands:
                 if x is None:
                     as_operand(self.name, x, backend)
-            if self.domain == "bits":
+            if self.domain in ("bits", "integer"):
                 raise self._refusal("floats", "convert them with .long() or .bool()") from None
             raise
 
@@ -85,7 +85,7 @@ class Elementwise(Op):
         dtype = common_dtype(*operands)
         if self.domain == "float" and not dtype.is_floating_point:
             dtype = _dtypes.get_default_dtype()
-        elif self.domain == "number" and dtype is _dtypes.bool:
+        elif self.domain in ("number", "integer") and dtype is _dtypes.bool:
             raise self._refusal("bool", "convert with .long() or .float(), or use ~, ^, & and |")
         elif self.formula.predicate and not dtype.is_floating_point and not all(map(is_tensor, operands)):
             dtype = dtype if all(is_tensor(x) or 0 <= x < 128 for x in operands) else _dtypes.int64  # so that it fits

@@ -112,8 +112,14 @@ def _is_mask(item: Any) -> bool:
 def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
     """The basic part of a key, and its tensors by the first axis that each indexes after that part."""
     shape = x._array.shape
-    if type(key) is list and any(item is None or item is ... or type(item) is slice for item in key):
-        key = tuple(key)
+    if type(key) is list:
+        if any(item is None or item is ... or type(item) is slice for item in key):
+            key = tuple(key)
+        elif len(key) <= len(shape) and any(isinstance(i, list | tuple) or getattr(i, "ndim", 0) for i in key):
+            raise IndexError(
+                "index: a list of sequences means an index for each axis in PyTorch but one index in NumPy; "
+                "write x[tuple(key)] for the first, or x[minigrad.tensor(key)] for the second"
+            )
     items = [
         item if type(item) in (int, slice) else _read_item(item) for item in (key if isinstance(key, tuple) else [key])
     ]

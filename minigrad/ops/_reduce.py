@@ -221,7 +221,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
 @numpy_keywords
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim`, or at all, is not zero."""
-    axes = () if dim in ((), []) else axes_of("any", dim, input.shape)
+    axes = axes_of("any", dim, input.shape, empty_is_all=False)
     return apply(Sum("sum", axes, keepdim), input.bool())  # a sum in bool is "or"
 
 

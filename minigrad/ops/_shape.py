@@ -27,7 +27,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without the axes of size 1: all of them, or those among `dim`."""
     shape = input._array.shape
-    axes = () if dim in ((), []) else axes_of("squeeze", dim, shape)
+    axes = axes_of("squeeze", dim, shape, empty_is_all=False)
     return apply(Reshape(tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in axes)), input)
 
 

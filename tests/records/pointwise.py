@@ -107,7 +107,7 @@ RECORDS = [
             *pairs(POSITIVE, {"low": 0.1, "high": 1.4}), *[S(X(3), n) for n in (0, 1, 2, 3)],
             S(X(3, **POSITIVE), 0.5), S(X(3, **POSITIVE), -1.5), S(2, X(3, **POSITIVE)), S(0.5, X(3)),
         ],
-        NUMBERS, bad=[MISMATCH, (S(np.array([2]), -1), mg.DTypeError, "negative power")],
+        NUMBERS, bad=[MISMATCH, *[(S(np.array([2]), n), mg.DTypeError, "negative power") for n in (-1, np.int8(-1))]],
     ),
     Record("atan2", lambda a, b: np.arctan2(a, b, dtype=float), pairs(), bad=[MISMATCH]),
     Record("maximum", np.maximum, pairs(), bad=[MISMATCH]),

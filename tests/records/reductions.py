@@ -4,7 +4,9 @@ import minigrad as mg
 
 from .record import EVERY, FLOATS, NUMBERS, Record, S, X
 
-ONE_DIM = [S(X(2, 3), 1), S(X(2, 3, 2), -2, True), S(X(2, 3), dim=0, keepdim=True), S(X(), 0), S(X(0, 3), 1)]
+ONE_DIM = [
+    S(X(2, 3), np.int64(1)), S(X(2, 3, 2), -2, True), S(X(2, 3), dim=0, keepdim=True), S(X(), 0), S(X(0, 3), 1),
+]  # fmt: skip
 MANY_DIMS = [*ONE_DIM, S(X(2, 3, 2), (0, -1)), S(X(2, 3, 2), [2, 1], keepdim=True)]
 WHOLE = [S(X(2, 3)), S(X())]
 OVER_NOTHING = [S(X(0, 3), 0)]

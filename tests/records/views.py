@@ -71,6 +71,7 @@ BAD_KEYS = [
     (2, r"2 is out of range.*\(2, 3\)"), ((0, -4), "-4 is out of range"), ((0, 0, 0), "too many"), (0.5, "float"),
     (np.array([0.0]), "float64"), (np.array([0, 2]), "2"), (MASK[0], r"mask of shape \(3,\)"),
     ((np.array([0, 1]), np.array([0, 1, 2])), "broadcast"), (np.array([1, 0], "uint8"), "uint8"),
+    ([[0, 1], [1, 0]], "tuple"), ([np.array([0]), np.array([1])], "tuple"),
 ]  # fmt: skip
 
 RECORDS = [
@@ -110,7 +111,7 @@ RECORDS = [
     Record("broadcast_to", expand, [S(X(3), (2, 3)), S(X(), (2,)), S(X(1, 2), (0, 2))], view=True),
     Record(
         "squeeze", squeeze,
-        [S(X(1, 2, 1)), S(X(1, 2, 1), -1), S(X(1, 2), 1), S(X(1, 2, 1), dim=(0, 1)), S(X(), 0), S(X(1, 0))],
+        [S(X(1, 2, 1)), S(X(1, 2, 1), -1), S(X(1, 2), 1), S(X(1, 2, 1), dim=(0, 1)), S(X(), np.int64(0)), S(X(1, 0))],
         bad=[(S(X(1), 1), IndexError, "dim 1")], view=True,
     ),
     Record(
