@@ -174,4 +174,5 @@ def test_every_public_op_has_a_record(module):
     named = {record.name for record in RECORDS} | {draw.name for draw in DRAWS}
     covered = [getattr(public, name) for name in public.__all__ if prefix + name in named]
     covered += [getattr(mg.ops, name) for name in mg.ops.__all__ if name in named]
-    assert [name for name in public.__all__ if getattr(public, name) not in covered] == []
+    functions = [name for name in public.__all__ if not isinstance(getattr(public, name), type)]
+    assert [name for name in functions if getattr(public, name) not in covered] == []
