@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from . import _devices
+from . import _devices, _legacy
 from ._devices import DeviceLike
 from ._errors import DeviceError, OutOfMemoryError
 from .backends import _cuda
@@ -18,6 +18,13 @@ __all__ = [
     "is_available", "is_bf16_supported", "manual_seed", "manual_seed_all", "memory_allocated", "memory_reserved",
     "set_device", "synchronize",
 ]  # fmt: skip
+
+
+def __getattr__(name: str) -> Any:
+    """The old spellings, such as `cuda.FloatTensor`."""
+    if f"cuda.{name}" not in _legacy.TYPES:
+        raise AttributeError(f"module 'minigrad.cuda' has no attribute {name!r}")
+    return _legacy.TYPES[f"cuda.{name}"]
 
 
 def _backend(name: str, device: DeviceLike | None) -> CudaBackend:

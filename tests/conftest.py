@@ -1,3 +1,5 @@
+import contextlib
+
 import hypothesis
 import pytest
 
@@ -9,6 +11,31 @@ hypothesis.settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the default device of every test: cpu or cuda")
+    parser.addoption("--stand-in", action="store_true", help="run `cuda` on the CPU, over the stand-in for CuPy")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a real GPU, and `--device cuda`")
+    if config.getoption("--stand-in"):
+        from .cuda import stand_in
+
+        stack = contextlib.ExitStack()
+        stack.enter_context(stand_in.installed())
+        config.add_cleanup(stack.close)
+
+
+def pytest_collection_modifyitems(config, items):
+    chosen = config.getoption("--device")
+    try:
+        mg.empty(0, device=chosen)
+    except mg.DeviceError as error:
+        skipped, reason = items, str(error)
+    else:
+        real = mg.device(chosen).type == "cuda" and not config.getoption("--stand-in")
+        skipped = [item for item in items if item.get_closest_marker("gpu") and not real]
+        reason = "needs a real GPU: run with --device cuda"
+    for item in skipped:
+        item.add_marker(pytest.mark.skip(reason=reason))
 
 
 @pytest.fixture(autouse=True)
@@ -19,4 +46,7 @@ def device(request):
     mg.set_default_dtype(mg.float32)
     mg.set_grad_enabled(True)
     mg.manual_seed(0)
-    return chosen
+    yield chosen
+    mg.set_default_device("cpu")
+    if chosen != "cpu":
+        mg.cuda.synchronize(chosen)  # a bad index fails the test that made it, not the next one

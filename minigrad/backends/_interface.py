@@ -121,6 +121,11 @@ class Backend(ABC):
         self.assign(out, array)
         return out
 
+    def require(self, holds: Array, error: Exception) -> None:
+        """Raise `error` unless a bool array is all true. A GPU raises it when a result is next read on the host."""
+        if not holds.all():
+            raise error
+
     def unfold(self, images: Array, window: Window, fill: float) -> Array:
         """(N, C, H, W) to (N, C, *window.size, *window.out): what each tap of the window reads at each place."""
         patches = self.empty((*images.shape[:2], *window.size, *window.out), images.dtype)

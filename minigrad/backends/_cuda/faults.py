@@ -1,0 +1,42 @@
+"""Errors that only a kernel can see. It notes the first in device memory, and the host raises it when it next waits."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+_BAD_INDEX, _BAD_LABEL, _ZERO_DIVISOR = 1, 2, 3  # any other kind is an error from `number_of`
+
+
+class Faults:
+    """The struct of this name in prelude.cuh, on one GPU."""
+
+    def __init__(self, xp: Any) -> None:
+        self.record = xp.zeros(3, np.int64)
+        self.unread = False  # whether a kernel that can fault has been launched since the last look
+        self._errors: dict[int, tuple[type[Exception], str]] = {}
+
+    def number_of(self, error: Exception) -> int:
+        """The number that a kernel reports for this error to be raised. Equal errors share one."""
+        number = hash(described := (type(error), str(error)))
+        self._errors[number] = described
+        return number
+
+    def check(self, device: object) -> None:
+        """Raise the fault, if there is one, and forget it."""
+        if not self.unread:
+            return
+        self.unread = False
+        kind, value, limit = self.record.get().tolist()
+        if not kind:
+            return
+        self.record.fill(0)
+        error, message = {
+            _BAD_INDEX: (IndexError, f"index: index {value} is out of bounds for an axis with size {limit}"),
+            _BAD_LABEL: (
+                IndexError, f"cross_entropy: label {value} is out of range for {limit} classes; use 0 to {limit - 1}"
+            ),
+            _ZERO_DIVISOR: (ZeroDivisionError, "integer division by zero; convert with .float() to get inf"),
+        }.get(kind) or self._errors[value]  # fmt: skip
+        raise error(f"{message} (in an earlier op on {device}, whose results are not valid; the CPU shows which)")

@@ -1,0 +1,104 @@
+// What every kernel shares. It includes no header, which keeps compiling quick.
+//
+// Before each file, `launch.Program` defines its types: by habit S is what memory holds and T what arithmetic uses.
+// Every kernel loops over the grid, so any number of blocks covers the work. A block is whole warps.
+
+typedef long long Index;
+typedef unsigned long long Bits;
+
+#define KERNEL extern "C" __global__ void
+#define EACH(i, count) \
+    for (Index i = (Index)blockIdx.x * blockDim.x + threadIdx.x; i < (count); i += (Index)gridDim.x * blockDim.x)
+#define EACH_BLOCK(i, count) for (Index i = blockIdx.x; i < (count); i += gridDim.x)
+#define EACH_IN_BLOCK(i, count) for (Index i = threadIdx.x; i < (count); i += blockDim.x)
+
+#ifdef __CUDACC__
+__device__ inline float from_half(unsigned short bits) {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+}
+__device__ inline unsigned short to_half(float x) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+    return bits;
+}
+__device__ inline unsigned short to_half(double x) {
+    unsigned short bits;
+    asm("cvt.rn.f16.f64 %0, %1;" : "=h"(bits) : "d"(x));
+    return bits;
+}
+#endif
+
+struct Half {
+    unsigned short bits;
+    __device__ explicit Half(double x) : bits(to_half(x)) {}
+    template <class X> __device__ explicit Half(X x) : bits(to_half((float)x)) {}
+    __device__ operator float() const { return from_half(bits); }
+};
+
+struct BFloat {
+    unsigned short bits;
+    template <class X> __device__ explicit BFloat(X x) {
+        unsigned wide = __float_as_uint((float)x);
+        bool nan = (wide & 0x7fffffff) > 0x7f800000;
+        bits = nan ? 0x7fc0 : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;  // to nearest, and a tie to even
+    }
+    __device__ operator float() const { return __uint_as_float((unsigned)bits << 16); }
+};
+
+// A path through N arrays at once: see walks.py. The axes run from the fastest to the slowest.
+template <int N> struct Walk {
+    Index size, rank;
+    struct { Index length, strides[N]; } axes[RANK];
+};
+
+// Where each array holds the element of this step.
+template <int N> __device__ __forceinline__ void locate(const Walk<N>& walk, Index step, Index (&at)[N]) {
+    for (int k = 0; k < N; ++k) at[k] = 0;
+#pragma unroll 1
+    for (int axis = 0; axis < walk.rank; ++axis) {
+        Index rest = axis + 1 < walk.rank ? step / walk.axes[axis].length : 0;
+        Index place = step - rest * walk.axes[axis].length;
+        for (int k = 0; k < N; ++k) at[k] += place * walk.axes[axis].strides[k];
+        step = rest;
+    }
+}
+
+// A list that travels in the kernel's arguments, and so needs no upload.
+template <class X> struct List { X at[LENGTH]; };
+
+// The first fault since the host last looked: see faults.py.
+enum { BAD_INDEX = 1, BAD_LABEL, ZERO_DIVISOR, UNMET };
+struct Faults { Bits kind; Index value, limit; };
+
+__device__ inline void report(Faults* faults, Bits kind, Index value, Index limit) {
+    if (atomicCAS(&faults->kind, (Bits)0, kind) == 0) faults->value = value, faults->limit = limit;
+}
+
+// The sum, or the largest, of one value from each thread of the block. Every thread calls it, and gets the result.
+template <bool largest, class X> __device__ X across_block(X value) {
+    __shared__ X of_warp[32];
+    for (int lanes = 16; lanes; lanes /= 2) {
+        X other = __shfl_xor_sync(0xffffffffu, value, lanes);
+        value = largest ? fmax(value, other) : value + other;
+    }
+    if (blockDim.x == 32) return value;
+    __syncthreads();  // slower warps may still be reading the last call's values
+    if (threadIdx.x % 32 == 0) of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    value = of_warp[0];
+    for (unsigned warp = 1; warp < blockDim.x / 32; ++warp)
+        value = largest ? fmax(value, of_warp[warp]) : value + of_warp[warp];
+    return value;
+}
+template <class X> __device__ X block_sum(X value) { return across_block<false>(value); }
+template <class X> __device__ X block_max(X value) { return across_block<true>(value); }
+
+// See Backend.random.
+__device__ inline Bits random_bits(Index key, Index i) {
+    Bits bits = (Bits)key + (Bits)i * 0x9E3779B97F4A7C15ull;
+    bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ull;
+    bits = (bits ^ bits >> 27) * 0x94D049BB133111EBull;
+    return bits ^ bits >> 31;
+}

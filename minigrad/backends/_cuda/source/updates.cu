@@ -1,0 +1,45 @@
+// Optimizer updates of up to LENGTH tensors, taken end to end: tensor t ends at element ends.at[t] of `count`.
+
+// A thread's elements come in order, so `t` only moves forward.
+__device__ __forceinline__ Index find(const List<Index>& ends, Index i, int& t) {
+    while (i >= ends.at[t]) ++t;
+    return t ? i - ends.at[t - 1] : i;
+}
+
+__device__ inline T gradient(T grad, T param, double sign, double l2) {
+    return l2 != 0 ? grad * (T)sign + param * (T)l2 : grad * (T)sign;
+}
+
+KERNEL adam(
+    List<S*> params /* lengths(ends) */, List<S*> means /* lengths(ends) */, List<S*> squares /* lengths(ends) */,
+    List<const S*> grads /* lengths(ends) */, List<Index> ends, Index count,
+    double step_size, double beta1, double beta2, double correction, double eps, double l2, double shrink, double sign
+) {
+    int t = 0;
+    EACH(i, count) {
+        Index at = find(ends, i, t);
+        T param = (T)params.at[t][at], grad = gradient((T)grads.at[t][at], param, sign, l2);
+        T mean = (T)means.at[t][at], square = (T)squares.at[t][at] * (T)beta2 + grad * grad * (T)(1 - beta2);
+        mean += (grad - mean) * (T)(1 - beta1);
+        means.at[t][at] = (S)mean, squares.at[t][at] = (S)square;
+        params.at[t][at] = (S)(param * (T)shrink - mean / (sqrt(square) / (T)correction + (T)eps) * (T)step_size);
+    }
+}
+
+KERNEL sgd(
+    List<S*> params /* lengths(ends) */, List<S*> velocities /* lengths(ends) if velocities else [] */,
+    List<const S*> grads /* lengths(ends) */, List<Index> ends, Index count,
+    double lr, double momentum, double dampening, double l2, double nesterov, double sign
+) {
+    int t = 0;
+    EACH(i, count) {
+        Index at = find(ends, i, t);
+        T param = (T)params.at[t][at], grad = gradient((T)grads.at[t][at], param, sign, l2);
+        if (velocities.at[t]) {
+            T velocity = (T)velocities.at[t][at] * (T)momentum + grad * (T)(1 - dampening);
+            velocities.at[t][at] = (S)velocity;
+            grad = nesterov != 0 ? grad + velocity * (T)momentum : velocity;
+        }
+        params.at[t][at] = (S)(param - grad * (T)lr);
+    }
+}

@@ -1,0 +1,213 @@
+"""Devices, errors, the launcher's checks, and whole training runs."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn, optim
+from minigrad.backends import _cuda
+from minigrad.backends._cuda.launch import FLOAT32, Program, read_source
+from minigrad.backends._registry import backend_for
+from minigrad.nn import functional as F
+from minigrad.utils.data import DataLoader, TensorDataset
+
+from ..helpers import assert_close, assert_equal
+from .stand_in import counted
+
+
+def test_cupy_is_imported_only_when_asked_for():
+    script = "import sys, minigrad as mg; mg.nn, mg.cuda.empty_cache(), mg.ones(2) + 1; sys.exit('cupy' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+@pytest.mark.parametrize(("missing", "message"), [("cupy", "CuPy is not installed"), ("gpu", "finds no GPU")])
+def test_what_is_missing_is_named(pretend, missing, message):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_cuda, "_backends", {})
+        if missing == "cupy":
+            patch.setitem(sys.modules, "cupy", None)
+        else:
+            patch.setattr(pretend._settings, "gpus", 0)
+        assert (mg.cuda.is_available(), mg.cuda.device_count(), mg.cuda.memory_allocated()) == (False, 0, 0)
+        assert mg.accelerator.current_accelerator() is None
+        mg.cuda.manual_seed_all(7)
+        assert mg.default_generator.initial_seed() == 0
+        with pytest.raises(RuntimeError, match=rf"{message}.*pip install 'minigrad\[cuda13\]'"):
+            mg.ones(1).to("cuda")
+
+
+def test_questions_about_the_gpu(cuda):
+    assert mg.accelerator.is_available() and mg.accelerator.current_accelerator() == mg.device("cuda")
+    assert mg.cuda.get_device_name() and mg.cuda.get_device_capability() > (5, 0)
+    x = mg.ones(1 << 16, device=cuda)
+    assert mg.cuda.memory_reserved(cuda) >= (before := mg.cuda.memory_allocated(cuda))
+    del x
+    mg.cuda.empty_cache()
+    assert mg.cuda.memory_allocated(cuda) <= before - (4 << 16)
+
+
+def test_a_second_gpu(pretend):
+    x = mg.ones(2, 2, device="cuda:1", requires_grad=True)
+    (x @ x)[[0, 0]].softmax(1).to("cuda:0").sum().backward()
+    assert (x.grad.device, mg.cuda.current_device()) == (mg.device("cuda:1"), 0)
+    mg.cuda.set_device(1)
+    assert mg.ones(1, device="cuda").device == x.device
+    mg.cuda.set_device(0)
+    for other in "cuda:0", "cpu":
+        with pytest.raises(mg.DeviceError, match=rf"add: (?=.*cuda:1)(?=.*{other})"):
+            x + mg.ones(2, device=other)
+    with pytest.raises(mg.DeviceError, match="cuda:2 does not exist: there are 2"):
+        x.to("cuda:2")
+
+
+def test_out_of_memory_says_how_much_and_work_goes_on(cuda):
+    x = mg.ones(1, device=cuda)
+    with pytest.raises(mg.cuda.OutOfMemoryError, match=r"out of memory.*4,398,046,511,104 bytes"):
+        x.expand(1 << 40) + 1
+    assert (x + 1).item() == 2
+
+
+@pytest.mark.parametrize("index", [4, -5, 1 << 40, -(1 << 63)])
+def test_a_bad_index_is_raised_once_by_the_next_read_and_touches_nothing(cuda, index):
+    x, indices = mg.arange(4.0, device=cuda), mg.tensor([0, index], device=cuda)
+    for action in lambda: x[indices], lambda: x.__setitem__(indices, -x[:2] - 1), lambda: x[:, None][:, :0][indices]:
+        with counted() as counts:
+            action()
+        assert not counts["waits"]
+        with pytest.raises(IndexError, match=f"index {index} is out of bounds for an axis with size 4"):
+            x.sum().item()
+        assert x.tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize("label", [3, -1, 1 << 40])
+def test_a_bad_label_is_raised_and_adds_no_gradient(cuda, label):
+    logits = mg.zeros(2, 3, device=cuda, requires_grad=True)
+    F.cross_entropy(logits, mg.tensor([1, label], device=cuda)).backward()
+    with pytest.raises(IndexError, match=f"label {label} is out of range for 3 classes"):
+        mg.cuda.synchronize(cuda)
+    assert logits.grad[1].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("divide", [mg.floor_divide, mg.remainder, mg.fmod])
+def test_integer_division_by_zero_is_raised(cuda, divide):
+    x = mg.tensor([3, 0], device=cuda)
+    for divisor in x, 0:
+        with pytest.raises(ZeroDivisionError):
+            divide(x, divisor).tolist()
+
+
+def test_a_requirement_raises_its_own_error_at_the_next_read(cuda):
+    backend, holds = backend_for(cuda), mg.tensor([True, False], device=cuda)
+    backend.run(type(backend).require, holds[:1]._array, KeyError("met"))
+    backend.run(type(backend).require, holds._array, ValueError("not met"))
+    with pytest.raises(ValueError, match="not met"):
+        holds.cpu()
+
+
+def test_one_number_needs_no_upload_and_keeps_its_bits(cuda):
+    for dtype in mg.float64, mg.bfloat16:
+        with counted() as counts:
+            x = mg.tensor(-0.0, dtype=dtype).to(cuda)
+        assert not counts["uploads"] and str(x.item()) == "-0.0"
+
+
+def test_cupy_arrays_pass_in_and_out_with_no_copy(cuda):
+    cupy, x = backend_for(cuda).xp, mg.arange(600.0, device=cuda)
+    for array in cupy.from_dlpack(x), cupy.asarray(x):
+        assert array.data.ptr == x.data_ptr() == mg.from_dlpack(array).data_ptr() == mg.as_tensor(array).data_ptr()
+    x[:-1] = mg.from_dlpack(cupy.from_dlpack(x[1:]))  # they overlap, though CuPy takes them for strangers
+    assert x.tolist() == [*range(1, 600), 599]
+
+
+def test_the_launcher_refuses_what_the_signature_does_not_allow(pretend):
+    softmax = backend_for("cuda").program("softmax.cu", S=FLOAT32).softmax
+    good = mg.ones(2, 3, device="cuda")
+    for out, error in [
+        (good.double(), mg.DTypeError), (good[:1], mg.ShapeError), (good.T, mg.ShapeError),
+        (good.cpu(), mg.DeviceError), (good.to("cuda:1"), mg.DeviceError),
+    ]:  # fmt: skip
+        with counted() as counts, pytest.raises(error, match="softmax"):
+            softmax(64, out._array, good._array, 2, 3, False, threads=32)
+        assert not counts
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "symptom"),
+    [
+        ("            __syncthreads();\n", "", "^wrong sum"),
+        ("            __syncthreads();\n", "            if (member < half) __syncthreads();\n", "parted ways"),
+        ("out[job] =", "out[job + 1] =", "out of bounds"),
+    ],
+)
+def test_the_stand_in_notices_broken_kernels(pretend, right, wrong, symptom, monkeypatch):
+    backend, x = backend_for("cuda"), mg.arange(200 + len(wrong), device="cuda").float()  # a shape with no plan yet
+    text = read_source("reduce.cu").replace(right, wrong)
+    monkeypatch.setattr(backend, "program", lambda file, **names: Program(backend, text, **names))
+    with pytest.raises(AssertionError, match=symptom):
+        assert x[None, None, :, None].sum().item() == sum(range(len(x))), "wrong sum"
+
+
+class Sequences(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embed, self.recur, self.head = nn.Embedding(11, 8), nn.LSTM(8, 8, batch_first=True), nn.Linear(8, 4)
+        self.attend = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, activation="gelu")
+
+    def forward(self, tokens):
+        return self.head(self.recur(self.attend(self.embed(tokens)))[0][:, -1])
+
+
+def images():
+    model = nn.Sequential(
+        nn.Conv2d(1, 4, 3, padding=1, bias=False), nn.BatchNorm2d(4), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten(),
+        nn.Dropout(0.2), nn.Linear(36, 4),
+    )  # fmt: skip
+    x = mg.randn(24, 1, 6, 6)
+    return model, x, x[:, 0, 0, :4].argmax(1), lambda params: optim.AdamW(params, 0.02)
+
+
+def sequences():
+    x = mg.randint(11, (24, 5))
+    return Sequences(), x, x[:, -1] % 4, lambda params: optim.SGD(params, 0.2, momentum=0.9)
+
+
+@pytest.mark.parametrize("task", [images, sequences])
+def test_training_follows_the_cpu_and_a_step_never_transfers_or_waits(cuda, task):
+    runs = []
+    for device in "cpu", cuda:
+        mg.manual_seed(3)
+        model, inputs, labels, make_optimizer = task()
+        optimizer, losses = make_optimizer(model.to(device).parameters()), []
+        for _ in range(4):
+            for x, y in DataLoader(TensorDataset(inputs, labels), batch_size=8, shuffle=True):
+                x, y = x.to(device), y.to(device)
+                with counted() as counts:
+                    optimizer.zero_grad()
+                    loss = F.cross_entropy(model(x), y)
+                    loss.backward()
+                    nn.utils.clip_grad_norm_(model.parameters(), 1.0)
+                    optimizer.step()
+                assert set(counts) <= {"launches"}
+                losses.append(loss.item())
+        runs.append((np.array(losses), model.state_dict()))
+    (losses, state), (cuda_losses, cuda_state) = runs
+    assert_close(cuda_losses, losses, 1e-4)
+    assert losses[-3:].mean() < losses[:3].mean()
+    for name, value in cuda_state.items():
+        assert value.is_cuda
+        assert_close(value, state[name], 1e-3)
+
+
+def test_one_seed_gives_the_same_weights_shuffles_and_masks(cuda):
+    found = []
+    for device in "cpu", cuda:
+        mg.manual_seed(5)
+        layers = nn.Linear(30, 20, device=device), nn.Embedding(30, 20, device=device)
+        masks = [F.dropout(mg.ones(500, device=device), 0.4) for _ in range(2)]
+        found.append([*[layer.weight for layer in layers], mg.randperm(50, device=device), *masks])
+    for got, want in zip(*found):
+        assert_equal(got, want)
+    assert not mg.equal(*masks)

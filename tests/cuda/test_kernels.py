@@ -1,0 +1,197 @@
+"""Each kernel against the CPU, at sizes that need several warps, blocks and passes."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import optim
+from minigrad.backends._cuda import launch
+from minigrad.backends._registry import CPU, backend_for
+from minigrad.nn import functional as F
+
+from ..helpers import assert_close, assert_equal, host, noise
+from ..records.record import EVERY, FLOATS, TOLERANCE
+from .stand_in import counted
+from .stand_in import cupy as stand_in
+
+
+@pytest.fixture(autouse=True)
+def few_blocks(monkeypatch):
+    """So that every kernel has to loop over its grid."""
+    monkeypatch.setattr(launch, "MOST_BLOCKS", 3)
+
+
+def check(cuda, function, *shapes, dtype="float32", arrange=mg.clone):
+    """The result and gradients on the GPU, against the CPU's from the same values in float64."""
+    found = []
+    for device, working in (cuda, dtype), ("cpu", "float64"):
+
+        def put(values):
+            return mg.tensor(values, dtype=getattr(mg, dtype)).to(device, getattr(mg, working))  # noqa: B023
+
+        mg.manual_seed(0)
+        inputs = [put(noise(*shape, seed=i)).requires_grad_() for i, shape in enumerate(shapes)]
+        out = function(*map(arrange, inputs))
+        found.append([out, *mg.autograd.grad(out, inputs, arrange(put(noise(*out.shape, seed=9))))])
+    for got, want in zip(*found, strict=True):
+        assert got.is_cuda and got.dtype is getattr(mg, dtype)
+        scale = max(1, np.abs(host(want)).max())
+        assert_close(host(got) / scale, host(want) / scale, TOLERANCE[dtype])
+
+
+def turned(x):
+    return x.transpose(0, -1).contiguous().transpose(0, -1)
+
+
+FUSED = {
+    "softmax": (lambda x: x.softmax(-1), (5, 700)),
+    "log_softmax": (lambda x: x.log_softmax(-1), (2, 3, 33)),
+    "cross_entropy": (
+        lambda x: F.cross_entropy(x, mg.tensor([0, 299, -100, 7, 7], device=x.device), reduction="none"), (5, 300),
+    ),
+    "layer_norm": (lambda x, w, b: F.layer_norm(x, (260,), w, b), (2, 35, 260), (260,), (260,)),
+    "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), (7, 3, 25, 26), (3,), (3,)),
+    "max_pool": (lambda x: F.max_pool2d(x, (3, 2), (2, 1), (1, 0), (1, 3), ceil_mode=True), (2, 3, 14, 15)),
+    "unfold": (lambda x, w: F.conv2d(x, w, None, (2, 3), (3, 1), (2, 1), 2), (2, 4, 17, 19), (6, 2, 3, 2)),
+    "dropout": (lambda x: F.dropout(x, 0.3), (40, 50)),
+    "elementwise": (F.linear, (9, 20), (30, 20), (30,)),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", FUSED)
+def test_fused_kernels(cuda, name, dtype):
+    for arrange in mg.clone, turned:
+        with counted():
+            check(cuda, *FUSED[name], dtype=dtype, arrange=arrange)
+        if backend_for(cuda).xp is stand_in:
+            assert name.removeprefix("log_") in stand_in._launched
+
+
+def test_fused_kernels_with_inf_nan_and_ties(cuda):
+    rows = mg.tensor([[1, -np.inf, 2, 2], [np.nan, 0, np.nan, 1], [-np.inf] * 4, [np.inf, 1, 9, 0], [1e4, -1e4, 0, 0]])
+    for function in [
+        lambda x: x.softmax(-1),
+        lambda x: x.log_softmax(-1),
+        lambda x: x.amax(1),
+        lambda x: x.amin(0),
+        lambda x: F.max_pool2d(x[None, None], (1, 4), return_indices=True)[0],
+        lambda x: F.max_pool2d(x[None, None], (1, 4), return_indices=True)[1],
+    ]:
+        assert_close(function(rows.to(cuda)), function(rows))
+
+
+def test_norms_keep_a_small_variance_beside_a_large_mean(cuda):
+    x = mg.tensor(noise(300, 40) + 1000, dtype=mg.float32)
+    for norm in lambda x: F.batch_norm(x, None, None, training=True), lambda x: F.layer_norm(x, (40,)):
+        assert_close(norm(x.to(cuda)), norm(x.double()), 1e-3)
+
+
+@pytest.mark.parametrize("shape", [(70_000,), (1500, 40), (3, 5, 300), (2, 1, 7, 3), (4, 0, 3)])
+def test_reductions_over_every_choice_of_axes(cuda, shape):
+    backend, values = backend_for(cuda), (noise(*shape) * 50).astype(np.int32) | 1  # odd, so no product wraps to 0
+    choices = [axes for n in range(len(shape) + 1) for axes in itertools.combinations(range(len(shape)), n)]
+    for (array, there), axes in itertools.product(
+        [(values, backend.from_host(values)), (values.T[::-1], backend.from_host(values).transpose()[::-1])], choices
+    ):
+        for name in ("sum", "prod", "max", "min")[: 4 if values.size else 2]:
+            got = backend.run(type(backend).reduce, name, there, axes, False)
+            np.testing.assert_array_equal(backend.to_host(got), CPU.reduce(name, array, axes, False), strict=True)
+
+
+def test_long_sums_do_not_drift(cuda):
+    assert mg.full((1,), 0.1, device=cuda).expand(1 << 21).sum().item() == pytest.approx(0.1 * (1 << 21), rel=2e-6)
+    assert mg.ones(40_000, dtype=mg.float16, device=cuda).sum().item() == 40_000
+
+
+@pytest.mark.parametrize("source", EVERY)
+def test_casts(cuda, source):
+    x = mg.tensor([0, -0.0, 1, 0.4, -1, -2.7, 100.5, 127, 1.00390625, 1.01171875]).to(getattr(mg, source))
+    for target in EVERY:
+        held = x[x >= 0] if (source, target) == ("bfloat16", "uint8") else x  # the CPU does not wrap these round
+        assert_equal(held.to(cuda).to(getattr(mg, target)), held.to(getattr(mg, target)))
+
+
+def test_integer_arithmetic_at_its_edges(cuda):
+    for dtype in mg.int8, mg.int32, mg.int64:
+        info = mg.iinfo(dtype)
+        a = mg.tensor([info.min, -7, -2, -1, 0, 1, 3, info.max], dtype=dtype)[:, None]
+        b = mg.tensor([info.min, -3, -2, -1, 1, 2, 41, info.max], dtype=dtype)
+        for function in mg.floor_divide, mg.remainder, mg.fmod, mg.pow, mg.mul, mg.Tensor.__lshift__:
+            assert function(a.to(cuda), b.to(cuda)).tolist() == function(a, b).tolist()
+
+
+def test_results_are_laid_out_as_on_the_cpu(cuda):
+    x = mg.randn(2, 3, 4)
+    for function in lambda x: x.permute(2, 0, 1) * 2, lambda x: x.mT + x[0, :, 0], lambda x: x.mT.double():
+        assert function(x.to(cuda)).stride() == function(x).stride()
+
+
+def test_many_axes_that_do_not_merge(cuda):
+    x, index = mg.arange(1 << 11).reshape([2] * 11), mg.tensor([1, 0, 1])
+    for function in lambda x: x + transposed(x), lambda x: transposed(x).sum(3), lambda x: transposed(x)[:, index]:
+        assert_equal(function(x.to(cuda)), function(x))
+
+
+def transposed(x):
+    return x.permute(list(range(x.ndim))[::-1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "int8"])
+def test_of_repeated_writes_the_last_stays(cuda, dtype):
+    rows, columns = mg.randint(-4, 4, (30, 20)), mg.randint(3, (20,), dtype=mg.int32)
+    values = mg.randint(100, (2, 30, 20)).to(getattr(mg, dtype))
+    want = values.new_zeros(2, 4, 3)
+    want[:, rows, columns] = values
+    for _ in range(2):  # the stand-in runs a kernel's threads backwards every other time
+        got = values.new_zeros(2, 4, 3).to(cuda)
+        got[:, rows, columns] = values.to(cuda)
+        assert_equal(got, want)
+
+
+def test_writes_that_overlap_their_source(cuda):
+    def shuffle(x):
+        x[1:] = x[:-1]
+        x[:] = x[::-1]
+        x[x] = x + 1
+        x[x % 7] = x
+        return x
+
+    order = mg.randperm(600)
+    assert_equal(shuffle(order.to(cuda)), shuffle(order.clone()))
+
+
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float64, mg.int64], ids=str)
+def test_random_bits_are_the_cpus(cuda, dtype):
+    backend = backend_for(cuda)
+    for key in 0, 12345, (1 << 63) + 5, (1 << 64) - 1:
+        got = backend.to_host(backend.run(type(backend).random, key, 1000, dtype._numpy))
+        np.testing.assert_array_equal(got, CPU.random(key, 1000, dtype._numpy), strict=True)
+
+
+OPTIMIZERS = [
+    lambda params: optim.Adam(params, 0.1, weight_decay=0.1, maximize=True),
+    lambda params: optim.AdamW(params, 0.1, weight_decay=0.2),
+    lambda params: optim.SGD(params, 0.1, weight_decay=0.1),
+    lambda params: optim.SGD(params, 0.1, momentum=0.9, nesterov=True),
+    lambda params: optim.SGD(params, 0.1, momentum=0.9, dampening=0.3, maximize=True),
+]
+
+
+@pytest.mark.parametrize("make", OPTIMIZERS)
+def test_one_launch_updates_up_to_96_tensors(cuda, make):
+    found = []
+    for device in "cpu", cuda:
+        params = [mg.tensor(noise(1 + i % 9, 1 + i)).to(device, mg.float32).requires_grad_() for i in range(100)]
+        optimizer = make(params)
+        for _ in range(3):
+            for param in params:
+                param.grad = param.detach().cos()
+            with counted() as counts:
+                optimizer.step()
+        found.append(mg.cat([param.flatten() for param in params]))
+    assert_close(*found, 1e-5)
+    if backend_for(cuda).xp is stand_in:
+        assert counts == {"launches": 2}

@@ -1,0 +1,204 @@
+"""What the real CuPy wheel and NVRTC can check with no GPU."""
+
+import gc
+import inspect
+import re
+import types
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.backends import _cuda
+from minigrad.backends._cuda.elementwise import program_for
+from minigrad.backends._cuda.launch import C_TYPES, Program, is_float, read_source
+from minigrad.backends._cuda.walks import USUAL_RANK, by_value
+from minigrad.backends._interface import Formula
+
+from .stand_in import cupy as stand_in
+
+WHEELS = "pip install cupy-cuda13x 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'"
+DTYPES = {name: getattr(mg, name)._numpy for name in C_TYPES}
+FLOATS = [dtype for dtype in DTYPES.values() if is_float(dtype)]
+F32, I64, BOOL = DTYPES["float32"], DTYPES["int64"], DTYPES["bool"]
+
+
+@pytest.fixture(scope="module")
+def cupy():
+    module = pytest.importorskip("cupy", reason=f"needs the CuPy wheel, but no GPU: {WHEELS}")
+    if module is stand_in:
+        pytest.skip("--stand-in hides the real CuPy")
+    return module
+
+
+@pytest.fixture(scope="module")
+def compile_for_h100(cupy):
+    """Compiles programs as `RawKernel` would. Together, since NVRTC takes long to start."""
+    from cupy._core.core import assemble_cupy_compiler_options
+    from cupy.cuda import nvrtc
+
+    try:
+        nvrtc.getVersion()
+        flags = [*assemble_cupy_compiler_options(()), "-ftz=true", "--device-as-default-execution-space"]
+    except (RuntimeError, ImportError) as error:
+        pytest.skip(f"needs NVRTC and the CUDA headers ({error}): {WHEELS}")
+
+    def compile_all(programs):
+        sources = [program.source for program in programs]
+        if len(sources) > 1:
+            sources = [apart(source, number) for number, source in enumerate(sources)]
+        unit = nvrtc.createProgram("".join(sources), "check.cu", [], [])
+        try:
+            nvrtc.compileProgram(unit, [*flags, "-arch=sm_90", "--ptxas-options=-v"])
+            return nvrtc.getCUBIN(unit), nvrtc.getProgramLog(unit)
+        except nvrtc.NVRTCError:
+            pytest.fail(nvrtc.getProgramLog(unit), pytrace=False)
+        finally:
+            nvrtc.destroyProgram(unit)
+
+    return compile_all
+
+
+def apart(source, number):
+    forgotten = "".join(f"#undef {name}\n" for name in re.findall(r"^#define (\w+)", source, re.MULTILINE))
+    unique = re.sub(r"^KERNEL (\w+)", rf"KERNEL \1_{number}", source, flags=re.MULTILINE)
+    return f"namespace unit_{number} {{\n{unique}}}\n{forgotten}"
+
+
+VARIANTS = {
+    "indexing.cu": [
+        *[{"S": dtype, "LENGTH": 1, "ACCUMULATE": False} for dtype in DTYPES.values()],
+        *[{"S": dtype, "LENGTH": 3, "ACCUMULATE": True} for dtype in DTYPES.values() if dtype.itemsize >= 4],
+    ],
+    "norms.cu": [{"S": dtype} for dtype in FLOATS],
+    "products.cu": [{"S": I64}, {"S": DTYPES["int32"]}],
+    "random.cu": [{"S": dtype} for dtype in (*FLOATS, I64)],
+    "reduce.cu": [*[{"S": dtype, "Out": dtype} for dtype in DTYPES.values()], {"S": F32, "Out": DTYPES["bfloat16"]}],
+    "require.cu": [{"S": BOOL}],
+    "softmax.cu": [{"S": dtype} for dtype in FLOATS],
+    "updates.cu": [{"S": dtype, "LENGTH": 96} for dtype in FLOATS],
+    "windows.cu": [{"S": dtype} for dtype in DTYPES.values()],
+}
+FILES = sorted({path.name for path in Path(_cuda.__file__).with_name("source").glob("*.cu")} - {"elementwise.cu"})
+
+
+@pytest.mark.parametrize("file", FILES)
+def test_every_kernel_compiles(compile_for_h100, file):
+    first, *others = [Program(None, read_source(file), **names) for names in VARIANTS[file]]
+    cubin, log = compile_for_h100([first])
+    for name in re.findall(r"^KERNEL (\w+)", first.source, re.MULTILINE):
+        assert f".text.{name}\0".encode() in cubin
+    if others:
+        log += compile_for_h100(others)[1]
+    assert "warning" not in log
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) <= {"0"}, "an argument is copied to slow local memory"
+
+
+def formulas(dtype):
+    """Each Formula that works on this dtype: its expression and its number of operands."""
+    assert mg.nn.functional and mg.linalg  # imported, so that their formulas exist
+    found = set()
+    for op in [x for x in gc.get_objects() if type(x).__name__ == "Elementwise"]:
+        formula: Formula = op.formula
+        refused = {"bits"} if is_float(dtype) else {"float", "number"} if dtype == BOOL else {"float"}
+        expression = formula.c if is_float(dtype) else formula.c_integer or formula.c
+        # Rounding and the derivatives of float functions claim any dtype, but are only ever given floats.
+        floats_only = re.search(r"\b(?!integer_pow)[a-z]\w+\(", expression)
+        if op.domain not in refused and (is_float(dtype) or not floats_only):
+            count = max("abcd".index(name) for name in re.findall(r"\b[abcd]\b", expression)) + 1
+            operands = (BOOL,) * op.masks + (dtype,) * (count - op.masks)
+            found.add((expression, BOOL if formula.predicate else dtype, operands))
+    return sorted(found, key=str)
+
+
+@pytest.mark.parametrize("name", DTYPES)
+def test_every_formula_and_cast_compiles(compile_for_h100, name):
+    dtype = DTYPES[name]
+    cases = formulas(dtype) + [("a", out, (dtype,)) for out in DTYPES.values()]
+    assert len(cases) > 25
+    programs = [program_for(None, text, dtype, out, operands, USUAL_RANK) for text, out, operands in cases]
+    cubin, _ = compile_for_h100(programs)
+    assert f".text.elementwise_{len(programs) - 1}\0".encode() in cubin
+
+
+def public(holder):
+    return {name: value for name, value in vars(holder).items() if not name.startswith("_") or name.startswith("__dl")}
+
+
+def parameters(function):
+    """The names of the parameters, from the signature or from the first line of a compiled method's docstring."""
+    try:
+        return list(inspect.signature(function).parameters)
+    except (ValueError, TypeError):
+        listed = re.match(r"[\w.]+\((.*)\)", function.__doc__)[1]
+        return re.findall(r"(\w+)(?:\s*[:=][^,]*)?(?:,|$)", listed)
+
+
+def assert_within(ours, real, path):
+    if isinstance(ours, types.SimpleNamespace) or ours in (stand_in, stand_in.ndarray):
+        for name, value in public(ours).items():
+            if not inspect.ismodule(value):
+                assert hasattr(real, name), f"{path}.{name}"
+                assert_within(value, getattr(real, name), f"{path}.{name}")
+    elif inspect.isfunction(ours):
+        listed = inspect.signature(ours).parameters.values()
+        own = [p for p in listed if p.name != "self" and p.kind != p.VAR_POSITIONAL]
+        theirs = [name for name in parameters(real) if name != "self"] if own else []
+        for place, parameter in enumerate(own):
+            if parameter.kind == parameter.KEYWORD_ONLY:
+                assert parameter.name in theirs, f"{path}({parameter.name}=)"
+            elif parameter.default is not parameter.empty:
+                assert theirs[place] == parameter.name, f"{path}({parameter.name}=)"
+        assert len(own) <= len(theirs), path
+
+
+def test_the_stand_in_has_no_name_or_keyword_that_cupy_lacks(cupy):
+    assert_within(stand_in, cupy, "cupy")
+    for ours, real in (stand_in._MemoryPool, cupy.cuda.MemoryPool), (stand_in._Device, cupy.cuda.Device):
+        assert set(public(ours)) <= set(dir(real))
+    assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
+    assert cupy.RawKernel("source", "name").name == "name"
+    with pytest.raises(AssertionError, match="mode"):
+        assert_within(lambda a, indices, *, mode=None: None, cupy.take, "cupy.take")
+
+
+def test_the_cublas_loader_is_there(cupy):
+    from cuda import pathfinder
+
+    assert parameters(pathfinder.load_nvidia_dynamic_lib) == ["libname"]
+    assert "abs_path" in pathfinder.LoadedDL.__annotations__
+    assert issubclass(pathfinder.DynamicLibNotFoundError, RuntimeError)
+
+
+@pytest.mark.parametrize("dtype", [F32, DTYPES["bfloat16"]], ids=str)
+def test_views_are_the_stand_ins(cupy, dtype):
+    """A real CuPy array over host memory can make views, though it cannot compute."""
+    ours = stand_in.empty((2, 3, 4, 4), dtype)
+    memory = cupy.cuda.UnownedMemory(ours.data.ptr, ours.nbytes, ours, device_id=0)
+    real = cupy.ndarray(ours.shape, dtype, cupy.cuda.MemoryPointer(memory, 0))
+    for view in [
+        lambda xp, x: x[1, ::-2, None, 1:, ...],
+        lambda xp, x: x[1, 2, 3, 0, ...].view(f"i{x.itemsize}"),
+        lambda xp, x: x[..., 1:1 << 16, :].swapaxes(-1, -2),
+        lambda xp, x: x.transpose([3, 0, 1, 2]).reshape((4, 24), copy=False),
+        lambda xp, x: x[:, ::-1].diagonal(0, -2, -1),
+        lambda xp, x: xp.broadcast_to(x[:, :1], (5, 2, 3, 4, 4)),
+        lambda xp, x: x[:1, :1].transpose([1, 0, 2, 3]),
+    ]:
+        assert describe(view(cupy, real)) == describe(view(stand_in, ours))
+    with pytest.raises(ValueError, match="copy"):
+        real.swapaxes(0, 1).reshape((-1,), copy=False)
+
+
+def describe(x):
+    strides = [stride for stride, n in zip(x.strides, x.shape) if n > 1]
+    return x.shape, strides, x.dtype, x.data.ptr, x.data.device_id, x.flags.c_contiguous
+
+
+def test_arguments_have_the_types_that_cupy_passes_as_we_assume(cupy):
+    from cupy._core._scalar import CScalar
+
+    assert [CScalar(number).dtype for number in (1, -(1 << 63), 0.5)] == [np.int64, np.int64, np.float64]
+    packed = by_value([1, -2], 3)
+    assert (packed.size, packed.tobytes()) == (1, np.array([1, -2, 0]).tobytes())

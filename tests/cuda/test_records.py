@@ -1,0 +1,92 @@
+"""Every op's record through the real CUDA backend, over the stand-in. On a GPU, `test_ops.py` does this work."""
+
+import pytest
+
+import minigrad as mg
+
+from ..helpers import assert_close, assert_equal, host
+from ..records import DRAWS, RECORDS
+from ..records.record import arguments, results, tolerance
+from ..test_ops import backwards, each, gradients, reversed_axes, with_gaps
+from .stand_in import counted
+
+pytestmark = pytest.mark.usefixtures("pretend")
+
+# The ops that must wait for the device: their result is a Python value, or its shape depends on the values.
+WAITING = {"allclose", "bincount", "equal", "masked_select", "nonzero", "unique"}
+ON_ANY_DEVICE = [record for record in RECORDS if record.name != "from_numpy"]
+
+
+def holds_mask(item):
+    if isinstance(item, tuple | list):
+        return any(map(holds_mask, item))
+    return isinstance(item, bool) or getattr(item, "dtype", None) == bool
+
+
+def may_wait(record, sample):
+    if record.name == "where":
+        return len(sample.args) == 1
+    return record.name in WAITING or (record.name.endswith("item__") and holds_mask(sample.args[1]))
+
+
+def on(device, record, sample, dtype, arrange=mg.detach):
+    """The results and the gradients, and the transfers and waits of the call."""
+    mg.manual_seed(0)
+    mg.set_default_device(device)
+    args, kwargs, tensors = arguments(mg, sample, dtype, grad="float" in dtype, arrange=arrange)
+    mg.set_default_device("cpu" if tensors else device)
+    with counted() as counts:
+        outs = results(record.function(mg)(*args, **kwargs))
+        seeded = [out for out in outs if mg.is_tensor(out) and out.requires_grad]
+        if seeded:
+            mg.autograd.grad([out.sum() for out in seeded], [x for x in tensors if x.requires_grad], None, True,
+                             allow_unused=True)  # fmt: skip
+    return [*outs, *gradients(outs, tensors)], counts
+
+
+def assert_same(record, got, want):
+    for ours, theirs in zip(got, want, strict=True):
+        if mg.is_tensor(theirs):
+            assert (ours.dtype, ours.is_cuda) == (theirs.dtype, True)
+        scale = max(1, abs(host(theirs.nan_to_num(0, 0, 0))).max(initial=0)) if mg.is_tensor(theirs) else 1
+        assert_close(ours, theirs, tolerance(record, getattr(theirs, "dtype", None)) * scale)
+
+
+@each(ON_ANY_DEVICE)
+def test_values_and_gradients_are_the_cpus_in_each_dtype(record):
+    for dtype in record.dtypes:
+        for sample in record.samples:
+            got, counts = on("cuda", record, sample, dtype)
+            assert_same(record, got, on("cpu", record, sample, dtype)[0])
+            assert may_wait(record, sample) or not counts["waits"], sample.args
+
+
+@each(ON_ANY_DEVICE)
+def test_strides_change_nothing(record):
+    dtype = "float32" if "float32" in record.dtypes else record.dtypes[0]
+    for sample in record.samples:
+        want = on("cpu", record, sample, dtype)[0]
+        for arrange in reversed_axes, with_gaps, backwards:
+            assert_same(record, on("cuda", record, sample, dtype, arrange)[0], want)
+
+
+@each([record for record in RECORDS if record.bad])
+def test_bad_input_is_refused_by_the_next_read(record):
+    mg.set_default_device("cuda")
+    for sample, error, pattern in record.bad:
+        args, kwargs, tensors = arguments(mg, sample, "float32")
+        with pytest.raises(error, match=pattern):
+            [host(out) for out in results(record.function(mg)(*args, **kwargs))]
+        for x, before in zip(tensors, arguments(mg, sample, "float32")[2]):
+            assert_equal(x, before)
+
+
+@each(DRAWS)
+def test_one_seed_draws_the_same_numbers(record):
+    drawn = []
+    for device in "cpu", "cuda":
+        mg.set_default_device(device)
+        mg.manual_seed(1)
+        drawn.append(record.call(100))
+    assert drawn[1].is_cuda
+    assert_equal(*drawn)
