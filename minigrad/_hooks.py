@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
-
-_next_key = itertools.count().__next__
 
 
 class RemovableHandle:
     """Adds a hook to a table, until `remove()` or the end of a `with` block."""
 
     def __init__(self, hooks: dict[Any, Any], hook: Any) -> None:
-        self._hooks, self._key = hooks, _next_key()
+        self._hooks, self._key = hooks, object()  # unlike a counter's, unique beside unpickled keys too
         hooks[self._key] = hook
 
     def remove(self) -> None:

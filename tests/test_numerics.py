@@ -109,3 +109,8 @@ def test_numpy_keywords():
 def test_an_argument_of_the_wrong_kind_is_refused(call, error, pattern):
     with pytest.raises(error, match=pattern):
         call(mg.ones(2, 2))
+
+
+def test_integer_ranges_truncate_their_bounds_first():
+    assert_equal(mg.arange(0.5, -7.5, -4.5, dtype=mg.int64), [0, -4])
+    assert_equal(mg.linspace(0.9, 3.9, 3, dtype=mg.int64), [0, 1, 3])

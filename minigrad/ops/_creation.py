@@ -171,6 +171,8 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     start, end, step = bounds = tuple(as_number("arange", bound) for bound in bounds)
     whole = all(isinstance(bound, int) for bound in bounds)
     dtype, backend = read_options("arange", options, _dtypes.int64 if whole else get_default_dtype())
+    if dtype._kind == _dtypes.INTEGER and not whole:  # as in PyTorch, the bounds are truncated first
+        (start, end, step), whole = (number_for("arange", bound, _dtypes.int64) for bound in bounds), True
     if step == 0 or not 0 <= (end - start) / step < math.inf:
         raise ShapeError(f"arange: steps of {step} never lead from {start} to {end}")
     length = -((start - end) // step) if whole else math.ceil((end - start) / step)
@@ -184,6 +186,8 @@ def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Te
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     start, end = as_number("linspace", start), as_number("linspace", end)
     dtype, backend = read_options("linspace", options, get_default_dtype())
+    if dtype._kind == _dtypes.INTEGER:
+        start, end = number_for("linspace", start, dtype), number_for("linspace", end, dtype)
     index, last = count(sizes("linspace", [steps])[0], backend).double(), max(steps - 1, 1)
     step = (end - start) / last
     # Each half counts from its own end, so that both ends are exact.
