@@ -18,7 +18,8 @@ def doubles(values):
 
 
 @pytest.fixture
-def no_collector():
+def no_collector(device):
+    mg.set_default_device("cpu")  # whose arrays take weak references
     gc.collect()
     gc.disable()
     yield
@@ -321,7 +322,7 @@ def test_a_graph_has_no_cycles(no_collector, ending):
 
 
 def test_a_million_nodes_run_backward_and_are_freed(no_collector):
-    x = mg.ones(1, device="cpu", requires_grad=True)
+    x = mg.ones(1, requires_grad=True)
     y = x + 1
     first = weakref.ref(y.grad_fn)
     for _ in range(1_000_000):

@@ -93,8 +93,10 @@ def test_backward_may_write_its_gradient_and_return_memory_that_it_keeps():
     assert (kept.item(), other.grad.item()) == (1, 2)
 
 
-@pytest.mark.parametrize("triple", [lambda x: x.mul_(3), lambda x: x._array.__imul__(3)], ids=["op", "array"])
+@pytest.mark.parametrize("triple", [lambda x: x.mul_(3), lambda x: x.numpy().__imul__(3)], ids=["op", "numpy"])
 def test_mark_dirty_reaches_the_base_and_its_other_views(triple):
+    mg.set_default_device("cpu")
+
     def forward(ctx, x):
         triple(x)
         ctx.mark_dirty(x)
@@ -151,6 +153,7 @@ def test_misuse_is_refused(forward, backward, error, pattern):
 
 
 def test_a_saved_output_makes_no_cycle():
+    mg.set_default_device("cpu")  # whose arrays take weak references
     gc.disable()
     try:
         power = ExpAndProduct.apply(leaf([1]), 1, leaf([2]))[0]

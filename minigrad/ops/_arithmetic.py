@@ -35,7 +35,7 @@ _ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_i
 _SIGN = Elementwise("sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat)
 
 
-def _scaled(name: str, input: Operand, other: Operand, alpha: float) -> Operand:
+def _scaled(name: str, input: Operand, other: Operand, alpha: Any) -> Operand:
     """`alpha * other` in the dtype of the sum, since a narrower one would round or wrap round."""
     alpha = alpha if is_tensor(alpha) else as_number(name, alpha)
     if is_tensor(other) and is_tensor(input) and other._array.dtype != input._array.dtype:
