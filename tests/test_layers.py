@@ -86,6 +86,11 @@ def test_activations_at_zero_and_far_from_it(function, values, slopes):
     assert_close(mg.autograd.grad(function(x).sum(), x)[0], slopes)
 
 
+def test_binary_cross_entropy_of_enough_elements_to_be_compiled():
+    losses = F.binary_cross_entropy(mg.tensor([0, 0.25, 1]).repeat(100000), mg.full([300000], 0.25), reduction="none")
+    assert_close(losses, np.tile([25, math.log(4) / 4 + math.log(4 / 3) * 0.75, 75], 100000))
+
+
 def test_softplus_curves_at_zero():
     assert mg.autograd.gradgradcheck(F.softplus, [leaf([0.0])])
 
@@ -189,6 +194,13 @@ def test_a_packed_batch_gives_what_each_sequence_gives_alone(kind):
         assert_close(mg.stack(parts(last))[:, :, i], mg.stack(parts(alone_last)), 1e-5)
 
 
+@pytest.mark.parametrize("kind", [nn.RNN, nn.GRU, nn.RNNCell, nn.GRUCell, nn.LSTMCell])
+def test_a_recurrent_result_can_be_changed_in_place(kind):
+    layer, x = kind(2, 3), mg.randn(4, 2, requires_grad=True)
+    (want,) = mg.autograd.grad(parts(layer(x))[0].relu().sum(), x)
+    assert_close(mg.autograd.grad(parts(layer(x))[0].relu_().sum(), x)[0], want)
+
+
 def test_recurrent_dropout_acts_between_layers_and_only_in_training():
     layer, x = nn.GRU(2, 3, 2, dropout=1), mg.randn(2, 3, 1, 2)
     assert_equal(layer(x[0])[0], layer(x[1])[0])
@@ -234,6 +246,7 @@ def test_attention_drops_weights_only_in_training():
         (lambda: nn.Conv2d(1, 1, 3, 2, "same"), mg.ShapeError, "stride of 1"),
         (lambda: nn.ConvTranspose1d(1, 1, 3, padding_mode="reflect"), ValueError, "zeros"),
         (lambda: nn.BatchNorm2d(2)(mg.ones(2, 2, 2)), mg.ShapeError, "4-D"),
+        (lambda: nn.MSELoss(mg.ones(2), mg.ones(2)), TypeError, "make the loss first"),
         (lambda: nn.Dropout(2), ValueError, "between 0 and 1"),
         (lambda: nn.GRU(2, 3, proj_size=1), ValueError, "LSTM"),
         (lambda: nn.GRU(2, 3)(mg.ones(4, 1, 3)), mg.ShapeError, r"\(T, N, 2\)"),

@@ -9,6 +9,7 @@ from typing import ClassVar
 from .._errors import ShapeError
 from .._tensor import Tensor
 from ..ops import _activations, _dropout, _softmax
+from ..ops._arguments import numpy_keywords
 from ..ops._reduce import check_floating, widened
 from ..ops._write import in_place
 from . import init
@@ -103,11 +104,13 @@ def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
     return dim
 
 
+@numpy_keywords
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
     return _softmax.softmax(input, _chosen_dim("softmax", input, dim), dtype)
 
 
+@numpy_keywords
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _softmax.log_softmax(input, _chosen_dim("log_softmax", input, dim), dtype)

@@ -9,7 +9,7 @@ import numpy as np
 
 from .._dtypes import INTEGER, promote_types
 from .._errors import DTypeError, ShapeError
-from .._graph import OUT, Grads, Inputs, Needs, Op, apply
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply, is_tensor
 from .._tensor import Tensor
 from ..backends._interface import Array, Backend
 from ..ops import stack
@@ -28,6 +28,8 @@ Flag = bool | None
 def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, *more: str) -> str:
     """The reduction that either spelling asks for."""
     if size_average is not None or reduce is not None:
+        if is_tensor(size_average) or is_tensor(reduce):
+            raise TypeError(f"{name}: got a tensor as a setting; make the loss first, then call it with the tensors")
         reduction = "none" if reduce in (False,) else "sum" if size_average in (False,) else "mean"
         warn(f"{name}: size_average and reduce are deprecated; use reduction={reduction!r}")
     check_choice(name, "reduction", reduction, ("none", "mean", "sum", *more))
@@ -86,7 +88,10 @@ def _label_loss(
         losses = CrossEntropy(name, ignore_index)(scores, labels)[0]
     else:
         scores = log_softmax(scores, 1) if smoothing else scores
-        losses = 0 - pick_labels(scores, labels, ignore_index)
+        try:
+            losses = 0 - pick_labels(scores, labels, ignore_index)
+        except IndexError as error:
+            raise IndexError(str(error).replace("cross_entropy", name)) from None
     if weight is not None:
         weight = weight.to(scores.dtype)
         shares = pick_labels(weight.expand(scores.shape), labels, ignore_index)

@@ -11,7 +11,7 @@ from .._errors import DTypeError, ShapeError
 from .._graph import grad_mode
 from .._tensor import Tensor
 from ..ops import empty
-from ..ops._arguments import Dims, broadcast, integers
+from ..ops._arguments import Dims, broadcast, integers, numpy_keywords
 from ..ops._normalize import Normalize
 from ..ops._reduce import check_floating, widened
 from . import init
@@ -126,6 +126,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     return _like(out if weight is None else out * weight, input)
 
 
+@numpy_keywords
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
@@ -133,6 +134,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return _like(x / x.norm(p, dim, keepdim=True).clamp(min=eps), input)
 
 
+@numpy_keywords
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting. No length counts as less than `eps`."""
     shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)

@@ -25,7 +25,8 @@ def _window(
     ceil_mode: bool,
 ) -> Window:  # fmt: skip
     size, margins = pair(name, "kernel_size", kernel_size, axes), pair(name, "padding", padding, axes, 0)
-    steps = size if stride in (None, (), []) else pair(name, "stride", stride, axes)
+    unset = stride is None or (isinstance(stride, tuple | list) and not stride)
+    steps = size if unset else pair(name, "stride", stride, axes)
     if 2 * margins[0] > size[0] or 2 * margins[1] > size[1]:
         raise ShapeError(f"{name}: padding {padding} must be at most half of the kernel size {kernel_size}")
     if not x._array.shape[1]:

@@ -42,7 +42,7 @@ def _unroll(mode: str, gates: Tensor, state: State, weights: _Weights) -> tuple[
     h, *rest = state
     if mode == "GRU":
         hs = gru(gates, weights.weight_hh, weights.bias_hh, h)
-        return hs, [hs[-1]]
+        return hs.clone(), [hs[-1]]  # backward reads `hs`, and PyTorch lets this result be changed in place
     if mode == "LSTM" and weights.weight_hr is None:
         hs, c = lstm(gates, weights.weight_hh, h, *rest)
         return hs, [hs[-1], c]
@@ -148,6 +148,7 @@ class _Cell(_Recurrent):
             state = [x.unsqueeze(0) for x in state]
         gates = _project(self.mode, input, weights)
         _, state = _unroll(self.mode, gates.reshape(1, len(state[0]), gates.shape[-1]), state, weights)
+        state[0] = state[0].clone()  # backward reads h, which the caller may change in place
         state = [x.squeeze(0) for x in state] if input.ndim == 1 else state
         return tuple(state) if self.mode == "LSTM" else state[0]
 

@@ -256,7 +256,7 @@ RECORDS = [
     layer(
         "max_pool2d", of(max_pool, 2),
         [
-            S(X(2, 1, 4, 3), 2), S(X(1, 5, 4), (3, 2), (2, 1), (1, 0), return_indices=True),
+            S(X(2, 1, 4, 3), 2, np.int64(2)), S(X(1, 5, 4), (3, 2), (2, 1), (1, 0), return_indices=True),
             S(X(1, 1, 3, 5), 2, 2, 1, ceil_mode=True), S(X(1, 1, 4, 4), 2, 1, 0, 2), S(X(0, 1, 2, 2), 2),
         ],
         [(S(X(1, 4, 4), 2, padding=2), SHAPE, "half"), (S(X(4, 4), 2), SHAPE, "C, H, W")],
@@ -353,8 +353,8 @@ RECORDS = [
         "multi_head_attention_forward", multi_head,
         [
             S(
-                X(2, 2, 2), X(3, 2, 2), X(3, 2, 2), 2, 2, X(6, 2, low=-1, high=1), X(6), None, None, False, 0.0, X(2, 2),
-                X(2), key_padding_mask=np.array([[False, False, True], [False, False, False]]),
+                X(2, 2, 2), X(3, 2, 2), X(3, 2, 2), 2, 2, X(6, 2, low=-1, high=1), X(6), None, None, False, 0.0,
+                X(2, 2), X(2), key_padding_mask=np.array([[False, False, True], [False, False, False]]),
             )
         ],
         dtypes=("float64", "float32"),
