@@ -8,6 +8,7 @@ import argparse
 import hashlib
 import json
 import sys
+import unicodedata
 from pathlib import Path
 
 from tqdm import trange
@@ -90,7 +91,7 @@ def sample(model: GPT, tokens: mg.Tensor, length: int, temperature: float) -> li
 
 
 def read_text(path: Path, encoding: str | None) -> str:
-    """The text, with any kind of line end as a newline and without a byte-order mark."""
+    """The text, with any kind of line end as a newline, accents composed, and no byte-order mark."""
     try:
         text = path.read_text(encoding or json.detect_encoding(path.read_bytes()))  # UTF-8, UTF-16 or UTF-32
         if "\0" in text:
@@ -99,7 +100,7 @@ def read_text(path: Path, encoding: str | None) -> str:
         sys.exit(f"cannot tell the encoding of {path} ({error}); name it, as in --encoding cp1252")
     except (OSError, LookupError) as error:
         sys.exit(f"cannot read {path}: {error}")
-    return text.removeprefix("\ufeff")
+    return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -118,8 +119,11 @@ def parse_arguments() -> argparse.Namespace:
     for name, default in SETTINGS.items():
         parser.add_argument(f"--{name}", type=type(default), help=f"default {default}")
     args = parser.parse_args()
-    if args.every < 1 or args.temperature <= 0:
-        parser.error("--every and --temperature must be above 0")
+    for name in "every", "temperature", "context", "width", "heads", "batch":
+        if getattr(args, name) is not None and getattr(args, name) <= 0:
+            parser.error(f"--{name} must be above 0")
+    if not args.checkpoint.parent.is_dir():
+        parser.error(f"there is no folder {args.checkpoint.parent} for the checkpoint")
     if args.resume and not args.checkpoint.exists():
         parser.error(f"there is no {args.checkpoint} to resume from")
     if args.checkpoint.exists() and not args.resume:
@@ -132,6 +136,8 @@ def main() -> None:
     text = read_text(args.text, args.encoding)
     digest = hashlib.sha256(text.encode()).hexdigest()
     saved = mg.load(args.checkpoint, map_location="cpu") if args.resume else None
+    if args.resume and not (isinstance(saved, dict) and {"settings", "text"} <= saved.keys()):
+        sys.exit(f"{args.checkpoint} is not a checkpoint of this program")
     asked = {name: getattr(args, name) for name in SETTINGS if getattr(args, name) is not None}
     settings = (saved["settings"] if saved else SETTINGS) | asked
     if saved and (saved["text"], saved["settings"]) != (digest, settings):
@@ -143,7 +149,7 @@ def main() -> None:
 
     alphabet = sorted(set(text))
     code = {character: index for index, character in enumerate(alphabet)}
-    prompt = args.prompt or text[0]
+    prompt = unicodedata.normalize("NFC", args.prompt or text[0])
     if unknown := set(prompt) - code.keys():
         sys.exit(f"the prompt has characters that the text lacks: {sorted(unknown)}")
     data = mg.tensor([code[character] for character in text], device=args.device)
@@ -174,4 +180,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    sys.stdout.reconfigure(errors="backslashreplace")  # a console may lack some of the characters
     main()

@@ -222,12 +222,14 @@ def test_map_location(device):
     with pytest.raises(mg.DeviceError, match="saved on cuda:99; pass map_location='cpu'"):
         mg.load(io.BytesIO(data))
     rules = [device, mg.device(device), {"cuda:99": device}, lambda x, name: x.to({"cuda:99": device}[name])]
-    for rule in rules:
+    for rule in *rules, {mg.device("cuda:99"): device}:
         assert_same(mg.load(io.BytesIO(data), rule), mg.ones(2, requires_grad=True))
     for undecided in {"cuda:99": "cpu"}, lambda x, name: None:
         assert_same(again(mg.ones(2), map_location=undecided), mg.ones(2))
     with pytest.raises(mg.DeviceError, match="unknown device"):
         again(1, map_location="gpu")
+    with pytest.raises(RuntimeError, match=r"map_location\(tensor, .* raised TypeError"):
+        again(mg.ones(1), map_location=lambda x: x)
 
 
 def test_wrong_arguments_are_explained(tmp_path):

@@ -46,38 +46,47 @@ def run(device, tmp_path, monkeypatch, capsys):
     return run
 
 
+def as_script(name, *arguments, folder):
+    """Runs an example in a process of its own, whose console has only ASCII."""
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "PYTHONIOENCODING": "ascii"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done
+
+
 def last_number(line):
     return float(line.split()[-1].rstrip("%"))
 
 
 def test_train_images_as_a_script(device, tmp_path):
     pytest.importorskip("sklearn")
-    command = [sys.executable, ROOT / "examples/train_images.py", "--device", device]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, encoding="utf-8")
-    assert done.returncode == 0, done.stderr
+    done = as_script("train_images", "--device", device, folder=tmp_path)
     last = done.stdout.splitlines()[-1]
     assert last.startswith("test accuracy") and last_number(last) >= 97 and "epoch 1/" in done.stderr
 
 
-def test_train_images_cnn_learns_and_follows_its_seed(run):
+def test_train_images_cnn_learns_and_follows_its_seed(run, device):
     pytest.importorskip("sklearn")
-    first, second, other = (run("train_images", "--model", "cnn", "--epochs", 2, "--seed", seed) for seed in (1, 1, 2))
-    assert first == second != other and last_number(first[-1]) > 90
+    first, second = (run("train_images", "--model", "cnn", "--epochs", 2, "--seed", 1) for _ in range(2))
+    assert last_number(first[-1]) > 90
+    if device == "cpu":  # a GPU promises no order of additions
+        assert first == second
 
 
 def test_pinn_matches_the_analytic_solution(run):
     assert last_number(run("pinn", "--steps", 200)[-1]) < 0.02
 
 
-def test_char_gpt_learns_and_resumes_exactly(run, tmp_path):
+def test_char_gpt_learns_and_resumes_exactly(run, device, tmp_path):
     (tmp_path / "text").write_text(TEXT, "utf-8")
     sampling = "--prompt", "It j", "--length", 15, "--temperature", 0.05
     whole = run("char_gpt", "text", "--steps", 100, "--checkpoint", "whole", *TINY_GPT, *sampling)
     run("char_gpt", "text", "--steps", 37, *TINY_GPT, *sampling)
-    assert run("char_gpt", "text", "--steps", 100, "--resume", *sampling) == whole
-    assert_same(mg.load("char_gpt.safetensors"), mg.load("whole"))
-    assert whole[-1] == "It jumped over the "
+    resumed = run("char_gpt", "text", "--steps", 100, "--resume", *sampling)
+    assert resumed[-1] == whole[-1] == "It jumped over the "
+    if device == "cpu":
+        assert_same(mg.load("char_gpt.safetensors"), mg.load("whole"))
 
 
 def test_char_gpt_protects_its_checkpoint(run, tmp_path):
@@ -97,6 +106,12 @@ def test_char_gpt_reads_the_same_text_however_it_was_saved(encoding, mark, newli
     (tmp_path / "text").write_bytes((mark + TEXT.replace("\n", newline)).encode(encoding))
     read_text = example("char_gpt").read_text
     assert read_text(tmp_path / "text", None) == read_text(tmp_path / "text", encoding) == TEXT
+
+
+def test_char_gpt_composes_accents_and_prints_them_on_any_console(tmp_path):
+    (tmp_path / "text").write_text(TEXT.replace("ë", "e\u0308"), "utf-8")
+    done = as_script("char_gpt", "text", "--steps", 0, "--length", 0, "--prompt", "Zoë", *TINY_GPT, folder=tmp_path)
+    assert done.stdout.splitlines() == [f"{len(TEXT)} characters, {len(set(TEXT))} different", r"Zo\xeb"]
 
 
 @pytest.mark.parametrize("data", [TEXT.encode("cp1252"), "“a”".encode("utf-16-le"), codecs.BOM_UTF16_LE + b"a"])

@@ -33,7 +33,9 @@ class Restorer:
     """Makes the tensors of one file."""
 
     def __init__(self, map_location: MapLocation) -> None:
-        if not (map_location is None or isinstance(map_location, Mapping) or callable(map_location)):
+        if isinstance(map_location, Mapping):
+            map_location = {str(saved): device(new) for saved, new in map_location.items()}
+        elif map_location is not None and not callable(map_location):
             map_location = device(map_location)
         self._map_location = map_location
         self._placed: dict[Hashable, Tensor] = {}
@@ -55,8 +57,13 @@ class Restorer:
         rule: Any = self._map_location
         if isinstance(rule, Mapping):
             rule = rule.get(location)
-        elif callable(rule) and is_tensor(rule := rule(x, location)):
-            return rule
+        elif callable(rule):
+            try:
+                rule = rule(x, location)
+            except Exception as error:  # or it would be taken for damage in the file
+                raise RuntimeError(f"load: map_location(tensor, {location!r}) raised {error!r}") from error
+            if is_tensor(rule):
+                return rule
         if rule is not None:
             return x.to(device(rule))
         try:
