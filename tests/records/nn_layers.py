@@ -190,6 +190,7 @@ of = functools.partial
 IDS = np.array([[2, 0], [2, 1]])
 SEEN = np.array([[True, False, True], [False, False, False]])
 SHAPE = mg.ShapeError
+OUTSIDE = "out of range|out of bounds.*earlier op"  # a GPU tells later, and less
 
 RECORDS = [
     layer(
@@ -201,14 +202,14 @@ RECORDS = [
         "embedding", lambda ids, table: table[ids],
         [S(IDS, X(3, 2)), S(np.array(1), X(2, 3)), S(IDS.astype("int32"), X(4, 1)), S(np.zeros(0, int), X(2, 2))],
         [
-            (S(IDS, X(2, 2)), IndexError, "out of range"), (S(-IDS, X(3, 2)), IndexError, "out of range"),
+            (S(IDS, X(2, 2)), IndexError, OUTSIDE), (S(-IDS, X(3, 2)), IndexError, OUTSIDE),
             (S(X(2), X(3, 2)), mg.DTypeError, "long"), (S(IDS, X(3, 2), 3), ValueError, "padding_idx"),
             (S(IDS, X(3, 2), sparse=True), NotImplementedError, "sparse"),
         ],
     ),
     layer(
         "one_hot", lambda ids, n=None: np.eye(n or ids.max() + 1)[ids], [S(IDS), S(IDS, 5), S(np.array(1), 2)],
-        [(S(ids, 2), (RuntimeError, IndexError), "from 0 to 1|range") for ids in (IDS, -IDS)],
+        [(S(ids, 2), (RuntimeError, IndexError), "from 0 to 1|earlier op") for ids in (IDS, -IDS)],
         dtypes=["int64"],
     ),
     layer(

@@ -7,7 +7,7 @@ import numpy as np
 import minigrad as mg
 from minigrad.nn import functional as F
 
-from .nn_layers import layer
+from .nn_layers import OUTSIDE, layer
 from .record import Draw, S, X
 
 
@@ -80,7 +80,7 @@ BY_LABEL = [
     S(X(0, 3), np.zeros(0, int), reduction="sum"),
 ]  # fmt: skip
 BAD_LABELS = [
-    (S(X(4, 2), LABELS), IndexError, "range"), (S(X(1, 3), np.array([-1])), IndexError, "range"),
+    (S(X(4, 2), LABELS), IndexError, OUTSIDE), (S(X(1, 3), np.array([-1])), IndexError, OUTSIDE),
     (S(X(4, 3), LABELS[:, None]), mg.ShapeError, r"labels of shape \(4,\)"), (S(X(4, 3), X(4)), mg.DTypeError, "long"),
     (S(X(4, 3), LABELS, X(2)), mg.ShapeError, "one weight each"),
     (S(X(4, 3), LABELS, reduction="avg"), ValueError, "'sum'"),
@@ -128,8 +128,8 @@ RECORDS = [
     layer(
         "binary_cross_entropy", loss(binary), pairs(chances, chances, weight=weights(4)),
         [
-            (S(X(4), chances(4)), (RuntimeError, IndexError), "with_logits|range"),
-            (S(chances(4), X(4)), (RuntimeError, IndexError), "between 0 and 1|range"),
+            (S(X(4), chances(4)), (RuntimeError, IndexError), "with_logits|earlier op"),
+            (S(chances(4), X(4)), (RuntimeError, IndexError), "between 0 and 1|earlier op"),
             (S(chances(2, 1), chances(2)), mg.ShapeError, r"\(2, 1\), got \(2,\)"),
         ],
     ),
