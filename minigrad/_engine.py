@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from heapq import heappop, heappush
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._dtypes import BY_NUMPY
@@ -134,6 +135,7 @@ class Walk:
         """The gradients of the targets, or without targets of every node that has an owner."""
         targets, pending, heap = self.targets, self.pending, self.heap
         useful = None if targets is None else _leading_to(targets, roots)
+        is_needed: Callable[[Any], bool] = bool if useful is None else useful.__contains__
         found = {}
         with grad_mode(self.create_graph):
             for root, seed in zip(roots, seeds):
@@ -148,9 +150,7 @@ class Walk:
                 if (node.owner is not None) if targets is None else (node in targets):
                     found[node] = grad
                 if node.op is not None:
-                    needs = [p is not None for p in node.parents] if useful is None else [
-                        p in useful for p in node.parents
-                    ]  # fmt: skip
+                    needs = list(map(is_needed, node.parents))
                     if True in needs:
                         self.step(node, node.op, grad, needs)
         return found
@@ -241,7 +241,7 @@ def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
                 seen.add(parent)
                 stack.append(parent)
     useful = set(targets)
-    for node in sorted(seen, key=lambda node: -node.order):
+    for node in sorted(seen, key=attrgetter("order"), reverse=True):
         if not useful.isdisjoint(node.parents):
             useful.add(node)
     return useful

@@ -54,12 +54,12 @@ def apply(op: Op, *inputs: Any, promoted: bool = False) -> Any:
         out: Any = tuple([_tensor(op, array, backend, inputs, i) for i, array in enumerate(result)])
         if tracked:
             record(op, inputs, parents, out)
-    else:
-        out = _tensor(op, result, backend, inputs, 0)
-        if tracked:
-            out._node = node = Node(op, parents, out)
-            if op.reads:
-                _save(node, op, inputs, (out,))
+        return out
+    out = _tensor(op, result, backend, inputs, 0)
+    if tracked:
+        out._node = node = Node(op, parents, out)
+        if op.reads:
+            _save(node, op, inputs, (out,))
     return out
 
 
@@ -92,12 +92,19 @@ def record(op: Op, inputs: Inputs, parents: Sequence[Node | None], outs: Sequenc
 
 def _save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
     saved: Any = node.saved
-    for slot in op.saves(node.parents):
-        x = inputs[slot] if slot >= 0 else outs[OUT - slot]
-        if isinstance(x, Value):
-            saved.append((slot, x._array, x._backend, x._version, x._version.count))
-        else:
-            saved.append((slot, x, None, None, 0))
+    slots = []
+    for parent, reads in zip(node.parents, op.reads):
+        if parent is None:
+            continue
+        for slot in reads:
+            if slot in slots:
+                continue
+            slots.append(slot)
+            x = inputs[slot] if slot >= 0 else outs[OUT - slot]
+            if isinstance(x, Value):
+                saved.append((slot, x._array, x._backend, x._version, x._version.count))
+            else:
+                saved.append((slot, x, None, None, 0))
 
 
 def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Sequence[Node | None] | None) -> Any:

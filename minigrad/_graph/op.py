@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._errors import DeviceError
@@ -51,10 +51,6 @@ class Op:
         A result may be broadcast or of another dtype, and may be a view of `grad`, but never of a saved value.
         """
         raise NotImplementedError(f"{self.name} has no derivative")
-
-    def saves(self, parents: Sequence[object]) -> Iterable[int]:
-        """What to keep for `vjp`, given which inputs have a node."""
-        return {slot for parent, slots in zip(parents, self.reads) if parent is not None for slot in slots}
 
     def promote(self, inputs: Inputs) -> Inputs:
         """Convert or refuse inputs. It is skipped for tensors of one floating dtype among plain Python numbers."""

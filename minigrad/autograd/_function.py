@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from .._errors import GradientError
@@ -123,6 +123,7 @@ class _UserOp(Op):
                     outs.append(x)
                 slot = OUT - (_place(x, originals) or 0)
             self.slots.append(slot)
+        self.reads = [self.slots] * len(inputs)
         if self.places:
             record(self, inputs, parents, outs)
         for i, x in enumerate(returned):
@@ -135,9 +136,6 @@ class _UserOp(Op):
                 outputs[i] = x
         ctx.saved_tensors = ctx._dirty = ctx._constant = ()  # or the node would hold its own outputs
         return outputs
-
-    def saves(self, parents: Sequence[object]) -> Iterable[int]:
-        return set(self.slots)
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         ctx, given = self.ctx, dict(zip(self.places, grad if isinstance(grad, list) else [grad]))

@@ -41,7 +41,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     check_floating("leaky_relu", input)
     if inplace:
         return in_place(leaky_relu)(input, negative_slope)
-    return input.where(input > 0, input * negative_slope)
+    return _activations.leaky_relu(input, negative_slope)
 
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
@@ -75,7 +75,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
     check_floating("silu", input)
-    return in_place(silu)(input) if inplace else input * input.sigmoid()
+    return in_place(silu)(input) if inplace else _activations.silu(input)
 
 
 def mish(input: Tensor, inplace: bool = False) -> Tensor:

@@ -42,6 +42,19 @@ _GELU = real_function(
     "gelu", lambda a: a * (0.5 + 0.5 * erf(a * _ROOT_HALF)), f"a * ((1 + erf(a * (T){_ROOT_HALF})) / 2)",
     lambda grad, a: apply(_GELU_GRAD, grad, a),
 )  # fmt: skip
+_SLOPED: Elementwise = Elementwise(  # leaky_relu is (x, x, slope), and its gradient (grad, x, slope)
+    "leaky_relu", lambda a, b, c: np.where(b > 0, a, a * c), "b > 0 ? a : a * c",
+    lambda grad, b, c: apply(_SLOPED, grad, b, c), None, None,
+)  # fmt: skip
+_SILU_GRAD: Elementwise = Elementwise(
+    "silu_grad", lambda a, b: a / (1 + np.exp(-b)) * (1 + b * (1 - 1 / (1 + np.exp(-b)))),
+    "a / (1 + exp(-b)) * (1 + b * (1 - 1 / (1 + exp(-b))))",
+    lambda grad, b: apply(_SILU_GRAD, grad, b),
+    lambda grad, a, b: grad * a * b.sigmoid() * (-b).sigmoid() * (2 - b * (b / 2).tanh()),
+)  # fmt: skip
+_SILU = real_function(
+    "silu", lambda a: a / (1 + np.exp(-a)), "a / (1 + exp(-a))", lambda grad, a: apply(_SILU_GRAD, grad, a)
+)
 
 
 def relu(input: Tensor) -> Tensor:
@@ -52,3 +65,13 @@ def relu(input: Tensor) -> Tensor:
 def gelu(x: Tensor) -> Tensor:
     """`x` times the normal distribution function of `x`."""
     return apply(_GELU, x)
+
+
+def leaky_relu(x: Tensor, slope: float) -> Tensor:
+    """`x` where it is positive, and `x * slope` elsewhere."""
+    return apply(_SLOPED, x, x, float(slope))
+
+
+def silu(x: Tensor) -> Tensor:
+    """`x * sigmoid(x)`."""
+    return apply(_SILU, x)

@@ -13,11 +13,12 @@ from ..backends._interface import Shape
 Dims: TypeAlias = int | Sequence[int] | None
 P = ParamSpec("P")
 R = TypeVar("R")
+_SEQUENCES = (tuple, list, range)
 
 
 def integers(name: str, values: Sequence[Any]) -> Shape:
     """The integers of a call written as either `f(2, 3)` or `f((2, 3))`."""
-    if len(values) == 1 and isinstance(values[0], tuple | list | range):
+    if len(values) == 1 and isinstance(values[0], _SEQUENCES):
         values = values[0]
     try:
         return tuple(map(operator.index, values))
@@ -47,6 +48,8 @@ def axis_of(name: str, dim: int, shape: Sequence[int], extra: int = 0) -> int:
 
 def axes_of(name: str, dims: Dims, shape: Sequence[int], empty_is_all: bool = True) -> Shape:
     """The sorted axes that `dims` names. None names them all, and so by default does an empty sequence."""
+    if type(dims) is int and shape:
+        return (axis_of(name, dims, shape),)
     named = () if dims is None else integers(name, [dims])
     if not named and (dims is None or empty_is_all):
         return tuple(range(len(shape)))

@@ -55,9 +55,9 @@ class Elementwise(Op):
         self.reads = [[_SLOTS[n] for n in code.co_varnames[1 : code.co_argcount]] if code else [] for code in codes]
 
     def forward(self, backend: Backend, *operands: Array | float) -> Array:
-        for x in operands[self.masks :]:
-            if isinstance(x, backend.array_type):
-                break
+        x = operands[self.masks]
+        if type(x) is not backend.array_type:
+            x = next(x for x in operands[self.masks :] if isinstance(x, backend.array_type))
         try:
             return backend.elementwise(self.formula, operands, x.dtype)  # type: ignore[union-attr]
         except (ValueError, TypeError):
@@ -70,11 +70,11 @@ class Elementwise(Op):
             raise
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        values = (*inputs, out)  # so that OUT, which is -1, finds `out`
-        return [
-            partial(grad, *[values[slot] for slot in slots]) if needed and partial else None
-            for partial, slots, needed in zip(self.partials, self.reads, needs)
-        ]
+        pick = [*inputs, out].__getitem__  # so that OUT, which is -1, finds `out`
+        grads = []
+        for partial, slots, needed in zip(self.partials, self.reads, needs):
+            grads.append(partial(grad, *map(pick, slots)) if needed and partial else None)
+        return grads
 
     def promote(self, inputs: Inputs) -> Inputs:
         backend = next((x._backend for x in inputs if is_tensor(x)), None)

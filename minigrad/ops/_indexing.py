@@ -169,6 +169,9 @@ def _gather_axes(x: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, int, li
 
 def getitem(input: Tensor, key: Any) -> Tensor:
     """`input[key]`: a view, unless the key holds tensors, arrays or lists."""
+    shape = input._array.shape
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:  # as a loop over a data set does
+        return apply(Slice((key,)), input)
     basic, tensors = _read_key(input, key)
     if not tensors:
         return apply(basic, input)

@@ -48,7 +48,12 @@ _ATAN2 = real_function(
 # These two derivatives are on the path of most small networks, so each is one op: (grad, out) to the input's grad.
 _TANH_GRAD: Elementwise = Elementwise(
     "tanh_grad", lambda a, b: a * (1 - b * b), "a * (1 - b * b)",
-    lambda grad, b: apply(_TANH_GRAD, grad, b), lambda grad, a, b: grad * a * (b * -2),
+    lambda grad, b: apply(_TANH_GRAD, grad, b), lambda grad, a, b: apply(_TANH_BEND, grad, a, b),
+)  # fmt: skip
+_TANH_BEND: Elementwise = Elementwise(  # the next derivative, where physics-informed networks spend their time
+    "tanh_bend", lambda a, b, c: a * b * (c * -2), "a * b * (c * -2)",
+    lambda grad, b, c: apply(_TANH_BEND, grad, b, c), lambda grad, a, c: apply(_TANH_BEND, grad, a, c),
+    lambda grad, a, b: apply(_TANH_BEND, grad, a, b),
 )  # fmt: skip
 _SIGMOID_GRAD: Elementwise = Elementwise(
     "sigmoid_grad", lambda a, b: a * (b * (1 - b)), "a * (b * (1 - b))",

@@ -82,7 +82,7 @@ class ValuesAndIndices(NamedTuple):
 def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
     """Undo broadcasting: sum over the axes that `shape` lacks or has as 1."""
     added = x._array.ndim - len(shape)
-    grown = [axis for axis, n in enumerate(shape, added) if n == 1 != x._array.shape[axis]]
+    grown = [axis for axis, n in enumerate(shape, added) if n == 1 != x._array.shape[axis]] if 1 in shape else ()
     total = apply(Sum("sum", (*range(added), *grown), keepdim=False), x)
     return apply(Reshape(shape), total) if grown else total
 
