@@ -55,11 +55,11 @@ class Elementwise(Op):
         self.reads = [[_SLOTS[n] for n in code.co_varnames[1 : code.co_argcount]] if code else [] for code in codes]
 
     def forward(self, backend: Backend, *operands: Array | float) -> Array:
-        x = operands[self.masks]
+        x: Any = operands[self.masks]
         if type(x) is not backend.array_type:
             x = next(x for x in operands[self.masks :] if isinstance(x, backend.array_type))
         try:
-            return backend.elementwise(self.formula, operands, x.dtype)  # type: ignore[union-attr]
+            return backend.elementwise(self.formula, operands, x.dtype)
         except (ValueError, TypeError):
             broadcast(self.name, *[getattr(x, "shape", ()) for x in operands])
             for x in operands:
