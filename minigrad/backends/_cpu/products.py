@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..._dtypes import NUMPY_HALVES
-from . import memory, native
+from . import integer_products, memory, native
 from .elementwise import F32
 
 
@@ -19,8 +19,7 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool) -> np.ndarray:
     if a.dtype in NUMPY_HALVES:
         return matmul(a.astype(F32), b.astype(F32), False).astype(a.dtype)
     if a.dtype.kind != "f":
-        wide = np.int32 if a.itemsize in (1, 4) else np.int64
-        a, b = a.astype(wide, copy=False), b.astype(wide, copy=False)
+        return integer_products.matmul(a, b, lambda left, right: matmul(left, right, like_numpy))
     batch = a.shape[:-2] if a.shape[:-2] == b.shape[:-2] else np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     out = memory.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
     if like_numpy or a.dtype != F32 or not (a.size and b.size) or has_a_vector(a, b):
