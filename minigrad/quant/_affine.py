@@ -1,0 +1,153 @@
+"""Between real numbers and integers. A scale or zero point is one number, or with `axis` one for each channel."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+from .. import _dtypes
+from .._errors import DTypeError, ShapeError
+from .._tensor import Tensor
+from ..ops._arguments import axis_of
+from ..ops._reduce import check_floating, widened
+from ..ops._scatter import require
+
+_QUANTIZED = _dtypes.int8, _dtypes.uint8, _dtypes.int16, _dtypes.int32
+_FLOAT32 = _dtypes.finfo(_dtypes.float32)
+
+
+def quantize(
+    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: _dtypes.dtype = _dtypes.int8, *,
+    axis: int | None = None,
+) -> Tensor:  # fmt: skip
+    """`round(input / scale) + zero_point`, clamped to `dtype`. Ties go to even, and NaN is an error."""
+    limits = _limits("quantize", dtype)
+    x = _working("quantize", input, dtype).detach()
+    scale, zero_point = _parameters("quantize", x, scale, zero_point, limits, axis)
+    require(~x.isnan(), ValueError("quantize: no integer stands for NaN; replace it first with nan_to_num()"))
+    return ((x / scale).round() + zero_point).clamp(*limits).to(dtype)
+
+
+def dequantize(
+    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: _dtypes.dtype = _dtypes.float32, *,
+    axis: int | None = None,
+) -> Tensor:  # fmt: skip
+    """`(input - zero_point) * scale`, in a floating-point `dtype`."""
+    limits = _limits("dequantize", input.dtype)
+    if not _dtypes.as_dtype(dtype).is_floating_point:
+        raise DTypeError(f"dequantize: dtype is that of the result, so it must be floating-point, not {dtype}")
+    x = input.double() if _dtypes.int32 is input.dtype or dtype is _dtypes.float64 else input.float()
+    scale, zero_point = _parameters("dequantize", x, scale, zero_point, limits, axis)
+    return ((x - zero_point) * scale).to(dtype)
+
+
+def fake_quantize(
+    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: _dtypes.dtype = _dtypes.int8, *,
+    axis: int | None = None, quant_min: int | None = None, quant_max: int | None = None,
+) -> Tensor:  # fmt: skip
+    """`dequantize(quantize(input))`, with a gradient that passes straight through wherever nothing was clamped.
+
+    `quant_min` and `quant_max` narrow the dtype's range, as to -8 and 7 for four bits. A scale may be learnt too.
+    """
+    lowest, highest = _limits("fake_quantize", dtype)
+    low, high = lowest if quant_min is None else quant_min, highest if quant_max is None else quant_max
+    if not lowest <= low <= high <= highest:
+        raise ValueError(f"fake_quantize: quant_min={low} and quant_max={high} must be in order, and fit {dtype}")
+    x = _working("fake_quantize", input, dtype)
+    scale, zero_point = _parameters("fake_quantize", x, scale, zero_point, (low, high), axis)
+    steps = (x / scale).detach()
+    levels = steps.round() + zero_point
+    inside = (levels >= low) & (levels <= high)
+    through = x
+    if isinstance(scale, Tensor) and scale.requires_grad:  # rounding counts as the identity for the scale too
+        through = x - steps.where(inside, 0) * scale
+    zero_with_gradient = (through - through.detach()).where(inside, 0)
+    return ((levels.clamp(low, high) - zero_point) * scale + zero_with_gradient).to(input.dtype)
+
+
+def choose_qparams(
+    input: Tensor, dtype: _dtypes.dtype = _dtypes.int8, *, axis: int | None = None, symmetric: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The scale and zero point that spread the values, and 0, over the range of `dtype`.
+
+    If `symmetric`, the zero point is the middle of the range: 0 for a signed dtype.
+    """
+    low, high = _limits("choose_qparams", dtype)
+    x = _working("choose_qparams", input, dtype).detach()
+    if not x.numel():
+        raise ShapeError(f"choose_qparams: shape {x.shape} has no values to choose by")
+    if axis is None:
+        rows = x.flatten()
+    else:
+        channels = x.movedim(axis_of("choose_qparams", axis, x.shape), 0)
+        rows = channels.reshape(len(channels) if x.ndim else 1, -1)
+    require(rows.isfinite(), ValueError("choose_qparams: no scale covers inf or NaN; replace them with nan_to_num()"))
+    if symmetric:
+        middle = (low + high + 1) // 2
+        scale = positive(rows.abs().amax(-1) / (high - middle))
+        return scale, scale.new_full(scale.shape, middle, dtype=dtype)
+    least, most = rows.amin(-1).clamp(max=0), rows.amax(-1).clamp(min=0)
+    scale = positive(most / (high - low) - least / (high - low))  # divided first, or the span could overflow
+    return scale, (low - (least / scale).round()).clamp(low, high).to(dtype)
+
+
+def positive(scale: Tensor) -> Tensor:
+    """A scale that can be divided by, even if it was chosen for nothing but zeros."""
+    return scale.clamp(min=_FLOAT32.tiny)
+
+
+def checked_zero_point(name: str, zero_point: Any, limits: tuple[int, int]) -> Tensor | int:
+    """An integer, or a tensor of them, within the limits."""
+    low, high = limits
+    wanted = f"from {low} to {high}" if low < high else f"{low} unless the operands have 8 bits"
+    if isinstance(zero_point, numbers.Integral):
+        if not low <= int(zero_point) <= high:
+            raise ValueError(f"{name}: a zero point must be {wanted}, got {zero_point}")
+        return int(zero_point)
+    if not isinstance(zero_point, Tensor) or zero_point.dtype._kind != _dtypes.INTEGER:
+        got = zero_point.dtype if isinstance(zero_point, Tensor) else type(zero_point).__name__
+        raise DTypeError(f"{name}: a zero point must be an integer or a tensor of them, got {got}")
+    possible = _dtypes.iinfo(zero_point.dtype)
+    if possible.min < low or possible.max > high:
+        require((zero_point >= low) & (zero_point <= high), ValueError(f"{name}: every zero point must be {wanted}"))
+    return zero_point
+
+
+def _limits(name: str, dtype: _dtypes.dtype) -> tuple[int, int]:
+    if dtype not in _QUANTIZED:
+        raise DTypeError(f"{name}: quantized values are int8, uint8, int16 or int32, not {dtype}")
+    limits = _dtypes.iinfo(dtype)
+    return limits.min, limits.max
+
+
+def _working(name: str, x: Tensor, dtype: _dtypes.dtype) -> Tensor:
+    """`x` in a float that holds every integer of `dtype`."""
+    check_floating(name, x)
+    return x.double() if dtype is _dtypes.int32 else widened(x)
+
+
+def _parameters(
+    name: str, x: Tensor, scale: Any, zero_point: Any, limits: tuple[int, int], axis: int | None
+) -> tuple[Tensor | float, Tensor | float]:
+    """The scale and zero point, checked, and ready to broadcast against `x` in its dtype."""
+    if isinstance(scale, Tensor):
+        require((scale > 0) & scale.isfinite(), ValueError(f"{name}: every scale must be positive and finite"))
+    elif not isinstance(scale, numbers.Real):
+        raise TypeError(f"{name}: a scale must be a number or a Tensor, got {type(scale).__name__}")
+    elif not _FLOAT32.tiny <= float(scale) <= _FLOAT32.max:
+        raise ValueError(f"{name}: a scale must be positive and within float32's range, got {scale}")
+    axis = None if axis is None else axis_of(name, axis, x.shape)
+
+    def spread(role: str, value: Any) -> Any:
+        if not isinstance(value, Tensor):
+            return float(value)
+        if value.numel() == 1:
+            return value.reshape(()).to(x.dtype)
+        if axis is None or value.shape != x.shape[axis : axis + 1]:
+            raise ShapeError(
+                f"{name}: a {role} of shape {value.shape} does not fit shape {x.shape} with axis={axis}; "
+                "pass one number, or an axis and a vector with one number for each place along it"
+            )
+        return value.reshape(-1, *[1] * (x.ndim - 1 - axis)).to(x.dtype)
+
+    return spread("scale", scale), spread("zero point", checked_zero_point(name, zero_point, limits))
