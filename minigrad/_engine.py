@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._dtypes import BY_NUMPY
 from ._errors import GradientError, ShapeError
 from ._graph import Grads, Inputs, Needs, Node, Op, Output, Version, apply, grad_mode, is_tensor, node_of, wrap
+from ._graph.modes import autocast_mode
 from .ops._arithmetic import ADD
 from .ops._convert import cast, clone, contiguous, contiguous_format, detach, move
 from .ops._creation import filled
@@ -137,7 +138,7 @@ class Walk:
         useful = None if targets is None else _leading_to(targets, roots)
         is_needed: Callable[[Any], bool] = bool if useful is None else useful.__contains__
         found = {}
-        with grad_mode(self.create_graph):
+        with grad_mode(self.create_graph), autocast_mode():  # the forward pass has settled every dtype
             for root, seed in zip(roots, seeds):
                 self.shared.add(seed._version)
                 if useful is None or root in useful:

@@ -16,8 +16,8 @@ FLOORS = [
     ["ops"],
     ["_engine"],
     ["_interop", "_legacy", "_printing", "_tensor", "autograd"],
-    ["_serialization", "accelerator", "cuda", "distributions", "linalg", "nn", "optim", "utils"],
-    ["datasets"],
+    ["_serialization", "accelerator", "amp", "cuda", "distributions", "linalg", "nn", "optim", "utils"],
+    ["datasets", "quant"],
     ["__init__", "__main__"],
 ]
 FLOOR = {room: number for number, rooms in enumerate(FLOORS) for room in rooms}

@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import threading
+from collections.abc import Mapping
+
+from .._dtypes import dtype
 
 
 class _Modes(threading.local):
     grad_enabled = True
+    autocast: Mapping[str, dtype] = {}  # for each type of device where it is on. Replaced, never changed.
 
 
 modes = _Modes()
@@ -25,3 +29,18 @@ class grad_mode:
 
     def __exit__(self, *exception: object) -> None:
         modes.grad_enabled = self.before
+
+
+class autocast_mode:
+    """Sets the whole of autocast's state for one `with` block: by default, off."""
+
+    __slots__ = ("before", "state")
+
+    def __init__(self, state: Mapping[str, dtype] = _Modes.autocast) -> None:
+        self.state = state
+
+    def __enter__(self) -> None:
+        self.before, modes.autocast = modes.autocast, self.state
+
+    def __exit__(self, *exception: object) -> None:
+        modes.autocast = self.before

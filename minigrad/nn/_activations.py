@@ -10,6 +10,7 @@ from .._errors import ShapeError
 from .._tensor import Tensor
 from ..ops import _activations, _dropout, _softmax
 from ..ops._arguments import numpy_keywords
+from ..ops._autocast import for_product
 from ..ops._reduce import check_floating, widened
 from ..ops._write import in_place
 from . import init
@@ -46,6 +47,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one, or one for each channel along axis 1."""
+    input, weight = for_product(input, weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):
         raise ShapeError(f"prelu: an input of shape {input.shape} takes 1 or {channels} slopes, not {weight.shape}")

@@ -7,10 +7,12 @@ from typing import Any
 
 from .._dtypes import bool as boolean
 from .._errors import DTypeError, ShapeError
+from .._graph.modes import autocast_mode
 from .._tensor import Tensor
 from ..ops import cat, matmul
 from ..ops._arguments import broadcast
 from ..ops._attention import attention
+from ..ops._autocast import for_product
 from ..ops._creation import count
 from ..ops._linear import linear
 from ..ops._reduce import check_floating, widened
@@ -39,7 +41,8 @@ def _future(q: Tensor, k: Tensor) -> Tensor:
 
 def _weights(q: Tensor, k: Tensor, mask: Tensor | None, dropout_p: float, causal: bool, scale: float) -> Tensor:
     """How much of each value each query takes: none at all, if every key is hidden from it."""
-    scores = matmul(widened(q) * scale, widened(k), transpose_b=True)
+    with autocast_mode():  # the scores stay in float32
+        scores = matmul(widened(q) * scale, widened(k), transpose_b=True)
     if mask is None:
         weights = (scores + _future(q, k) if causal else scores).softmax(-1)
     else:
@@ -60,6 +63,7 @@ def scaled_dot_product_attention(
     `scale` defaults to 1 / sqrt(features). With `enable_gqa`, several heads of queries share one of keys and values.
     """
     name = "scaled_dot_product_attention"
+    query, key, value = for_product(query, key, value)
     q, k, v = query._array.shape, key._array.shape, value._array.shape
     if min(len(q), len(k), len(v)) < 2 + enable_gqa or q[-1] != k[-1] or k[-2] != v[-2]:
         raise ShapeError(f"{name}: expected (..., T, D), (..., S, D) and (..., S, E), got {q}, {k} and {v}")

@@ -10,6 +10,7 @@ from .._graph import apply
 from .._tensor import Tensor
 from ..backends._interface import Pair, Window
 from ..ops import matmul
+from ..ops._autocast import for_product
 from ..ops._reduce import check_floating
 from ..ops._windows import Fold, conv, window_over
 from ._layer import Device, DType, Sizes, check_choice, per_axis, settings
@@ -89,6 +90,7 @@ def _convolve_transposed(
     output_padding: Sizes, groups: int, dilation: Sizes,
 ) -> Tensor:  # fmt: skip
     name = f"conv_transpose{axes}d"
+    input, weight, bias = for_product(input, weight, bias)
     x, filters = lifted(name, input, axes), _filters(name, weight, axes)
     check_floating(name, x)
     (images, channels, *places), (_, outputs, *size) = x.shape, filters.shape

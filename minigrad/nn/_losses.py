@@ -14,6 +14,7 @@ from .._tensor import Tensor
 from ..backends._interface import Array, Backend
 from ..ops import stack
 from ..ops._arguments import broadcast
+from ..ops._autocast import for_loss
 from ..ops._elementwise import Elementwise
 from ..ops._reduce import check_floating, widened
 from ..ops._scatter import require
@@ -72,6 +73,7 @@ def _label_loss(
     name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str,
     smoothing: float = 0,
 ) -> Tensor:  # fmt: skip
+    (input,) = for_loss(input)
     axis, shape = _check_class_weights(name, input, weight), input._array.shape
     if target.dtype._kind != INTEGER:
         raise DTypeError(f"{name}: class labels must be integers, got {target.dtype}; convert them with .long()")
@@ -127,6 +129,7 @@ def cross_entropy(
         raise ArgumentError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
     if target._array.shape != input._array.shape:
         return _label_loss("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
+    (input,) = for_loss(input)
     axis = _check_class_weights("cross_entropy", input, weight)
     if not target.dtype.is_floating_point:
         raise DTypeError(
@@ -145,6 +148,7 @@ def cross_entropy(
 
 
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    input, target = for_loss(input, target)
     difference = input - target
     check_floating(name, difference)
     if input._array.shape != target._array.shape:
@@ -235,6 +239,7 @@ def binary_cross_entropy(
     """`-target * log(input) - (1 - target) * log(1 - input)`, with neither logarithm below -100."""
     name = "binary_cross_entropy"
     reduction = read_reduction(name, size_average, reduce, reduction)
+    (input,) = for_loss(input)
     _check_binary(name, input, target, weight)
     both = stack([input.detach(), target.detach()])
     error = RuntimeError(f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits")
@@ -250,6 +255,7 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, without its overflow. `pos_weight` scales the positive term."""
     name = "binary_cross_entropy_with_logits"
     reduction = read_reduction(name, size_average, reduce, reduction)
+    (input,) = for_loss(input)
     _check_binary(name, input, target, weight, pos_weight)
     x = widened(input)
     log_positive = logsigmoid(x)
@@ -264,6 +270,7 @@ def kl_div(
 ) -> Tensor:  # fmt: skip
     """`target * (log(target) - input)`, where `input` holds log-probabilities. "batchmean" gives the divergence."""
     reduction = read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
+    input, target = for_loss(input, target)
     check_floating("kl_div", input)
     check_floating("kl_div", target)
     if log_target:

@@ -12,6 +12,7 @@ from .._graph import grad_mode
 from .._tensor import Tensor
 from ..ops import empty
 from ..ops._arguments import Dims, broadcast, integers, numpy_keywords
+from ..ops._autocast import for_range
 from ..ops._normalize import Normalize
 from ..ops._reduce import check_floating, widened
 from . import init
@@ -96,6 +97,7 @@ def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each sample over the last axes, which have `normalized_shape`."""
+    input, weight, bias = for_range(input, weight, bias)
     shape = _last_axes("layer_norm", input, normalized_shape)
     x = _checked("layer_norm", input, shape, weight=weight, bias=bias)
     if len(shape) == 1:
@@ -108,6 +110,7 @@ def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each sample of (N, C, ...) over groups of channels, then scale and shift each channel."""
+    input, weight, bias = for_range(input, weight, bias)
     shape = _channels("group_norm", input)
     x = _checked("group_norm", input, shape, weight=weight, bias=bias)
     if num_groups < 1 or shape[0] % num_groups:
@@ -119,6 +122,7 @@ def group_norm(
 
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
+    input, weight = for_range(input, weight)
     shape = _last_axes("rms_norm", input, normalized_shape)
     x = widened(_checked("rms_norm", input, shape, weight=weight))
     power = x.square().mean(tuple(range(-len(shape), 0)), keepdim=True)

@@ -10,6 +10,7 @@ from .._errors import DTypeError, ShapeError
 from .._graph import is_tensor
 from .._tensor import Tensor
 from ..ops import cat, stack
+from ..ops._autocast import for_product
 from ..ops._linear import linear
 from ..ops._recurrent import gru, lstm
 from . import _activations, init
@@ -113,10 +114,11 @@ class _Recurrent(Module):
         name, sizes = type(self).__name__, [h_size, self.hidden_size] if self.mode == "LSTM" else [h_size]
         shapes = [(*leading, size) for size in sizes]
         if hx is None:
-            return [x.new_zeros(shape) for shape in shapes]
+            return list(for_product(*[x.new_zeros(shape) for shape in shapes]))
         state = list(hx) if isinstance(hx, tuple | list) else [hx]
         if len(state) != len(shapes) or not all(map(is_tensor, state)):
             raise TypeError(f"{name}: the state must be {'a pair of tensors, (h, c)' if shapes[1:] else 'one tensor'}")
+        x, *state = for_product(x, *state)
         for part, shape in zip(state, shapes):
             if part.shape != shape:
                 raise ShapeError(f"{name}: for this input the state must have shape {shape}, got {part.shape}")

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._errors import DTypeError
 from .._graph import apply, is_tensor
+from ._autocast import for_range
 from ._compare import where
 from ._convert import cast
 from ._creation import as_number
@@ -65,6 +66,7 @@ def neg(input: Tensor) -> Tensor:
 
 def square(input: Tensor) -> Tensor:
     """`input * input`."""
+    (input,) = for_range(input)
     return apply(_SQUARE, input.long() if input._array.dtype == bool else input)
 
 
@@ -159,6 +161,7 @@ _POW = Elementwise(
 
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
+    input, exponent = for_range(input, exponent)
     if is_tensor(input) and isinstance(exponent, int | float | np.number):
         exponent = as_number("pow", exponent)
         if input.dtype.is_floating_point:

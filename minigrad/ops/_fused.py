@@ -5,11 +5,14 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._errors import DTypeError
-from .._graph import Op, apply
+from .._graph import Op, apply, modes
 from ..backends._interface import Array, Backend
+from ._autocast import for_product
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+_PRODUCTS = frozenset({"linear", "conv", "attention", "lstm", "gru"})  # the ones that autocast lowers
 
 
 class Kernel(Op):
@@ -32,6 +35,8 @@ class Fused(Kernel):
     floats = 3  # how many leading inputs must share a floating dtype
 
     def __call__(self, *inputs: Any) -> Any:
+        if modes.autocast and self.name in _PRODUCTS:
+            inputs = tuple(for_product(*inputs))
         first = inputs[0]._array
         fused = first.size and hasattr(inputs[0]._backend.kernels(first.dtype), self.name)
         for x in inputs[1 : self.floats]:

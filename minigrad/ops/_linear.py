@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import ShapeError
 from .._graph import Grads, Inputs, Needs, apply
+from ._autocast import for_product
 from ._fused import Fused
 from ._matmul import MatMul, matmul
 
@@ -47,6 +48,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             "the input's last size must be the layer's in_features"
         )
     if len(weights) == 1 or (bias is not None and bias._array.shape != weights[:1]):
+        input, weight, bias = for_product(input, weight, bias)
         out = matmul(input, weight, transpose_b=True)
         return out if bias is None else out + bias
     if len(shape) == 2:

@@ -12,6 +12,7 @@ from .._errors import DTypeError
 from .._graph import apply
 from ..backends import _special
 from ._arithmetic import flat
+from ._autocast import for_range
 from ._elementwise import Elementwise, Operand
 
 if TYPE_CHECKING:
@@ -73,7 +74,7 @@ def _squared_radius(a: Any, b: Any) -> Tensor:
 
 def exp(input: Tensor) -> Tensor:
     """e to the power of each element."""
-    return apply(_EXP, input)
+    return apply(_EXP, *for_range(input))
 
 
 def expm1(input: Tensor) -> Tensor:

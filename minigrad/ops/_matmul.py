@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, modes
+from .._graph.modes import autocast_mode
 from ..backends._interface import Array, Backend
+from ._autocast import for_product
 from ._views import reshape
 
 if TYPE_CHECKING:
@@ -53,6 +55,8 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     """
     if not (is_tensor(input) and is_tensor(other)):
         raise TypeError(f"matmul: expected two Tensors, got {type(input).__name__} and {type(other).__name__}")
+    if modes.autocast:
+        input, other = for_product(input, other)
     left, right = input._array.shape, other._array.shape
     ta, tb = transpose_a and len(left) > 1, transpose_b and len(right) > 1
     if not left or not right:
@@ -102,4 +106,5 @@ def mv(input: Tensor, vec: Tensor) -> Tensor:
 
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
-    return _strict("dot", input, tensor, (1, 1), "[C] and [C]")
+    with autocast_mode():  # as in PyTorch, it keeps its precision
+        return _strict("dot", input, tensor, (1, 1), "[C] and [C]")

@@ -11,10 +11,11 @@ import numpy as np
 
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
-from .._graph import OUT, Grads, Inputs, Needs, Op, apply, is_tensor
+from .._graph import OUT, Grads, Inputs, Needs, Op, apply, is_tensor, modes
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import Dims, axes_of, axis_of, numpy_keywords
 from ._arithmetic import maximum, minimum
+from ._autocast import for_range
 from ._compare import where
 from ._convert import cast
 from ._gather import gather
@@ -106,6 +107,7 @@ def check_floating(name: str, x: Tensor) -> None:
 @numpy_keywords
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: _dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
+    input = for_range(input)[0] if modes.autocast and dtype is None else input
     return apply(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), accumulator(input, dtype))
 
 

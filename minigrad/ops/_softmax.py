@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _dtypes
 from .._graph import OUT, Grads, Inputs, Needs, modes
 from ._arguments import axis_of, numpy_keywords
+from ._autocast import for_range
 from ._convert import cast
 from ._fused import Fused
 from ._reduce import check_floating, widened
@@ -39,7 +40,8 @@ class Softmax(Fused):
         return (out * (grad - (grad * out).sum(-1, keepdim=True)),)
 
 
-def _softmax(name: str, op: Softmax, x: Tensor, dim: int) -> Tensor:
+def _softmax(name: str, op: Softmax, x: Tensor, dim: int, dtype: _dtypes.dtype | None) -> Tensor:
+    x = for_range(x)[0] if modes.autocast and dtype is None else cast(x, dtype)
     check_floating(name, x)
     axis = axis_of(name, dim, x.shape)
     return op(x) if axis == x.ndim - 1 else op.twin(x, axis)
@@ -51,13 +53,13 @@ _SOFTMAX, _LOG_SOFTMAX = Softmax("softmax", False), Softmax("softmax", True)
 @numpy_keywords
 def softmax(input: Tensor, dim: int, dtype: _dtypes.dtype | None = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
-    return _softmax("softmax", _SOFTMAX, cast(input, dtype), dim)
+    return _softmax("softmax", _SOFTMAX, input, dim, dtype)
 
 
 @numpy_keywords
 def log_softmax(input: Tensor, dim: int, dtype: _dtypes.dtype | None = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
-    return _softmax("log_softmax", _LOG_SOFTMAX, cast(input, dtype), dim)
+    return _softmax("log_softmax", _LOG_SOFTMAX, input, dim, dtype)
 
 
 def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from .._errors import GradientError
 from .._graph import Node, grad_mode, modes, node_of
+from .._graph.modes import autocast_mode
 from .._graph.node import next_order
 from .._tensor import Tensor
 from ..ops._random import default_generator
@@ -96,7 +97,7 @@ class _Segment:
     """One checkpointed call. It holds none of its own nodes, so there is no cycle."""
 
     def __init__(self, run: Callable[[], Any], preserve_rng_state: bool) -> None:
-        self.run = run
+        self.run, self.autocast = run, modes.autocast
         self.rng_state = default_generator.get_state() if preserve_rng_state else None
         self.outline: list[Any] = []
         self.watched: list[tuple[Any, int]] = []
@@ -120,7 +121,7 @@ class _Segment:
         now = default_generator.get_state()
         default_generator.set_state(now if self.rng_state is None else self.rng_state)
         try:
-            with grad_mode(True):
+            with grad_mode(True), autocast_mode(self.autocast):
                 nodes = _record(self.run)[1]
         finally:
             default_generator.set_state(now)
