@@ -92,7 +92,8 @@ def test_every_kernel_compiles(compile_for_h100, file):
     if others:
         log += compile_for_h100(others)[1]
     assert "warning" not in log
-    assert set(re.findall(r"(\d+) bytes stack frame", log)) <= {"0"}, "an argument is copied to slow local memory"
+    assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}, "an argument is copied to slow local memory"
+    assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128, "a block of 512 threads would not launch"
 
 
 def formulas(dtype):
@@ -118,8 +119,8 @@ def test_every_formula_and_cast_compiles(compile_for_h100, name):
     cases = formulas(dtype) + [("a", out, (dtype,)) for out in DTYPES.values()]
     assert len(cases) > 25
     programs = [program_for(None, text, dtype, out, operands, USUAL_RANK) for text, out, operands in cases]
-    cubin, _ = compile_for_h100(programs)
-    assert f".text.elementwise_{len(programs) - 1}\0".encode() in cubin
+    assert b".text.elementwise\0" in compile_for_h100(programs[:1])[0]
+    assert f".text.elementwise_{len(programs) - 2}\0".encode() in compile_for_h100(programs[1:])[0]
 
 
 def public(holder):
