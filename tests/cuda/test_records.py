@@ -1,5 +1,6 @@
 """Every op's record through the real CUDA backend, over the stand-in. On a GPU, `test_ops.py` does this work."""
 
+import numpy as np
 import pytest
 
 import minigrad as mg
@@ -13,20 +14,29 @@ from .stand_in import counted
 pytestmark = pytest.mark.usefixtures("pretend")
 
 # The ops that must wait for the device: their result is a Python value, or its shape depends on the values.
-WAITING = {"allclose", "bincount", "equal", "masked_select", "nonzero", "unique"}
+WAITING = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique"}
 ON_ANY_DEVICE = [record for record in RECORDS if record.name != "from_numpy"]
 
 
-def holds_mask(item):
-    if isinstance(item, tuple | list):
-        return any(map(holds_mask, item))
-    return isinstance(item, bool) or getattr(item, "dtype", None) == bool
+def is_read(key):
+    """Whether a key holds a mask, which is counted, or a 0-d tensor, which acts as a Python integer."""
+    if isinstance(key, tuple | list):
+        return any(map(is_read, key))
+    return isinstance(key, bool) or (isinstance(key, np.ndarray) and (key.dtype == bool or not key.ndim))
 
 
 def may_wait(record, sample):
-    if record.name == "where":
-        return len(sample.args) == 1
-    return record.name in WAITING or (record.name.endswith("item__") and holds_mask(sample.args[1]))
+    args, kwargs = sample.args, sample.kwargs
+    match record.name:
+        case "where":
+            return len(args) == 1
+        case "Tensor.__getitem__" | "Tensor.__setitem__" | "index_put":
+            return is_read(args[1])
+        case "repeat_interleave":
+            return isinstance(args[:2][-1], np.ndarray) and "output_size" not in kwargs
+        case "nn.functional.one_hot":
+            return len(args) == 1 and "num_classes" not in kwargs
+    return record.name in WAITING
 
 
 def on(device, record, sample, dtype, arrange=mg.detach):
@@ -34,7 +44,7 @@ def on(device, record, sample, dtype, arrange=mg.detach):
     mg.manual_seed(0)
     mg.set_default_device(device)
     args, kwargs, tensors = arguments(mg, sample, dtype, grad="float" in dtype, arrange=arrange)
-    mg.set_default_device("cpu" if tensors else device)
+    mg.set_default_device("cpu" if tensors and not record.call else device)  # an op must follow its operands
     with counted() as counts:
         outs = results(record.function(mg)(*args, **kwargs))
         seeded = [out for out in outs if mg.is_tensor(out) and out.requires_grad]
@@ -48,8 +58,7 @@ def assert_same(record, got, want):
     for ours, theirs in zip(got, want, strict=True):
         if mg.is_tensor(theirs):
             assert (ours.dtype, ours.is_cuda) == (theirs.dtype, True)
-        scale = max(1, abs(host(theirs.nan_to_num(0, 0, 0))).max(initial=0)) if mg.is_tensor(theirs) else 1
-        assert_close(ours, theirs, tolerance(record, getattr(theirs, "dtype", None)) * scale)
+        assert_close(ours, theirs, tolerance(record, getattr(theirs, "dtype", None)))
 
 
 @each(ON_ANY_DEVICE)
