@@ -45,8 +45,6 @@ def _release(size):
 
 
 class ndarray:
-    __slots__ = ("_host", "_memory", "data", "dtype", "flags", "itemsize", "nbytes", "ndim", "shape", "size", "strides")
-
     def __init__(self, host, memory):
         assert type(host) is np.ndarray
         self._host, self._memory = host, memory
