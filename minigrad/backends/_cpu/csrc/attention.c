@@ -1,12 +1,14 @@
-// Attention, a head to a task and a few queries at a time, so that the weights never leave the cache.
-#include "softmax.h"
+// Attention, a head to a task and a few queries at a time, so that the weights never leave the cache. They are held
+// with a row for each key, which makes softmax run down the columns, in whole vectors.
+#include "common.h"
+#include "functions.h"
 
 enum { QUERIES = 32 };
 
 typedef struct {
     const Array *q, *k, *v, *grad;
     float *out, *grad_q, *grad_k, *grad_v;
-    long heads, queries, keys, width, values, pitch, causal;
+    long heads, queries, keys, width, values, causal;
     float scale;
 } Attention;
 
@@ -15,58 +17,68 @@ static Matrix head_of(const Array *x, long head) {
     return (Matrix){data, step(x, 2), step(x, 3)};
 }
 
-static Panels pack_next(float **scratch, Matrix b, long k, long n) {
-    Panels packed = mg_pack(*scratch, b, k, n);
-    *scratch += packed_size(k, n);
-    return packed;
+#define EACH_QUERY _Pragma("omp simd simdlen(32)") for (int i = 0; i < QUERIES; i++)
+#define EACH_KEY(row, rows) for (float *row = rows; row < rows + seen * QUERIES; row += QUERIES)
+
+// out = left @ right.T, where `right` has a row for each query. The columns of absent queries are zero.
+static void against_queries(Matrix left, long seen, Matrix right, long rows, long depth, float *out, float *buffer) {
+    mg_multiply(seen, round_up(rows, PANEL), depth, left, mg_pack(buffer, turned(right), depth, rows), out, QUERIES,
+                NULL, 0);
+    for (long i = round_up(rows, PANEL); i < QUERIES; i += LANES) EACH_KEY(row, out) AT(row + i) = splat(0);
 }
 
 // The weights of `rows` queries from `first` on. Returns how many keys any of them sees.
-static long weigh(const Attention *a, Matrix q, Panels keys, long first, long rows, float *weights) {
+static long weigh(const Attention *a, long head, long first, long rows, float *weights, float *buffer) {
     long seen = a->causal ? MIN(a->keys, first + rows) : a->keys;
-    mg_multiply(rows, seen, a->width, from(q, first, 0), keys, weights, a->pitch, NULL, 0);
-    for (long i = 0; i < rows; i++) {
-        float *row = weights + i * a->pitch;
-        long n = a->causal ? MIN(seen, first + i + 1) : seen, whole = round_up(n, LANES);
-        for (long j = 0; j < whole; j += LANES)  // whole vectors, with the keys that are hidden at -inf
-            AT(row + j) = choose(first_lanes(n - j), AT(row + j) * a->scale, splat(-INFINITY));
-        softmax_row(row, row, whole);
-        for (long j = whole; j < seen; j += LANES) AT(row + j) = splat(0);
+    against_queries(head_of(a->k, head), seen, from(head_of(a->q, head), first, 0), rows, a->width, weights, buffer);
+    float top[QUERIES], total[QUERIES] = {0}, scale = a->scale;
+    int first_to_see = a->causal ? -first : -seen;
+    EACH_QUERY top[i] = -INFINITY;
+    EACH_KEY(row, weights) {
+        EACH_QUERY {
+            row[i] = i < first_to_see ? -INFINITY : row[i] * scale;
+            top[i] = MAX(row[i], top[i]);
+        }
+        first_to_see++;
     }
+    EACH_KEY(row, weights) EACH_QUERY total[i] += row[i] = vector_exp(row[i] - top[i]);
+    EACH_QUERY total[i] = 1 / total[i];
+    EACH_KEY(row, weights) EACH_QUERY row[i] *= total[i];
     return seen;
 }
 
-static void attend(const void *job, long head, float *scratch) {
+static void attend(const void *job, long head, float *weights) {
     const Attention *a = job;
-    Panels keys = pack_next(&scratch, turned(head_of(a->k, head)), a->width, a->keys);
-    Panels values = pack_next(&scratch, head_of(a->v, head), a->keys, a->values);
+    float *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values);
+    Panels values = mg_pack(packed, head_of(a->v, head), a->keys, a->values);
     for (long first = 0; first < a->queries; first += QUERIES) {
-        long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head_of(a->q, head), keys, first, rows, scratch);
-        mg_multiply(rows, a->values, seen, (Matrix){scratch, a->pitch, 1}, values,
+        long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
+        mg_multiply(rows, a->values, seen, (Matrix){weights, 1, QUERIES}, values,
                     a->out + (head * a->queries + first) * a->values, a->values, NULL, 0);
     }
 }
 
-static void attend_backward(const void *job, long head, float *scratch) {
+static void attend_backward(const void *job, long head, float *weights) {
     const Attention *a = job;
-    Matrix q = head_of(a->q, head), k = head_of(a->k, head), grad = head_of(a->grad, head);
-    Panels keys_turned = pack_next(&scratch, turned(k), a->width, a->keys);
-    Panels keys = pack_next(&scratch, k, a->keys, a->width);
-    Panels values_turned = pack_next(&scratch, turned(head_of(a->v, head)), a->values, a->keys);
-    float *weights = scratch, *grad_scores = weights + QUERIES * a->pitch, *rest = grad_scores + QUERIES * a->pitch;
+    float *grad_scores = weights + a->keys * QUERIES, *packed = grad_scores + a->keys * QUERIES;
+    float *buffer = packed + packed_size(a->keys, a->width), scale = a->scale;
+    Panels keys = mg_pack(packed, head_of(a->k, head), a->keys, a->width);
     float *grad_k = memset(a->grad_k + head * a->keys * a->width, 0, a->keys * a->width * sizeof(float));
     float *grad_v = memset(a->grad_v + head * a->keys * a->values, 0, a->keys * a->values * sizeof(float));
     for (long first = 0; first < a->queries; first += QUERIES) {
-        long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, q, keys_turned, first, rows, weights);
-        mg_multiply(seen, a->values, rows, (Matrix){weights, 1, a->pitch},
-                    mg_pack(rest, from(grad, first, 0), rows, a->values), grad_v, a->values, grad_v, a->values);
-        mg_multiply(rows, seen, a->values, from(grad, first, 0), values_turned, grad_scores, a->pitch, NULL, 0);
-        for (long at = 0; at < rows * a->pitch; at += a->pitch)
-            softmax_row_backward(grad_scores + at, weights + at, grad_scores + at, seen, a->scale);
-        mg_multiply(rows, a->width, seen, (Matrix){grad_scores, a->pitch, 1}, keys,
+        long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
+        Matrix q = from(head_of(a->q, head), first, 0), grad = from(head_of(a->grad, head), first, 0);
+        mg_multiply(seen, a->values, rows, (Matrix){weights, QUERIES, 1}, mg_pack(buffer, grad, rows, a->values),
+                    grad_v, a->values, grad_v, a->values);
+        against_queries(head_of(a->v, head), seen, grad, rows, a->values, grad_scores, buffer);
+        float mean[QUERIES] = {0};
+        long to_weight = weights - grad_scores;
+        EACH_KEY(row, grad_scores) EACH_QUERY mean[i] += row[i] * row[i + to_weight];
+        EACH_KEY(row, grad_scores) EACH_QUERY row[i] = (row[i] - mean[i]) * row[i + to_weight] * scale;
+        mg_multiply(rows, a->width, seen, (Matrix){grad_scores, 1, QUERIES}, keys,
                     a->grad_q + (head * a->queries + first) * a->width, a->width, NULL, 0);
-        mg_multiply(seen, a->width, rows, (Matrix){grad_scores, 1, a->pitch},
-                    mg_pack(rest, from(q, first, 0), rows, a->width), grad_k, a->width, grad_k, a->width);
+        mg_multiply(seen, a->width, rows, (Matrix){grad_scores, QUERIES, 1}, mg_pack(buffer, q, rows, a->width), grad_k,
+                    a->width, grad_k, a->width);
     }
 }
 
@@ -78,14 +90,14 @@ static int alike(const Array *x, const Array *q, long rows, long columns) {
 static int read_attention(Attention *a, Array *q, Array *k, Array *v, double scale, long causal) {
     REQUIRE(strided(q, 4) && strided(v, 4) && size_of(q) && size_of(v));
     *a = (Attention){q, k, v, .heads = q->shape[0] * q->shape[1], q->shape[2], v->shape[2], q->shape[3], v->shape[3],
-                     round_up(v->shape[2], PANEL) + LANES, causal, scale};
+                     causal, scale};
     REQUIRE(alike(k, q, a->keys, a->width) && alike(v, q, a->keys, a->values));
     return OK;
 }
 
 static int run(Task *task, const Attention *a) {
     long wide = round_up(MAX(a->width, a->values), PANEL);
-    return mg_parallel(task, a, a->heads, 3 * wide * a->pitch + QUERIES * (2 * a->pitch + wide),
+    return mg_parallel(task, a, a->heads, a->keys * (2 * QUERIES + wide) + QUERIES * wide,
                        (double)a->heads * a->queries * a->keys * (2 * wide + MEMORY_COST));
 }
 

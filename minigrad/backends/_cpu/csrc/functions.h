@@ -10,14 +10,16 @@ MATH reduced_expm1(float x, int *n) {
     FloatBits rounded = {x * 1.44269504f + shift};
     *n = (int)((unsigned)rounded.bits - 0x4B400000u);
     float whole = rounded.value - shift, r = x - whole * 0.693145752f - whole * 1.42860677e-6f;
-    return r + r * r * (1 / 2.f + r * (1 / 6.f + r * (1 / 24.f + r * (1 / 120.f + r * (1 / 720.f + r * (1 / 5040.f))))));
+    float r2 = r * r;  // the terms go in pairs, since the longest chain of operations sets the speed
+    float high = (1 / 24.f + r * (1 / 120.f)) + r2 * (1 / 720.f + r * (1 / 5040.f));
+    return (r + r2 * (1 / 2.f + r * (1 / 6.f))) + r2 * r2 * high;
 }
 
 MATH vector_exp(float x) {
-    int n;
-    x = x < -104 ? -104 : x;  // written so that NaN passes through
-    x = x > 89 ? 89 : x;
-    float fraction = 1 + reduced_expm1(x, &n);
+    // A masked score is picked out rather than left to underflow, which is slow. NaN passes both comparisons.
+    int n, vanishes = x < -104;
+    float fraction = 1 + reduced_expm1(vanishes ? 0 : x > 89 ? 89 : x, &n);
+    fraction = vanishes ? 0 : fraction;
     return fraction * power_of_two(n >> 1) * power_of_two(n - (n >> 1));  // in halves, to reach inf and subnormals
 }
 
@@ -38,7 +40,7 @@ MATH vector_sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
 MATH vector_erf(float x) {
     float t = __builtin_fabsf(x);
     t = t > 4 ? 4 : t;
-    float high = 2.05911365e-4f + t * (1.25159038e-3f + t * (-3.80940015e-4f + t * 4.06988999e-5f));
-    float q = 1.12837921f + t * (0.636616492f + t * (0.102814448f + t * (-0.0193218392f + t * high)));
+    float t2 = t * t, high = (2.05911365e-4f + t * 1.25159038e-3f) + t2 * (-3.80940015e-4f + t * 4.06988999e-5f);
+    float q = (1.12837921f + t * 0.636616492f) + t2 * (0.102814448f + t * -0.0193218392f) + t2 * t2 * high;
     return __builtin_copysignf(small_expm1(-t * q), x);
 }

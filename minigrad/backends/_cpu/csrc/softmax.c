@@ -1,5 +1,44 @@
 // Softmax and cross-entropy along the last axis.
-#include "softmax.h"
+#include "common.h"
+#include "functions.h"
+
+enum { STRETCH = 2048 };  // float32 sums run this far before they join a float64 one
+
+INLINE float largest(const float *x, long n) {
+    Vector tops = splat(-INFINITY);
+    long i = 0;
+    for (; i + LANES <= n; i += LANES) tops = choose(AT(x + i) > tops, AT(x + i), tops);
+    float top = -INFINITY;
+    for (int lane = 0; lane < LANES; lane++) top = MAX(tops[lane], top);
+    for (; i < n; i++) top = MAX(x[i], top);
+    return top;
+}
+
+// out = exp(x - top), and its sum. A NaN, which `largest` passes over, spoils the sum and so the row.
+INLINE float exponentials(const float *x, float *out, long n, float top) {
+    double total = 0;
+    for (long start = 0; start < n; start += STRETCH) {
+        float part = 0;
+        long stop = MIN(n, start + STRETCH);
+#pragma omp simd reduction(+ : part)
+        for (long i = start; i < stop; i++) part += out[i] = vector_exp(x[i] - top);
+        total += part;
+    }
+    return total;
+}
+
+// The sum of `a * b`, or of `a` if `b` is NULL.
+INLINE float dot(const float *a, const float *b, long n) {
+    double total = 0;
+    for (long start = 0; start < n; start += STRETCH) {
+        float part = 0;
+        long stop = MIN(n, start + STRETCH);
+#pragma omp simd reduction(+ : part)
+        for (long i = start; i < stop; i++) part += b ? a[i] * b[i] : a[i];
+        total += part;
+    }
+    return total;
+}
 
 typedef struct Rows {
     void (*row)(const struct Rows *, long row, const float *x, float *out);
@@ -28,7 +67,10 @@ static int all_rows(Rows *r, Array *x, Array *out, Array *target) {
     return mg_parallel(some_rows, r, pieces(r->rows, r->each), 0, 2 * MEMORY_COST * size_of(x));
 }
 
-static void plain(const Rows *r, long row, const float *x, float *out) { softmax_row(x, out, r->n); }
+static void plain(const Rows *r, long row, const float *x, float *out) {
+    float inverse = 1 / exponentials(x, out, r->n, largest(x, r->n));
+    for (long i = 0; i < r->n; i++) out[i] *= inverse;
+}
 
 static void logarithm(const Rows *r, long row, const float *x, float *out) {
     float top = largest(x, r->n), log_total = logf(exponentials(x, out, r->n, top));
@@ -37,7 +79,9 @@ static void logarithm(const Rows *r, long row, const float *x, float *out) {
 }
 
 static void plain_backward(const Rows *r, long row, const float *out, float *grad_x) {
-    softmax_row_backward(r->grad + row * r->n, out, grad_x, r->n, 1);
+    const float *grad = r->grad + row * r->n;
+    float mean = dot(grad, out, r->n);
+    for (long i = 0; i < r->n; i++) grad_x[i] = out[i] * (grad[i] - mean);
 }
 
 static void logarithm_backward(const Rows *r, long row, const float *out, float *grad_x) {
