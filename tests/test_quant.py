@@ -25,7 +25,8 @@ def test_zero_points_are_subtracted_first(left, right, shapes):
     a, b = draw(left, *shapes[0]), draw(right, *shapes[1], seed=1)
     for a_zero in np.iinfo(left).min, 0, np.iinfo(left).max:
         for b_zero in 0, 5, np.iinfo(right).max:
-            assert_exact(quant.matmul(mg.tensor(a), mg.tensor(b), a_zero, b_zero), shifted_product(a, b, a_zero, b_zero))
+            out = quant.matmul(mg.tensor(a), mg.tensor(b), a_zero, b_zero)
+            assert_exact(out, shifted_product(a, b, a_zero, b_zero))
 
 
 def test_zero_points_per_row_and_per_column():

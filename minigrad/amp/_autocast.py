@@ -79,7 +79,8 @@ def custom_fwd(
     @functools.wraps(fwd)
     def forward(ctx: Any, *inputs: Any) -> Any:
         state = dict(modes.autocast)
-        if cast_inputs is not None and state.pop(device_type, None):
+        if cast_inputs is not None and device_type in state:
+            del state[device_type]
             inputs = tuple(cast_floats(inputs, {device_type: cast_inputs}))
         ctx._autocast = state
         with autocast_mode(state):

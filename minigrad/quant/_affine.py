@@ -23,9 +23,9 @@ def quantize(
     """`round(input / scale) + zero_point`, clamped to `dtype`. Ties go to even, and NaN is an error."""
     limits = _limits("quantize", dtype)
     x = _working("quantize", input, dtype).detach()
-    scale, zero_point = _parameters("quantize", x, scale, zero_point, limits, axis)
+    scale, zero = _parameters("quantize", x, scale, zero_point, limits, axis)
     require(~x.isnan(), ValueError("quantize: no integer stands for NaN; replace it first with nan_to_num()"))
-    return ((x / scale).round() + zero_point).clamp(*limits).to(dtype)
+    return ((x / scale).round() + zero).clamp(*limits).to(dtype)
 
 
 def dequantize(
@@ -37,8 +37,8 @@ def dequantize(
     if not _dtypes.as_dtype(dtype).is_floating_point:
         raise DTypeError(f"dequantize: dtype is that of the result, so it must be floating-point, not {dtype}")
     x = input.double() if _dtypes.int32 is input.dtype or dtype is _dtypes.float64 else input.float()
-    scale, zero_point = _parameters("dequantize", x, scale, zero_point, limits, axis)
-    return ((x - zero_point) * scale).to(dtype)
+    scale, zero = _parameters("dequantize", x, scale, zero_point, limits, axis)
+    return ((x - zero) * scale).to(dtype)
 
 
 def fake_quantize(
@@ -54,15 +54,15 @@ def fake_quantize(
     if not lowest <= low <= high <= highest:
         raise ValueError(f"fake_quantize: quant_min={low} and quant_max={high} must be in order, and fit {dtype}")
     x = _working("fake_quantize", input, dtype)
-    scale, zero_point = _parameters("fake_quantize", x, scale, zero_point, (low, high), axis)
+    scale, zero = _parameters("fake_quantize", x, scale, zero_point, (low, high), axis)
     steps = (x / scale).detach()
-    levels = steps.round() + zero_point
+    levels = steps.round() + zero
     inside = (levels >= low) & (levels <= high)
     through = x
     if isinstance(scale, Tensor) and scale.requires_grad:  # rounding counts as the identity for the scale too
         through = x - steps.where(inside, 0) * scale
-    zero_with_gradient = (through - through.detach()).where(inside, 0)
-    return ((levels.clamp(low, high) - zero_point) * scale + zero_with_gradient).to(input.dtype)
+    only_gradient = (through - through.detach()).where(inside, 0)
+    return ((levels.clamp(low, high) - zero) * scale + only_gradient).to(input.dtype)
 
 
 def choose_qparams(

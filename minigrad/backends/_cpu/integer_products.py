@@ -60,10 +60,9 @@ def _digits(x: np.ndarray) -> list[tuple[int, np.ndarray, int]]:
 
 def _chunking(bound: int, inner: int) -> tuple[np.dtype, int]:
     """The float to work in, and the length of the fewest equal chunks whose sums are exact in it."""
-    dtype, longest = F32, 2**24 // bound
-    if longest < min(inner, _SHORTEST_CHUNK):
-        dtype, longest = _F64, 2**53 // bound
-    return dtype, math.ceil(inner / math.ceil(inner / longest))
+    single = bound * min(inner, _SHORTEST_CHUNK) <= 2**24
+    longest = (2**24 if single else 2**53) // bound
+    return F32 if single else _F64, math.ceil(inner / math.ceil(inner / longest))
 
 
 def _converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
