@@ -49,6 +49,14 @@ def test_questions_about_the_gpu(cuda):
     assert mg.cuda.memory_allocated(cuda) <= before - (4 << 16)
 
 
+def test_old_spellings(cuda):
+    x, scaler = mg.cuda.FloatTensor([[1, 2]]), mg.cuda.amp.GradScaler(4.0)
+    for enabled, dtype in (True, mg.float16), (False, mg.float32):
+        with mg.cuda.amp.autocast(enabled):
+            assert (x @ x.T).dtype is dtype
+    assert x.is_cuda and scaler.scale(x).tolist() == [[4, 8]]
+
+
 def test_a_second_gpu(pretend):
     x = mg.ones(2, 2, device="cuda:1", requires_grad=True)
     (x @ x)[[0, 0]].softmax(1).to("cuda:0").sum().backward()

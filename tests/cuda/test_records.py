@@ -15,6 +15,7 @@ pytestmark = pytest.mark.usefixtures("pretend")
 
 # The ops that must wait for the device: their result is a Python value, or its shape depends on the values.
 WAITING = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique"}
+UPLOADING = {"tensor", "as_tensor", "Tensor.__getitem__", "Tensor.__setitem__"}  # when given a list
 ON_ANY_DEVICE = [record for record in RECORDS if record.name != "from_numpy"]
 
 
@@ -68,6 +69,7 @@ def test_values_and_gradients_are_the_cpus_in_each_dtype(record):
             got, counts = on("cuda", record, sample, dtype)
             assert_same(record, got, on("cpu", record, sample, dtype)[0])
             assert may_wait(record, sample) or not counts["waits"], sample.args
+            assert record.name in UPLOADING or not counts["uploads"], sample.args
 
 
 @each(ON_ANY_DEVICE)

@@ -4,19 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from . import _devices, _legacy
-from ._devices import DeviceLike
-from ._errors import DeviceError, OutOfMemoryError
-from .backends import _cuda
-from .ops import _random
+from .. import _devices, _legacy
+from .._devices import DeviceLike
+from .._errors import DeviceError, OutOfMemoryError
+from ..backends import _cuda
+from ..ops import _random
+from . import amp
 
 if TYPE_CHECKING:
-    from .backends._cuda.backend import CudaBackend
+    from ..backends._cuda.backend import CudaBackend
 
 __all__ = [
-    "OutOfMemoryError", "current_device", "device_count", "empty_cache", "get_device_capability", "get_device_name",
-    "is_available", "is_bf16_supported", "manual_seed", "manual_seed_all", "memory_allocated", "memory_reserved",
-    "set_device", "synchronize",
+    "OutOfMemoryError", "amp", "current_device", "device_count", "empty_cache", "get_device_capability",
+    "get_device_name", "is_available", "is_bf16_supported", "manual_seed", "manual_seed_all", "memory_allocated",
+    "memory_reserved", "set_device", "synchronize",
 ]  # fmt: skip
 
 
