@@ -98,7 +98,8 @@ def test_every_kernel_compiles(compile_for_h100, file):
 
 def formulas(dtype):
     """Each Formula that works on this dtype: its expression and its number of operands."""
-    assert mg.nn.functional and mg.linalg  # imported, so that their formulas exist
+    for name in dir(mg):  # this imports the lazy packages, so that their formulas exist
+        getattr(mg, name)
     found = set()
     for op in [x for x in gc.get_objects() if type(x).__name__ == "Elementwise"]:
         formula: Formula = op.formula

@@ -33,7 +33,7 @@ class Faults:
             return
         self.record.fill(0)
         error, message = {
-            _BAD_INDEX: (IndexError, f"index out of range: index {value} is out of bounds for an axis with size {limit}"),
+            _BAD_INDEX: (IndexError, f"out of range: index {value} is out of bounds for an axis with size {limit}"),
             _BAD_LABEL: (
                 IndexError, f"cross_entropy: label {value} is out of range for {limit} classes; use 0 to {limit - 1}"
             ),
