@@ -103,7 +103,7 @@ def formulas(dtype):
     found = set()
     for op in [x for x in gc.get_objects() if type(x).__name__ == "Elementwise"]:
         formula: Formula = op.formula
-        refused = {"bits"} if is_float(dtype) else {"float", "number"} if dtype == BOOL else {"float"}
+        refused = {"bits", "integer"} if is_float(dtype) else {"float", "number"} if dtype == BOOL else {"float"}
         expression = formula.c if is_float(dtype) else formula.c_integer or formula.c
         # Rounding and the derivatives of float functions claim any dtype, but are only ever given floats.
         floats_only = re.search(r"\b(?!integer_pow)[a-z]\w+\(", expression)
