@@ -35,7 +35,7 @@ def test_what_is_missing_is_named(pretend, missing, message):
         assert mg.accelerator.current_accelerator() is None
         mg.cuda.manual_seed_all(7)
         assert mg.default_generator.initial_seed() == 0
-        with pytest.raises(RuntimeError, match=rf"{message}.*pip install 'minigrad\[cuda13\]'"):
+        with pytest.raises(RuntimeError, match=rf"{message}.*pip install 'cupy-cuda13x\[ctk\]'"):
             mg.ones(1).to("cuda")
 
 

@@ -10,7 +10,7 @@ from ..._errors import DeviceError
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
-_INSTALL = "pip install 'minigrad[cuda13]', or 'minigrad[cuda12]' if nvidia-smi shows CUDA 12"
+_INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
 _backends: dict[int, CudaBackend] = {}
 
 
