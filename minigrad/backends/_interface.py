@@ -78,7 +78,7 @@ class Backend(ABC):
 
     @abstractmethod
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
-        """A formula over broadcast operands: Python numbers, arrays of `dtype` and bool masks."""
+        """A formula over broadcast operands: Python numbers, arrays of `dtype`, bool masks and 0-d float32 factors."""
 
     @abstractmethod
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:

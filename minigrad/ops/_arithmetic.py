@@ -26,10 +26,11 @@ def flat(grad: Tensor) -> Tensor:
 
 ADD = Elementwise("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
 SUB = Elementwise("sub", np.subtract, "a - b", lambda grad: grad, lambda grad: -grad, domain="number")
-MUL = Elementwise("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a)
+MUL = Elementwise("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a, scales=True)
 DIV = Elementwise(
-    "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float"
-)
+    "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float",
+    scales=True,
+)  # fmt: skip
 _NEG = Elementwise("neg", np.negative, "-a", lambda grad: -grad, domain="number")
 _SQUARE = Elementwise("square", np.square, "a * a", lambda grad, a: grad * (a * 2), domain="number")
 _ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_integer="a < 0 ? -a : a")

@@ -46,8 +46,9 @@ class Elementwise(Op):
         c_integer: str | None = None,
         predicate: bool = False,
         masks: int = 0,  # how many leading operands are bool conditions, which take no part in promotion
+        scales: bool = False,  # beside halves, a 0-d `b` stays in float32, as a Python number does
     ) -> None:
-        self.name, self.domain, self.masks = name, domain, masks
+        self.name, self.domain, self.masks, self.scales = name, domain, masks, scales
         self.formula = Formula(name, numpy, c, c_integer, predicate)
         self.partials = partials
         self.differentiable = int(bool(partials))
@@ -89,7 +90,10 @@ class Elementwise(Op):
             raise self._refusal("bool", "convert with .long() or .float(), or use ~, ^, & and |")
         elif self.formula.predicate and not dtype.is_floating_point and not all(map(is_tensor, operands)):
             dtype = dtype if all(is_tensor(x) or 0 <= x < 128 for x in operands) else _dtypes.int64  # so that it fits
-        operands = [cast(x, dtype) if is_tensor(x) else number_for(self.name, x, dtype) for x in operands]
+        dtypes = [dtype] * len(operands)
+        if self.scales and dtype.is_floating_point and dtype.itemsize == 2 and all(map(is_tensor, operands)):
+            dtypes[1] = dtype if operands[1].ndim or operands[1].dtype is dtype else _dtypes.float32
+        operands = [cast(x, to) if is_tensor(x) else number_for(self.name, x, to) for x, to in zip(operands, dtypes)]
         if not any(map(is_tensor, operands)):
             operands[0] = filled((), operands[0], dtype, backend)
         return masks + operands
