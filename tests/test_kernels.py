@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad._graph import apply
-from minigrad.backends._cpu import CPU, elementwise, native
+from minigrad.backends._cpu import CPU, elementwise, native, sums
 from minigrad.backends._kernels import AdamStep, SgdStep
 from minigrad.ops import _attention, _linear, _recurrent, _updates, _windows
 from minigrad.ops._dropout import Dropout
@@ -286,3 +286,37 @@ def test_a_kernel_refuses_arrays_that_it_was_not_written_for():
     for x, out in [(x, good) for x in bad_inputs] + [(good, out) for out in bad_outputs]:
         with pytest.raises(RuntimeError, match="the kernel refused"):
             softmax(x, out, False)
+
+
+@pytest.mark.parametrize(("dtype", "large"), [(mg.float32, 3e38), (mg.float16, 6e4)])
+def test_dropout_zeroes_a_value_that_scaling_would_overflow(dtype, large):
+    out = Dropout("dropout", 0.5)(mg.full((64,), large, dtype=dtype), 1)
+    assert set(out.tolist()) == {0, math.inf}
+
+
+@pytest.mark.parametrize("dtype", [mg.uint8, mg.int8, mg.int16])
+def test_linear_keeps_an_integer_dtype(dtype):
+    x = mg.ones(2, 3, dtype=dtype)
+    assert _linear.linear(x, x, x[:, 0]).dtype is dtype
+
+
+def test_parameters_that_share_memory_are_updated_in_turn():
+    size, step = 40000, SgdStep(0.1, 0, 0, 0.5, 0, 1)
+    grads, want = list(mg.randn(2, size)), mg.ones(size)
+    for grad in grads:
+        _updates.sgd([want], [], [grad], step)
+    before = mg.get_num_threads()
+    mg.set_num_threads(3)
+    try:
+        for _ in range(300):
+            got = mg.ones(size)
+            _updates.sgd([got, got.detach()], [], grads, step)
+            assert_equal(got, want)
+    finally:
+        mg.set_num_threads(before)
+
+
+def test_the_sum_of_a_large_expanded_view_copies_nothing(monkeypatch):
+    x = mg.arange(4.0).expand(5_000_000, 4)
+    monkeypatch.delattr(sums, "dense")
+    assert x.sum(0).tolist() == [0, 5e6, 10e6, 15e6]

@@ -179,3 +179,32 @@ for size in range(100_000, 20_000_000, 100_000):
 print(sum(len(buffer) for buffers in memory._idle.values() for buffer in buffers))
 """
     assert 20e6 <= int(finish(start(code))[0]) <= 2 * 20e6
+
+
+@needs_compiler
+def test_a_library_loaded_later_keeps_its_own_functions(tmp_path):
+    code = """
+from minigrad.backends._cpu import build
+step()
+source = "int start(void) { return 40; } int matmul(void) { return 2; } int both(void) { return start() + matmul(); }"
+print(build.load("probe", source).both())
+"""
+    assert finish(start(WORK + code, tmp_path))[0] == "42"
+
+
+@needs_compiler
+@pytest.mark.skipif(sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""), reason="it limits memory")
+def test_one_thread_does_the_work_when_scratch_for_all_does_not_fit():
+    code = """
+import resource
+import minigrad as mg
+def convolve(length):
+    return mg.nn.functional.conv1d(mg.ones(1, 1, length), mg.ones(1, 1, 100)).mean().item()
+convolve(5000)
+mg.set_num_threads(64)
+with open("/proc/self/statm") as sizes:
+    limit = int(sizes.read().split()[0]) * resource.getpagesize() + (1 << 30)
+resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
+print(convolve(100_000))
+"""
+    assert finish(start(code))[0] == "100.0"

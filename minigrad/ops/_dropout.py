@@ -23,7 +23,7 @@ class Dropout(Fused):
 
     def twin(self, x: Tensor, key: int) -> Tensor:
         (p,) = self.static
-        return x * (1 / (1 - p)) * (apply(Draw(x.shape, _dtypes.float32, x._backend), key) >= p)
+        return x * (apply(Draw(x.shape, _dtypes.float32, x._backend), key) >= p) * (1 / (1 - p))
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (self(grad, inputs[1]),)

@@ -20,6 +20,7 @@ _TYPES = {
     "double ": ctypes.c_double, "uint64_t ": ctypes.c_uint64,
 }  # fmt: skip
 _NO_MEMORY, _BAD_INDEX, _DECLINED = -1, -2, -3
+_PREFIX = "mg_kernel_"
 
 failure: str | None = None  # why kernels are off, once that is known
 
@@ -51,12 +52,13 @@ def library(name: str) -> Any:
     for file in ("pool.c", "gemm.c") if name == "runtime" else (f"{name}.c",):
         with open(os.path.join(folder, file)) as text:
             source += f'#line 1 "{file}"\n{text.read()}'
-    loaded = compiled(name, source, shared=name == "runtime")
+    # The runtime's symbols are global, so a plain name like `matmul` would replace that of any library loaded later.
+    loaded = compiled(name, source.replace("\nKERNEL ", "\nKERNEL " + _PREFIX), shared=name == "runtime")
     if loaded is None:
         return None
     functions = SimpleNamespace()
     for kernel, parameters in re.findall(r"^KERNEL (\w+)\((.*?)\)", source, re.MULTILINE | re.DOTALL):
-        setattr(functions, kernel, _launcher(loaded[kernel], parameters))
+        setattr(functions, kernel, _launcher(loaded[_PREFIX + kernel], parameters))
     if name == "runtime":
         functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), 0.5, None)
         threads.follow(functions.set_threads)
@@ -71,7 +73,7 @@ def _launcher(function: Any, parameters: str) -> Callable[..., bool]:
         status = function(*arguments)
         if not status or status == _DECLINED:
             return not status
-        name = function.__name__
+        name = function.__name__.removeprefix(_PREFIX)
         if status == _NO_MEMORY:
             raise MemoryError(f"{name}: out of memory for the kernel's workspace")
         if status == _BAD_INDEX:

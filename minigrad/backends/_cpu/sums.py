@@ -11,6 +11,7 @@ from . import memory, native
 from .elementwise import F32, dense
 
 LONG = 1024  # up to this many elements, any order of adding is good enough
+_MOST_REPEATED = 1 << 24  # an expanded view can have more elements than memory has room for
 
 
 def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
@@ -18,7 +19,8 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
     shape = array.shape
     if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > LONG:
         return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
-    if kernels := native.library("arrays"):
+    too_large_to_copy = array.size > _MOST_REPEATED and 0 in array.strides
+    if not too_large_to_copy and (kernels := native.library("arrays")):
         out, end = dense(array), len(axes)
         while end:  # one pass for each run of neighbouring axes, the last run first
             start = end - 1

@@ -178,7 +178,7 @@ static void draw_share(const void *job, long index, float *scratch) {
     long i = index * SHARE, end = MIN(d.size, i + SHARE);
     uint64_t z = d.key + i * RANDOM_STEP;
     if (d.x)
-        for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = d.x[i] * d.scale * (uniform(z) >= d.p);
+        for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = d.x[i] * (uniform(z) >= d.p ? d.scale : 0);
     else if (d.code == F32)
         for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = uniform(z);
     else if (d.code == F64)

@@ -100,6 +100,13 @@ static int run_alone(Task *task, const void *job, long count, float *scratch) {
     return scratch ? OK : NO_MEMORY;
 }
 
+static int run_apart(Task *task, const void *job, long count, long scratch) {
+    float *own = floats(scratch);
+    int status = run_alone(task, job, count, own);
+    free(own);
+    return status;
+}
+
 static void share(Task *task, const void *job, long count, long threads) {
     if (pool.workers + 1 < threads) start_workers(threads);
     pool.task = task, pool.job = job;
@@ -117,12 +124,7 @@ static void share(Task *task, const void *job, long count, long threads) {
 
 int mg_parallel(Task *task, const void *job, long count, long scratch, double work) {
     int status = OK;
-    if (atomic_flag_test_and_set(&pool.in_use)) {
-        float *own = floats(scratch);
-        status = run_alone(task, job, count, own);
-        free(own);
-        return status;
-    }
+    if (atomic_flag_test_and_set(&pool.in_use)) return run_apart(task, job, count, scratch);
     long threads = mg_threads;
     pool.scratch_each = round_up(scratch, 16);
     long size = pool.scratch_each * MAX(threads, pool.workers + 1);  // a worker that is late may still claim a task
@@ -132,8 +134,10 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     }
     if (pool.scratch && threads > 1 && count > 1 && count <= INT32_MAX && work >= WORTH_SHARING)
         share(task, job, count, threads);
-    else
+    else if (pool.scratch)
         status = run_alone(task, job, count, pool.scratch);
+    else  // there may still be room for one thread's scratch
+        status = run_apart(task, job, count, scratch);
 #ifndef __SANITIZE_ADDRESS__  // which should see each kernel's scratch at its own size
     if (size > KEPT_SCRATCH)
 #endif

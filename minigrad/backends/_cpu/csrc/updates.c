@@ -1,4 +1,6 @@
 // Optimizer updates of many parameters in one call. The arguments are described in _kernels.py.
+#include <stdlib.h>
+
 #include "common.h"
 
 enum { SHARE = 1 << 13 };
@@ -25,6 +27,28 @@ static void update_share(const void *job, long index, float *scratch) {
     }
 }
 
+typedef struct { uintptr_t first, end; } Span;
+
+static int by_address(const void *a, const void *b) {
+    uintptr_t one = ((const Span *)a)->first, other = ((const Span *)b)->first;
+    return (one > other) - (one < other);
+}
+
+// Whether no two parameters share memory, as they do after `b.data = a.data`. Threads would race on those.
+static int apart(const Update *u) {
+    Span *spans = malloc(u->count * sizeof(Span));
+    if (!spans) return 0;
+    for (long i = 0; i < u->count; i++) {
+        const float *data = u->arrays[i]->data;
+        spans[i] = (Span){(uintptr_t)data, (uintptr_t)(data + size_of(u->arrays[i]))};
+    }
+    qsort(spans, u->count, sizeof(Span), by_address);
+    long i = 1;
+    while (i < u->count && spans[i - 1].end <= spans[i].first) i++;
+    free(spans);
+    return i == u->count;
+}
+
 static int update_all(const Update *u) {
     long total = 0;
     for (long i = 0; i < u->count; i++) {
@@ -34,7 +58,7 @@ static int update_all(const Update *u) {
             REQUIRE((c + 1 < u->columns ? output : input)(u->arrays[c * u->count + i], F32, size));
         total += size;
     }
-    return mg_parallel(update_share, u, pieces(total, SHARE), 0, MEMORY_COST * total);
+    return mg_parallel(update_share, u, pieces(total, SHARE), 0, apart(u) ? MEMORY_COST * total : 0);
 }
 
 static void adam_update(long n, float **at, const double *numbers) {
