@@ -170,13 +170,22 @@ def test_a_buffer_is_reused_only_when_its_last_view_is_gone():
     assert memory.empty(shape, dtype).ctypes.data == address
 
 
+def test_freeing_an_array_runs_no_python_that_could_swallow_ctrl_c():
+    array, events = memory.empty((1 << 20,), np.dtype("f")), []
+    sys.setprofile(lambda frame, event, argument: events.append(event))
+    del array
+    sys.setprofile(None)
+    assert "call" not in events
+
+
 def test_idle_buffers_are_bounded_by_the_most_ever_in_use():
     code = """
 import numpy as np
 from minigrad.backends._cpu import memory
 for size in range(100_000, 20_000_000, 100_000):
     memory.empty((size,), np.dtype("u1"))
-print(sum(len(buffer) for buffers in memory._idle.values() for buffer in buffers))
+held = [buffer for buffers in memory._idle.values() for buffer in buffers] + [x[1] for x in memory._lent.values()]
+print(sum(map(len, held)))
 """
     assert 20e6 <= int(finish(start(code))[0]) <= 2 * 20e6
 

@@ -6,6 +6,7 @@ import math
 import mmap
 import sys
 import weakref
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ _PRIVATE: dict[str, Any] = {} if sys.platform == "win32" else {"flags": mmap.MAP
 # the byte counts only steer when to trim.
 _idle: dict[int, list[mmap.mmap]] = {}
 _lent: dict[int, tuple[weakref.ref, mmap.mmap]] = {}
+_returned: deque[weakref.ref] = deque()
 _idle_bytes = _lent_bytes = _peak_bytes = 0
 
 
@@ -27,6 +29,12 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if not _SMALLEST <= size <= _MOST_IDLE:
         return np.empty(shape, dtype)
+    while _returned:
+        try:
+            watcher = _returned.popleft()
+        except IndexError:  # another thread took it
+            break
+        _take_back(watcher)
     grain = 1 << (size.bit_length() - 3)  # four sizes to an octave, so that near misses share buffers
     size = -(-size // grain) * grain
     try:
@@ -41,7 +49,8 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
             return np.empty(shape, dtype)  # which raises a MemoryError that gives the size
     _lent_bytes += size
     array = np.ndarray(shape, dtype, buffer)
-    watcher = weakref.ref(array, _take_back)
+    # A callback written in Python swallows a Ctrl-C that arrives in it, so it is only for memory too great to wait.
+    watcher = weakref.ref(array, _returned.append if _lent_bytes <= _MOST_IDLE else _take_back)
     _lent[id(watcher)] = watcher, buffer
     return array
 
