@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
-from .._graph import apply, is_tensor
+from .._graph import Op, apply, is_tensor
+from ..backends._interface import Array, Backend
 from . import _gather
 from ._arguments import axis_of, broadcast, numpy_keywords
-from ._creation import count
 from ._elementwise import Operand
 from ._indexing import Put, Take
 
@@ -19,12 +19,22 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
+class Require(Op):
+    """See `Backend.require`."""
+
+    name = "require"
+    differentiable = 0
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def forward(self, backend: Backend, holds: Array) -> None:
+        backend.require(holds, self.error)
+
+
 def require(condition: Tensor, error: Exception) -> None:
-    """Raise `error` unless the condition holds everywhere, with no wait: a GPU reports a bad index at its next read."""
-    try:
-        apply(Take(0, 1), count(1, condition._backend), (~condition).any().long())
-    except IndexError:
-        raise error from None
+    """Raise `error` unless the condition holds everywhere, with no wait: a GPU raises it at its next read."""
+    apply(Require(error), condition)
 
 
 def check_index(name: str, index: Tensor) -> None:
