@@ -253,6 +253,14 @@ def test_elementwise_strides_and_broadcasting(make, shape, data):
     agree(make, function, make(*shape, spoil=True), make(*other))
 
 
+@given(makers, st.sampled_from([(300, 130), (9, 70, 65), (70, 1, 600)]), st.data())
+def test_elementwise_results_are_laid_out_as_numpys(make, shape, data):
+    other = tuple(data.draw(st.sampled_from([1, n])) for n in shape)
+    a, b = data.draw(st.permutations([make(*shape), make(*other)]))
+    got, want = (mg.from_numpy(a) + mg.from_numpy(b)).numpy(), a + b
+    assert got.squeeze().strides == want.squeeze().strides
+
+
 def vectorised_ops():
     modules = [module for name, module in vars(mg.ops).items() if name.startswith("_") and hasattr(module, "__file__")]
     found = {op.formula.c: op for m in modules for op in vars(m).values() if isinstance(op, Elementwise)}

@@ -64,13 +64,15 @@ def evaluate(formula: Formula, operands: Sequence[Any], large: np.ndarray) -> np
         return None
     dtype = _BOOL if formula.predicate else F32
     padded = [float(x) if isinstance(x, int) else x for x in operands] + [None] * (4 - len(operands))
-    if kernel(out := empty_like(large, large.shape, dtype), *padded):
+    if large.flags.c_contiguous and kernel(out := memory.empty(large.shape, dtype), *padded):
         return out
     shape = np.broadcast(*operands).shape
-    if shape == large.shape or 0 in shape:
+    if 0 in shape:
         return None
-    whole = next((x for x in operands if np.shape(x) == shape), None)
-    return out if kernel(out := empty_like(whole, shape, dtype), *padded) else None
+    # NumPy chooses the layout, from the operands' corners, so that a view that works at one size works at all.
+    corners = [x[(slice(2),) * x.ndim] for x in operands if isinstance(x, np.ndarray) and x.ndim]
+    model = np.nditer([*corners, None]).operands[-1]
+    return out if kernel(out := empty_like(model, shape, dtype), *padded) else None
 
 
 def empty_like(lead: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
