@@ -11,7 +11,7 @@ import numpy as np
 from . import _dtypes
 from ._errors import DeviceError, GradientError, ShapeError
 from ._graph import modes
-from .ops._creation import tensor
+from .ops._creation import from_numpy, tensor
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -44,6 +44,11 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
     """NumPy's conversion protocol."""
     return np.array(numpy(self), dtype=dtype, copy=copy)
+
+
+def wrap_array(self: Tensor, array: np.ndarray, context: Any = None, return_scalar: bool = False) -> Tensor:
+    """What makes `np.exp(tensor)` a tensor."""
+    return from_numpy(array)
 
 
 def _shared(self: Tensor) -> Any:

@@ -10,7 +10,7 @@ from . import _dtypes
 from ._devices import DeviceLike
 from ._graph import Value, is_tensor
 from ._interop import _as_class
-from .ops._creation import tensor, zeros
+from .ops._creation import as_tensor, zeros
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -22,13 +22,11 @@ def _from_data_or_sizes(args: tuple[Any, ...], dtype: _dtypes.dtype, device: Dev
         return zeros(*args or [0], dtype=dtype, device=device)
     if len(args) > 1 or isinstance(args[0], float):
         raise TypeError(f"Tensor: expected a sequence of data or integer sizes, got {args}; use minigrad.tensor(data)")
-    if is_tensor(args[0]):
-        return args[0].to(device, dtype)
-    return tensor(args[0], dtype=dtype, device=device)
+    return as_tensor(args[0], dtype, device)
 
 
 def construct(cls: type[Tensor], *args: Any, device: DeviceLike | None = None) -> Tensor:
-    """`Tensor(data)` copies, and `Tensor(2, 3)` gives zeros, in the default dtype. `Tensor(x)` is a view of `x`."""
+    """`Tensor(data)` is `as_tensor` and `Tensor(2, 3)` is `zeros`, in the default dtype. `Tensor(x)` views `x`."""
     if len(args) == 1 and is_tensor(source := args[0]):
         view = source.to(device)[...]
         new = _as_class(cls, view, requires_grad=False)

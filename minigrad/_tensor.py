@@ -19,7 +19,7 @@ from .ops import (
     _norms, _pointwise, _products, _random, _reduce, _sampling, _scan, _scatter, _shape, _softmax, _solve, _sort,
     _views, _write,
 )  # fmt: skip
-from .ops._arguments import axis_of
+from .ops._arguments import axis_of, numpy_keywords
 from .ops._creation import Options, like
 from .ops._elementwise import OPERAND_TYPES, Elementwise, Operand
 from .ops._restride import view_in_place
@@ -40,6 +40,17 @@ class Size(tuple[int, ...]):
     def __getitem__(self, key: Any) -> Any:
         item = tuple.__getitem__(self, key)
         return Size(item) if type(item) is tuple else item
+
+    def __add__(self, other: Any) -> Size:  # a Size still, since `Tensor(sizes)` would read a plain tuple as data
+        return Size(tuple.__add__(self, other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: tuple[int, ...]) -> Size:
+        return Size(tuple.__add__(other, self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: Any) -> Size:
+        return Size(tuple.__mul__(self, times))
+
+    __rmul__ = __mul__
 
 
 def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
@@ -276,6 +287,7 @@ class Tensor(Value):
     tolist = _interop.tolist
     numpy = _interop.numpy
     __array__ = _interop.as_array
+    __array_wrap__ = _interop.wrap_array
     __dlpack__ = _interop.dlpack
     __dlpack_device__ = _interop.dlpack_device
     __cuda_array_interface__ = property(_interop.cuda_array_interface)
@@ -358,6 +370,11 @@ class Tensor(Value):
         """This tensor where the condition holds, and `other` elsewhere."""
         return _compare.where(condition, self, other)
 
+    @numpy_keywords
+    def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`minigrad.split`, whose second argument has another name."""
+        return _join.split(self, split_size, dim)
+
     relu = _activations.relu
     abs = absolute = _arithmetic.abs
     add = _arithmetic.add
@@ -420,7 +437,6 @@ class Tensor(Value):
     triu = _diagonals.triu
     nonzero = _indexing.nonzero
     chunk = _join.chunk
-    split = _join.split
     unbind = _join.unbind
     acos = arccos = _math.acos
     asin = arcsin = _math.asin

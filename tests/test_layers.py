@@ -315,3 +315,20 @@ def test_parameters_as_one_vector():
     nn.utils.vector_to_parameters(mg.arange(6.0), layer.parameters())
     assert layer.bias.tolist() == [4, 5]
     assert nn.utils.parameters_to_vector(layer.parameters()).tolist() == [0, 1, 2, 3, 4, 5]
+
+
+def test_data_parallel_wraps_a_module_on_one_device():
+    layer = nn.Linear(2, 1)
+    wrapped = nn.parallel.DataParallel(layer)
+    assert list(wrapped.state_dict()) == ["module.weight", "module.bias"]
+    assert wrapped(mg.zeros(2, device="cpu")).tolist() == wrapped(input=mg.zeros(2)).tolist() == layer.bias.tolist()
+    with pytest.raises(ValueError, match="only one GPU"):
+        nn.DataParallel(layer, [0, 1])
+
+
+def test_image_layers_refuse_what_they_cannot_do():
+    with pytest.raises(ValueError, match="track_running_stats"):
+        nn.InstanceNorm2d(2, track_running_stats=True)
+    for layer in nn.InstanceNorm2d(2), nn.PixelShuffle(2):
+        with pytest.raises(mg.ShapeError, match=r"\(3, 2, 1, 1\)"):
+            layer(mg.ones(3, 2, 1, 1))

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from collections import deque
 
 import numpy as np
 import pytest
@@ -40,6 +41,58 @@ def test_tensor_of_a_tensor_shares_its_memory_and_graph():
     mg.Tensor(y).mul_(3)
     y.sum().backward()
     assert_equal(x.grad, [3, 3])
+
+
+def test_tensor_of_an_array_shares_its_memory_if_the_dtype_fits():
+    single, double = np.zeros(1, "float32"), np.zeros(1)
+    for array in single, double:
+        mg.FloatTensor(array).add_(1)
+    assert (single[0], double[0]) == (1, 0)
+
+
+def test_a_tensor_in_a_list_is_one_number():
+    values = [mg.ones(1), mg.zeros(1, 1), 2]
+    assert mg.tensor(values).tolist() == mg.Tensor(values).tolist() == [1, 0, 2]
+    with pytest.raises(mg.ShapeError, match=r"not shape \(2,\); use stack$"):
+        mg.tensor([mg.ones(2)])
+    with pytest.raises(IndexError, match="tuple"):
+        mg.ones(2, 2)[[mg.tensor(0), mg.tensor(1)]]
+
+
+def test_any_sequence_of_python_floats_gets_the_default_dtype():
+    assert mg.tensor(deque([1.0, 2.0])).dtype is mg.tensor([deque([1, 2.0])]).dtype is mg.float32
+
+
+def test_arithmetic_on_a_shape_gives_a_shape():
+    shape, three = mg.Size([2]), (3,)
+    found = [mg.Tensor(sizes).shape for sizes in (shape + three, three + shape, shape * 2, 2 * shape)]
+    assert found == [(2, 3), (3, 2), (2, 2), (2, 2)]
+
+
+def test_numpy_functions_give_tensors_back():
+    assert np.sqrt(mg.tensor([4.0], device="cpu")).long().tolist() == [2]
+
+
+def test_the_split_method_has_its_own_keyword():
+    assert [part.shape for part in mg.ones(1, 3).split(split_size=2, axis=1)] == [(1, 2), (1, 1)]
+
+
+def test_a_view_as_another_dtype_shares_bytes_and_counts_writes():
+    x = mg.ones(2)
+    loss = (leaf([1, 2]).float() * x).sum()
+    x.view(mg.int32)[0] += 1 << 23  # the exponent's lowest bit
+    assert x.tolist() == [2, 1] and x.view(mg.uint8).shape == (8,)
+    with pytest.raises(mg.GradientError, match="modified"):
+        loss.backward()
+    with pytest.raises(mg.ShapeError, match="whole number"):
+        mg.ones(3).view(mg.float64)
+
+
+@pytest.mark.parametrize("function", [mg.sum, mg.mean, mg.max, mg.argmax, mg.std])
+@pytest.mark.parametrize("data", [[1.0, 2.0], 1.5])
+def test_data_in_place_of_a_tensor_is_a_type_error(function, data):
+    with pytest.raises(TypeError, match="expected a Tensor"):
+        function(data)
 
 
 def test_tensor_types():

@@ -16,7 +16,7 @@ from ..ops._autocast import for_range
 from ..ops._normalize import Normalize
 from ..ops._reduce import check_floating, widened
 from . import init
-from ._layer import Device, DType, Sizes, new_parameter, settings
+from ._layer import ArgumentError, Device, DType, Sizes, new_parameter, settings
 from ._module import Module
 
 
@@ -223,6 +223,24 @@ class BatchNorm2d(_BatchNorm):
     """`functional.batch_norm` of (N, C, H, W). With `momentum=None` every batch counts equally."""
 
     _ranks = (4,)
+
+
+class InstanceNorm2d(_BatchNorm):
+    """Normalises each channel of each image by itself. It keeps no running statistics."""
+
+    def __init__(
+        self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = False,
+        track_running_stats: bool = False, device: Device = None, dtype: DType = None, *, bias: bool = True,
+    ) -> None:  # fmt: skip
+        if track_running_stats:
+            raise ArgumentError("InstanceNorm2d: track_running_stats is not supported; BatchNorm2d keeps statistics")
+        super().__init__(num_features, eps, momentum, affine, False, device, dtype, bias=bias)
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4) or input.shape[-2:] == (1, 1):
+            raise ShapeError(f"InstanceNorm2d: expected ([N,] C, H, W) of more than one pixel, got shape {input.shape}")
+        out = group_norm(input if input.ndim == 4 else input[None], input.shape[-3], self.weight, self.bias, self.eps)
+        return out if input.ndim == 4 else out.squeeze(0)
 
 
 class LayerNorm(_Norm):

@@ -194,3 +194,48 @@ class Upsample(Module):
     def extra_repr(self) -> str:
         target = f"size={self.size}" if self.scale_factor is None else f"scale_factor={self.scale_factor}"
         return f"{target}, mode={self.mode!r}"
+
+
+class _Pad2d(Module):
+    _mode: str
+
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__()
+        self.padding = per_axis(type(self).__name__, "padding", padding, 4)
+
+    def forward(self, input: Tensor) -> Tensor:
+        return pad(input, self.padding, self._mode)
+
+    def extra_repr(self) -> str:
+        return str(self.padding)
+
+
+class ZeroPad2d(_Pad2d):
+    """`functional.pad` with zeros: by one size, or by (left, right, top, bottom)."""
+
+    _mode = "constant"
+
+
+class ReflectionPad2d(_Pad2d):
+    """`functional.pad` with a mirror image: by one size, or by (left, right, top, bottom)."""
+
+    _mode = "reflect"
+
+
+class PixelShuffle(Module):
+    """Spreads (..., C * r * r, H, W) out to (..., C, H * r, W * r), where r is `upscale_factor`."""
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = upscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        r = self.upscale_factor
+        if input.ndim < 3 or r < 1 or input.shape[-3] % (r * r):
+            raise ShapeError(f"PixelShuffle: expected (..., C * {r} * {r}, H, W), got shape {input.shape}")
+        *batch, channels, height, width = input.shape
+        blocks = input.unflatten(-3, (channels // (r * r), r, r)).movedim((-4, -3), (-3, -1))
+        return blocks.reshape(*batch, channels // (r * r), height * r, width * r, copy=True)
+
+    def extra_repr(self) -> str:
+        return f"upscale_factor={self.upscale_factor}"

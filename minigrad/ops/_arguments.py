@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from .._errors import ShapeError
+from .._graph import is_tensor
 from ..backends._interface import Shape
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -85,6 +86,13 @@ def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
                     if ours in kwargs:
                         raise TypeError(f"{function.__name__}: pass {ours} or {theirs}, not both")
                     kwargs[ours] = kwargs.pop(theirs)
-        return function(*args, **kwargs)
+        try:
+            return function(*args, **kwargs)
+        except AttributeError as error:  # cheaper than a check before every call
+            if args and error.obj is args[0] and not is_tensor(args[0]):
+                raise TypeError(
+                    f"{function.__name__}: expected a Tensor, got {type(args[0]).__name__}; use minigrad.tensor(data)"
+                ) from None
+            raise
 
     return renamed

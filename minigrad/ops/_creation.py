@@ -250,7 +250,7 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     if not array.dtype.isnative:
         array = array.astype(natural := array.dtype.newbyteorder("="))
     dtype, backend = read_options("tensor", options, options.get("dtype") or as_dtype(natural))
-    if array.size and dtype._kind == _dtypes.INTEGER and isinstance(data, list | tuple | int | float):
+    if array.size and dtype._kind == _dtypes.INTEGER and isinstance(data, Sequence | int | float):
         for extreme in array.min(), array.max():
             number_for("tensor", extreme.item(), dtype)
     values = CPU.run(lambda backend: backend.copy(array, dtype._numpy))
@@ -259,16 +259,19 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
 
 def _plain(item: Any, found: set[_dtypes.dtype]) -> Any:
     """Nested data with no tensor left in it. The dtype of each part joins `found`."""
-    if isinstance(item, list | tuple):
+    if type(item) in (bool, int, float):
+        found.add(_dtypes.of_number(item))
+        return item
+    if isinstance(item, Sequence) and not isinstance(item, str | bytes):
         if set(map(type, item)) == {float}:
             found.add(get_default_dtype())
             return item
         return [_plain(part, found) for part in item]
     if is_tensor(item):
-        item = item._backend.to_host(item._array)
-    if type(item) in (bool, int, float):
-        found.add(_dtypes.of_number(item))
-    elif (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
+        if item._array.size != 1:
+            raise ShapeError(f"tensor: a tensor in a list stands for one number, not shape {item.shape}; use stack")
+        item = item._backend.to_host(item._array).reshape(())
+    if (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
         found.add(known)
     return item
 
@@ -278,6 +281,8 @@ def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
     found: set[_dtypes.dtype] = set()
     try:
         array = np.asarray(_plain(data, found))
+    except ShapeError:
+        raise
     except ValueError as error:
         raise ShapeError(f"tensor: the nested sequences differ in length; pad or stack them ({error})") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":

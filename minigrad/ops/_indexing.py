@@ -115,10 +115,10 @@ def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
     if type(key) is list:
         if any(item is None or item is ... or type(item) is slice for item in key):
             key = tuple(key)
-        elif len(key) <= len(shape) and any(isinstance(i, list | tuple) or getattr(i, "ndim", 0) for i in key):
+        elif len(key) <= len(shape) and any(isinstance(i, Sequence | np.ndarray) or is_tensor(i) for i in key):
             raise IndexError(
-                "index: a list of sequences means an index for each axis in PyTorch but one index in NumPy; "
-                "write x[tuple(key)] for the first, or x[minigrad.tensor(key)] for the second"
+                "index: a list of sequences or tensors means an index for each axis in PyTorch but one index in NumPy; "
+                "write x[tuple(key)] for the first, or join them with minigrad.tensor or stack for the second"
             )
     items = [
         item if type(item) in (int, slice) else _read_item(item) for item in (key if isinstance(key, tuple) else [key])

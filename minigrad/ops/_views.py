@@ -6,8 +6,9 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from .._dtypes import dtype
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, Op, apply
+from .._graph import Grads, Inputs, Needs, Op, apply, wrap
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import axis_of, integers
 from ._convert import contiguous
@@ -107,7 +108,15 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy
 
 
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """`reshape` that never copies."""
+    """`reshape` that never copies. Given a dtype, the same bytes read as that dtype, cut off from the graph."""
+    if len(sizes) == 1 and type(sizes[0]) is dtype:
+        try:
+            return wrap(input._array.view(sizes[0]._numpy), input._backend, input._version)
+        except ValueError:
+            raise ShapeError(
+                f"view: {input.dtype} of shape {input.shape} and strides {input.stride()} cannot be seen as "
+                f"{sizes[0]}; the last axis must be contiguous and hold a whole number of the new elements"
+            ) from None
     return reshape(input, *sizes, shape=size, copy=False)
 
 

@@ -44,6 +44,8 @@ LAYERS = [
     ("BatchNorm2d", S(4, 0.1, 0.3), IMAGES), ("BatchNorm2d", S(4, track_running_stats=False, bias=False), IMAGES),
     ("LayerNorm", S(4), ROWS), ("LayerNorm", S([5, 6], bias=False), IMAGES), ("LayerNorm", S(7, 0.1, False), LINES),
     ("GroupNorm", S(2, 4), IMAGES), ("RMSNorm", S(4), ROWS), ("RMSNorm", S((4, 7), 0.1, False), LINES),
+    ("InstanceNorm2d", S(4, affine=True), IMAGES), ("InstanceNorm2d", S(2, 0.1), LINES), ("PixelShuffle", S(2), IMAGES),
+    ("ZeroPad2d", S((1, 0, 2, -1)), IMAGES), ("ReflectionPad2d", S(2), LINES), ("PixelShuffle", S(1), LINES),
     ("RNNCell", S(4, 3, False, "relu"), ROWS), ("GRUCell", S(4, 3), S(X(4), X(3))),
     ("LSTMCell", S(4, 3), S(X(2, 4), (X(2, 3), X(2, 3)))),
     ("RNN", S(4, 3, 2, "relu", bidirectional=True), STEPS), ("RNN", S(4, 3), S(X(5, 4), X(1, 3))),
@@ -99,7 +101,7 @@ def test_layer_matches_pytorch(name, settings, call):
 
 
 def test_every_layer_is_compared():
-    containers = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict"}
+    containers = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "DataParallel"}
     inside_transformer = {"TransformerEncoder", "TransformerDecoder"}
     layers = {name for name in mg.nn.__all__ if name[0].isupper()} - {"Parameter", "Buffer"}
     assert layers == {name for name, _, _ in LAYERS} | containers | inside_transformer

@@ -1,0 +1,35 @@
+"""`DataParallel` as it behaves with at most one GPU, for the scripts that always import it or wrap their model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from .. import cuda
+from .._devices import DeviceLike, device
+from .._graph import is_tensor
+from ._layer import ArgumentError
+from ._module import Module
+
+__all__ = ["DataParallel"]
+
+
+class DataParallel(Module):
+    """Runs `module` on one GPU if there is any, and moves tensor arguments there. It never splits a batch."""
+
+    def __init__(
+        self, module: Module, device_ids: Sequence[DeviceLike] | None = None, output_device: DeviceLike | None = None,
+        dim: int = 0,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        cards = {device(card).index or 0 for card in [*(device_ids or [0]), output_device] if card is not None}
+        if len(cards) > 1:
+            raise ArgumentError(f"DataParallel: only one GPU is supported, got cards {sorted(cards)}; name one")
+        self.dim, self._device = dim, device(*cards) if cuda.is_available() else None
+        self.module = module if self._device is None else module.to(self._device)
+
+    def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        def moved(x: Any) -> Any:
+            return x.to(self._device) if is_tensor(x) else x
+
+        return self.module(*map(moved, inputs), **{name: moved(x) for name, x in kwargs.items()})
