@@ -138,6 +138,13 @@ def test_conv_deeper_than_one_block_of_the_product():
     agree(make, lambda *x: _windows.conv("conv", *x, None, window, 1), make(9, 70, 5, 4), make(270, 70, 3, 3))
 
 
+@pytest.mark.parametrize(("stride", "padding", "dilation"), [(1, 7, 1), (2, 0, 3), (3, 9000, 1)])
+def test_conv_of_rows_too_long_to_unfold_at_once(stride, padding, dilation):
+    make = Maker(0, 2, None)
+    window = _windows.window_over("test", (2, 12001), (2, 15), (1, stride), (0, padding), (1, dilation))
+    agree(make, lambda *x: _windows.conv("conv", *x, window, 1), make(2, 8, 2, 12001), make(3, 8, 2, 15), make(3))
+
+
 @given(makers, windows(pooling=True), few, sizes, st.booleans())
 def test_max_pool(make, geometry, images, channels, ties):
     image, window = geometry
@@ -303,9 +310,9 @@ def test_dropout_zeroes_a_value_that_scaling_would_overflow(dtype, large):
 
 
 @pytest.mark.parametrize("dtype", [mg.uint8, mg.int8, mg.int16])
-def test_linear_keeps_an_integer_dtype(dtype):
-    x = mg.ones(2, 3, dtype=dtype)
-    assert _linear.linear(x, x, x[:, 0]).dtype is dtype
+def test_linear_of_narrow_integers_does_not_wrap(dtype):
+    x = mg.full((2, 4), 100, dtype=dtype)
+    assert _linear.linear(x, x, x[:, 0]).tolist() == [[40100] * 2] * 2
 
 
 def test_parameters_that_share_memory_are_updated_in_turn():

@@ -24,7 +24,7 @@ class Linear(Fused):
     first_order_only = False
 
     def twin(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        out = apply(_SECOND_TURNED, x, weight).to(x.dtype)  # narrow integers give a wider product
+        out = apply(_SECOND_TURNED, x, weight)
         return out if bias is None else out + bias
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from .._kernels import AdamStep, SgdStep
 from . import memory, native, products
 from .elementwise import F32, dense
 
+_ROW_PATCHES = 1 << 17  # floats
 _REGISTRY: dict[str, tuple[str, Callable[..., Any]]] = {}
 
 
@@ -57,15 +58,43 @@ def _linear(c: Any, x: Array, weight: Array, bias: Array | None) -> Array:
     return out
 
 
+def _strips(window: Window, width: int, depth: int) -> Iterator[tuple[Any, Any, Window]]:
+    """Cuts rows whose patches would not fit the cache: each strip's output, input and window."""
+    columns, stride = max(_ROW_PATCHES // depth, 256), window.stride[1]
+    for first in range(0, window.out[1], columns):
+        count, start = min(columns, window.out[1] - first), first * stride - window.padding[1]
+        stop = start + (count - 1) * stride + (window.size[1] - 1) * window.dilation[1] + 1
+        if start >= width:  # it reads only padding, so put its taps before the image instead of after
+            start, stop = start - stop, 0
+        strip = window._replace(padding=(window.padding[0], max(-start, 0)), out=(window.out[0], count))
+        yield np.s_[..., first : first + count], np.s_[..., max(start, 0) : max(stop, 1)], strip
+
+
+def _is_long(window: Window, weight: Array) -> bool:
+    return window.out[1] > 512 and window.out[1] * weight.size > 2 * _ROW_PATCHES * len(weight)
+
+
 @_from("windows")
 def _conv(c: Any, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
     out = _new(len(x), len(weight), *window.out)
-    c.conv(dense(x), dense(weight), _optional(bias), out, _numbers(window), groups)
+    if _is_long(window, weight):
+        for of_out, of_x, strip in _strips(window, x.shape[3], weight[0].size):
+            out[of_out] = KERNELS.conv(x[of_x], weight, bias, strip, groups)
+    else:
+        c.conv(dense(x), dense(weight), _optional(bias), out, _numbers(window), groups)
     return out
 
 
 @_from("windows")
 def _conv_backward(c: Any, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: Any) -> Any:
+    if _is_long(window, weight):
+        totals = [np.zeros(like.shape, F32) if needed else None for like, needed in zip((x, weight), needs)]
+        for of_out, of_x, strip in _strips(window, x.shape[3], weight[0].size):
+            parts = KERNELS.conv_backward(grad[of_out], x[of_x], weight, strip, groups, needs)
+            for total, place, part in zip(totals, (of_x, ...), parts):
+                if total is not None:
+                    total[place] += part
+        return tuple(totals)
     grad, grad_x = dense(grad), None
     margin = [gap * (taps - 1) - pad for gap, taps, pad in zip(window.dilation, window.size, window.padding)]
     if needs[0] and window.stride == (1, 1) and min(margin) >= 0 and len(weight) < 2 * x.shape[1]:
