@@ -7,7 +7,7 @@ import operator
 import numpy as np
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
@@ -32,7 +32,12 @@ def derivatives(framework, steps, arrays, tracked):
 @settings(max_examples=120)
 @given(programs())
 def test_first_and_second_derivatives_of_a_program(program):
-    for got, want in zip(derivatives(mg, *program), derivatives(torch, *program), strict=True):
+    try:
+        expected = derivatives(torch, *program)
+    except RuntimeError as error:  # PyTorch takes a few views for leaves, and refuses to write to them
+        assume("a leaf Variable" not in str(error))
+        raise
+    for got, want in zip(derivatives(mg, *program), expected, strict=True):
         assert_close(got, want, 1e-9)
 
 
