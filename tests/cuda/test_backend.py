@@ -122,6 +122,40 @@ def test_one_number_needs_no_upload_and_keeps_its_bits(cuda):
         assert not counts["uploads"] and str(x.item()) == "-0.0"
 
 
+def test_empty_tensors_can_be_copied_though_they_share_the_null_pointer(cuda):
+    x = mg.zeros(0, 3, device=cuda)
+    assert (x.data_ptr(), x.stride()) == (0, (0, 0))
+    for copy in x.clone(), x.long(), mg.cat([x, x]), mg.empty_like(x).copy_(x):
+        assert copy.cpu().shape == (0, 3)
+
+
+def test_an_upload_does_not_leave_pinned_memory_to_be_read_later(pretend, monkeypatch):
+    x = mg.arange(3.0)
+    monkeypatch.setattr(pretend._settings, "pinned", [x.data_ptr()])
+    assert x.cuda().tolist() == [0, 1, 2]
+
+
+def test_a_read_on_one_stream_does_not_lose_the_fault_of_another(pretend, monkeypatch):
+    x, record = mg.ones(2, device="cuda"), backend_for("cuda").faults.record._host
+    with monkeypatch.context() as patch:
+        patch.setattr(pretend._settings, "stream", 1 << 40)
+        x[mg.tensor([5], device="cuda")]
+    noted, record[:] = record.copy(), 0  # as if that kernel had yet to run
+    assert x.tolist() == [1, 1]
+    record[:] = noted
+    with pytest.raises(IndexError, match="index 5"):
+        mg.cuda.synchronize()
+    with counted() as counts:
+        x.tolist()
+    assert counts["downloads"] == 1
+
+
+def test_misaligned_memory_never_reaches_a_kernel(cuda):
+    odd = backend_for(cuda).xp.asarray(mg.zeros(9, dtype=mg.uint8, device=cuda))[1:].view(np.float32)
+    with pytest.raises(mg.ShapeError, match="not aligned"):
+        mg.from_dlpack(odd) + 1
+
+
 def test_cupy_arrays_pass_in_and_out_with_no_copy(cuda):
     cupy, x = backend_for(cuda).xp, mg.arange(600.0, device=cuda)
     for array in cupy.from_dlpack(x), cupy.asarray(x):

@@ -193,6 +193,11 @@ def test_views_are_the_stand_ins(cupy, dtype):
         real.swapaxes(0, 1).reshape((-1,), copy=False)
 
 
+def test_an_empty_array_has_the_stand_ins_strides(cupy):
+    nothing = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(256, 0, None, device_id=0), 0)
+    assert cupy.ndarray((2, 0, 3), F32, nothing).strides == stand_in.empty((2, 0, 3), F32).strides
+
+
 def describe(x):
     strides = [stride for stride, n in zip(x.strides, x.shape) if n > 1]
     return x.shape, strides, x.dtype, x.data.ptr, x.data.device_id, x.flags.c_contiguous

@@ -45,7 +45,9 @@ class CudaBackend(Backend):
 
     def _upload(self, array: np.ndarray) -> Array:
         if array.size > 1:
-            return self.xp.asarray(array, order="C")
+            # CuPy reads pinned memory when the GPU gets round to it, and by then the caller may have written to it.
+            pinned = self.xp.cuda.pinned_memory.is_memory_pinned(array.ctypes.data)
+            return self.xp.asarray(array.copy() if pinned else array, order="C")
         out = self.empty(array.shape, array.dtype)
         if array.size:  # its bits travel as a kernel's argument, which is no transfer
             bits = np.dtype(f"i{array.itemsize}")
@@ -63,7 +65,7 @@ class CudaBackend(Backend):
     def synchronize(self) -> None:
         """Wait for all work on this GPU, and raise its fault if it has one."""
         self.xp.cuda.Device(self.index).synchronize()
-        self.run(lambda _: self.faults.check(self.device))
+        self.run(lambda _: self.faults.check(self.device, every_stream=True))
 
     def ask_pool(self, method: str) -> Any:
         """Call a method of this GPU's memory pool."""

@@ -14,7 +14,8 @@ class Faults:
 
     def __init__(self, xp: Any) -> None:
         self.record = xp.zeros(3, np.int64)
-        self.unread = False  # whether a kernel that can fault has been launched since the last look
+        self._current_stream = xp.cuda.get_current_stream
+        self._unread: set[int] = set()  # the streams that were given a kernel that can fault, and not waited for since
         self._errors: dict[int, tuple[type[Exception], str]] = {}
 
     def number_of(self, error: Exception) -> int:
@@ -23,11 +24,15 @@ class Faults:
         self._errors[number] = described
         return number
 
-    def check(self, device: object) -> None:
-        """Raise the fault, if there is one, and forget it."""
-        if not self.unread:
+    def expect(self) -> None:
+        """Note that a kernel that can fault has just been launched."""
+        self._unread.add(self._current_stream().ptr)
+
+    def check(self, device: object, every_stream: bool = False) -> None:
+        """Raise the fault, if there is one, and forget it. The current stream, or every one, has been waited for."""
+        if not self._unread:
             return
-        self.unread = False
+        self._unread -= set(self._unread) if every_stream else {self._current_stream().ptr}
         kind, value, limit = self.record.get().tolist()
         if not kind:
             return

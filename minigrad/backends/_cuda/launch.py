@@ -115,7 +115,7 @@ class Launcher:
             values.append(self.backend.faults.record)
         self.kernel((min(-(-count // threads), MOST_BLOCKS),), (threads,), tuple(values))
         if self.may_fault:
-            self.backend.faults.unread = True
+            self.backend.faults.expect()
 
     def _converter(self, kind: str, name: str, size: str | None) -> Callable[[Any, list[Array]], Any]:
         program, length = self.program, self.program.constants["LENGTH"]
@@ -151,6 +151,8 @@ class Launcher:
                 raise DeviceError(f"{what} must be on {backend.device}; move it with .to(device)")
             if array.dtype != dtype:
                 raise DTypeError(f"{what} must be {dtype}, not {array.dtype}")
+            if array.data.ptr % dtype.itemsize:  # reading it would end every later use of the GPU in this process
+                raise ShapeError(f"{what} is not aligned to its {dtype} elements; import a copy of its bytes")
             if dense and not array.flags.c_contiguous:
                 if not const:
                     raise ShapeError(f"{what} must be contiguous, not of strides {array.strides}")

@@ -25,6 +25,8 @@ def layout_of(array: Array) -> Layout:
 
 def overlap(a: Array, b: Array) -> bool:
     """Whether two arrays may share memory. CuPy's own test misses two imports of the same memory."""
+    if not a.size or not b.size:  # every empty array starts at the null pointer
+        return False
     (a_low, a_high), (b_low, b_high), gap = _extent(layout_of(a)), _extent(layout_of(b)), b.data.ptr - a.data.ptr
     return a_low < b_high + gap and b_low + gap < a_high
 

@@ -1,6 +1,7 @@
 """A strict stand-in for CuPy 14, over host memory. It has only what minigrad uses, and is no kinder than CuPy.
 
 Arrays do almost no arithmetic and never turn into NumPy's. Fresh memory holds junk, with guard bytes on both sides.
+An empty array has the null pointer and strides of 0.
 `test_real_cupy.py` holds every public name and keyword here to the real wheel.
 """
 
@@ -20,7 +21,7 @@ _GUARD, _JUNK = 256, 0xFF  # the junk is NaN as any float
 _GPUS = 2
 _counts = collections.Counter()  # of "uploads", "downloads", "waits" and "launches"
 _launched = []  # the names of kernels, which a test may clear
-_settings = types.SimpleNamespace(gpus=_GPUS, memory=1 << 32, stream=0, used=0)
+_settings = types.SimpleNamespace(gpus=_GPUS, memory=1 << 32, stream=0, used=0, pinned=())
 _thread = threading.local()
 _one_launch = threading.Lock()
 
@@ -51,7 +52,7 @@ class ndarray:
         for name in "shape", "strides", "dtype", "size", "ndim", "itemsize", "nbytes":
             setattr(self, name, getattr(host, name))
         self.flags = types.SimpleNamespace(c_contiguous=host.flags.c_contiguous, f_contiguous=host.flags.f_contiguous)
-        self.data = types.SimpleNamespace(ptr=host.ctypes.data, device_id=memory.device)
+        self.data = types.SimpleNamespace(ptr=host.ctypes.data if memory.bytes.size else 0, device_id=memory.device)
 
     def _derive(self, host):
         """A view, or the result of one of CuPy's kernels."""
@@ -120,10 +121,10 @@ class ndarray:
         return self._host.copy()
 
     def argmax(self, axis=None, *, keepdims=False):
-        return _computed(_full_width(self).argmax(axis, keepdims=keepdims), self)
+        return _computed(_full_width(self).argmax(axis, keepdims=keepdims).astype(np.longlong), self)
 
     def argmin(self, axis=None, *, keepdims=False):
-        return _computed(_full_width(self).argmin(axis, keepdims=keepdims), self)
+        return _computed(_full_width(self).argmin(axis, keepdims=keepdims).astype(np.longlong), self)
 
     def cumsum(self, axis=None):
         return _computed(_full_width(self).cumsum(axis), self)
@@ -159,7 +160,7 @@ def _computed(values, *inputs):
 
 def empty(shape, dtype=float):
     memory = _Memory(int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize)
-    return ndarray(memory.bytes.view(dtype).reshape(shape), memory)
+    return ndarray(memory.bytes.view(dtype).reshape(shape) if memory.bytes.size else np.empty(shape, dtype), memory)
 
 
 def zeros(shape, dtype=float):
@@ -184,6 +185,7 @@ def asarray(a, dtype=None, order=None):
     assert dtype is None
     assert type(a) is np.ndarray and order == "C"
     _counts["uploads"] += 1
+    assert a.ctypes.data not in _settings.pinned, "CuPy would read this memory after returning"
     return _computed(a)
 
 
@@ -328,6 +330,7 @@ cuda = types.SimpleNamespace(
     Device=_Device,
     get_current_stream=lambda: types.SimpleNamespace(ptr=_settings.stream),
     memory=types.SimpleNamespace(OutOfMemoryError=_OutOfMemoryError),
+    pinned_memory=types.SimpleNamespace(is_memory_pinned=lambda data: data in _settings.pinned),
     runtime=types.SimpleNamespace(
         getDevice=_get_device,
         setDevice=_set_device,
