@@ -95,8 +95,8 @@ def test_bad_arguments(call, error, words):
         lambda: quant.choose_qparams(mg.tensor([1, mg.inf]))[0],
     ],
 )
-def test_bad_values(call, device):
-    with pytest.raises(ValueError if device == "cpu" else IndexError):  # a GPU reports them at its next read
+def test_bad_values(call):
+    with pytest.raises(ValueError):  # a GPU reports them at its next read
         host(call())
 
 
