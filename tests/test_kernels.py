@@ -111,6 +111,12 @@ def test_batched_products(make, m, k, n, batches):
     agree(make, lambda a, b: apply(MatMul(False, False), a, b), a, b)
 
 
+@given(makers, sizes, sizes, sizes | st.just(530), st.booleans(), st.booleans(), st.booleans(), few)
+def test_gradients_of_products_laid_out_as_their_operands(make, m, k, n, ta, tb, intermediate, heads):
+    a, b = make(2, heads, *((k, m) if ta else (m, k))), make(2, 1 + 2 * (heads == 3), *((n, k) if tb else (k, n)))
+    agree(make, lambda a, b: mg.matmul(a * 1 if intermediate else a, b, ta, tb), a, b)
+
+
 @st.composite
 def windows(draw, pooling=False):
     size, stride = (draw(st.tuples(st.integers(1, 4), st.integers(1, 4))) for _ in range(2))
@@ -335,3 +341,29 @@ def test_the_sum_of_a_large_expanded_view_copies_nothing(monkeypatch):
     x = mg.arange(4.0).expand(5_000_000, 4)
     monkeypatch.delattr(sums, "dense")
     assert x.sum(0).tolist() == [0, 5e6, 10e6, 15e6]
+
+
+def second_derivative_cases():
+    F = mg.nn.functional
+    return {
+        "layer_norm": lambda x, w: F.layer_norm(x, (4,)),
+        "batch_norm": lambda x, w: F.batch_norm(x, None, None, w[0, :, 0, 0], w.detach()[1, :, 0, 0], training=True),
+        "group_norm": lambda x, w: F.group_norm(x, 1),
+        "conv": lambda x, w: F.conv2d(x, w, w.detach()[:, 0, 0, 0]),
+        "max_pool": lambda x, w: F.max_pool2d(x, 2),
+        "attention": lambda x, w: F.scaled_dot_product_attention(x, x, x.detach(), is_causal=True),
+        "cross_entropy": lambda x, w: F.cross_entropy(x.flatten(1), mg.tensor([0, 5])),
+        "lstm": lambda x, w: _recurrent.lstm(x[0], x[1, 0, :, :1], x[1, 1, :, :1].detach(), x[1, 2, :, :1])[1],
+        "gru": lambda x, w: _recurrent.gru(x[0, ..., :3], x[1, 0, :3, :1], None, x[1, 1, :, :1].detach()),
+    }
+
+
+@pytest.mark.parametrize("name", second_derivative_cases())
+def test_second_derivatives_go_through_the_twin_with_some_inputs_constant(name):
+    make = Maker(3, 2, None)
+
+    def penalty(x, w):
+        (slope,) = mg.autograd.grad(second_derivative_cases()[name](x, w).sin().sum(), x, create_graph=True)
+        return slope.square() + w.sum()
+
+    agree(make, penalty, make(2, 3, 4, 4), make(2, 3, 2, 2, scale=0.3), tolerance=1e-4)

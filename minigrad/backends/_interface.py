@@ -85,10 +85,11 @@ class Backend(ABC):
         """The "sum", "prod", "max" or "min" over sorted axes, in the array's dtype. NaN propagates."""
 
     @abstractmethod
-    def matmul(self, a: Array, b: Array, like_numpy: bool) -> Array:
+    def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         """The product of two stacks of matrices, whose batch axes broadcast.
 
         Two 8-bit operands give int32, and int16 gives int64. With `like_numpy`, the CPU rounds as `np.matmul` does.
+        `layout` is a hint: the strides of an array whose order of axes in memory the result may take.
         """
 
     @abstractmethod

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
 from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, modes
 from .._graph.modes import autocast_mode
-from ..backends._interface import Array, Backend
+from ..backends._interface import Array, Backend, Shape
 from ._autocast import for_product
 from ._views import reshape
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+_BLAS_THREADS_FROM = 1 << 19  # multiply-adds
 
 
 class MatMul(Op):
@@ -22,23 +25,35 @@ class MatMul(Op):
 
     name = "matmul"
     reads = ((1,), (0,))
+    # A gradient laid out as its permuted operand is needs no copy when the permutation is undone.
+    operand_layouts: Sequence[Shape | None] = (None, None)
 
-    def __init__(self, transpose_a: bool, transpose_b: bool, like_numpy: bool = False) -> None:
-        self.transpose_a, self.transpose_b, self.like_numpy = transpose_a, transpose_b, like_numpy
+    def __init__(
+        self, transpose_a: bool, transpose_b: bool, like_numpy: bool = False, layout: Shape | None = None
+    ) -> None:
+        self.transpose_a, self.transpose_b, self.like_numpy, self.layout = transpose_a, transpose_b, like_numpy, layout
+        self.keeps_layout = layout is not None
 
     def forward(self, backend: Backend, a: Array, b: Array) -> Array:
         a = a.swapaxes(-1, -2) if self.transpose_a else a
         b = b.swapaxes(-1, -2) if self.transpose_b else b
-        return backend.matmul(a, b, self.like_numpy)
+        return backend.matmul(a, b, self.like_numpy, self.layout)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
         grad_a = grad_b = None
         if needs[0]:
-            grad_a = apply(MatMul(tb, True), b, grad) if ta else apply(MatMul(False, not tb), grad, b)
+            how = self._for_gradient(grad, a.shape[-2 if ta else -1], 0)
+            grad_a = apply(MatMul(tb, True, *how), b, grad) if ta else apply(MatMul(False, not tb, *how), grad, b)
         if needs[1]:
-            grad_b = apply(MatMul(True, ta), grad, a) if tb else apply(MatMul(not ta, False), a, grad)
+            how = self._for_gradient(grad, b.shape[-1 if tb else -2], 1)
+            grad_b = apply(MatMul(True, ta, *how), grad, a) if tb else apply(MatMul(not ta, False, *how), a, grad)
         return grad_a, grad_b
+
+    def _for_gradient(self, grad: Tensor, inner: int, operand: int) -> tuple[bool, Shape | None]:
+        # NumPy's BLAS threads spin long after a large product, so its gradients use them rather than compete.
+        woke_blas = self.like_numpy and math.prod(grad._array.shape[-2:]) * inner >= _BLAS_THREADS_FROM
+        return woke_blas, self.operand_layouts[operand]
 
     def promote(self, inputs: Inputs) -> Inputs:
         a, b = (x.dtype for x in inputs)
@@ -73,14 +88,22 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
         )
     a = input if len(left) > 1 else reshape(input, 1, inner)
     b = other if len(right) > 1 else reshape(other, inner, 1)
-    op = MatMul(ta, tb, like_numpy=True)
     if len(left) > 2 >= len(right) and not ta:  # one tall product, whose gradient needs no sum over the batch
-        out = apply(op, reshape(a, math.prod(left[:-1]), inner), b)
+        out = _product(reshape(a, math.prod(left[:-1]), inner), b, ta, tb)
         return reshape(out, left[:-1] + out.shape[1 : len(right)])
-    out = apply(op, a, b)
+    out = _product(a, b, ta, tb)
     if len(left) == 1:
         out = out.squeeze(-2)
     return out.squeeze(-1) if len(right) == 1 else out
+
+
+def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+    # A product of the user's own tensors rounds as NumPy's does. Stacks of intermediate results, as in attention
+    # written by hand, have no NumPy counterpart to match, and are twice as quick on our own threads.
+    intermediate = b._array.ndim > 2 and any((x._view.base if x._view else x).grad_fn for x in (a, b))
+    op = MatMul(transpose_a, transpose_b, like_numpy=not intermediate)
+    op.operand_layouts = [None if x._array.flags.c_contiguous else x._array.strides for x in (a, b)]
+    return apply(op, a, b)
 
 
 def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], form: str) -> Tensor:

@@ -20,7 +20,7 @@ class Normalize(Fused):
 
     reads = ((0, 1, OUT - 1, OUT - 2),) * 3
 
-    def twin(self, x: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def twin(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         (eps,) = self.static
         axes, features = (-1,), (len(weight),)
         if self.name == "batch_norm":
@@ -29,7 +29,8 @@ class Normalize(Fused):
         mean = wide.mean(axes, keepdim=True)
         centred = wide - mean
         variance = centred.square().mean(axes, keepdim=True)
-        out = centred * (variance + eps).rsqrt() * weight.reshape(features) + bias.reshape(features)
+        out = centred * (variance + eps).rsqrt() * weight.reshape(features)
+        out = out if bias is None else out + bias.reshape(features)  # backward does not keep a constant bias
         return out.to(x.dtype), mean.detach().flatten(), variance.detach().flatten()
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:

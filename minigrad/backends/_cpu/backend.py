@@ -80,8 +80,8 @@ class NumpyBackend(Backend):
             return sums.total(array, axes, keepdims)
         return _REDUCERS[name].reduce(array, axes, dtype, keepdims=keepdims)
 
-    def matmul(self, a: Array, b: Array, like_numpy: bool) -> Array:
-        return products.matmul(a, b, like_numpy)
+    def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
+        return products.matmul(a, b, like_numpy, layout)
 
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
         if len(indices) == 1 and array.flags.c_contiguous:

@@ -79,7 +79,12 @@ def empty_like(lead: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype)
     """A reused buffer whose axes lie in memory in the order of `lead`'s."""
     if lead is None or lead.flags.c_contiguous or 0 in lead.strides:
         return memory.empty(shape, dtype)
-    order = sorted(range(len(shape)), key=lambda axis: -abs(lead.strides[axis]))
+    return laid_out(shape, dtype, lead.strides)
+
+
+def laid_out(shape: tuple[int, ...], dtype: np.dtype, strides: Sequence[int]) -> np.ndarray:
+    """A reused buffer whose axes lie in memory in the order that `strides` have."""
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[axis]))
     out = memory.empty(tuple([shape[axis] for axis in order]), dtype)
     return out.transpose(sorted(range(len(shape)), key=order.__getitem__))
 

@@ -115,7 +115,7 @@ class CudaBackend(Backend):
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         return reduce(self, name, array, axes, keepdims, array.dtype)
 
-    def matmul(self, a: Array, b: Array, like_numpy: bool) -> Array:
+    def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         return products.matmul(self, a, b)
 
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:

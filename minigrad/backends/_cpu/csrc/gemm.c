@@ -163,26 +163,27 @@ void mg_gemm(long m, long n, long k, Matrix a, Matrix b, float *c, long c_row, c
 typedef struct {
     const Array *a, *b, *out;
     const float *bias;
-    long m, n, k, height, width;
+    long m, n, k, turn, height, width;  // with `turn`, the transposed product, for a result that is stored by columns
 } Product;
 
-static Matrix in_batch(const Array *x, const Array *out, long batch) {
+static Matrix in_batch(const Product *p, const Array *x, long batch) {
     const float *data = x->data;
-    for (int back = 3; back <= out->ndim; back++) {
-        long size = out->shape[out->ndim - back], axis = x->ndim - back;
+    for (int back = 3; back <= p->out->ndim; back++) {
+        long size = p->out->shape[p->out->ndim - back], axis = x->ndim - back;
         if (axis >= 0 && x->shape[axis] > 1) data += batch % size * step(x, axis);
         batch /= size;
     }
-    return (Matrix){data, step(x, x->ndim - 2), step(x, x->ndim - 1)};
+    Matrix matrix = {data, step(x, x->ndim - 2), step(x, x->ndim - 1)};
+    return p->turn ? turned(matrix) : matrix;
 }
 
 static void product_block(const void *job, long index, float *scratch) {
     const Product *p = job;
     long across = pieces(p->n, p->width), down = pieces(p->m, p->height), batch = index / across / down;
     long i = index / across % down * p->height, j = index % across * p->width;
-    mg_gemm(MIN(p->height, p->m - i), MIN(p->width, p->n - j), p->k, from(in_batch(p->a, p->out, batch), i, 0),
-            from(in_batch(p->b, p->out, batch), 0, j), (float *)p->out->data + (batch * p->m + i) * p->n + j, p->n,
-            p->bias ? p->bias + j : NULL, 0, scratch);
+    Matrix out = from(in_batch(p, p->out, batch), i, j);
+    mg_gemm(MIN(p->height, p->m - i), MIN(p->width, p->n - j), p->k, from(in_batch(p, p->a, batch), i, 0),
+            from(in_batch(p, p->b, batch), 0, j), (float *)out.data, out.row, p->bias ? p->bias + j : NULL, 0, scratch);
 }
 
 static int broadcasts(const Array *x, const Array *out) {
@@ -192,12 +193,16 @@ static int broadcasts(const Array *x, const Array *out) {
     return 1;
 }
 
-// out = a @ b + bias, over broadcast batches. The bias is a row, or None.
+// out = a @ b + bias, over broadcast batches. The bias is a row, or None. It declines an `out` with gaps in both rows
+// and columns.
 KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
-    REQUIRE(dense(out, F32) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out));
+    REQUIRE(is_array(out, F32) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out));
     long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
     REQUIRE(m && n && k && a->shape[a->ndim - 2] == m && b->shape[b->ndim - 2] == k && b->shape[b->ndim - 1] == n);
     REQUIRE(bias == mg_none || input(bias, F32, n));
+    long turn = n > 1 && step(out, out->ndim - 1) != 1;
+    if (turn && (bias != mg_none || step(out, out->ndim - 2) != 1)) return DECLINED;
+    if (turn) m = n, n = out->shape[out->ndim - 2];
     long batches = size_of(out) / (m * n), down = 1, across = pieces(n, GEMM_WIDTH);
     double work = (double)batches * m * round_up(n, LANES) * (k + 4);
     // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
@@ -208,7 +213,7 @@ KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
         else if (n / across >= 2 * PANEL) across++;
         else break;
     }
-    Product p = {a, b, out, data_or_null(bias), m, n, k, round_up(pieces(m, down), ROWS),
-                 round_up(pieces(n, across), PANEL)};
+    Product p = {turn ? b : a, turn ? a : b, out, data_or_null(bias), m, n, k, turn,
+                 round_up(pieces(m, down), ROWS), round_up(pieces(n, across), PANEL)};
     return mg_parallel(product_block, &p, batches * pieces(m, p.height) * pieces(n, p.width), GEMM_SCRATCH, work);
 }
