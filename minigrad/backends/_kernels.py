@@ -1,6 +1,7 @@
 """The fused kernels that a backend may offer. An op whose kernel is missing runs its composite twin.
 
-Float arguments share one dtype and are never empty. They may have any strides; results are contiguous.
+Float arguments share one dtype and are never empty. They may have any strides. Results are contiguous, but
+that attention's may be laid out as its inputs are.
 """
 
 from __future__ import annotations
@@ -39,7 +40,12 @@ class Kernels(Protocol):
     """A backend that has a forward kernel also has its `_backward`."""
 
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        """(rows, in), (out, in) and (out,) to `x @ weight.T + bias`."""
+        """(..., in), (out, in) and (out,) to `x @ weight.T + bias`."""
+
+    def linear_backward(
+        self, grad: Array, x: Array | None, weight: Array | None, of_bias: bool
+    ) -> tuple[Array | None, Array | None, Array | None]:
+        """The gradients of `x` if `weight` is given, of `weight` if `x` is, and of the bias. This one is optional."""
 
     def conv(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
         """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""

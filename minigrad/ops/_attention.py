@@ -20,6 +20,7 @@ class Attention(Fused):
     """(q, k, v), with a scale and whether it is causal. Backward computes the weights again instead of saving them."""
 
     reads = ((0, 1, 2),) * 3
+    keeps_layout = True  # as in PyTorch, so that joining the heads again copies nothing
 
     def twin(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scale, causal = self.static

@@ -51,6 +51,8 @@ class Fused(Kernel):
                 fused = fused and x._array.size
         return apply(self, *inputs) if fused else self.twin(*inputs)
 
-    def backward(self, *inputs: Tensor, static: tuple[Any, ...] | None = None) -> Any:
+    def backward(self, *inputs: Tensor | None, static: tuple[Any, ...] | None = None) -> Any:
         """Run the backward kernel, by default with the forward one's static arguments."""
-        return apply(Kernel(self.name + "_backward", *(self.static if static is None else static)), *inputs)
+        kernel = Kernel(self.name + "_backward", *(self.static if static is None else static))
+        kernel.keeps_layout = self.keeps_layout
+        return apply(kernel, *inputs)

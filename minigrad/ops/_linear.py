@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, apply
+from .._graph import Grads, Inputs, Needs, apply, modes
 from ._autocast import for_product
 from ._fused import Fused
 from ._matmul import MatMul, matmul
@@ -17,23 +17,31 @@ if TYPE_CHECKING:
 _PLAIN, _FIRST_TURNED, _SECOND_TURNED = MatMul(False, False), MatMul(True, False), MatMul(False, True)
 
 
+def _rows(x: Tensor) -> Tensor:
+    shape = x._array.shape
+    return x if len(shape) == 2 else x.reshape(math.prod(shape[:-1]), shape[-1])
+
+
 class Linear(Fused):
-    """(x, weight, bias), with a 2-D `x`."""
+    """(x, weight, bias)."""
 
     reads = ((1,), (0,), ())
-    first_order_only = False
+    first_order_only = False  # the twin would compute the product again
 
     def twin(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        out = apply(_SECOND_TURNED, x, weight)
-        return out if bias is None else out + bias
+        out = apply(_SECOND_TURNED, _rows(x), weight)
+        out = out if bias is None else out + bias
+        return out if x.ndim == 2 else out.reshape(*x.shape[:-1], len(weight))
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        x, weight, _ = inputs
-        return (
-            apply(_PLAIN, grad, weight) if needs[0] else None,
-            apply(_FIRST_TURNED, grad, x) if needs[1] else None,
-            grad,
-        )
+        x, weight = inputs[0] if needs[1] else None, inputs[1] if needs[0] else None
+        if not modes.grad_enabled and hasattr(grad._backend.kernels(grad._array.dtype), "linear_backward"):
+            return self.backward(grad, x, weight, static=(needs[2],))
+        rows = _rows(grad)
+        grad_x = None if weight is None else apply(_PLAIN, rows, weight)
+        if grad_x is not None and rows is not grad:
+            grad_x = grad_x.reshape(inputs[0].shape)
+        return grad_x, None if x is None else apply(_FIRST_TURNED, rows, _rows(x)), grad
 
 
 _LINEAR = Linear("linear")
@@ -51,6 +59,4 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         input, weight, bias = for_product(input, weight, bias)
         out = matmul(input, weight, transpose_b=True)
         return out if bias is None else out + bias
-    if len(shape) == 2:
-        return _LINEAR(input, weight, bias)
-    return _LINEAR(input.reshape(math.prod(shape[:-1]), shape[-1]), weight, bias).reshape(*shape[:-1], weights[0])
+    return _LINEAR(input, weight, bias)

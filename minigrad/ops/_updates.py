@@ -37,12 +37,14 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
     backend, dtype = columns[0][0]._backend, columns[0][0]._array.dtype
     if not hasattr(backend.kernels(dtype), name):
         return False
+    shapes = [param._array.shape for param in columns[0]]
     for column in columns:
-        for x, param in zip(column, columns[0]):
+        written = column is not columns[-1]
+        for x, shape in zip(column, shapes):
             array = x._array
-            if x._backend is not backend or array.dtype != dtype or array.shape != param._array.shape or not array.size:
+            if x._backend is not backend or array.dtype != dtype or array.shape != shape or 0 in shape:
                 return False
-            if column is not columns[-1] and not array.flags.c_contiguous:
+            if written and not array.flags.c_contiguous:
                 return False
     op = Update(name, [len(column) for column in columns], type(step))
     apply(op, *[x for column in columns for x in column], *map(float, step))

@@ -60,7 +60,8 @@ class FirstOrder(Optimizer):
                 buffers = self._buffers(group)
                 for (count, _, dtype), params in self._batches(group, buffers).items():
                     grads: list[Any] = [param._grad for param in params]
-                    columns = [[self.state[param][key] for param in params] for key in buffers]
+                    states = [self.state[param] for param in params] if buffers else []
+                    columns = [[state[key] for state in states] for key in buffers]
                     if dtype.itemsize > 2:
                         self._update(group, count, params, grads, *columns)
                         continue

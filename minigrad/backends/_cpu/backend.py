@@ -76,7 +76,7 @@ class NumpyBackend(Backend):
         dtype = array.dtype
         if dtype in NUMPY_HALVES:
             return self.reduce(name, array.astype(F32), axes, keepdims).astype(dtype)
-        if name == "sum" and array.size > sums.LONG and dtype == F32 and axes:
+        if name == "sum" and dtype == F32 and axes:
             return sums.total(array, axes, keepdims)
         return _REDUCERS[name].reduce(array, axes, dtype, keepdims=keepdims)
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._interface import Array, Pair, Window
 from .._kernels import AdamStep, SgdStep
-from . import memory, native, products
+from . import memory, native, products, sums
 from .elementwise import F32, dense
 
 _ROW_PATCHES = 1 << 17  # floats
@@ -52,10 +52,23 @@ def _numbers(window: Window) -> Array:
 
 @_from("runtime")
 def _linear(c: Any, x: Array, weight: Array, bias: Array | None) -> Array:
-    if products.has_a_vector(x, weight.T):
-        return x @ weight.T if bias is None else x @ weight.T + bias
-    c.matmul(x, weight.T, _optional(bias), out := _new(len(x), len(weight)))
+    rows, out = _as_rows(x), _new(*x.shape[:-1], len(weight))
+    products.multiply(c, rows, weight.T, _optional(bias), _as_rows(out))
     return out
+
+
+@_from("runtime")
+def _linear_backward(c: Any, grad: Array, x: Array | None, weight: Array | None, of_bias: bool) -> Any:
+    rows, grad_x, grad_weight = _as_rows(grad), None, None
+    if weight is not None:
+        products.multiply(c, rows, weight, None, _as_rows(grad_x := _new(*grad.shape[:-1], weight.shape[1])))
+    if x is not None:
+        products.multiply(c, rows.T, _as_rows(x), None, grad_weight := _new(rows.shape[1], x.shape[-1]))
+    return grad_x, grad_weight, sums.total(rows, (0,), False) if of_bias else None
+
+
+def _as_rows(x: Array) -> Array:
+    return x if x.ndim == 2 else dense(x).reshape(-1, x.shape[-1])
 
 
 def _strips(window: Window, width: int, depth: int) -> Iterator[tuple[Any, Any, Window]]:
@@ -165,7 +178,7 @@ def _layer_norm_backward(c: Any, grad: Array, x: Array, weight: Array, mean: Arr
     rows, each = dense(x).reshape(-1, x.shape[-1], 1), 64
     grad_x, partial = _new(*x.shape), _new(2, -(-len(rows) // each), len(weight))
     c.norm_backward(dense(grad), rows, dense(weight), mean, variance, grad_x, *partial, eps, each)
-    return grad_x, *(part.sum(0, np.float64).astype(F32) for part in partial)
+    return grad_x, *sums.total(partial, (1,), False)
 
 
 @_from("softmax")
@@ -199,15 +212,23 @@ def _cross_entropy_backward(c: Any, grad: Array, log_probs: Array, target: Array
     return grad_x
 
 
+def _like_heads(x: Array) -> Array:
+    """(B, H, T, D), with the heads inside the positions in memory if that is where `x` has them."""
+    batch, heads, length, width = x.shape
+    interleaved = x.strides[3] == x.itemsize and 0 < x.strides[1] < x.strides[2] and not x.flags.c_contiguous
+    return _new(batch, length, heads, width).swapaxes(1, 2) if interleaved else _new(*x.shape)
+
+
 @_from("attention")
 def _attention(c: Any, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
-    c.attention(q, k, v, out := _new(*q.shape[:3], v.shape[3]), scale, causal)
+    out = _like_heads(q) if q.shape[3] == v.shape[3] else _new(*q.shape[:3], v.shape[3])
+    c.attention(q, k, v, out, scale, causal)
     return out
 
 
 @_from("attention")
 def _attention_backward(c: Any, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Any:
-    grads = _new(*q.shape), _new(*k.shape), _new(*v.shape)
+    grads = _like_heads(q), _like_heads(k), _like_heads(v)
     c.attention_backward(grad, q, k, v, *grads, scale, causal)
     return grads
 
@@ -248,9 +269,9 @@ def _dropout(c: Any, x: Array, key: int, p: float) -> Array:
 
 @_from("updates")
 def _adam(c: Any, params: Sequence[Array], means: Any, squares: Any, grads: Any, step: AdamStep) -> None:
-    c.adam(native.listed([*params, *means, *squares, *map(dense, grads)]), len(params), np.array(step))
+    c.adam([*params, *means, *squares, *map(dense, grads)], len(params), np.array(step))
 
 
 @_from("updates")
 def _sgd(c: Any, params: Sequence[Array], velocities: Any, grads: Any, step: SgdStep) -> None:
-    c.sgd(native.listed([*params, *velocities, *map(dense, grads)]), len(params), len(velocities), np.array(step))
+    c.sgd([*params, *velocities, *map(dense, grads)], len(params), len(velocities), np.array(step))

@@ -7,7 +7,7 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +16,7 @@ import numpy as np
 from . import threads
 
 _TYPES = {
-    "Array *": ctypes.py_object, "Array **": ctypes.c_void_p, "void *": ctypes.c_void_p, "long ": ctypes.c_long,
+    "Array *": ctypes.py_object, "List *": ctypes.py_object, "void *": ctypes.c_void_p, "long ": ctypes.c_long,
     "double ": ctypes.c_double, "uint64_t ": ctypes.c_uint64,
 }  # fmt: skip
 _NO_MEMORY, _BAD_INDEX, _DECLINED = -1, -2, -3
@@ -60,7 +60,7 @@ def library(name: str) -> Any:
     for kernel, parameters in re.findall(r"^KERNEL (\w+)\((.*?)\)", source, re.MULTILINE | re.DOTALL):
         setattr(functions, kernel, _launcher(loaded[_PREFIX + kernel], parameters))
     if name == "runtime":
-        functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), 0.5, None)
+        functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), [0.5], None)
         threads.follow(functions.set_threads)
     return functions
 
@@ -82,8 +82,3 @@ def _launcher(function: Any, parameters: str) -> Callable[..., bool]:
         raise RuntimeError(f"{name}: the kernel refused {arrays} at its line {status}; this is a fault in minigrad")
 
     return launch
-
-
-def listed(arrays: Sequence[Any]) -> Any:
-    """Arrays as a kernel's `Array **` argument."""
-    return (ctypes.py_object * len(arrays))(*arrays)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ..._dtypes import NUMPY_HALVES
@@ -9,9 +11,12 @@ from . import integer_products, memory, native
 from .elementwise import F32, laid_out
 
 
-def has_a_vector(a: np.ndarray, b: np.ndarray) -> bool:
-    """Whether a product has one row or one column, which BLAS does without packing an operand first."""
-    return a.shape[-2] == 1 or b.shape[-1] == 1
+def multiply(kernels: Any, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None, out: np.ndarray) -> None:
+    """`out = a @ b + bias`, in float32 and not empty, by our kernel. BLAS takes vectors, which it need not pack."""
+    if a.shape[-2] == 1 or b.shape[-1] == 1 or not kernels.matmul(a, b, bias, out):
+        np.matmul(a, b, out)
+        if bias is not None:
+            out += bias
 
 
 def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ...] | None = None) -> np.ndarray:
@@ -26,7 +31,8 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ..
         out = laid_out(shape, a.dtype, layout)
     else:
         out = memory.empty(shape, a.dtype)
-    runtime = not like_numpy and a.dtype == F32 and a.size and b.size and not has_a_vector(a, b)
-    if not (runtime and (kernels := native.library("runtime")) and kernels.matmul(a, b, None, out)):
+    if not like_numpy and a.dtype == F32 and a.size and b.size and (kernels := native.library("runtime")):
+        multiply(kernels, a, b, None, out)
+    else:
         np.matmul(a, b, out)
     return out

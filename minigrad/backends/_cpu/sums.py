@@ -10,14 +10,16 @@ from .._interface import Shape
 from . import memory, native
 from .elementwise import F32, dense
 
-LONG = 1024  # up to this many elements, any order of adding is good enough
+_LONG = 1024  # up to this many elements, any order of adding is good enough
 _MOST_REPEATED = 1 << 24  # an expanded view can have more elements than memory has room for
 
 
 def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
     """See `Backend.reduce`."""
     shape = array.shape
-    if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > LONG:
+    if array.size <= _LONG:
+        return np.add.reduce(array, axes, keepdims=keepdims)  # type: ignore[call-overload]
+    if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > _LONG:
         return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
     too_large_to_copy = array.size > _MOST_REPEATED and 0 in array.strides
     if not too_large_to_copy and (kernels := native.library("arrays")):
@@ -33,5 +35,5 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
             end = start
         return out
     # Elsewhere NumPy adds one by one, so a long float32 sum drifts, and stalls at 2**24.
-    wide = math.prod([shape[axis] for axis in axes]) > LONG
+    wide = math.prod([shape[axis] for axis in axes]) > _LONG
     return array.sum(axes, np.float64 if wide else F32, keepdims=keepdims).astype(F32, copy=False)

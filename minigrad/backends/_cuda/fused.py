@@ -71,10 +71,12 @@ class CudaKernels:
         return self._backend.empty(shape, self._dtype if dtype is None else dtype)
 
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        out = self._new((x.shape[0], weight.shape[0]))
+        out = self._new((*x.shape[:-1], weight.shape[0]))
         if bias is not None:
             self._backend.assign(out, bias)
-        self._backend.cublas.gemm(out, x, weight.swapaxes(0, 1), add=bias is not None)
+        rows = x if x.ndim == 2 or x.flags.c_contiguous else self._backend.copy(x)
+        out_rows, rows = out.reshape(-1, weight.shape[0]), rows.reshape(-1, weight.shape[1])
+        self._backend.cublas.gemm(out_rows, rows, weight.swapaxes(0, 1), add=bias is not None)
         return out
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:

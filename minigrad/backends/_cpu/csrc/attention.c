@@ -6,8 +6,7 @@
 enum { QUERIES = 32 };
 
 typedef struct {
-    const Array *q, *k, *v, *grad;
-    float *out, *grad_q, *grad_k, *grad_v;
+    const Array *q, *k, *v, *grad, *out, *grad_q, *grad_k, *grad_v;
     long heads, queries, keys, width, values, causal;
     float scale;
 } Attention;
@@ -16,6 +15,8 @@ static Matrix head_of(const Array *x, long head) {
     const float *data = (float *)x->data + head / x->shape[1] * step(x, 0) + head % x->shape[1] * step(x, 1);
     return (Matrix){data, step(x, 2), step(x, 3)};
 }
+
+INLINE float *row_of(const Array *x, long head, long row) { return (float *)from(head_of(x, head), row, 0).data; }
 
 #define EACH_QUERY _Pragma("omp simd simdlen(32)") for (int i = 0; i < QUERIES; i++)
 #define EACH_KEY(row, rows) for (float *row = rows; row < rows + seen * QUERIES; row += QUERIES)
@@ -54,17 +55,17 @@ static void attend(const void *job, long head, float *weights) {
     for (long first = 0; first < a->queries; first += QUERIES) {
         long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
         mg_multiply(rows, a->values, seen, (Matrix){weights, 1, QUERIES}, values,
-                    a->out + (head * a->queries + first) * a->values, a->values, NULL, 0);
+                    row_of(a->out, head, first), step(a->out, 2), NULL, 0);
     }
 }
 
 static void attend_backward(const void *job, long head, float *weights) {
     const Attention *a = job;
     float *grad_scores = weights + a->keys * QUERIES, *packed = grad_scores + a->keys * QUERIES;
-    float *buffer = packed + packed_size(a->keys, a->width), scale = a->scale;
+    float *grad_k = packed + packed_size(a->keys, a->width), *grad_v = grad_k + round_up(a->keys * a->width, 16);
+    float *buffer = grad_v + round_up(a->keys * a->values, 16), scale = a->scale;
     Panels keys = mg_pack(packed, head_of(a->k, head), a->keys, a->width);
-    float *grad_k = memset(a->grad_k + head * a->keys * a->width, 0, a->keys * a->width * sizeof(float));
-    float *grad_v = memset(a->grad_v + head * a->keys * a->values, 0, a->keys * a->values * sizeof(float));
+    memset(grad_k, 0, (buffer - grad_k) * sizeof(float));
     for (long first = 0; first < a->queries; first += QUERIES) {
         long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
         Matrix q = from(head_of(a->q, head), first, 0), grad = from(head_of(a->grad, head), first, 0);
@@ -76,15 +77,24 @@ static void attend_backward(const void *job, long head, float *weights) {
         EACH_KEY(row, grad_scores) EACH_QUERY mean[i] += row[i] * row[i + to_weight];
         EACH_KEY(row, grad_scores) EACH_QUERY row[i] = (row[i] - mean[i]) * row[i + to_weight] * scale;
         mg_multiply(rows, a->width, seen, (Matrix){grad_scores, 1, QUERIES}, keys,
-                    a->grad_q + (head * a->queries + first) * a->width, a->width, NULL, 0);
+                    row_of(a->grad_q, head, first), step(a->grad_q, 2), NULL, 0);
         mg_multiply(seen, a->width, rows, (Matrix){grad_scores, QUERIES, 1}, mg_pack(buffer, q, rows, a->width), grad_k,
                     a->width, grad_k, a->width);
+    }
+    Matrix out_k = head_of(a->grad_k, head), out_v = head_of(a->grad_v, head);
+    for (long key = 0; key < a->keys; key++) {
+        copy_row((float *)out_k.data + key * out_k.row, grad_k + key * a->width, a->width);
+        copy_row((float *)out_v.data + key * out_v.row, grad_v + key * a->values, a->values);
     }
 }
 
 static int alike(const Array *x, const Array *q, long rows, long columns) {
     return strided(x, 4) && x->shape[0] == q->shape[0] && x->shape[1] == q->shape[1] && x->shape[2] == rows
         && x->shape[3] == columns;
+}
+
+static int result(const Array *x, const Array *q, long rows, long columns) {
+    return alike(x, q, rows, columns) && x->flags & WRITABLE && (columns == 1 || step(x, 3) == 1);
 }
 
 static int read_attention(Attention *a, Array *q, Array *k, Array *v, double scale, long causal) {
@@ -97,14 +107,14 @@ static int read_attention(Attention *a, Array *q, Array *k, Array *v, double sca
 
 static int run(Task *task, const Attention *a) {
     long wide = round_up(MAX(a->width, a->values), PANEL);
-    return mg_parallel(task, a, a->heads, a->keys * (2 * QUERIES + wide) + QUERIES * wide,
+    return mg_parallel(task, a, a->heads, a->keys * (2 * QUERIES + 3 * wide) + QUERIES * wide + 32,
                        (double)a->heads * a->queries * a->keys * (2 * wide + MEMORY_COST));
 }
 
 KERNEL attention(Array *q, Array *k, Array *v, Array *out, double scale, long causal) {
     Attention a;
-    REQUIRE(read_attention(&a, q, k, v, scale, causal) == OK && output(out, F32, a.heads * a.queries * a.values));
-    a.out = out->data;
+    REQUIRE(read_attention(&a, q, k, v, scale, causal) == OK && result(out, q, a.queries, a.values));
+    a.out = out;
     return run(attend, &a);
 }
 
@@ -112,7 +122,8 @@ KERNEL attention_backward(Array *grad, Array *q, Array *k, Array *v, Array *grad
                           double scale, long causal) {
     Attention a;
     REQUIRE(read_attention(&a, q, k, v, scale, causal) == OK && alike(grad, q, a.queries, a.values));
-    REQUIRE(output(grad_q, F32, size_of(q)) && output(grad_k, F32, size_of(k)) && output(grad_v, F32, size_of(v)));
-    a.grad = grad, a.grad_q = grad_q->data, a.grad_k = grad_k->data, a.grad_v = grad_v->data;
+    REQUIRE(result(grad_q, q, a.queries, a.width) && result(grad_k, q, a.keys, a.width));
+    REQUIRE(result(grad_v, q, a.keys, a.values));
+    a.grad = grad, a.grad_q = grad_q, a.grad_k = grad_k, a.grad_v = grad_v;
     return run(attend_backward, &a);
 }

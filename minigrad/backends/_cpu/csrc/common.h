@@ -32,7 +32,8 @@ typedef struct {
 enum { CONTIGUOUS = 0x1, ALIGNED = 0x100, WRITABLE = 0x400 };
 enum { F32 = 'f', F64 = 'd', I32 = 'i', I64 = 'l', BOOL = '?' };
 typedef struct { char head[OBJECT_HEAD]; double value; } PythonFloat;
-extern void *mg_ndarray, *mg_float, *mg_none;
+typedef struct { char head[OBJECT_HEAD - sizeof(void *)]; void *type; long length; Array **items; } List;
+extern void *mg_ndarray, *mg_float, *mg_list, *mg_none;
 
 // No kernel touches an array's data before it has passed one of these checks.
 INLINE int is_array(const Array *a, char code) {

@@ -12,7 +12,7 @@
 enum { WORTH_SHARING = 200000, KEPT_SCRATCH = 1 << 23 };  // in multiply-adds, and in floats
 static const double SECONDS_AWAKE = 1e-3;
 
-void *mg_ndarray, *mg_float, *mg_none;
+void *mg_ndarray, *mg_float, *mg_list, *mg_none;
 long mg_threads = 1;
 
 static struct {
@@ -33,7 +33,7 @@ static struct {
 INLINE int any_left(uint64_t range) { return range >> 32 < (uint32_t)range; }
 
 INLINE void relax(long spins) {
-    if (spins % 32 == 0) sched_yield();
+    if (spins % 1024 == 0) sched_yield();
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -61,7 +61,7 @@ static void *work(void *argument) {
     for (;;) {
         run_tasks(thread);
         double bedtime = now() + SECONDS_AWAKE;
-        for (long spins = 1; !any_left(pool.unclaimed) && (spins % 32 || now() < bedtime); spins++) relax(spins);
+        for (long spins = 1; !any_left(pool.unclaimed) && (spins % 1024 || now() < bedtime); spins++) relax(spins);
         if (any_left(pool.unclaimed) && thread < pool.threads) continue;
         pthread_mutex_lock(&pool.lock);
         pool.sleepers++;
@@ -146,9 +146,11 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     return status;
 }
 
-// `sample` is a (2, 3) float32 array of 0 to 5, and `half` is 0.5: they show that objects are laid out as we expect.
-KERNEL start(Array *sample, Array *half, Array *none) {
-    mg_ndarray = sample->type, mg_float = half->type, mg_none = none;
+// `sample` is a (2, 3) float32 array of 0 to 5, and `list` is [0.5]: they show that objects are laid out as we expect.
+KERNEL start(Array *sample, List *list, Array *none) {
+    REQUIRE(list->length == 1);
+    Array *half = list->items[0];
+    mg_ndarray = sample->type, mg_float = half->type, mg_list = list->type, mg_none = none;
     REQUIRE(output(sample, F32, 6) && sample->ndim == 2 && step(sample, 0) == 3 && ((float *)sample->data)[5] == 5);
     REQUIRE(((PythonFloat *)half)->value == 0.5);
     return pthread_atfork(NULL, NULL, forget_workers) ? NO_MEMORY : OK;

@@ -88,13 +88,13 @@ static void momentum_update(long n, float **at, const double *numbers) {
     }
 }
 
-KERNEL adam(Array **arrays, long count, Array *step) {
-    REQUIRE(input(step, F64, 8));
-    return update_all(&(Update){arrays, count, 4, adam_update, step->data});
+KERNEL adam(List *arrays, long count, Array *step) {
+    REQUIRE(input(step, F64, 8) && arrays->type == mg_list && arrays->length == 4 * count);
+    return update_all(&(Update){arrays->items, count, 4, adam_update, step->data});
 }
 
-KERNEL sgd(Array **arrays, long count, long has_momentum, Array *step) {
-    REQUIRE(input(step, F64, 6));
-    return update_all(&(Update){arrays, count, 2 + !!has_momentum, has_momentum ? momentum_update : plain_update,
-                                step->data});
+KERNEL sgd(List *arrays, long count, long has_momentum, Array *step) {
+    REQUIRE(input(step, F64, 6) && arrays->type == mg_list && arrays->length == (2 + !!has_momentum) * count);
+    return update_all(&(Update){arrays->items, count, 2 + !!has_momentum,
+                                has_momentum ? momentum_update : plain_update, step->data});
 }
