@@ -55,7 +55,8 @@ def apply(op: Op, *inputs: Any, promoted: bool = False) -> Any:
         if tracked:
             record(op, inputs, parents, out)
         return out
-    out = _tensor(op, result, backend, inputs, 0)
+    ready = op.keeps_layout and type(result) is backend.array_type  # most ops, so they skip a call
+    out = wrap(result, backend) if ready else _tensor(op, result, backend, inputs, 0)
     if tracked:
         out._node = node = Node(op, parents, out)
         if op.reads:

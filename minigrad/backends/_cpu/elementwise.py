@@ -63,7 +63,9 @@ def evaluate(formula: Formula, operands: Sequence[Any], large: np.ndarray) -> np
     if kernel is None:
         return None
     dtype = _BOOL if formula.predicate else F32
-    padded = [float(x) if isinstance(x, int) else x for x in operands] + [None] * (4 - len(operands))
+    padded = (*operands, None, None, None)[:4]
+    if int in map(type, operands):
+        padded = tuple([float(x) if type(x) is int else x for x in padded])
     if large.flags.c_contiguous and kernel(out := memory.empty(large.shape, dtype), *padded):
         return out
     shape = np.broadcast(*operands).shape

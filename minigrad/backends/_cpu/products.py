@@ -10,10 +10,13 @@ from ..._dtypes import NUMPY_HALVES
 from . import integer_products, memory, native
 from .elementwise import F32, laid_out
 
+_SMALL = 1 << 18  # multiply-adds. BLAS runs these on the calling thread, and is quicker to call than our kernel.
+
 
 def multiply(kernels: Any, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None, out: np.ndarray) -> None:
     """`out = a @ b + bias`, in float32 and not empty, by our kernel. BLAS takes vectors, which it need not pack."""
-    if a.shape[-2] == 1 or b.shape[-1] == 1 or not kernels.matmul(a, b, bias, out):
+    for_blas = out.size * a.shape[-1] <= _SMALL or a.shape[-2] == 1 or b.shape[-1] == 1
+    if for_blas or not kernels.matmul(a, b, bias, out):
         np.matmul(a, b, out)
         if bias is not None:
             out += bias
@@ -21,6 +24,8 @@ def multiply(kernels: Any, a: np.ndarray, b: np.ndarray, bias: np.ndarray | None
 
 def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ...] | None = None) -> np.ndarray:
     """See `Backend.matmul`."""
+    if a.dtype is F32 and a.ndim == b.ndim == 2 and a.size * b.shape[1] <= _SMALL:
+        return np.matmul(a, b)
     if a.dtype in NUMPY_HALVES:
         return matmul(a.astype(F32), b.astype(F32), False).astype(a.dtype)
     if a.dtype.kind != "f":
