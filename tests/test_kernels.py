@@ -18,7 +18,7 @@ from minigrad.ops._dropout import Dropout
 from minigrad.ops._elementwise import Elementwise
 from minigrad.ops._matmul import MatMul
 from minigrad.ops._normalize import Normalize
-from minigrad.ops._softmax import CrossEntropy
+from minigrad.ops._softmax import CrossEntropy, MeanCrossEntropy
 
 from .helpers import assert_equal, host
 
@@ -172,10 +172,11 @@ def test_softmax(make, rows, n, log, scale):
     agree(make, lambda x: function(x, -1), make(rows, n, scale=scale, spoil=True))
 
 
-@given(makers, long_sizes, sizes, st.sampled_from([-100, 0]))
-def test_cross_entropy(make, rows, classes, ignored):
+@given(makers, long_sizes, sizes, st.sampled_from([-100, 0]), st.booleans())
+def test_cross_entropy(make, rows, classes, ignored, mean):
+    op = MeanCrossEntropy("mean_cross_entropy", ignored) if mean else CrossEntropy("cross_entropy", ignored)
     labels = mg.tensor(np.where(make.rng.random(rows) < 0.2, ignored, make.rng.integers(classes, size=rows)))
-    agree(make, lambda x: CrossEntropy("cross_entropy", ignored)(x, labels), make(rows, classes, scale=5, spoil=True))
+    agree(make, lambda x: op(x, labels), make(rows, classes, scale=5, spoil=True))
 
 
 @pytest.mark.parametrize("dtype", [mg.float32, mg.float64])

@@ -92,6 +92,12 @@ class Kernels(Protocol):
     def cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
         """The gradient of `logits`, from the (N,) gradient of the losses."""
 
+    def mean_cross_entropy(self, logits: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
+        """As `cross_entropy`, but gives the 0-d mean over the rows that are not ignored."""
+
+    def mean_cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
+        """The gradient of `logits`, from the 0-d gradient of the mean."""
+
     def attention(self, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
         """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
 

@@ -3,23 +3,21 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
 from .._dtypes import INTEGER, promote_types
 from .._errors import DTypeError, ShapeError
-from .._graph import OUT, Grads, Inputs, Needs, Op, apply, is_tensor
+from .._graph import apply, is_tensor
 from .._tensor import Tensor
-from ..backends._interface import Array, Backend
 from ..ops import stack
 from ..ops._arguments import broadcast
 from ..ops._autocast import for_loss
+from ..ops._convert import cast
 from ..ops._elementwise import Elementwise
 from ..ops._reduce import check_floating, widened
 from ..ops._scatter import require
-from ..ops._softmax import CrossEntropy, log_softmax, pick_labels
-from ..ops._views import Expand
+from ..ops._softmax import CrossEntropy, MeanCrossEntropy, log_softmax, pick_labels
 from ._activations import logsigmoid
 from ._layer import ArgumentError, check_choice, warn
 
@@ -39,23 +37,6 @@ def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, 
 
 def _reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
-
-
-class MeanOfKept(Op):
-    """(losses, labels): the mean over the labels that are not ignored, and their number. One op, as it is so common."""
-
-    name = "mean"
-    reads = ((OUT - 1,),)
-
-    def __init__(self, ignore_index: int) -> None:
-        self.ignore_index = ignore_index
-
-    def forward(self, backend: Backend, losses: Array, labels: Array) -> tuple[Array, Array]:
-        kept = backend.xp.asarray(backend.xp.count_nonzero(labels != self.ignore_index), losses.dtype)
-        return backend.reduce("sum", losses, (0,), False) / kept, kept
-
-    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return (apply(Expand(inputs[0].shape), grad / out[1]),)
 
 
 def _check_class_weights(name: str, input: Tensor, weight: Tensor | None) -> int:
@@ -87,6 +68,8 @@ def _label_loss(
     if len(shape) != 2:
         scores, labels = scores.movedim(axis, -1).reshape(math.prod(wanted), shape[axis]), labels.flatten()
     if name == "cross_entropy" and not smoothing:
+        if weight is None and reduction == "mean":
+            return cast(MeanCrossEntropy("mean_cross_entropy", ignore_index)(scores, labels)[0], input.dtype)
         losses = CrossEntropy(name, ignore_index)(scores, labels)[0]
     else:
         scores = log_softmax(scores, 1) if smoothing else scores
@@ -104,10 +87,10 @@ def _label_loss(
     if reduction != "mean":
         out = _reduced(losses.reshape(wanted), reduction)
     elif weight is None:
-        out = apply(MeanOfKept(ignore_index), losses, labels)[0]
+        out = losses.sum() / (labels != ignore_index).sum()
     else:
         out = losses.sum() / shares.sum()
-    return out if out._array.dtype is input._array.dtype else out.to(input.dtype)
+    return cast(out, input.dtype)
 
 
 def nll_loss(

@@ -88,3 +88,11 @@ class CrossEntropy(Fused):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (self.backward(grad, out[1], inputs[1]),)
+
+
+class MeanCrossEntropy(CrossEntropy):
+    """The mean over the rows that are not ignored. It is one op because most training steps end in it."""
+
+    def twin(self, logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        losses, log_probs = CrossEntropy("cross_entropy", *self.static)(logits, target)
+        return losses.sum() / (target != self.static[0]).sum(), log_probs

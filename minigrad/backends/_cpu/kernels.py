@@ -194,16 +194,26 @@ def _softmax_backward(c: Any, grad: Array, out: Array, log: bool) -> Array:
 
 
 @_from("softmax")
-def _cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int) -> Any:
+def _cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int, mean: Array | None = None) -> Any:
     results, classes = (_new(len(logits)), _new(*logits.shape)), logits.shape[1]
     try:
-        c.cross_entropy(dense(logits), dense(target), *results, ignore_index)
+        c.cross_entropy(dense(logits), dense(target), *results, mean, ignore_index)
     except IndexError:
         label = target[(target != ignore_index) & ((target < 0) | (target >= classes))][0]
         raise IndexError(
             f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
         ) from None
     return results
+
+
+@_from("softmax")
+def _mean_cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int) -> Any:
+    return (mean := _new()), KERNELS.cross_entropy(logits, target, ignore_index, mean)[1]
+
+
+@_from("softmax")
+def _mean_cross_entropy_backward(c: Any, *arguments: Any) -> Array:
+    return KERNELS.cross_entropy_backward(*arguments)  # which tells a mean by its 0-d gradient
 
 
 @_from("softmax")

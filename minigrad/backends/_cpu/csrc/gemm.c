@@ -206,7 +206,7 @@ KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
     long batches = size_of(out) / (m * n), down = 1, across = pieces(n, GEMM_WIDTH);
     double work = (double)batches * m * round_up(n, LANES) * (k + 4);
     // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
-    long wanted = work < 4e5 ? 1 : work < 16e6 ? mg_threads : 2 * mg_threads;
+    long wanted = work < 4e5 ? 1 : work < 2e8 ? mg_threads : 2 * mg_threads;
     for (long count; mg_threads > 1 && wanted > 1
          && ((count = batches * down * across) < wanted || (count % mg_threads && count < 4 * wanted));) {
         if (m / down > n / across && m / down >= 2 * ROWS) down++;

@@ -45,7 +45,7 @@ typedef struct Rows {
     const float *x, *grad;
     float *out, *losses;
     const int64_t *target;
-    long ignored, rows, n, each;
+    long ignored, of_mean, kept, rows, n, each;
 } Rows;
 
 static void some_rows(const void *job, long index, float *scratch) {
@@ -60,8 +60,11 @@ static int all_rows(Rows *r, Array *x, Array *out, Array *target) {
     if (target) {
         REQUIRE(input(target, I64, r->rows));
         r->target = target->data;
-        for (long i = 0; i < r->rows; i++)
-            if (r->target[i] != r->ignored && (r->target[i] < 0 || r->target[i] >= r->n)) return BAD_INDEX;
+        for (long i = 0; i < r->rows; i++) {
+            if (r->target[i] == r->ignored) continue;
+            if (r->target[i] < 0 || r->target[i] >= r->n) return BAD_INDEX;
+            r->kept++;
+        }
     }
     r->each = pieces(4096, r->n);
     return mg_parallel(some_rows, r, pieces(r->rows, r->each), 0, 2 * MEMORY_COST * size_of(x));
@@ -92,7 +95,7 @@ static void logarithm_backward(const Rows *r, long row, const float *out, float 
 
 static void loss_backward(const Rows *r, long row, const float *log_probs, float *grad_x) {
     int counts = r->target[row] != r->ignored;
-    float grad = counts ? r->grad[row] : 0;
+    float grad = !counts ? 0 : r->of_mean ? r->grad[0] / r->kept : r->grad[row];
     for (long i = 0; i < r->n; i++) grad_x[i] = vector_exp(log_probs[i]) * grad;
     if (counts) grad_x[r->target[row]] -= grad;
 }
@@ -104,12 +107,18 @@ KERNEL softmax_backward(Array *grad, Array *out, Array *grad_x, long log) {
     return all_rows(&(Rows){log ? logarithm_backward : plain_backward, .grad = grad->data}, out, grad_x, NULL);
 }
 
-KERNEL cross_entropy(Array *logits, Array *target, Array *losses, Array *log_probs, long ignored) {
-    REQUIRE(dense(target, I64) && output(losses, F32, size_of(target)));
-    return all_rows(&(Rows){logarithm, .losses = losses->data, .ignored = ignored}, logits, log_probs, target);
+// `mean` may be None.
+KERNEL cross_entropy(Array *logits, Array *target, Array *losses, Array *log_probs, Array *mean, long ignored) {
+    REQUIRE(dense(target, I64) && output(losses, F32, size_of(target)) && (mean == mg_none || output(mean, F32, 1)));
+    Rows r = {logarithm, .losses = losses->data, .ignored = ignored};
+    int status = all_rows(&r, logits, log_probs, target);
+    if (status == OK && mean != mg_none) *(float *)mean->data = dot(r.losses, NULL, r.rows) / r.kept;
+    return status;
 }
 
+// `grad` is that of each row's loss or, if it is 0-d, of their mean.
 KERNEL cross_entropy_backward(Array *grad, Array *log_probs, Array *target, Array *grad_x, long ignored) {
-    REQUIRE(dense(target, I64) && input(grad, F32, size_of(target)));
-    return all_rows(&(Rows){loss_backward, .grad = grad->data, .ignored = ignored}, log_probs, grad_x, target);
+    REQUIRE(dense(target, I64) && dense(grad, F32) && (!grad->ndim || size_of(grad) == size_of(target)));
+    Rows r = {loss_backward, .grad = grad->data, .ignored = ignored, .of_mean = !grad->ndim};
+    return all_rows(&r, log_probs, grad_x, target);
 }
