@@ -1,7 +1,8 @@
 """Measures whole processes beside PyTorch: memory, sharing the machine, start-up, and one epoch. Linux only."""
 
 import argparse
-import importlib
+import compileall
+import importlib.util
 import json
 import os
 import statistics
@@ -103,6 +104,8 @@ def main():
         print(json.dumps({"train": train, "epoch": epoch}[job](importlib.import_module(module), *arguments)))
         return
 
+    # As pip does on installing. PYTHONDONTWRITEBYTECODE would otherwise have a checkout compiled at every start.
+    compileall.compile_dir(Path(importlib.util.find_spec("minigrad").origin).parent, quiet=1)
     rounds = [[figures(module) for module in ("minigrad", "torch")] for _ in range(args.rounds)]
     print("| | minigrad | PyTorch |\n|---|--:|--:|")
     for name in rounds[0][0]:

@@ -275,6 +275,13 @@ def test_elementwise_results_are_laid_out_as_numpys(make, shape, data):
     assert got.squeeze().strides == want.squeeze().strides
 
 
+@pytest.mark.parametrize("key", [np.s_[:], np.s_[:, ::-2], np.s_[:, :1]])
+def test_bytes_become_floats(key):
+    pixels = np.random.default_rng(0).integers(256, size=(300, 400), dtype=np.uint8)[key]
+    pixels = np.broadcast_to(pixels, (300, max(pixels.shape[1], 200)))
+    assert_equal(mg.from_numpy(pixels).float(), pixels)
+
+
 def vectorised_ops():
     modules = [module for name, module in vars(mg.ops).items() if name.startswith("_") and hasattr(module, "__file__")]
     found = {op.formula.c: op for m in modules for op in vars(m).values() if isinstance(op, Elementwise)}

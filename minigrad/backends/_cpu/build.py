@@ -12,6 +12,7 @@ import functools
 import hashlib
 import os
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -66,28 +67,59 @@ def _digest(data: bytes) -> str:
     return hashlib.blake2b(data, digest_size=10).hexdigest()
 
 
-def load(name: str, source: str, shared: bool = False) -> ctypes.CDLL:
-    """The library compiled from `source`. With `shared`, those loaded later can use its symbols."""
-    mode = ctypes.RTLD_GLOBAL if shared else ctypes.RTLD_LOCAL
-    prefix, folder = f"{name}-{_digest(_setting() + source.encode())}-", cache_folder()
+def _prefix(name: str, source: str) -> str:
+    return f"{name}-{_digest(_setting() + source.encode())}-"
+
+
+def _cached(prefix: str, folder: Path | None) -> Path | None:
     for entry in folder.glob(prefix + "*.so") if folder else ():
         with contextlib.suppress(OSError):
             if entry.stem == prefix + _digest(entry.read_bytes()):
-                return ctypes.CDLL(str(entry), mode)
+                return entry
             entry.unlink()
+    return None
 
+
+@contextlib.contextmanager
+def _built(prefix: str, source: str, folder: Path | None) -> Iterator[Path]:
+    """A new library: in `folder`, or else in a temporary one that lasts for the block."""
     import tempfile  # this and subprocess are slow to import, and a warm cache needs neither
 
-    failure = None
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        built = _compile(source, Path(scratch, "built.so"))
+        yield built.replace(Path(folder or scratch, f"{prefix}{_digest(built.read_bytes())}.so"))
+
+
+def load(name: str, source: str, shared: bool = False) -> ctypes.CDLL:
+    """The library compiled from `source`. With `shared`, those loaded later can use its symbols."""
+    mode = ctypes.RTLD_GLOBAL if shared else ctypes.RTLD_LOCAL
+    prefix, folder, failure = _prefix(name, source), cache_folder(), None
+    if entry := _cached(prefix, folder):
+        with contextlib.suppress(OSError):
+            return ctypes.CDLL(str(entry), mode)
     for place in [folder, None] if folder else [None]:  # the cache may be full, read-only or mounted noexec
         try:
-            with tempfile.TemporaryDirectory(dir=place) as scratch:
-                built = _compile(source, Path(scratch, "built.so"))
-                entry = built.replace(Path(place or scratch, f"{prefix}{_digest(built.read_bytes())}.so"))
+            with _built(prefix, source, place) as entry:
                 return ctypes.CDLL(str(entry), mode)
         except (OSError, BuildError) as error:
             failure = error
     raise BuildError(str(failure))
+
+
+def fill_cache(sources: dict[str, str], jobs: int) -> None:
+    """Compile side by side those of some libraries that the cache lacks. Failures are left for `load` to report."""
+    by_prefix, folder = {_prefix(name, source): source for name, source in sources.items()}, cache_folder()
+    missing = [prefix for prefix in by_prefix if folder and not _cached(prefix, folder)]
+
+    def fill(prefix: str) -> None:
+        with contextlib.suppress(OSError, BuildError), _built(prefix, by_prefix[prefix], folder):
+            pass
+
+    if len(missing) > 1 and jobs > 1:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(fill, missing))
 
 
 def _compile(source: str, target: Path) -> Path:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import mmap
 import sys
@@ -12,6 +13,7 @@ from typing import Any
 import numpy as np
 
 _SMALLEST = 1 << 16  # malloc recycles smaller blocks well
+_HUGE = 1 << 22  # from here on, huge pages save most of the first faults
 _MOST_IDLE = 1 << 30
 _PRIVATE: dict[str, Any] = {} if sys.platform == "win32" else {"flags": mmap.MAP_PRIVATE}  # or a fork would share it
 
@@ -47,6 +49,9 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
             buffer = mmap.mmap(-1, size, **_PRIVATE)
         except OSError:
             return np.empty(shape, dtype)  # which raises a MemoryError that gives the size
+        if size >= _HUGE and hasattr(mmap, "MADV_HUGEPAGE"):
+            with contextlib.suppress(OSError):  # a kernel built without huge pages
+                buffer.madvise(mmap.MADV_HUGEPAGE)
     _lent_bytes += size
     array = np.ndarray(shape, dtype, buffer)
     # A callback written in Python swallows a Ctrl-C that arrives in it, so it is only for memory too great to wait.

@@ -21,6 +21,7 @@ _TYPES = {
 }  # fmt: skip
 _NO_MEMORY, _BAD_INDEX, _DECLINED = -1, -2, -3
 _PREFIX = "mg_kernel_"
+_COMMON = ("windows", "runtime", "arrays", "softmax", "norms", "updates")  # the slowest to compile first
 
 failure: str | None = None  # why kernels are off, once that is known
 
@@ -35,6 +36,8 @@ def compiled(name: str, source: str, shared: bool = False) -> ctypes.CDLL | None
     from . import build
 
     try:
+        if name == "runtime":
+            build.fill_cache({common: _source(common) for common in _COMMON}, threads.get_num_threads())
         return build.load(name, source, shared)
     except build.BuildError as error:
         failure = str(error)
@@ -42,22 +45,26 @@ def compiled(name: str, source: str, shared: bool = False) -> ctypes.CDLL | None
         return None
 
 
+def _source(name: str) -> str:
+    source = ""
+    for file in ("pool.c", "gemm.c") if name == "runtime" else (f"{name}.c",):
+        with open(os.path.join(os.path.dirname(__file__), "csrc", file)) as text:
+            source += f'#line 1 "{file}"\n{text.read()}'
+    # The runtime's symbols are global, so a plain name like `matmul` would replace that of any library loaded later.
+    return source.replace("\nKERNEL ", "\nKERNEL " + _PREFIX)
+
+
 @functools.cache
 def library(name: str) -> Any:
     """The KERNEL functions of `csrc/<name>.c` as attributes, or None. "runtime" is the pool and the products."""
     if name != "runtime" and library("runtime") is None:
         return None
-    folder = os.path.join(os.path.dirname(__file__), "csrc")
-    source = ""
-    for file in ("pool.c", "gemm.c") if name == "runtime" else (f"{name}.c",):
-        with open(os.path.join(folder, file)) as text:
-            source += f'#line 1 "{file}"\n{text.read()}'
-    # The runtime's symbols are global, so a plain name like `matmul` would replace that of any library loaded later.
-    loaded = compiled(name, source.replace("\nKERNEL ", "\nKERNEL " + _PREFIX), shared=name == "runtime")
+    source = _source(name)
+    loaded = compiled(name, source, shared=name == "runtime")
     if loaded is None:
         return None
     functions = SimpleNamespace()
-    for kernel, parameters in re.findall(r"^KERNEL (\w+)\((.*?)\)", source, re.MULTILINE | re.DOTALL):
+    for kernel, parameters in re.findall(rf"^KERNEL {_PREFIX}(\w+)\((.*?)\)", source, re.MULTILINE | re.DOTALL):
         setattr(functions, kernel, _launcher(loaded[_PREFIX + kernel], parameters))
     if name == "runtime":
         functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), [0.5], None)

@@ -10,7 +10,8 @@ typedef struct {
     Loop *loop;
     int operands, axes;
     long size, shape[AXES], strides[OPERANDS + 1][AXES];  // the fastest axis first; the result comes last
-    char *data[OPERANDS + 1], is_mask[OPERANDS];
+    char *data[OPERANDS + 1];
+    uint8_t highest[OPERANDS];  // of an operand held in bytes: 1 for bool and 255 for uint8. For floats it is 0.
 } Map;
 
 static void copy_loop(long n, void *out, const float *a, const float *b, const float *c, const float *d) {
@@ -20,7 +21,7 @@ static void copy_loop(long n, void *out, const float *a, const float *b, const f
 static void map_share(const void *job, long index, float *buffers) {
     const Map *m = job;
     long at = index * SHARE, end = MIN(m->size, at + SHARE), place[AXES], filled[OPERANDS] = {0};
-    const char *repeated[OPERANDS] = {0};
+    const uint8_t *repeated[OPERANDS] = {0};
     char *data[OPERANDS + 1];
     memcpy(data, m->data, sizeof data);
     for (long axis = 0, rest = at; axis < m->axes; rest /= m->shape[axis++]) {
@@ -32,17 +33,17 @@ static void map_share(const void *job, long index, float *buffers) {
         const float *in[OPERANDS] = {0};
         for (int i = 0; i < m->operands; i++) {
             long stride = m->strides[i][0];
-            const char *source = data[i];
+            const uint8_t *source = (uint8_t *)data[i], highest = m->highest[i];
             float *buffer = buffers + i * RUN;
             in[i] = buffer;
             if (stride == 0) {
                 if (repeated[i] == source && filled[i] >= n) continue;
-                float value = m->is_mask[i] ? *source != 0 : *(float *)source;
+                float value = highest ? MIN(*source, highest) : *(float *)source;
                 for (long j = 0; j < n; j++) buffer[j] = value;
                 repeated[i] = source, filled[i] = n;
-            } else if (m->is_mask[i]) {
-                for (long j = 0; j < n && stride == 1; j++) buffer[j] = source[j] != 0;  // this one vectorises
-                for (long j = 0; j < n && stride != 1; j++) buffer[j] = source[j * stride] != 0;
+            } else if (highest) {
+                for (long j = 0; j < n && stride == 1; j++) buffer[j] = MIN(source[j], highest);  // this one vectorises
+                for (long j = 0; j < n && stride != 1; j++) buffer[j] = MIN(source[j * stride], highest);
             } else if (stride == sizeof(float)) {
                 in[i] = (float *)source;
             } else {
@@ -72,12 +73,12 @@ KERNEL map(void *loop, long count, long cost, Array *out, Array *a, Array *b, Ar
     m.loop = loop ? (Loop *)loop : copy_loop, m.operands = count, m.axes = 0, m.size = size_of(out);
     for (int i = 0; i < count; i++) {
         const Array *x = operands[i];
-        m.is_mask[i] = is_array(x, BOOL);
+        m.highest[i] = is_array(x, BOOL) ? 1 : is_array(x, U8) ? 255 : 0;
         if (x->type == mg_float) {
             numbers[i] = ((PythonFloat *)x)->value, m.data[i] = (char *)(numbers + i), operands[i] = &no_axes;
             continue;
         }
-        if (!(m.is_mask[i] || is_array(x, F32)) || x->ndim > out->ndim) return DECLINED;
+        if (!(m.highest[i] || is_array(x, F32)) || x->ndim > out->ndim) return DECLINED;
         for (int back = 1; back <= x->ndim; back++)
             if (x->shape[x->ndim - back] != 1 && x->shape[x->ndim - back] != out->shape[out->ndim - back])
                 return DECLINED;

@@ -30,7 +30,7 @@ typedef struct {
     int flags;
 } Array;
 enum { CONTIGUOUS = 0x1, ALIGNED = 0x100, WRITABLE = 0x400 };
-enum { F32 = 'f', F64 = 'd', I32 = 'i', I64 = 'l', BOOL = '?' };
+enum { F32 = 'f', F64 = 'd', I32 = 'i', I64 = 'l', U8 = 'B', BOOL = '?' };
 typedef struct { char head[OBJECT_HEAD]; double value; } PythonFloat;
 typedef struct { char head[OBJECT_HEAD - sizeof(void *)]; void *type; long length; Array **items; } List;
 extern void *mg_ndarray, *mg_float, *mg_list, *mg_none;
