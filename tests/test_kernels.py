@@ -105,6 +105,13 @@ def test_linear(make, rows, inputs, outputs, bias):
     agree(make, _linear.linear, make(rows, inputs, spoil=True), make(outputs, inputs), make(outputs) if bias else None)
 
 
+@pytest.mark.parametrize("shape", [(70, 790, 300), (900, 130, 520), (50, 1700, 140), (1000, 40, 900)])
+@pytest.mark.parametrize("threads", [1, 3])
+def test_linear_in_several_blocks(shape, threads):
+    make, (rows, inputs, outputs) = Maker(0, threads, None), shape
+    agree(make, _linear.linear, make(rows, inputs), make(outputs, inputs), make(outputs))
+
+
 @given(makers, sizes, sizes, sizes, st.sampled_from([((2, 1), (3,)), ((), (4,)), ((2, 3), (2, 3)), ((5,), (1,))]))
 def test_batched_products(make, m, k, n, batches):
     a, b = make(*batches[0], m, k, spoil=True), make(*batches[1], k, n)

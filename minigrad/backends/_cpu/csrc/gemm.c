@@ -1,8 +1,10 @@
 // Matrix products. The right operand is packed into panels that stream from the L2 cache, while a few rows of the
 // left stay in L1 and a tile of the result stays in registers.
+#include <stdatomic.h>
+
 #include "common.h"
 
-enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
+enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS, WHOLE_BLOCK = 100 << 10 };  // the last in floats: most of an L2 cache
 
 // With only 16 registers, a compiler that loads ahead has to spill the sums, which costs a third of the speed.
 #if defined(__AVX__) && !defined(__AVX512F__)
@@ -164,6 +166,7 @@ typedef struct {
     const Array *a, *b, *out;
     const float *bias;
     long m, n, k, turn, height, width;  // with `turn`, the transposed product, for a result that is stored by columns
+    long serial;                        // if not 0, a block of `b` is packed whole, and tasks go down before across
 } Product;
 
 static Matrix in_batch(const Product *p, const Array *x, long batch) {
@@ -186,6 +189,21 @@ static void product_block(const void *job, long index, float *scratch) {
             from(in_batch(p, p->b, batch), 0, j), (float *)out.data, out.row, p->bias ? p->bias + j : NULL, 0, scratch);
 }
 
+// A thread packs a block of `b` once for all the rows that it takes. So tasks can be small, which spares a slow core.
+static void product_rows(const void *job, long index, float *scratch) {
+    static _Thread_local struct { long serial, block; Panels panels; } packed;
+    const Product *p = job;
+    long across = pieces(p->n, p->width), down = pieces(p->m, p->height), block = index / down, batch = block / across;
+    long i = index % down * p->height, j = block % across * p->width, width = MIN(p->width, p->n - j);
+    if (packed.serial != p->serial || packed.block != block) {
+        packed.panels = mg_pack(scratch, from(in_batch(p, p->b, batch), 0, j), p->k, width);
+        packed.serial = p->serial, packed.block = block;
+    }
+    Matrix out = from(in_batch(p, p->out, batch), i, j);
+    mg_multiply(MIN(p->height, p->m - i), width, p->k, from(in_batch(p, p->a, batch), i, 0), packed.panels,
+                (float *)out.data, out.row, p->bias ? p->bias + j : NULL, 0);
+}
+
 static int broadcasts(const Array *x, const Array *out) {
     if (!is_array(x, F32) || x->ndim < 2 || x->ndim > out->ndim) return 0;
     for (int back = 3; back <= x->ndim; back++)
@@ -205,15 +223,23 @@ KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
     if (turn) m = n, n = out->shape[out->ndim - 2];
     long batches = size_of(out) / (m * n), down = 1, across = pieces(n, GEMM_WIDTH);
     double work = (double)batches * m * round_up(n, LANES) * (k + 4);
+    Product p = {turn ? b : a, turn ? a : b, out, data_or_null(bias), m, n, k, turn};
+    if (packed_size(k, MIN(n, 128)) <= WHOLE_BLOCK) {
+        static atomic_long products;
+        across = pieces(n, WHOLE_BLOCK / k / PANEL * PANEL);
+        if (batches == 1 && work >= 4e5 && (across > 1 || n > m)) across = round_up(across, mg_threads);
+        p.serial = ++products, p.width = round_up(pieces(n, across), PANEL);
+        p.height = LEFT_BLOCK * pieces(1 << 14, k * p.width);
+        return mg_parallel(product_rows, &p, batches * pieces(m, p.height) * pieces(n, p.width),
+                           packed_size(k, p.width), work);
+    }
     // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
-    long wanted = work < 4e5 ? 1 : work < 2e8 ? mg_threads : 2 * mg_threads;
-    for (long count; mg_threads > 1 && wanted > 1
-         && ((count = batches * down * across) < wanted || (count % mg_threads && count < 4 * wanted));) {
+    long wanted = work < 2e8 ? mg_threads : 2 * mg_threads;
+    for (long count; (count = batches * down * across) < wanted || (count % mg_threads && count < 4 * wanted);) {
         if (m / down > n / across && m / down >= 2 * ROWS) down++;
         else if (n / across >= 2 * PANEL) across++;
         else break;
     }
-    Product p = {turn ? b : a, turn ? a : b, out, data_or_null(bias), m, n, k, turn,
-                 round_up(pieces(m, down), ROWS), round_up(pieces(n, across), PANEL)};
+    p.height = round_up(pieces(m, down), ROWS), p.width = round_up(pieces(n, across), PANEL);
     return mg_parallel(product_block, &p, batches * pieces(m, p.height) * pieces(n, p.width), GEMM_SCRATCH, work);
 }
