@@ -43,7 +43,8 @@ def draw(speedups, path):
 
     figure, axes = pyplot.subplots(figsize=(7, 0.9 + 0.26 * len(speedups)), layout="constrained")
     colours = ["#2b7bba" if ratio >= 1 else "#c8553d" for ratio in speedups.values()]
-    axes.bar_label(axes.barh(list(speedups), list(speedups.values()), color=colours), fmt="%.2f", padding=3)
+    bars = axes.barh(list(speedups), list(speedups.values()), color=colours)
+    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5})
     axes.axvline(1, color="black", linewidth=1)
     axes.set_xlabel("training steps a second, as a multiple of PyTorch's")
     axes.margins(x=0.08, y=0.01)
@@ -56,7 +57,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.6, help="for each model, side and round")
     parser.add_argument("--no-compiler", action="store_true", help="also time minigrad without its C kernels")
     parser.add_argument("--chart", default="benchmark.png", help="where to draw the chart, which needs matplotlib")
