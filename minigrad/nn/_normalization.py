@@ -13,6 +13,7 @@ from .._tensor import Tensor
 from ..ops import empty
 from ..ops._arguments import Dims, broadcast, integers, numpy_keywords
 from ..ops._autocast import for_range
+from ..ops._convert import cast
 from ..ops._normalize import Normalize
 from ..ops._reduce import check_floating, widened
 from . import init
@@ -35,10 +36,6 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
 def _normalized(name: str, x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
     weight, bias = x.new_ones(size) if weight is None else weight, x.new_zeros(size) if bias is None else bias
     return Normalize(name, float(eps))(x, weight, bias)
-
-
-def _like(out: Tensor, input: Tensor) -> Tensor:
-    return out if out._array.dtype is input._array.dtype else out.to(input.dtype)
 
 
 def _scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -69,7 +66,7 @@ def batch_norm(
             raise ValueError("batch_norm: evaluation needs running_mean and running_var; pass them, or training=True")
         scale = (widened(running_var.detach()) + eps).rsqrt()
         centred = _scale_channels(widened(x), None, -running_mean.detach())
-        return _like(_scale_channels(centred, scale if weight is None else scale * weight, bias), input)
+        return cast(_scale_channels(centred, scale if weight is None else scale * weight, bias), input.dtype)
     samples = x._array.size // (shape[0] or 1)
     if samples == 1:
         raise ShapeError(
@@ -83,7 +80,7 @@ def batch_norm(
                 running_mean.copy_(running_mean * (1 - momentum) + mean * momentum)
             if running_var is not None:
                 running_var.copy_(running_var * (1 - momentum) + variance * (momentum * samples / (samples - 1)))
-    return _like(out, input)
+    return cast(out, input.dtype)
 
 
 def _last_axes(name: str, x: Tensor, normalized_shape: Sizes) -> tuple[int, ...]:
@@ -101,7 +98,7 @@ def layer_norm(
     shape = _last_axes("layer_norm", input, normalized_shape)
     x = _checked("layer_norm", input, shape, weight=weight, bias=bias)
     if len(shape) == 1:
-        return _like(_normalized("layer_norm", x, shape[0], weight, bias, eps)[0], input)
+        return cast(_normalized("layer_norm", x, shape[0], weight, bias, eps)[0], input.dtype)
     weight, bias = [None if other is None else other.flatten() for other in (weight, bias)]
     return layer_norm(input.flatten(-len(shape)), math.prod(shape), weight, bias, eps).reshape(input.shape)
 
@@ -117,7 +114,7 @@ def group_norm(
         raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}")
     size = math.prod(x.shape[1:]) // num_groups
     out = _normalized("layer_norm", widened(x).reshape(len(x) * num_groups, size), size, None, None, eps)[0]
-    return _like(_scale_channels(out.reshape(x.shape), weight, bias), input)
+    return cast(_scale_channels(out.reshape(x.shape), weight, bias), input.dtype)
 
 
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
@@ -127,7 +124,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     x = widened(_checked("rms_norm", input, shape, weight=weight))
     power = x.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
     out = x * (power + (finfo(x.dtype).eps if eps is None else eps)).rsqrt()
-    return _like(out if weight is None else out * weight, input)
+    return cast(out if weight is None else out * weight, input.dtype)
 
 
 @numpy_keywords
@@ -135,7 +132,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
     x = widened(input)
-    return _like(x / x.norm(p, dim, keepdim=True).clamp(min=eps), input)
+    return cast(x / x.norm(p, dim, keepdim=True).clamp(min=eps), input.dtype)
 
 
 @numpy_keywords

@@ -66,7 +66,6 @@ def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     """`scores[i, target[i]]` of (N, C) and (N,), and 0 where the label is ignored."""
     kept, classes = target != ignore_index, scores.shape[1]
     labels = target.where(kept, 0)
-    labels = labels.where(labels >= 0, labels - classes)  # a negative label must fail, not count from the end
     try:
         return scores.gather(1, labels[:, None]).squeeze(1).where(kept, 0)
     except IndexError:

@@ -123,7 +123,7 @@ class NumpyBackend(Backend):
 
 
 def _add_rows(target: Array, index: Array, rows: Array) -> bool:
-    """An embedding's gradient, which takes `np.add.at` ten times as long. Says whether it was done."""
+    """An embedding's gradient, which `np.add.at` is slow at. Says whether it was done."""
     fits = target.dtype == F32 and target.flags.c_contiguous and rows.shape == index.shape + target.shape[1:]
     if not fits or rows.size < 1024 or not (kernels := native.library("arrays")):
         return False
