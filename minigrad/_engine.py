@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from heapq import heappop, heappush
 from operator import attrgetter
@@ -11,6 +12,7 @@ from ._dtypes import BY_NUMPY
 from ._errors import GradientError, ShapeError
 from ._graph import Grads, Inputs, Needs, Node, Op, Output, Version, apply, grad_mode, is_tensor, node_of, wrap
 from ._graph.modes import autocast_mode
+from ._graph.watchers import watched, watching
 from .ops._arithmetic import ADD
 from .ops._convert import cast, clone, contiguous, contiguous_format, detach, move
 from .ops._creation import filled
@@ -152,7 +154,11 @@ class Walk:
                     found[node] = grad
                 if node.op is not None:
                     needs = list(map(is_needed, node.parents))
-                    if True in needs:
+                    if True not in needs:
+                        continue
+                    if watching:
+                        watched("backward", functools.partial(self.step, node, node.op, grad, needs), node)
+                    else:
                         self.step(node, node.op, grad, needs)
         return found
 

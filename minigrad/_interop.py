@@ -10,7 +10,8 @@ import numpy as np
 
 from . import _dtypes
 from ._errors import DeviceError, GradientError, ShapeError
-from ._graph import modes
+from ._graph import modes, untraceable
+from .ops._convert import on_host
 from .ops._creation import from_numpy, tensor
 
 if TYPE_CHECKING:
@@ -23,12 +24,12 @@ def item(self: Tensor) -> Any:
         raise ShapeError(
             f"item: a tensor of shape {self.shape} is not one number; index it, or reduce it with sum(), any() or all()"
         )
-    return self._backend.to_host(self._array).item()
+    return on_host(self, "item(), float(), int() or a branch on a tensor").item()
 
 
 def tolist(self: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
-    return self._backend.to_host(self._array).tolist()
+    return on_host(self, "tolist()").tolist()
 
 
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
@@ -38,7 +39,7 @@ def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
             raise GradientError("numpy: this tensor requires grad; use .detach().numpy()")
         if self.is_cuda:
             raise DeviceError(f"numpy: this tensor is on {self.device}; use .cpu().numpy()")
-    return self._backend.to_host(self._array).view()  # so that reshaping the array in place leaves the tensor be
+    return on_host(self, "numpy()").view()  # so that reshaping the array in place leaves the tensor be
 
 
 def as_array(self: Tensor, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -53,6 +54,7 @@ def wrap_array(self: Tensor, array: np.ndarray, context: Any = None, return_scal
 
 def _shared(self: Tensor) -> Any:
     """The array, for a library that will use its memory."""
+    untraceable("exporting a tensor's memory")
     array = self._array
     if self.requires_grad:
         raise BufferError("export: this tensor requires grad; export its detach()")
@@ -118,7 +120,7 @@ def _rebuild(cls: type[Tensor], raw: np.ndarray, dtype: _dtypes.dtype, device: s
 
 def reduce_ex(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """A pickle holds the values, the device and `requires_grad`, but no graph and no `.grad`."""
-    raw = self._backend.to_host(self._array).view(f"u{self.dtype.itemsize}")
+    raw = on_host(self, "pickling a tensor").view(f"u{self.dtype.itemsize}")
     return _rebuild, (type(self), raw, self.dtype, str(self.device), self.requires_grad), _attributes(self) or None
 
 

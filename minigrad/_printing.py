@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _dtypes
+from .ops._convert import on_host
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -31,7 +32,7 @@ def set_printoptions(
 
 def describe(tensor: Tensor) -> str:
     """The values, followed by whatever about the tensor they do not show."""
-    values = tensor._backend.to_host(tensor._array)
+    values = on_host(tensor, "printing a tensor")
     if tensor.dtype is _dtypes.bfloat16:
         values = values.astype(np.float32)
     size = np.abs(values[np.isfinite(values) & (values != 0)]) if values.size <= 1000 else np.ones(0)

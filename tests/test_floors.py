@@ -10,14 +10,17 @@ import minigrad as mg
 
 PACKAGE = Path(mg.__file__).parent
 FLOORS = [
-    ["_devices", "_dtypes", "_errors", "_hooks"],
+    ["_caller", "_devices", "_dtypes", "_errors", "_hooks", "_trees"],
     ["backends"],
     ["_graph"],
     ["ops"],
     ["_engine"],
-    ["_interop", "_legacy", "_printing", "_tensor", "autograd"],
-    ["_serialization", "accelerator", "amp", "cuda", "distributions", "linalg", "nn", "optim", "utils"],
-    ["datasets", "quant"],
+    ["_interop", "_legacy", "_printing", "_tensor", "autograd", "distributed"],
+    [
+        "_profile", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
+        "optim", "utils",
+    ],
+    ["datasets", "onnx", "quant", "viz"],
     ["__init__", "__main__"],
 ]
 FLOOR = {room: number for number, rooms in enumerate(FLOORS) for room in rooms}

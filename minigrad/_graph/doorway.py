@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -11,11 +12,12 @@ from .aliasing import View, check_writable, node_of, set_history
 from .modes import modes
 from .node import Node, Output, Value, wrap
 from .op import OUT, Inputs, Op
+from .watchers import watched, watching
 
 _PLAIN = frozenset({float, int, bool, type(None)})
 
 
-def apply(op: Op, *inputs: Any, promoted: bool = False) -> Any:
+def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> Any:
     """Run `op`, record it if a gradient is wanted, and return its tensor or tuple of tensors."""
     backend: Any = None
     dtype = None
@@ -45,6 +47,8 @@ def apply(op: Op, *inputs: Any, promoted: bool = False) -> Any:
     backend = op.backend or backend
     if backend is None:
         raise TypeError(f"{op.name}: expected a Tensor, got {', '.join(type(x).__name__ for x in inputs)}")
+    if watching and not seen:
+        return watched("op", functools.partial(apply, op, *inputs, promoted=True, seen=True), op, inputs)
     tracked = tracked and op.differentiable > 0 and modes.grad_enabled
     if op.writes:
         return _write(op, inputs, arrays, parents if tracked else None)

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from .._dtypes import dtype
+
+if TYPE_CHECKING:
+    from .watchers import Watcher
 
 
 class _Modes(threading.local):
     grad_enabled = True
     autocast: Mapping[str, dtype] = {}  # for each type of device where it is on. Replaced, never changed.
+    watchers: tuple[Watcher, ...] = ()
 
 
 modes = _Modes()

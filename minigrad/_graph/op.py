@@ -34,6 +34,8 @@ class Op:
     keeps_layout = False
     # How many leading inputs `forward` overwrites. Such an op returns its first input.
     writes = 0
+    # It does more than compute its results, as a check or a message to another process does: it is never left out.
+    has_effects = False
     # Where the op runs, if its inputs do not say.
     backend: Backend | None = None
     # `vjp` cannot itself be differentiated, so under `create_graph` the engine differentiates `twin` instead.

@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable
 from typing import ClassVar
 
+from .._caller import warn
 from .._errors import ShapeError
 from .._tensor import Tensor
 from ..ops import _activations, _dropout, _softmax
@@ -14,7 +15,7 @@ from ..ops._autocast import for_product
 from ..ops._reduce import check_floating, widened
 from ..ops._write import in_place
 from . import init
-from ._layer import Device, DType, check_choice, new_parameter, settings, warn
+from ._layer import Device, DType, check_choice, new_parameter, settings
 from ._module import Module
 
 

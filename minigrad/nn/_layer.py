@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import operator
-import os
-import sys
-import warnings
 from collections.abc import Collection, Sequence
 from typing import Any, TypeAlias
 
@@ -20,7 +17,6 @@ Sizes: TypeAlias = int | Sequence[int]
 Device: TypeAlias = DeviceLike | None
 DType: TypeAlias = dtype | None
 
-_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class ArgumentError(RuntimeError, ValueError):
@@ -53,11 +49,3 @@ def check_choice(name: str, argument: str, value: Any, choices: Collection[Any])
     """Refuse a value that is not among the choices."""
     if value not in choices:
         raise ArgumentError(f"{name}: {argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")
-
-
-def warn(message: str) -> None:
-    """Warn at the user's line, however many of our own calls lie between."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)

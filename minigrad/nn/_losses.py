@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from .._caller import warn
 from .._dtypes import INTEGER, promote_types
 from .._errors import DTypeError, ShapeError
 from .._graph import apply, is_tensor
@@ -19,7 +20,7 @@ from ..ops._reduce import check_floating, widened
 from ..ops._scatter import require
 from ..ops._softmax import CrossEntropy, MeanCrossEntropy, log_softmax, pick_labels
 from ._activations import logsigmoid
-from ._layer import ArgumentError, check_choice, warn
+from ._layer import ArgumentError, check_choice
 
 Flag = bool | None
 

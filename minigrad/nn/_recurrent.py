@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from .._caller import warn
 from .._errors import DTypeError, ShapeError
 from .._graph import is_tensor
 from .._tensor import Tensor
@@ -14,7 +15,7 @@ from ..ops._autocast import for_product
 from ..ops._linear import linear
 from ..ops._recurrent import gru, lstm
 from . import _activations, init
-from ._layer import Device, DType, check_choice, new_parameter, settings, warn
+from ._layer import Device, DType, check_choice, new_parameter, settings
 from ._module import Module
 from .utils.rnn import PackedSequence
 

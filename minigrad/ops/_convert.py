@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .. import _dtypes
 from .._devices import DeviceLike
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, wrap
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, untraceable, wrap
 from ..backends._interface import Array, Backend
 from ..backends._registry import backend_for
 
@@ -89,6 +91,12 @@ def cast(x: Tensor, dtype: _dtypes.dtype | None) -> Tensor:
 def move(x: Tensor, backend: Backend) -> Tensor:
     """`x` on a backend: `x` itself if it is there."""
     return x if x._backend is backend else apply(Move(x._backend, backend), x)
+
+
+def on_host(x: Tensor, purpose: str) -> np.ndarray:
+    """The values as a NumPy array. Whatever Python does with them is hidden from a trace, so it is told."""
+    untraceable(purpose)
+    return x._backend.to_host(x._array)
 
 
 def read_destination(

@@ -16,7 +16,7 @@ from .._graph import Op, apply, is_tensor, wrap
 from ..backends._interface import Array, Backend, Shape
 from ..backends._registry import CPU, backend_for
 from ._arguments import sizes
-from ._convert import clone, contiguous_format, detach, memory_format, to
+from ._convert import clone, contiguous_format, detach, memory_format, on_host, to
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -270,7 +270,7 @@ def _plain(item: Any, found: set[_dtypes.dtype]) -> Any:
     if is_tensor(item):
         if item._array.size != 1:
             raise ShapeError(f"tensor: a tensor in a list stands for one number, not shape {item.shape}; use stack")
-        item = item._backend.to_host(item._array).reshape(())
+        item = on_host(item, "tensor() of a list of tensors").reshape(())
     if (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
         found.add(known)
     return item

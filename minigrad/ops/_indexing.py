@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _dtypes
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, untraceable
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import broadcast
 from ._convert import move
@@ -83,6 +83,7 @@ class Nonzero(Op):
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each element, or a tensor for each axis."""
+    untraceable("a shape that depends on data (nonzero, a mask as an index)", "use where() or masked_fill()")
     indices = apply(Nonzero(), input.bool() if input.ndim else input.bool().reshape(1))
     return indices if as_tuple else stack(indices, 1)[:, : input.ndim]
 

@@ -14,7 +14,7 @@ from .. import _devices, _dtypes
 from .._devices import DeviceLike
 from .._dtypes import get_default_dtype
 from .._errors import DTypeError
-from .._graph import Op, apply
+from .._graph import Op, afresh, apply, untraceable
 from ..backends._interface import RANDOM_STEP, Array, Backend, Shape
 from ..backends._registry import CPU
 from ._arguments import integers, sizes
@@ -38,6 +38,7 @@ class Generator:
 
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream that this seed names."""
+        untraceable("making or seeding a random generator", "do it outside the compiled function")
         self._seed = int(seed) % _WORD
         # Hashed, so that nearby seeds start far apart.
         self._key = int(CPU.random((self._seed + RANDOM_STEP) % _WORD, 1, np.dtype(np.int64))[0])
@@ -53,6 +54,7 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The seed and the place in the stream, as 16 bytes."""
+        untraceable("reading a random generator's state", "do it outside the compiled function")
         return tensor(np.array([self._seed, self._key], "<u8").view(np.uint8), device="cpu")
 
     def set_state(self, new_state: Tensor) -> Generator:
@@ -66,9 +68,12 @@ class Generator:
 
     def _reserve(self, count: int) -> int:
         """The key of the next `count` numbers, which no later draw will use."""
+        return afresh(self._advance, count)[0]
+
+    def _advance(self, count: int) -> tuple[int]:
         with _lock:
             key, self._key = self._key, (self._key + count * RANDOM_STEP) % _WORD
-        return key
+        return (key,)
 
 
 default_generator = Generator()

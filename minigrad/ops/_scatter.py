@@ -23,6 +23,7 @@ class Require(Op):
     """See `Backend.require`."""
 
     name = "require"
+    has_effects = True
     differentiable = 0
 
     def __init__(self, error: Exception) -> None:

@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._dtypes import dtype
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, Op, apply, wrap
+from .._graph import Grads, Inputs, Needs, Op, apply
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import axis_of, integers
-from ._convert import contiguous
+from ._convert import contiguous, detach
 from ._creation import filled
 
 if TYPE_CHECKING:
@@ -107,11 +109,25 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy
     return apply(Reshape(new), input)
 
 
+class Reinterpret(Op):
+    """The same bytes as another dtype."""
+
+    name = "view"
+    is_view = True
+    differentiable = 0
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return x.view(self.dtype)
+
+
 def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
     """`reshape` that never copies. Given a dtype, the same bytes read as that dtype, cut off from the graph."""
     if len(sizes) == 1 and type(sizes[0]) is dtype:
         try:
-            return wrap(input._array.view(sizes[0]._numpy), input._backend, input._version)
+            return detach(apply(Reinterpret(sizes[0]._numpy), input))
         except ValueError:
             raise ShapeError(
                 f"view: {input.dtype} of shape {input.shape} and strides {input.stride()} cannot be seen as "

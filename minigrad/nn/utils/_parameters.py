@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
+from ..._caller import warn
 from ..._errors import ShapeError
 from ..._graph import is_tensor
 from ..._tensor import Tensor
 from ...autograd import no_grad
 from ...ops import cat, stack, zeros
 from ...ops._reduce import widened
-from .._layer import warn
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
