@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._dtypes import dtype
 
@@ -16,6 +16,7 @@ class _Modes(threading.local):
     grad_enabled = True
     autocast: Mapping[str, dtype] = {}  # for each type of device where it is on. Replaced, never changed.
     watchers: tuple[Watcher, ...] = ()
+    transforms: tuple[Any, ...] = ()  # those of `minigrad.func` that this thread is inside, the outermost first
 
 
 modes = _Modes()
