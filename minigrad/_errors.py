@@ -1,5 +1,8 @@
 """The errors that minigrad raises. Each is a RuntimeError too, which is what PyTorch programs catch."""
 
+from collections.abc import Sequence
+from types import EllipsisType
+
 
 class ShapeError(RuntimeError, ValueError):
     """Shapes, strides or sizes that an op cannot work with."""
@@ -17,5 +20,22 @@ class GradientError(RuntimeError):
     """A gradient that cannot be computed, or a write that would make one wrong."""
 
 
+class AnomalyError(RuntimeError, FloatingPointError):
+    """A NaN or an infinity that `detect_anomaly` saw appear."""
+
+
 class OutOfMemoryError(RuntimeError, MemoryError):
     """A GPU has no room for an array. Nothing is lost, and smaller work can go on."""
+
+
+def mismatch(shape: Sequence[int], wanted: Sequence[int | EllipsisType | None]) -> str:
+    """Where a shape departs from a pattern, such as "dim 1 is 5, not 8", or "" if it does not.
+
+    In the pattern, None stands for any size and a leading `...` for any number of axes.
+    """
+    loose = bool(wanted) and wanted[0] is ...
+    sizes = wanted[loose:]
+    if len(shape) < len(sizes) or (len(shape) > len(sizes) and not loose):
+        return f"the number of axes is {len(shape)}, not {len(sizes)}{' or more' * loose}"
+    wrong = [(dim, n) for dim, n in enumerate(sizes, len(shape) - len(sizes)) if n not in (None, shape[dim])]
+    return " and ".join(f"dim {dim} is {shape[dim]}, not {n}" for dim, n in wrong)

@@ -13,7 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeGuard
 
 from .._errors import GradientError
 from ..backends._interface import Array, Backend
+from .modes import modes
 from .op import OUT, Inputs, Op
+from .places import Locator, Place, here
+from .watchers import watching
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -24,6 +27,14 @@ class Version:
     """Counts the writes to some memory. Every tensor over that memory holds the same one."""
 
     count = 0
+    writes: tuple[tuple[int, str, Place], ...] = ()  # the latest that `detect_anomaly` saw: (count after, op, place)
+
+    def writer(self, since: int) -> str:
+        """For an error, what has written to the memory since the count was `since`."""
+        for count, name, place in self.writes:
+            if count > since:
+                return f"it was written by {name} {place}"
+        return "to see the line that wrote it, run that code under minigrad.autograd.detect_anomaly()"
 
 
 class Value:
@@ -73,8 +84,11 @@ class Node:
     """How one tensor was made: its `grad_fn`. A leaf's node has no op."""
 
     __slots__ = (
-        "__weakref__", "backend", "dtype", "hooks", "op", "order", "outputs", "owner", "parents", "saved", "shape",
+        "__weakref__", "backend", "dtype", "hooks", "op", "order", "outputs", "owner", "parents", "place", "saved",
+        "shape",
     )  # fmt: skip
+
+    place: Place  # where the op ran. It is set only while a `Locator` is watching.
 
     def __init__(self, op: Op | None, parents: Sequence[Node | None], like: Value) -> None:
         self.op = op
@@ -88,6 +102,8 @@ class Node:
         self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
         # The tensor whose `.grad` receives this node's gradient: a leaf, or one that called `retain_grad`.
         self.owner: weakref.ref[Tensor] | None = None
+        if watching and any(isinstance(watcher, Locator) for watcher in modes.watchers):
+            self.place = here()
 
     def unpack(self, connected: bool) -> tuple[Inputs, Any]:
         """The `inputs` and `out` for the op's vjp. If `connected`, they carry their nodes, for higher derivatives."""
@@ -107,7 +123,7 @@ class Node:
                     raise GradientError(
                         f"backward: the {'input' if slot >= 0 else 'output'} of shape {value.shape} that "
                         f"{self.name()} saved has since been modified by an inplace operation; "
-                        "write to a clone(), or use the out-of-place form"
+                        f"write to a clone(), or use the out-of-place form\n  {version.writer(count)}"
                     )
                 value = wrap(value, backend, version)
                 if connected:

@@ -51,7 +51,10 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     input, weight = for_product(input, weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):
-        raise ShapeError(f"prelu: an input of shape {input.shape} takes 1 or {channels} slopes, not {weight.shape}")
+        raise ShapeError(
+            f"prelu: an input of shape {input.shape} takes 1 or {channels} slopes, not {weight.shape}; "
+            "its channels lie along dim 1"
+        )
     slopes = weight.reshape(() if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2)))
     return input.where(input > 0, input * slopes)
 

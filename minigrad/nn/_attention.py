@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .._dtypes import bool as boolean
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph.modes import autocast_mode
 from .._tensor import Tensor
 from ..ops import cat, matmul
@@ -31,6 +32,11 @@ def _additive(name: str, mask: Tensor, like: Tensor, hides: bool) -> Tensor:
     if not mask.dtype.is_floating_point:
         raise DTypeError(f"{name}: a mask must be bool or floating-point, got {mask.dtype}; convert it with .bool()")
     return mask
+
+
+def _misfits(**operands: tuple[Sequence[int], Sequence[Any]]) -> str:
+    """For an error, where each operand's shape departs from its pattern."""
+    return "".join(f"; in the {name}, {found}" for name, pair in operands.items() if (found := mismatch(*pair)))
 
 
 def _future(q: Tensor, k: Tensor) -> Tensor:
@@ -66,7 +72,8 @@ def scaled_dot_product_attention(
     query, key, value = for_product(query, key, value)
     q, k, v = query._array.shape, key._array.shape, value._array.shape
     if min(len(q), len(k), len(v)) < 2 + enable_gqa or q[-1] != k[-1] or k[-2] != v[-2]:
-        raise ShapeError(f"{name}: expected (..., T, D), (..., S, D) and (..., S, E), got {q}, {k} and {v}")
+        found = _misfits(key=(k, (..., None, *q[-1:])), value=(v, (..., *k[-2:-1], None)))
+        raise ShapeError(f"{name}: expected (..., T, D), (..., S, D) and (..., S, E), got {q}, {k} and {v}{found}")
     check_floating(name, query)
     if not query._array.dtype == key._array.dtype == value._array.dtype:
         raise DTypeError(f"{name}: expected one dtype, got {query.dtype}, {key.dtype} and {value.dtype}; use .to()")
@@ -93,12 +100,14 @@ def _merged_masks(
     if attn_mask is not None:
         shared, each = (queries, keys), (batch * heads, queries, keys)
         if attn_mask.shape not in (shared, each):
-            raise ShapeError(f"{name}: attn_mask must have shape {shared} or {each}, got {attn_mask.shape}")
+            found = _misfits(mask=(attn_mask.shape, each if attn_mask.ndim > 2 else shared))
+            raise ShapeError(f"{name}: attn_mask must have shape {shared} or {each}, got {attn_mask.shape}{found}")
         merged = _additive(name, attn_mask, q, True)
         merged = merged if merged.ndim == 2 else merged.reshape(batch, heads, queries, keys)
     if key_padding_mask is not None:
         if key_padding_mask.shape != (wanted := (batch, keys) if batched else (keys,)):
-            raise ShapeError(f"{name}: key_padding_mask must have shape {wanted}, got {key_padding_mask.shape}")
+            found = _misfits(mask=(key_padding_mask.shape, wanted))
+            raise ShapeError(f"{name}: key_padding_mask must have shape {wanted}, got {key_padding_mask.shape}{found}")
         padding = _additive(name, key_padding_mask, q, True).reshape(batch, 1, 1, keys)
         merged = padding if merged is None else merged + padding
     return merged
@@ -119,9 +128,13 @@ def multi_head_attention_forward(
     fits = fits and (not batched or query.shape[batch_axis] == key.shape[batch_axis])
     if not fits or query.shape[-1] != width or width % num_heads:
         layout = "(N, length, features)" if _batch_first else "(length, N, features)"
+        keys = [size if batched and dim == batch_axis else None for dim, size in enumerate(query.shape)]
+        found = _misfits(
+            query=(query.shape, (..., width)), key=(key.shape, keys), value=(value.shape, (*key.shape[:-1], None))
+        )
         raise ShapeError(
             f"MultiheadAttention: expected {layout} with one N, or no N, a query of {width} features for {num_heads} "
-            f"heads, and a value for each key; got {query.shape}, {key.shape} and {value.shape}"
+            f"heads, and a value for each key; got {query.shape}, {key.shape} and {value.shape}{found}"
         )
     if query is key is value and not use_separate_proj_weight:
         projected = list(linear(query, in_proj_weight, in_proj_bias).chunk(3, -1))

@@ -71,7 +71,12 @@ def _convolve(
     dilation: Sizes, groups: int, padding_mode: str = "zeros",
 ) -> Tensor:  # fmt: skip
     name = f"conv{axes}d"
-    x, weight = lifted(name, input, axes), _filters(name, weight, axes)
+    given, x, weight = weight, lifted(name, input, axes), _filters(name, weight, axes)
+    if (channels := weight._array.shape[1] * groups) != x._array.shape[1]:  # here, where the shapes are the user's
+        raise ShapeError(
+            f"{name}: an input of shape {input.shape} does not fit a weight of shape {given.shape} in {groups} "
+            f"group(s); the input needs {channels} channels, but dim {input.ndim - axes - 1} is {x.shape[1]}"
+        )
     size = weight._array.shape[2:]
     steps, gaps = pair(name, "stride", stride, axes), pair(name, "dilation", dilation, axes)
     before, after = _margins(name, padding, size, steps, gaps, axes)
@@ -97,7 +102,8 @@ def _convolve_transposed(
     if groups < 1 or channels != len(weight) or channels % groups:
         raise ShapeError(
             f"{name}: an input of shape {input.shape} does not fit a weight of shape {weight.shape} in {groups} "
-            f"group(s); the input needs {len(weight)} channels, and the groups must divide them"
+            f"group(s); the input needs {len(weight)} channels, in dim {input.ndim - axes - 1}, "
+            "and the groups must divide them"
         )
     if bias is not None and bias.shape != (outputs * groups,):
         raise ShapeError(f"{name}: the bias must have shape ({outputs * groups},), got {bias.shape}")

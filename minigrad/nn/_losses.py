@@ -8,7 +8,7 @@ import numpy as np
 
 from .._caller import warn
 from .._dtypes import INTEGER, promote_types
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import apply, is_tensor
 from .._tensor import Tensor
 from ..ops import stack
@@ -47,7 +47,10 @@ def _check_class_weights(name: str, input: Tensor, weight: Tensor | None) -> int
         raise ShapeError(f"{name}: expected scores of shape (C,), (N, C) or (N, C, ...), got a 0-d tensor")
     axis = min(input._array.ndim - 1, 1)
     if weight is not None and weight.shape != (input.shape[axis],):
-        raise ShapeError(f"{name}: {input.shape[axis]} classes need one weight each, got shape {weight.shape}")
+        raise ShapeError(
+            f"{name}: {input.shape[axis]} classes need one weight each, got shape {weight.shape}; "
+            f"the classes lie along dim {axis} of the scores' {input.shape}"
+        )
     return axis
 
 
@@ -62,8 +65,8 @@ def _label_loss(
     wanted = shape[:axis] + shape[axis + 1 :]
     if target._array.shape != wanted and (wanted or target.shape != (1,)):
         raise ShapeError(
-            f"{name}: scores of shape {shape} need labels of shape {wanted}, got {target.shape}; "
-            f"the classes lie along dim {axis}"
+            f"{name}: scores of shape {shape} need labels of shape {wanted}, got {target.shape}, where "
+            f"{mismatch(target.shape, wanted)}; the classes lie along dim {axis}"
         )
     scores, labels = widened(input), target.long()
     if len(shape) != 2:
@@ -131,15 +134,19 @@ def cross_entropy(
     return _reduced(losses, reduction).to(promote_types(input.dtype, target.dtype))
 
 
-def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
-    input, target = for_loss(input, target)
-    difference = input - target
-    check_floating(name, difference)
+def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
     if input._array.shape != target._array.shape:
         warn(
             f"{name}: the input of shape {input.shape} and the target of shape {target.shape} broadcast to "
-            f"{difference.shape}, which is rarely meant; give them the same shape"
+            f"{broadcast(name, input.shape, target.shape)}, which is rarely meant; give them the same shape"
         )
+
+
+def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    input, target = for_loss(input, target)
+    _warn_of_broadcast(name, input, target)
+    difference = input - target
+    check_floating(name, difference)
     return difference
 
 
@@ -147,7 +154,10 @@ def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) 
     if weight is None:
         return _reduced(losses, reduction)
     if weight.shape != losses.shape:
-        raise ShapeError(f"{name}: the weight must have the input's shape {losses.shape}, got {weight.shape}")
+        raise ShapeError(
+            f"{name}: the weight must have the input's shape {losses.shape}, got {weight.shape}, "
+            f"where {mismatch(weight.shape, losses.shape)}"
+        )
     return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
 
 
@@ -210,7 +220,10 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
     check_floating(name, input)
     check_floating(name, target)
     if input._array.shape != target._array.shape:
-        raise ShapeError(f"{name}: the target must have the input's shape {input.shape}, got {target.shape}")
+        raise ShapeError(
+            f"{name}: the target must have the input's shape {input.shape}, got {target.shape}, "
+            f"where {mismatch(target.shape, input.shape)}"
+        )
     for weight in weights:
         if weight is not None and broadcast(name, input.shape, weight.shape) != input.shape:
             raise ShapeError(f"{name}: a weight of shape {weight.shape} must broadcast to the input's {input.shape}")
@@ -257,6 +270,8 @@ def kl_div(
     input, target = for_loss(input, target)
     check_floating("kl_div", input)
     check_floating("kl_div", target)
+    if target._array.shape != input._array.shape[1:] or input.shape[-1:] == (1,):  # one distribution may serve a batch
+        _warn_of_broadcast("kl_div", input, target)
     if log_target:
         losses = target.exp() * (target - input)
     else:

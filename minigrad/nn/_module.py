@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .. import _dtypes
 from .._devices import DeviceLike
-from .._errors import DTypeError
+from .._errors import AnomalyError, DTypeError
 from .._graph import grad_mode
+from .._graph.places import add_line, here
 from .._hooks import RemovableHandle
 from .._tensor import Tensor
 from ..ops._convert import memory_format, read_destination
@@ -57,6 +58,9 @@ class Module:
             if error.name == "_array":
                 got = type(error.obj).__name__
                 raise TypeError(f"{name}: expected a Tensor, got {got}; wrap data with minigrad.tensor") from error
+            raise
+        except Exception as error:
+            _name_layer(error, self, [*args, *kwargs.values()])
             raise
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -353,6 +357,17 @@ class Module:
         if children or "\n" in settings:
             settings = "\n" + textwrap.indent("\n".join(filter(None, [settings, *children])), "  ") + "\n"
         return f"{type(self).__name__}({settings})"
+
+
+def _name_layer(error: Exception, module: Module, arguments: list[Any]) -> None:
+    """Tell an error which layer it came from, and what tensors that had. Only the innermost layer does."""
+    if "_layer" in vars(error) or isinstance(error, AnomalyError | RecursionError):
+        return
+    vars(error)["_layer"] = line = f"in {here().layer()}"
+    for title, items in ("given", arguments), ("its weight is", [vars(module).get("weight")]):
+        tensors = [f"{x.dtype} {x.shape} on {x.device}" for x in items if isinstance(x, Tensor)]
+        line += f"; {title} {', '.join(tensors)}".replace("minigrad.", "") if tensors else ""
+    add_line(error, line)
 
 
 def _add_hook(hooks: dict[Any, Any], entry: tuple[Any, ...], prepend: bool) -> RemovableHandle:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 from .._dtypes import finfo, float32, int64, promote_types
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import grad_mode
 from .._tensor import Tensor
 from ..ops import empty
@@ -27,7 +27,11 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
     for argument, other in others.items():
         if other is not None:
             if other._array.shape != shape:
-                raise ShapeError(f"{name}: input shape {x.shape} needs a {argument} of {shape}, not {other.shape}")
+                axis = x.ndim - len(shape) if name in ("layer_norm", "rms_norm") else 1
+                raise ShapeError(
+                    f"{name}: input shape {x.shape} needs a {argument} of {shape}, not {other.shape}; "
+                    f"it must match the input's dim {axis}{' onwards' * (len(shape) > 1)}"
+                )
             if other._array.dtype != x._array.dtype and (x := widened(x)).dtype is not other.dtype:
                 raise DTypeError(f"{name}: the input is {x.dtype} but the {argument} is {other.dtype}; use .to(dtype)")
     return x
@@ -86,7 +90,8 @@ def batch_norm(
 def _last_axes(name: str, x: Tensor, normalized_shape: Sizes) -> tuple[int, ...]:
     shape = normalized_shape if type(normalized_shape) is tuple else integers(name, [normalized_shape])
     if not shape or x._array.shape[-len(shape) :] != shape:
-        raise ShapeError(f"{name}: an input of shape {x.shape} must end in the normalized_shape {shape}")
+        found = f", but {mismatch(x.shape, (..., *shape))}" if shape else ", which cannot be empty"
+        raise ShapeError(f"{name}: an input of shape {x.shape} must end in the normalized_shape {shape}{found}")
     return shape
 
 
@@ -111,7 +116,7 @@ def group_norm(
     shape = _channels("group_norm", input)
     x = _checked("group_norm", input, shape, weight=weight, bias=bias)
     if num_groups < 1 or shape[0] % num_groups:
-        raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}")
+        raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}, dim 1")
     size = math.prod(x.shape[1:]) // num_groups
     out = _normalized("layer_norm", widened(x).reshape(len(x) * num_groups, size), size, None, None, eps)[0]
     return cast(_scale_channels(out.reshape(x.shape), weight, bias), input.dtype)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from .._caller import warn
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import is_tensor
 from .._tensor import Tensor
 from ..ops import cat, stack
@@ -107,8 +107,10 @@ class _Recurrent(Module):
 
     def _check_input(self, x: Tensor, ranks: Sequence[int], layout: str) -> None:
         if x._array.ndim not in ranks or x.shape[-1] != self.input_size:
+            found = f", where {mismatch(x.shape, (..., self.input_size))}" * (x.ndim in ranks)
             raise ShapeError(
-                f"{type(self).__name__}: expected ({layout}, {self.input_size}), perhaps without N, got shape {x.shape}"
+                f"{type(self).__name__}: expected ({layout}, {self.input_size}), perhaps without N, "
+                f"got shape {x.shape}{found}"
             )
 
     def _first_state(self, hx: Any, x: Tensor, leading: Sequence[int], h_size: int) -> State:
@@ -122,7 +124,10 @@ class _Recurrent(Module):
         x, *state = for_product(x, *state)
         for part, shape in zip(state, shapes):
             if part.shape != shape:
-                raise ShapeError(f"{name}: for this input the state must have shape {shape}, got {part.shape}")
+                raise ShapeError(
+                    f"{name}: for this input the state must have shape {shape}, got {part.shape}, "
+                    f"where {mismatch(part.shape, shape)}"
+                )
             if part.dtype is not x.dtype:
                 raise DTypeError(f"{name}: the input is {x.dtype} but the state is {part.dtype}; use .to(dtype)")
         return state
