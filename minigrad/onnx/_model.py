@@ -1,0 +1,218 @@
+"""An ONNX file as a Module: reading and checking it, and choosing which of its tensors are trained."""
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from typing import IO, Any, Self
+
+import onnx
+from onnx import ModelProto, helper
+
+from .. import _dtypes, ops
+from .._devices import DeviceLike
+from .._errors import DTypeError, ShapeError
+from .._graph import grad_mode
+from .._tensor import Tensor
+from ..nn import Module, Parameter
+from ._rules import Host, HostTensor, Number, ShapeOf, TypeOf
+from ._running import Graph, Known, Run
+from ._translation import DTYPES, Translator, all_steps, pruned
+
+# Where a file has a fixed batch size, its exporter may have written that number into the operands of these.
+_SIZED = {
+    "Expand", "Tile", "Slice", "Split", "Squeeze", "Resize", "ConstantOfShape", "Range", "GatherND", "GatherElements",
+    "ScatterND", "ScatterElements", "Loop", "Scan", "If",
+}  # fmt: skip
+_MASKED = -9_000  # attention masks hold -10,000 or less, which no weight matrix does
+
+
+def load(f: str | os.PathLike[str] | IO[bytes] | ModelProto, *, device: DeviceLike | None = None) -> Module:
+    """The model in an ONNX file, as a Module whose floating-point weights are Parameters.
+
+    Call it with the graph's inputs, in order or by name. It returns the only output, or a tuple of them. A damaged file
+    is a ValueError. A model that needs what minigrad lacks is a NotImplementedError, which lists all of it.
+    """
+    if not isinstance(f, str | os.PathLike | ModelProto) and not hasattr(f, "read"):
+        raise TypeError(f"onnx.load: expected a path, a binary file or a ModelProto, got {type(f).__name__}")
+    source = repr(os.fspath(f)) if isinstance(f, str | os.PathLike) else "the model"
+    try:
+        model = _translate(_read(f), source)
+    except (OSError, MemoryError, NotImplementedError):
+        raise
+    except Exception as error:  # protobuf and onnx raise many kinds
+        raise ValueError(f"onnx.load: {source} is damaged or is not valid ONNX: {error}") from error
+    return model.to(ops.empty(0, device=device).device)
+
+
+def _read(f: Any) -> ModelProto:
+    """A ModelProto that is ours to change."""
+    if isinstance(f, ModelProto):
+        (model := ModelProto()).CopyFrom(f)
+    else:
+        model = onnx.load(f, format="protobuf", load_external_data=False)
+    if not model.graph.output:
+        raise ValueError("it has no graph with outputs")
+    if isinstance(f, str | os.PathLike):
+        try:  # onnx itself refuses absolute paths, `..` and links
+            onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(f)))
+        except (onnx.checker.ValidationError, ValueError) as error:
+            raise ValueError(f"its external data must be whole, in plain files within its folder. {error}") from None
+    return model
+
+
+def _translate(model: ModelProto, source: str) -> "Model":
+    translator, proto = Translator(model), model.graph
+    tensors = {tensor.name: translator.tensor(tensor) for tensor in proto.initializer}
+    inputs = [value for value in proto.input if value.name not in tensors]
+    # The checker and type inference copy the model, and cannot pass 2 GB. So they see the weights as inputs.
+    weights = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in proto.initializer]
+    bare = helper.make_graph(proto.node, "model", inputs + weights, proto.output, value_info=proto.value_info)
+    bare.sparse_initializer.extend(proto.sparse_initializer)
+    bare.initializer.extend(t for t in proto.initializer if t.data_type == t.INT64 and len(t.dims) < 2)
+    try:
+        graph = translator.checked(bare, model.opset_import)
+    finally:  # an error on the way may only follow from what we lack
+        if translator.lacking:
+            lines = [f"\n  {kind}: {', '.join(sorted(names))}" for kind, names in sorted(translator.lacking.items())]
+            raise NotImplementedError(f"onnx.load: {source} needs what minigrad lacks:{''.join(lines)}")
+
+    # PyTorch writes weights that happen to be equal, such as a new norm's, once. They must be free to part again.
+    for node in proto.node:
+        if node.op_type == "Identity" and node.input[0] in tensors:
+            tensors[node.output[0]] = tensors[node.input[0]].clone()
+    graph.steps = [step for step in graph.steps if not (step.op == "Identity" and step.outputs[0] in tensors)]
+    graph.inputs = [value.name for value in inputs]
+    declared = [(DTYPES[value.type.tensor_type.elem_type], translator.sizes(value.name)) for value in inputs]
+    if any(sizes and sizes[0] for _, sizes in declared) and _free_the_batch(graph, tensors, translator):
+        declared = [(dtype, sizes and [None, *sizes[1:]]) for dtype, sizes in declared]
+    return Model(graph, declared, tensors, translator.untrained)
+
+
+def _free_the_batch(graph: Graph, tensors: dict[str, Tensor], translator: Translator) -> bool:
+    """Make a graph with fixed sizes take any first size, unless its operands may have that size written into them."""
+    constants = {*tensors, *(step.outputs[0] for step in graph.steps if step.op == "Constant")}
+    reshapes = []
+    for step in graph.steps:
+        if step.op == "Reshape":  # if it leaves the first axis be, it can copy that size and insist on the others
+            before, after = (translator.sizes(names[0]) or [None] for names in (step.inputs, step.outputs))
+            if None in after or before[0] != after[0]:
+                return False
+            reshapes.append((step, [0, *after[1:]]))
+        elif step.op in _SIZED or (step.op == "Gather" and step.inputs[1] in constants):
+            return False
+    for step, shape in reshapes:
+        step.inputs, step.attributes = step.inputs[:1], {"shape": shape}
+    return True
+
+
+def _sources(graph: Graph, tensors: dict[str, Tensor]) -> dict[str, set[str]]:
+    """For each value that does not depend on the inputs' elements, the initializers that it is worked out from."""
+    sources: dict[str, set[str]] = {name: {name} for name in tensors} | {"": set()}
+    for step in all_steps(graph):
+        read = [name for name, role in step.operands() if role is not ShapeOf and role is not TypeOf]
+        if all(name in sources for name in read) and not step.graphs():
+            sources.update(dict.fromkeys(filter(None, step.outputs), set().union(*[sources[name] for name in read])))
+    return sources
+
+
+def _sort(graph: Graph, tensors: dict[str, Tensor], untrained: set[str]) -> Iterator[tuple[str, Tensor | Known]]:
+    """Each initializer that the graph uses: known if it is a shape, an axis or the like, else a parameter or buffer."""
+    used, sources = pruned(graph), _sources(graph, tensors)
+    settings = {name for name, x in tensors.items() if x.ndim < 2 and x.dtype in (_dtypes.int64, _dtypes.bool)}
+    for step in all_steps(graph):
+        for name, role in step.operands():
+            if role is Host or role is HostTensor or (role is Number and name in tensors and not tensors[name].ndim):
+                settings.update(sources.get(name, ()))
+    untrained = set().union(*[sources.get(name, ()) for name in untrained])
+    for name, x in tensors.items():
+        if name in used and name in settings:
+            yield name, Known(x)
+        elif name in used:
+            is_weight = x.dtype.is_floating_point and x.ndim and name not in untrained
+            yield name, Parameter(x) if is_weight and not (x.ndim > 1 and (x < _MASKED).any()) else x
+
+
+class Model(Module):
+    """What `load` returns. Its parameters and buffers have the file's names, in which each dot opens a submodule."""
+
+    def __init__(self, graph: Graph, declared: list[Any], tensors: dict[str, Tensor], untrained: set[str]) -> None:
+        super().__init__()
+        self.input_names, self.output_names = tuple(graph.inputs), tuple(graph.outputs)
+        self._graph, self._declared, self._device = graph, declared, ops.empty(0, device="cpu").device
+        self._floats: _dtypes.dtype | None = None
+        self._paths: dict[str, list[str]] = {}
+        self._known: dict[str, Known | None] = {"": None}
+        # The running statistics of batch norms, each with its next value
+        norms = [step for step in graph.steps if step.op == "BatchNormalization"]
+        self._updates = {old: new for step in norms for old, new in zip(step.inputs[3:], step.outputs[1:]) if new}
+        self._updates = {old: new for old, new in self._updates.items() if old in tensors}
+        graph.outputs = [*graph.outputs, *self._updates.values()]
+        for name, value in _sort(graph, tensors, untrained):
+            if isinstance(value, Known):
+                self._known[name] = value
+            else:
+                self._add(name, value)
+
+    def _add(self, name: str, tensor: Tensor) -> None:
+        """Register a tensor under its name. A part of it that is empty, taken or special gains underscores."""
+        owner: Module = self
+        path = self._paths[name] = []
+        parts = name.split(".")
+        for depth, part in enumerate(parts, 1):
+            part += "_" * (not part or part.endswith(("__", "extra_state")))
+            while hasattr(owner, part) and not (depth < len(parts) and part in owner._modules):
+                part += "_"
+            path.append(part)
+            if depth < len(parts):
+                if part not in owner._modules:
+                    owner.add_module(part, Module())
+                owner = owner._modules[part]
+        if isinstance(tensor, Parameter):
+            owner.register_parameter(path[-1], tensor)
+        else:
+            owner.register_buffer(path[-1], tensor)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+        # Constants and casts must follow the weights, so see what becomes of two floats.
+        half, double = [fn(ops.empty(0, dtype=d, device=self._device)) for d in (_dtypes.float16, _dtypes.float64)]
+        super()._apply(fn)
+        self._device, self._floats = half.device, half.dtype if half.dtype is double.dtype else self._floats
+        return self
+
+    def forward(self, /, *args: Tensor, **kwargs: Tensor) -> Any:
+        """The graph's only output, or a tuple of them."""
+        inputs = dict(zip(self.input_names, args)) | kwargs
+        if inputs.keys() != set(self.input_names) or len(args) + len(kwargs) != len(inputs):
+            got = f"{len(args)} by position and {tuple(kwargs)} by name"
+            raise TypeError(f"the ONNX model takes the inputs {self.input_names}, each once, but got {got}")
+        for name, declared in zip(self.input_names, self._declared):
+            _check_input(name, inputs[name], *declared)
+        state = {name: functools.reduce(getattr, path, self) for name, path in self._paths.items()}
+        run = Run(self._known | state, self._device, self._floats, self.training)
+        values = run.graph(self._graph, *[inputs[name] for name in self.input_names])
+        # What is known is kept for the next call, so the caller gets a copy.
+        outputs = [run.tensor(value).clone() if type(value) is Known else value for value in values]
+        if self.training:
+            with grad_mode(False):
+                for name, value in zip(self._updates, outputs[len(self.output_names) :]):
+                    state[name].copy_(value)
+        return outputs[0] if len(self.output_names) == 1 else tuple(outputs[: len(self.output_names)])
+
+    def extra_repr(self) -> str:
+        return f"inputs={self.input_names}, outputs={self.output_names}"
+
+    def _child_lines(self) -> list[str]:
+        return []  # they only hold tensors
+
+
+def _check_input(name: str, x: Any, dtype: _dtypes.dtype, sizes: list[int | None] | None) -> None:
+    if not isinstance(x, Tensor):
+        raise TypeError(f"the ONNX input {name!r} must be a Tensor, got {type(x).__name__}; use minigrad.tensor")
+    if x.dtype is not dtype and not (x.dtype.is_floating_point and dtype.is_floating_point):
+        raise DTypeError(f"the ONNX input {name!r} must be {dtype}, got {x.dtype}; convert it with .to(dtype)")
+    if sizes is not None and (len(sizes) != x.ndim or any(n not in (None, m) for n, m in zip(sizes, x.shape))):
+        wanted = ", ".join("any" if size is None else str(size) for size in sizes)
+        raise ShapeError(
+            f"the ONNX input {name!r} must have shape ({wanted}), got {tuple(x.shape)}; "
+            "for other sizes, export the model again with dynamic axes"
+        )
