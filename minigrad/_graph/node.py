@@ -15,7 +15,7 @@ from .._errors import GradientError
 from ..backends._interface import Array, Backend
 from .modes import modes
 from .op import OUT, Inputs, Op
-from .places import Locator, Place, here
+from .places import Locator, Place
 from .watchers import watching
 
 if TYPE_CHECKING:
@@ -102,8 +102,10 @@ class Node:
         self.hooks: dict[object, Callable[[Tensor], Tensor | None]] | None = None
         # The tensor whose `.grad` receives this node's gradient: a leaf, or one that called `retain_grad`.
         self.owner: weakref.ref[Tensor] | None = None
-        if watching and any(isinstance(watcher, Locator) for watcher in modes.watchers):
-            self.place = here()
+        if watching:
+            for watcher in modes.watchers:
+                if isinstance(watcher, Locator):
+                    self.place = watcher.locate()
 
     def unpack(self, connected: bool) -> tuple[Inputs, Any]:
         """The `inputs` and `out` for the op's vjp. If `connected`, they carry their nodes, for higher derivatives."""

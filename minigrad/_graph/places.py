@@ -41,6 +41,10 @@ class Place(NamedTuple):
 class Locator(Watcher):
     """A watcher that needs places: while one is on, each new node notes its own."""
 
+    def locate(self) -> Place:
+        """The place for a node that is being made."""
+        return here()
+
 
 def here() -> Place:
     """The place that this thread has reached."""

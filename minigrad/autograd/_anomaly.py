@@ -50,7 +50,7 @@ def _of_array(array: Array, backend: Backend) -> _Values:
 
 def _values(items: Sequence[Any]) -> list[_Values]:
     return [
-        _of_array(x._array, x._backend) if is_tensor(x) else _Values(x, x, f"{x:.4g}")
+        _of_array(x._array, x._backend) if is_tensor(x) else _Values(float(x), float(x), f"{x:.4g}")
         for x in items if is_tensor(x) or isinstance(x, int | float)
     ]  # fmt: skip
 
@@ -117,7 +117,8 @@ class _Detector(Locator):
 
     def backward(self, proceed: Callable[[], Any], node: Node) -> Any:
         saved, outer = node.saved, self.made
-        self.made = made = []
+        made: list[weakref.ref[Any]] = []
+        self.made = made
         try:
             result = proceed()
         except Exception as error:

@@ -1,0 +1,155 @@
+"""A model's layers, shapes and parameters, from one forward pass that leaves no trace."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from .._graph import Inputs, Op, Version, Watcher, is_tensor
+from .._profile.table import Table, in_bytes
+from .._tensor import Tensor
+from .._trees import flatten
+from ..nn import Module
+from ..ops._random import Generator, default_generator
+
+
+class Row(NamedTuple):
+    """One layer. The counts of parameters include those of the layers inside it."""
+
+    path: str
+    kind: str
+    shapes: list[tuple[int, ...]]  # of the tensors that its first call returned
+    calls: int
+    parameters: int
+    trainable: int
+
+
+def summary(model: Module, /, *args: Any, depth: int | None = None, **kwargs: Any) -> Table:
+    """A table of the layers down to `depth`, with the shapes that `model(*args, **kwargs)` gives and their parameters.
+
+    The model runs once, in eval mode. Then its modes, attributes and tensors and the random stream are as before.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"summary: expected a Module, got {type(model).__name__}")
+    if depth is not None and depth < 0:
+        raise ValueError(f"summary: depth cannot be negative, got {depth}; pass None for every layer")
+    calls: dict[Module, list[list[tuple[int, ...]]]] = {}  # in the order that the layers first ended
+
+    def note(module: Module, _: Any, out: Any) -> None:
+        calls.setdefault(module, []).append([x._array.shape for x in flatten(out)[0] if is_tensor(x)])
+
+    with _Undo() as undo:
+        undo.remember([args, kwargs, model, default_generator])
+        for module in model.modules():
+            module.training = False  # so that batch norm takes a single sample. A user's `train` might do more.
+            module.register_forward_hook(note)
+        model(*args, **kwargs)
+
+    rows, cells = [], [["layer", "type", "output", "parameters"]]
+    turns = {module: turn for turn, module in enumerate(calls)}
+    for level, path, module in _tree(model, "", 0, turns, set()):
+        if depth is None or level <= depth:
+            outputs, parameters = calls.get(module, []), list(module.parameters())
+            count, trainable = _count(parameters), _count([p for p in parameters if p.requires_grad])
+            rows.append(Row(path, type(module).__name__, outputs[0] if outputs else [], len(outputs), count, trainable))
+            frozen = "" if trainable == count else f"({count - trainable:,} frozen) " if trainable else "(frozen) "
+            output = _output(outputs) if outputs else "not called" * turns.keys().isdisjoint(module.modules())
+            name = "  " * level + (path or "(model)")
+            cells.append([name, rows[-1].kind, output, f"{frozen}{count:,}" if count else ""])
+    sizes = [in_bytes(sum(x.numel() * x.dtype.itemsize for x in xs)) for xs in (model.parameters(), model.buffers())]
+    footer = f"{rows[0].parameters:,} parameters ({sizes[0]}), {rows[0].trainable:,} trainable; {sizes[1]} of buffers"
+    return Table(rows, cells, 3, footer)
+
+
+def _count(parameters: list[Any]) -> int:
+    return sum(parameter.numel() for parameter in parameters)
+
+
+def _output(calls: list[list[tuple[int, ...]]]) -> str:
+    text = ", ".join([*map(str, calls[0][:3]), *["..."] * (len(calls[0]) > 3)])
+    varies = any(shapes != calls[0] for shapes in calls)
+    return text + f"{' and others' * varies}, {len(calls)} calls" * (len(calls) > 1)
+
+
+def _tree(
+    module: Module, path: str, level: int, turns: dict[Module, int], seen: set[Module]
+) -> Iterator[tuple[int, str, Module]]:
+    """Each layer once, before those inside it, which come in the order that they ran."""
+    seen.add(module)
+    yield level, path, module
+
+    def first_turn(named: tuple[str, Module]) -> int:
+        return min(turns.get(inner, len(turns)) for inner in named[1].modules())
+
+    for name, child in sorted(module.named_children(), key=first_turn):
+        if child not in seen:
+            yield from _tree(child, f"{path}.{name}" if path else name, level + 1, turns, seen)
+
+
+class _Undo(Watcher):
+    """Puts back what it was asked to remember, every write to an older tensor, and every random draw.
+
+    Only what is written gets copied, so a model that fills the memory can be summarised too.
+    """
+
+    def __init__(self) -> None:
+        self.steps = contextlib.ExitStack()  # it runs them from the last to the first
+        self.seen: dict[int, Any] = {}
+        self.fresh: weakref.WeakSet[Version] = weakref.WeakSet()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__()
+        self.steps.close()
+
+    def remember(self, item: Any) -> None:
+        """Note the attributes or the contents of an object, and those of the objects among them."""
+        if id(item) in self.seen:
+            return
+        self.seen[id(item)] = item
+        inside: Any = ()
+        if isinstance(item, Tensor):
+            for field in "_array", "_backend", "_grad", "_node", "_version", "_view":
+                self.steps.callback(setattr, item, field, getattr(item, field))
+            inside = [item._view and item._view.base]
+        elif isinstance(item, Module | Generator):
+            inside = [vars(item)]
+        elif isinstance(item, dict | set | list | deque):
+            self.steps.callback(_refill, item, inside := _contents(item))
+        elif isinstance(item, tuple):
+            inside = item
+        for other in inside:
+            self.remember(other)
+
+    def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
+        older = [x for x in inputs[: op.writes] if x._version not in self.fresh]
+        self.remember(tuple(older))
+        copies = [(x._backend.run(type(x._backend).copy, x._array), x._version.count) for x in older]
+        result = proceed()  # if the write is refused, so might be ours
+        for x, (values, count) in zip(older, copies):
+            self.steps.callback(x._backend.run, type(x._backend).assign, x._array, values)
+            self.steps.callback(setattr, x._version, "count", count)
+        if not (op.writes or op.is_view):
+            self.fresh.update(x._version for x in flatten(result)[0] if is_tensor(x))
+        return result
+
+    def afresh(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
+        if isinstance(owner := getattr(function, "__self__", None), Generator):
+            self.remember(owner)
+        return proceed()
+
+
+def _contents(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(container: Any, contents: list[Any]) -> None:
+    if list(map(id, _contents(container))) == list(map(id, contents)):  # it may be of a kind that refuses writes
+        return
+    container.clear()
+    if isinstance(container, dict):
+        container.update(dict(zip(contents, contents[len(contents) // 2 :])))
+    else:
+        (container.update if isinstance(container, set) else container.extend)(contents)
