@@ -70,9 +70,20 @@ def _layers(nodes: Sequence[Node], owners: Mapping[Node, Path]) -> dict[Node, Pa
     def settle(node: Node, path: Path) -> None:
         paths[node] = path
         for parent in parents(node):
-            if parent.op is None:
+            if parent in owners:
                 paths.setdefault(parent, path)
             read.update((parent, path[:length]) for length in range(len(path) + 1))
+
+    def closed_by(node: Node, last: Path, depth: int) -> Path | None:
+        """The block around the layer `last`, and below `depth`, whose input `node` joins to its result."""
+        inputs = parents(node)
+        for x in inputs if len(inputs) > 1 else ():
+            origin = paths.get(x, ())
+            common = _common(origin, last)
+            block = last[: max(depth + 1, len(common) + (common != origin))]
+            if block != last and (x, block) in read:
+                return block
+        return None
 
     for node in [*(node for node in nodes if node.op is not None), None]:
         own = [unread.pop(parent) for parent in parents(node) if parent in unread] if node else [()]
@@ -82,14 +93,9 @@ def _layers(nodes: Sequence[Node], owners: Mapping[Node, Path]) -> dict[Node, Pa
         # Ops with no parameter belong to what their neighbours share, but a residual sum stays with its block.
         shared = _common(before, own[0])
         for index, other in enumerate(between):
-            inputs, path = parents(other), shared
-            for block in (before[:length] for length in range(len(shared) + 1, len(before))):
-                if index < 3 and len(inputs) > 1 and any((x, block) in read for x in inputs):
-                    path = block
-                    break
-            for earlier in between[: index if path != shared else 0]:
-                settle(earlier, path)
-            settle(other, path)
+            block = closed_by(other, before, len(shared)) if index < 3 else None
+            for member in between[: index + 1] if block else [other]:
+                settle(member, block or shared)
         if node:
             settle(node, own[0])
         between, before = [], own[0]
@@ -121,6 +127,8 @@ def _without_repeats(parts: Sequence[Part]) -> Iterator[Part]:
 
 def fold(nodes: Sequence[Node], owners: Mapping[Node, Path], limit: int) -> Part:
     """At most `limit` boxes. Outer layers are opened before inner ones, and earlier ones before later ones."""
+    if owners:  # a model's inputs go first, so that they cut no layer in two
+        nodes = sorted(nodes, key=lambda node: node.op is not None or node in owners)
     paths, whole = _layers(nodes, owners), Part(nodes, title=f"{len(nodes):,} nodes")
     queue, room = deque([whole]), limit - 1
     while queue:
