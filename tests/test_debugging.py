@@ -220,7 +220,8 @@ def test_masks_inside_layers_and_distributions_are_no_anomaly():
     with detect_anomaly():
         layer(x, mg.ones(3, 3).triu(1).bool(), padding).sum().backward()
         for choice in mg.distributions.Categorical(logits=logits), mg.distributions.Categorical(logits.softmax(-1)):
-            (choice.entropy() + choice.log_prob(choice.sample())).sum().backward()
+            divergence = mg.distributions.kl_divergence(choice, choice)
+            (choice.entropy() + choice.log_prob(choice.sample()) + divergence).sum().backward()
         mg.multinomial(logits.softmax(-1), 2)
     assert logits.grad.isfinite().all()
 

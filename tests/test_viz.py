@@ -92,7 +92,7 @@ def test_names_stay_text_in_every_format(tmp_path):
     pytest.importorskip("pygraphviz")
     model = nn.Sequential()
     model.add_module(AWKWARD, residual(4))
-    drawing = viz.graph(model(mg.ones(1, 2, requires_grad=True)), max_nodes=20)
+    drawing = viz.graph(model(mg.ones(1, 2)), max_nodes=20)
     for kind, start in ("svg", b"<?xml"), ("png", b"\x89PNG"), ("pdf", b"%PDF"), ("dot", b"digraph"):
         drawing.save(tmp_path / f"a b;.{kind}")
         assert (tmp_path / f"a b;.{kind}").read_bytes().startswith(start)

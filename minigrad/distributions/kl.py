@@ -69,7 +69,8 @@ def _bernoullis(p: Bernoulli, q: Bernoulli) -> Tensor:
 def _categoricals(p: Categorical, q: Categorical) -> Tensor:
     possible = p.probs > 0
     ruled_out = q.probs == 0 if q._parameters == ("probs",) else q.logits.isinf()
-    terms = p.probs * (p.logits - q.logits).where(possible & ~ruled_out, 0)
+    counted = possible & ~ruled_out
+    terms = p.probs * (p.logits.where(counted, 0) - q.logits.where(counted, 0))
     return terms.masked_fill(possible & ruled_out, math.inf).sum(-1)
 
 

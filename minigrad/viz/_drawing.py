@@ -29,6 +29,7 @@ _STYLES = {
     "leaf": 'fillcolor="#fdf3cf" color="#b8962e" style=filled',
     "folded": 'fillcolor="#e4e1f2" color="#6d62a8" style=filled shape=box3d margin="0.16,0.08"',
 }
+_FONT = 'fontname="Helvetica,Arial,Liberation Sans,sans-serif"'  # equal widths, so an SVG fits on another machine
 _FORMATS = ("svg", "png", "pdf", "dot")
 
 
@@ -98,9 +99,9 @@ def graph(
                     carried[titles.get(parent) or _shape(parent)] = None
     lines = [
         f'graph [rankdir={"TB" if direction == "down" else "LR"} ranksep=0.25 nodesep=0.2 pad=0.1 fontsize=10'
-        ' fontname="Helvetica" fontcolor="#6d62a8" labeljust=l]',
-        'node [shape=box style="rounded,filled" fontname="Helvetica" fontsize=11 margin="0.08,0.03" height=0.3]',
-        'edge [color="#777777" arrowsize=0.6 fontname="Helvetica" fontsize=9 fontcolor="#555555"]',
+        f' {_FONT} fontcolor="#6d62a8" labeljust=l]',
+        f'node [shape=box style="rounded,filled" {_FONT} fontsize=11 margin="0.08,0.03" height=0.3]',
+        f'edge [color="#777777" arrowsize=0.6 {_FONT} fontsize=9 fontcolor="#555555"]',
         *_statements(whole, box_of, titles, set(map(source, roots)), itertools.count()),
         *(f"{edge} [label=< {_text(_few(list(carried)))}>]" if carried else edge for edge, carried in edges.items()),
     ]

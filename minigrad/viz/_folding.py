@@ -62,23 +62,22 @@ def _common(a: Path, b: Path) -> Path:
 def _layers(nodes: Sequence[Node], owners: Mapping[Node, Path]) -> dict[Node, Path]:
     """The path of the layer that each node most likely ran in, given those of the parameters."""
     paths: dict[Node, Path] = {}
-    read: set[tuple[Node, Path]] = set()  # each node, with every layer that has read it
+    read: set[tuple[Node | None, Path]] = set()  # each node, with every layer that has read it. None is for data.
     between: list[Node] = []
     before: Path = ()
     unread = dict(owners)  # a tied weight says nothing of its second reader
 
     def settle(node: Node, path: Path) -> None:
         paths[node] = path
-        for parent in parents(node):
-            if parent in owners:
+        for parent in node.parents:
+            if parent and parent in owners:
                 paths.setdefault(parent, path)
             read.update((parent, path[:length]) for length in range(len(path) + 1))
 
     def closed_by(node: Node, last: Path, depth: int) -> Path | None:
-        """The block around the layer `last`, and below `depth`, whose input `node` joins to its result."""
-        inputs = parents(node)
-        for x in inputs if len(inputs) > 1 else ():
-            origin = paths.get(x, ())
+        """The block around the layer `last`, and below `depth`, whose input `node` adds to its result."""
+        for x in node.parents if node.op and node.op.name == "add" else ():
+            origin = paths.get(x, ()) if x else ()
             common = _common(origin, last)
             block = last[: max(depth + 1, len(common) + (common != origin))]
             if block != last and (x, block) in read:
