@@ -1,5 +1,6 @@
 """Errors that say where, and the NaN finder."""
 
+import contextlib
 import dataclasses
 import gc
 import inspect
@@ -92,6 +93,19 @@ def test_layers_that_are_not_direct_children():
     loose = Stack(Apply(lambda m, x: nn.Linear(5, 3)(x)))
     assert "layer blocks.2.mlp.0.<Linear> (Linear)" in message(mg.ShapeError, loose, Z(2, 4))
     assert "\n  in Linear; given" in message(mg.ShapeError, body[1], Z(2, 4))
+
+
+def test_a_caught_error_frees_the_activations_at_once():
+    """A loop that shrinks the batch after running out of memory depends on it."""
+    seen = []
+    model = Stack(Apply(lambda m, x: seen.append(weakref.ref(x)) or x @ x))
+    gc.disable()
+    try:
+        with contextlib.suppress(mg.ShapeError):
+            model(Z(2, 4))
+        assert seen[0]() is None
+    finally:
+        gc.enable()
 
 
 @dataclasses.dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -59,8 +60,8 @@ class Module:
                 got = type(error.obj).__name__
                 raise TypeError(f"{name}: expected a Tensor, got {got}; wrap data with minigrad.tensor") from error
             raise
-        except Exception as error:
-            _name_layer(error, self, [*args, *kwargs.values()])
+        except Exception:  # with a name here, the error would be in a cycle once `here` has read this frame
+            _name_layer(sys.exception(), self, [*args, *kwargs.values()])
             raise
 
     def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -359,7 +360,7 @@ class Module:
         return f"{type(self).__name__}({settings})"
 
 
-def _name_layer(error: Exception, module: Module, arguments: list[Any]) -> None:
+def _name_layer(error: Any, module: Module, arguments: list[Any]) -> None:
     """Tell an error which layer it came from, and what tensors that had. Only the innermost layer does."""
     if "_layer" in vars(error) or isinstance(error, AnomalyError | RecursionError):
         return
