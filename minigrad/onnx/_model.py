@@ -15,14 +15,9 @@ from .._graph import grad_mode
 from .._tensor import Tensor
 from ..nn import Module, Parameter
 from ._rules import Host, HostTensor, Number, ShapeOf, TypeOf
-from ._running import Graph, Known, Run
+from ._running import Graph, Known, Rebatched, Run
 from ._translation import DTYPES, Translator, all_steps, pruned
 
-# Where a file has a fixed batch size, its exporter may have written that number into the operands of these.
-_SIZED = {
-    "Expand", "Tile", "Slice", "Split", "Squeeze", "Resize", "ConstantOfShape", "Range", "GatherND", "GatherElements",
-    "ScatterND", "ScatterElements", "Loop", "Scan", "If",
-}  # fmt: skip
 _MASKED = -9_000  # attention masks hold -10,000 or less, which no weight matrix does
 
 
@@ -83,26 +78,7 @@ def _translate(model: ModelProto, source: str) -> "Model":
     graph.steps = [step for step in graph.steps if not (step.op == "Identity" and step.outputs[0] in tensors)]
     graph.inputs = [value.name for value in inputs]
     declared = [(DTYPES[value.type.tensor_type.elem_type], translator.sizes(value.name)) for value in inputs]
-    if any(sizes and sizes[0] for _, sizes in declared) and _free_the_batch(graph, tensors, translator):
-        declared = [(dtype, sizes and [None, *sizes[1:]]) for dtype, sizes in declared]
     return Model(graph, declared, tensors, translator.untrained)
-
-
-def _free_the_batch(graph: Graph, tensors: dict[str, Tensor], translator: Translator) -> bool:
-    """Make a graph with fixed sizes take any first size, unless its operands may have that size written into them."""
-    constants = {*tensors, *(step.outputs[0] for step in graph.steps if step.op == "Constant")}
-    reshapes = []
-    for step in graph.steps:
-        if step.op == "Reshape":  # if it leaves the first axis be, it can copy that size and insist on the others
-            before, after = (translator.sizes(names[0]) or [None] for names in (step.inputs, step.outputs))
-            if None in after or before[0] != after[0]:
-                return False
-            reshapes.append((step, [0, *after[1:]]))
-        elif step.op in _SIZED or (step.op == "Gather" and step.inputs[1] in constants):
-            return False
-    for step, shape in reshapes:
-        step.inputs, step.attributes = step.inputs[:1], {"shape": shape}
-    return True
 
 
 def _sources(graph: Graph, tensors: dict[str, Tensor]) -> dict[str, set[str]]:
@@ -115,9 +91,10 @@ def _sources(graph: Graph, tensors: dict[str, Tensor]) -> dict[str, set[str]]:
     return sources
 
 
-def _sort(graph: Graph, tensors: dict[str, Tensor], untrained: set[str]) -> Iterator[tuple[str, Tensor | Known]]:
-    """Each initializer that the graph uses: known if it is a shape, an axis or the like, else a parameter or buffer."""
-    used, sources = pruned(graph), _sources(graph, tensors)
+def _sort(
+    graph: Graph, tensors: dict[str, Tensor], sources: dict[str, set[str]], untrained: set[str]
+) -> Iterator[tuple[str, Tensor | Known]]:
+    """Each initializer: known if it is a shape, an axis or the like, and else a parameter or a buffer."""
     settings = {name for name, x in tensors.items() if x.ndim < 2 and x.dtype in (_dtypes.int64, _dtypes.bool)}
     for step in all_steps(graph):
         for name, role in step.operands():
@@ -125,9 +102,9 @@ def _sort(graph: Graph, tensors: dict[str, Tensor], untrained: set[str]) -> Iter
                 settings.update(sources.get(name, ()))
     untrained = set().union(*[sources.get(name, ()) for name in untrained])
     for name, x in tensors.items():
-        if name in used and name in settings:
+        if name in settings:
             yield name, Known(x)
-        elif name in used:
+        else:
             is_weight = x.dtype.is_floating_point and x.ndim and name not in untrained
             yield name, Parameter(x) if is_weight and not (x.ndim > 1 and (x < _MASKED).any()) else x
 
@@ -147,7 +124,9 @@ class Model(Module):
         self._updates = {old: new for step in norms for old, new in zip(step.inputs[3:], step.outputs[1:]) if new}
         self._updates = {old: new for old, new in self._updates.items() if old in tensors}
         graph.outputs = [*graph.outputs, *self._updates.values()]
-        for name, value in _sort(graph, tensors, untrained):
+        used, sources = pruned(graph), _sources(graph, tensors)
+        self._constant = set(sources)
+        for name, value in _sort(graph, {name: tensors[name] for name in tensors if name in used}, sources, untrained):
             if isinstance(value, Known):
                 self._known[name] = value
             else:
@@ -185,11 +164,12 @@ class Model(Module):
         if inputs.keys() != set(self.input_names) or len(args) + len(kwargs) != len(inputs):
             got = f"{len(args)} by position and {tuple(kwargs)} by name"
             raise TypeError(f"the ONNX model takes the inputs {self.input_names}, each once, but got {got}")
-        for name, declared in zip(self.input_names, self._declared):
-            _check_input(name, inputs[name], *declared)
+        tensors = [inputs[name] for name in self.input_names]
+        batch = _check_inputs(self.input_names, tensors, self._declared)
         state = {name: functools.reduce(getattr, path, self) for name, path in self._paths.items()}
-        run = Run(self._known | state, self._device, self._floats, self.training)
-        values = run.graph(self._graph, *[inputs[name] for name in self.input_names])
+        call = self._known | state, self._device, self._floats, self.training
+        run = Rebatched(*call, *batch, self._constant) if batch else Run(*call)
+        values = run.graph(self._graph, *tensors)
         # What is known is kept for the next call, so the caller gets a copy.
         outputs = [run.tensor(value).clone() if type(value) is Known else value for value in values]
         if self.training:
@@ -205,14 +185,18 @@ class Model(Module):
         return []  # they only hold tensors
 
 
-def _check_input(name: str, x: Any, dtype: _dtypes.dtype, sizes: list[int | None] | None) -> None:
-    if not isinstance(x, Tensor):
-        raise TypeError(f"the ONNX input {name!r} must be a Tensor, got {type(x).__name__}; use minigrad.tensor")
-    if x.dtype is not dtype and not (x.dtype.is_floating_point and dtype.is_floating_point):
-        raise DTypeError(f"the ONNX input {name!r} must be {dtype}, got {x.dtype}; convert it with .to(dtype)")
-    if sizes is not None and (len(sizes) != x.ndim or any(n not in (None, m) for n, m in zip(sizes, x.shape))):
-        wanted = ", ".join("any" if size is None else str(size) for size in sizes)
-        raise ShapeError(
-            f"the ONNX input {name!r} must have shape ({wanted}), got {tuple(x.shape)}; "
-            "for other sizes, export the model again with dynamic axes"
-        )
+def _check_inputs(names: tuple[str, ...], tensors: list[Tensor], declared: list[Any]) -> tuple[int, ...]:
+    """Refuse inputs that the file does not declare. If they differ only in one first size, give its and theirs."""
+    for name, x, (dtype, _) in zip(names, tensors, declared):
+        if not isinstance(x, Tensor):
+            raise TypeError(f"the ONNX input {name!r} must be a Tensor, got {type(x).__name__}; use minigrad.tensor")
+        if x.dtype is not dtype and not (x.dtype.is_floating_point and dtype.is_floating_point):
+            raise DTypeError(f"the ONNX input {name!r} must be {dtype}, got {x.dtype}; convert it with .to(dtype)")
+    batch, *others = {(*(sizes or ())[:1], *x.shape[:1]) for x, (_, sizes) in zip(tensors, declared)} or {()}
+    is_other = not others and len(batch) == 2 and batch[0] not in (None, batch[1])
+    for name, x, (_, sizes) in zip(names, tensors, declared):
+        sizes = [None, *sizes[1:]] if is_other else sizes
+        if sizes is not None and (len(sizes) != x.ndim or any(n not in (None, m) for n, m in zip(sizes, x.shape))):
+            wanted = ", ".join("any" if size is None else str(size) for size in sizes)
+            raise ShapeError(f"the ONNX input {name!r} must have shape ({wanted}), got {tuple(x.shape)}")
+    return batch if is_other else ()

@@ -140,6 +140,33 @@ class Run:
         return out
 
 
+@dataclasses.dataclass
+class Rebatched(Run):
+    """A call at another batch size than the one that the file fixes.
+
+    The exporter may have written that size into any constant. So the call goes on only while the batch is the first
+    axis of all that comes from the inputs, and a Reshape that restates the file's size is given the real one.
+    """
+
+    fixed: int
+    size: int
+    constant: set[str]  # the values that do not come from the inputs
+
+    def _step(self, step: Step) -> Sequence[Any]:
+        if step.outputs[0] in self.constant:
+            return super()._step(step)
+        if step.op == "Reshape" and (shape := _needed(self.values[step.inputs[1]], Host).numbers)[:1] == [self.fixed]:
+            step = Step(step.op, step.label, step.inputs[:1], step.outputs, {"shape": [self.size, *shape[1:]]})
+        problem = f"this ONNX file runs only at its batch size of {self.fixed}; export it again with a dynamic axis"
+        try:
+            out = super()._step(step)
+        except ShapeError as error:
+            raise ShapeError(problem) from error
+        if tuple(out[0].shape[:1]) != (self.size,):
+            raise ShapeError(problem)
+        return out
+
+
 def _needed(value: Any, role: Any) -> Any:
     """As much of a value as its role needs."""
     if role is ShapeOf:

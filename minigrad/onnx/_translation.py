@@ -74,9 +74,10 @@ class Translator:
                 is_current = defs.has(node.op_type, opset) and not defs.get_schema(node.op_type, opset).deprecated
                 node.domain = "" if is_current else _UNKNOWN
         graph = GraphProto.FromString(model.graph.SerializeToString())
-        for value in *model.graph.input, *model.graph.output:
-            if value.type.WhichOneof("value") in ("tensor_type", None):  # many files leave out what the checker wants
-                value.type.tensor_type.elem_type |= 0
+        for value in model.graph.output:  # the checker insists on types and shapes, which many files leave out
+            value.type.CopyFrom(helper.make_tensor_type_proto(TensorProto.FLOAT, ()))
+        for value in model.graph.input:
+            if value.type.HasField("tensor_type"):
                 value.type.tensor_type.shape.SetInParent()
         onnx.checker.check_model(model)
         return self._inferred(graph, imports, str)
@@ -208,7 +209,7 @@ def _definition(node: NodeProto, schema: Any, opset: int, types: list[TypeProto]
     for version in range(opset, max(opset, NEWEST) + 1):
         later: Any = defs.get_schema(schema.name, version)
         plain, tailored = later.function_opset_versions, later.context_dependent_function_opset_versions
-        if not (written := [v for v in plain + tailored if v <= version]):
+        if not (written := [v for v in plain + tailored if OLDEST <= v <= version]):
             continue
         if max(written) in plain:
             body = later.get_function_with_opset_version(max(written))
