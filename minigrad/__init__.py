@@ -31,13 +31,17 @@ short, int, long, half, float, double = int16, int32, int64, float16, float32, f
 
 # Imported on first use, so that `import minigrad` stays quick. Each is listed twice: for tools, and for `__getattr__`.
 if _typing.TYPE_CHECKING:
-    from . import accelerator, amp, cuda, datasets, distributions, linalg, nn, optim, quant, utils
+    from . import accelerator, amp, compiler, cuda, datasets, distributions, linalg, nn, optim, quant, utils
     from ._serialization import load, save
     from .amp._autocast import autocast, get_autocast_dtype, is_autocast_enabled
     from .backends._cpu.threads import get_num_threads, set_num_threads
-_LAZY = ("accelerator", "amp", "cuda", "datasets", "distributions", "linalg", "nn", "optim", "quant", "utils")
+    from .compiler import compile
+_LAZY = (
+    "accelerator", "amp", "compiler", "cuda", "datasets", "distributions", "linalg", "nn", "optim", "quant", "utils",
+)  # fmt: skip
 _LAZY_FUNCTIONS = {
     "autocast": "amp",
+    "compile": "compiler",
     "get_autocast_dtype": "amp._autocast",
     "get_num_threads": "backends._cpu.threads",
     "is_autocast_enabled": "amp._autocast",

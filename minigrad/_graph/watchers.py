@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from .modes import modes
@@ -48,6 +49,16 @@ class Watcher:
     def assume(self, proceed: Callable[[], Any], what: str, function: Callable[[], Any]) -> Any:
         """See `assume`."""
         return proceed()
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Has compiled functions run their own code, as they do for any watcher, and leaves ops at full speed."""
+    before, modes.watchers = modes.watchers, (*modes.watchers, Watcher())
+    try:
+        yield
+    finally:
+        modes.watchers = before
 
 
 def watched(event: str, proceed: Callable[[], T], *details: Any) -> T:

@@ -8,11 +8,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from .._devices import device
+
+if TYPE_CHECKING:
+    from ._program import Program, Replay
 
 Array: TypeAlias = Any  # a numpy.ndarray or a cupy.ndarray
 Shape: TypeAlias = tuple[int, ...]
@@ -111,6 +114,25 @@ class Backend(ABC):
     @abstractmethod
     def kernels(self, dtype: np.dtype) -> Any:
         """An object with any of the methods of `_kernels.Kernels` for this dtype, or None."""
+
+    @abstractmethod
+    def address(self, array: Array) -> int:
+        """Where the first element is."""
+
+    @abstractmethod
+    def restride(self, array: Array, offset: int, shape: Shape, strides: Shape, dtype: np.dtype) -> Array:
+        """Another view of the memory that `array` spans, which starts `offset` bytes after its first element."""
+
+    def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
+        """Whether a `Formula`'s expression may join a fused loop, whose result is perhaps `summed` along some axes.
+
+        `dtypes` are the working one, those of the array operands, and the result's.
+        """
+        return False
+
+    def prepare(self, program: Program, capture: bool) -> Replay | None:
+        """A way to run a fused program whose steps are all on this device, or None if there is no compiler."""
+        return None
 
     def copy(self, array: Array, dtype: np.dtype | None = None, order: str = "C") -> Array:
         """A new array with the same values: contiguous, or with order "K" laid out as `array` is."""

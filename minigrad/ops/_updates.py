@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from .._graph import Op, apply
+from .._graph import Op, afresh, apply
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
 
@@ -51,6 +51,10 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
     return True
 
 
+def _complements(*shares: float) -> tuple[float, ...]:
+    return tuple([1 - share for share in shares])
+
+
 def _gradient(param: Tensor, grad: Tensor, step: AdamStep | SgdStep) -> Tensor:
     grad = grad if step.sign > 0 else -grad
     return grad + param * step.l2 if step.l2 else grad
@@ -63,10 +67,11 @@ def adam(
     """One step of Adam or AdamW, in place."""
     if _fused("adam", (params, means, squares, grads), step):
         return
+    gain1, gain2 = afresh(_complements, step.beta1, step.beta2)
     for param, mean, square, grad in zip(params, means, squares, grads):
         grad = _gradient(param, grad, step)
-        mean += (grad - mean) * (1 - step.beta1)
-        square.copy_(square * step.beta2 + grad.square() * (1 - step.beta2))
+        mean += (grad - mean) * gain1
+        square.copy_(square * step.beta2 + grad.square() * gain2)
         param.copy_(param * step.shrink - mean / (square.sqrt() / step.correction + step.eps) * step.step_size)
 
 
@@ -74,9 +79,10 @@ def sgd(params: Sequence[Tensor], velocities: Sequence[Tensor], grads: Sequence[
     """One step of SGD, in place. Without momentum `velocities` is empty."""
     if _fused("sgd", (params, velocities, grads), step):
         return
+    (gain,) = afresh(_complements, step.dampening)
     for index, (param, grad) in enumerate(zip(params, grads)):
         grad = _gradient(param, grad, step)
         if velocities:
-            velocity = velocities[index].copy_(velocities[index] * step.momentum + grad * (1 - step.dampening))
+            velocity = velocities[index].copy_(velocities[index] * step.momentum + grad * gain)
             grad = grad + velocity * step.momentum if step.nesterov else velocity
         param -= grad * step.lr

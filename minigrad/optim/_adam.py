@@ -36,13 +36,16 @@ class Adam(FirstOrder):
             return {"exp_avg": 0, "exp_avg_sq": 0, "max_exp_avg_sq": 0}
         return {"exp_avg": 0, "exp_avg_sq": 0}
 
-    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
+    def _coefficients(self, group: Group, count: float) -> AdamStep:
         lr, decay, (beta1, beta2) = float(group["lr"]), group["weight_decay"], map(float, group["betas"])
         l2, shrink = (0, 1 - lr * decay) if group["decoupled_weight_decay"] else (decay, 1)
-        step = AdamStep(
+        return AdamStep(
             lr / (1 - beta1**count), beta1, beta2, math.sqrt(1 - beta2**count), group["eps"], l2, shrink,
             -1 if group["maximize"] else 1,
         )  # fmt: skip
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        step = AdamStep(*numbers)
         if not group["amsgrad"]:
             adam(params, buffers[0], buffers[1], grads, step)
             return

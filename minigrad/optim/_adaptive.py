@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from .._tensor import Tensor
@@ -9,8 +10,8 @@ from ._first_order import FirstOrder, descent_gradient
 from .optimizer import Group, Params
 
 
-def _average_in(average: Tensor, value: Tensor, memory: float) -> Tensor:
-    return average.copy_(average * memory + value * (1 - memory))
+def _average_in(average: Tensor, value: Tensor, old: float, new: float) -> Tensor:
+    return average.copy_(average * old + value * new)
 
 
 class RMSprop(FirstOrder):
@@ -31,16 +32,21 @@ class RMSprop(FirstOrder):
         wanted = {"square_avg": True, "momentum_buffer": group["momentum"], "grad_avg": group["centered"]}
         return {key: 0 for key in wanted if wanted[key]}
 
-    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
+    def _coefficients(self, group: Group, count: float) -> Sequence[float]:
+        alpha = group["alpha"]
+        return group["lr"], group["weight_decay"], group["eps"], group["momentum"], alpha, 1 - alpha
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        lr, decay, eps, momentum, *shares = numbers
         for param, grad, square, *others in zip(params, grads, *buffers):
-            grad = descent_gradient(group, param, grad)
-            spread = _average_in(square, grad.square(), group["alpha"])
+            grad = descent_gradient(group, param, grad, decay)
+            spread = _average_in(square, grad.square(), *shares)
             if group["centered"]:  # rounding can take the variance of a steady gradient below zero
-                spread = (spread - _average_in(others[-1], grad, group["alpha"]).square()).clamp(min=0)
-            move = grad / (spread.sqrt() + group["eps"])
+                spread = (spread - _average_in(others[-1], grad, *shares).square()).clamp(min=0)
+            move = grad / (spread.sqrt() + eps)
             if group["momentum"]:
-                move = others[0].copy_(others[0] * group["momentum"] + move)
-            param -= move * float(group["lr"])
+                move = others[0].copy_(others[0] * momentum + move)
+            param -= move * lr
 
 
 class Adagrad(FirstOrder):
@@ -60,12 +66,15 @@ class Adagrad(FirstOrder):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"sum": group["initial_accumulator_value"]}
 
-    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
-        lr = float(group["lr"]) / (1 + (count - 1) * group["lr_decay"])
+    def _coefficients(self, group: Group, count: float) -> Sequence[float]:
+        return float(group["lr"]) / (1 + (count - 1) * group["lr_decay"]), group["weight_decay"], group["eps"]
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        lr, decay, eps = numbers
         for param, grad, total in zip(params, grads, *buffers):
-            grad = descent_gradient(group, param, grad)
+            grad = descent_gradient(group, param, grad, decay)
             total += grad.square()
-            param -= grad / (total.sqrt() + group["eps"]) * lr
+            param -= grad / (total.sqrt() + eps) * lr
 
 
 class Adadelta(FirstOrder):
@@ -87,11 +96,14 @@ class Adadelta(FirstOrder):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"square_avg": 0, "acc_delta": 0}
 
-    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
-        rho, eps = group["rho"], group["eps"]
+    def _coefficients(self, group: Group, count: float) -> Sequence[float]:
+        return group["lr"], group["weight_decay"], group["eps"], group["rho"], 1 - group["rho"]
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        lr, decay, eps, *shares = numbers
         for param, grad, grad_square, move_square in zip(params, grads, *buffers):
-            grad = descent_gradient(group, param, grad)
-            _average_in(grad_square, grad.square(), rho)
+            grad = descent_gradient(group, param, grad, decay)
+            _average_in(grad_square, grad.square(), *shares)
             move = (move_square + eps).sqrt() / (grad_square + eps).sqrt() * grad
-            _average_in(move_square, move.square(), rho)
-            param -= move * float(group["lr"])
+            _average_in(move_square, move.square(), *shares)
+            param -= move * lr

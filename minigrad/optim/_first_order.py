@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import _dtypes
 from .._errors import ShapeError
-from .._graph import grad_mode
+from .._graph import afresh, assume, grad_mode
 from .._tensor import Tensor
 from ..backends._registry import CPU
 from ..ops._creation import filled
 from .optimizer import Group, Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
+_SWITCHES = ("weight_decay", "decoupled_weight_decay", "momentum", "nesterov", "amsgrad", "centered", "maximize")
 
 
 def widened(dtype: _dtypes.dtype) -> _dtypes.dtype:
@@ -31,7 +33,7 @@ def check_numbers(name: str, group: Group, keys: Sequence[str]) -> None:
 
 
 class FirstOrder(Optimizer):
-    """A subclass names its numbers and its buffers, and defines `_update`."""
+    """A subclass names its numbers and its buffers, and defines `_coefficients` and `_update`."""
 
     _numbers: tuple[str, ...]  # the options that cannot be negative
     _counts_steps = True
@@ -45,8 +47,15 @@ class FirstOrder(Optimizer):
         """The state tensors that each parameter of this group needs, and their first values."""
         raise NotImplementedError
 
-    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
-        """Change parameters of one device and dtype, and a list of each of their buffers, for step number `count`."""
+    def _coefficients(self, group: Group, count: float) -> Sequence[float]:
+        """Every number that step number `count` multiplies or adds. A compiled step asks for them in each replay."""
+        raise NotImplementedError
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        """Change parameters of one device and dtype, and a list of each of their buffers.
+
+        It does no arithmetic on `numbers`, and asks `group` only whether an option other than "lr" is zero.
+        """
         raise NotImplementedError
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
@@ -62,17 +71,27 @@ class FirstOrder(Optimizer):
                     grads: list[Any] = [param._grad for param in params]
                     states = [self.state[param] for param in params] if buffers else []
                     columns = [[state[key] for state in states] for key in buffers]
+                    counters = [state["step"]._array for state in states] if self._counts_steps else []
+                    assume("an optimizer's options or step counts", functools.partial(_outline, group, counters))
+                    numbers = afresh(self._advance, group, counters, 0 if counters else count)
                     if dtype.itemsize > 2:
-                        self._update(group, count, params, grads, *columns)
+                        self._update(group, numbers, params, grads, *columns)
                         continue
                     wide = [param.float() for param in params]
-                    self._update(group, count, wide, [grad.float() for grad in grads], *columns)
+                    self._update(group, numbers, wide, [grad.float() for grad in grads], *columns)
                     for param, new in zip(params, wide):
                         param.copy_(new)
         return loss
 
+    def _advance(self, group: Group, counters: Sequence[Any], count: float) -> tuple[float, ...]:
+        if counters:
+            count = counters[0].item() + 1
+            for counter in counters:
+                counter[()] = count
+        return tuple(map(float, self._coefficients(group, count)))
+
     def _batches(self, group: Group, buffers: dict[str, float]) -> dict[tuple[float, Any, Any], list[Tensor]]:
-        """Count this step, make any state that is missing, and sort the parameters by count, device and dtype."""
+        """Make any state that is missing, and sort the parameters by step count, device and dtype."""
         batches: dict[tuple[float, Any, Any], list[Tensor]] = {}
         for param in dict.fromkeys(group["params"]):  # once each, though it be listed twice
             if param._grad is None:
@@ -83,7 +102,7 @@ class FirstOrder(Optimizer):
                     self.state[param][key] = filled(param.shape, buffers[key], widened(param.dtype), param._backend)
                     count = 1.0
             if self._counts_steps:
-                count = _advance(self.state[param])
+                count = _steps_taken(self.state[param])
             batches.setdefault((count, param._backend, param._array.dtype), []).append(param)
         return batches
 
@@ -105,16 +124,20 @@ class FirstOrder(Optimizer):
         return super()._restored(value, param, key)
 
 
-def _advance(state: dict[str, Any]) -> float:
-    """Add one to the step count. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
+def _steps_taken(state: dict[str, Any]) -> float:
+    """The step count. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
     step = state.get("step", 0)
     if not isinstance(step, Tensor) or step._backend is not CPU:
         step = state["step"] = filled((), float(step), _dtypes.float32, CPU)
-    step._array[()] = count = step._array.item() + 1
-    return count
+    return step._array.item()
 
 
-def descent_gradient(group: Group, param: Tensor, grad: Tensor) -> Tensor:
+def _outline(group: Group, counters: Sequence[Any]) -> Any:
+    """All that decides which ops an update runs."""
+    return len({counter.item() for counter in counters}), [not group.get(key) for key in _SWITCHES]
+
+
+def descent_gradient(group: Group, param: Tensor, grad: Tensor, decay: float) -> Tensor:
     """The gradient of what is minimised, with weight decay."""
     grad = -grad if group["maximize"] else grad
-    return grad + param * group["weight_decay"] if group["weight_decay"] else grad
+    return grad + param * decay if decay else grad

@@ -30,10 +30,12 @@ class SGD(FirstOrder):
     def _buffers(self, group: Group) -> dict[str, float]:
         return {"momentum_buffer": 0} if group["momentum"] else {}
 
-    def _update(self, group: Group, count: float, params: Any, grads: Any, *buffers: Any) -> None:
+    def _coefficients(self, group: Group, count: float) -> SgdStep:
         dampening = 0 if count == 1 else group["dampening"]  # the velocity starts as the whole first gradient
-        step = SgdStep(
+        return SgdStep(
             float(group["lr"]), group["momentum"], dampening, group["weight_decay"], float(group["nesterov"]),
             -1 if group["maximize"] else 1,
         )  # fmt: skip
-        sgd(params, buffers[0] if buffers else (), grads, step)
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        sgd(params, buffers[0] if buffers else (), grads, SgdStep(*numbers))

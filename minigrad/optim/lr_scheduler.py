@@ -13,12 +13,17 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
+from .._graph import untraceable
 from .optimizer import Optimizer
 
 __all__ = [
     "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
     "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
+
+
+def _announce_step() -> None:
+    untraceable("scheduler.step()", "call it after the compiled function, which reads the new rates")
 
 
 class LRScheduler:
@@ -45,6 +50,7 @@ class LRScheduler:
 
     def step(self, epoch: int | None = None) -> None:
         """Set the rates of the next epoch, or of the one given."""
+        _announce_step()
         self._step_count += 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         self._set(self.get_lr() if epoch is None else self._closed_form())
@@ -351,6 +357,7 @@ class ReduceLROnPlateau(LRScheduler):
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Note this epoch's value of the metric, such as the validation loss."""
+        _announce_step()
         value, sign = float(metrics), -1 if self.mode == "min" else 1
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         margin = sign * self.threshold

@@ -11,9 +11,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .._errors import GradientError
-from .._graph import Node, grad_mode, modes, node_of
+from .._graph import Node, afresh, grad_mode, modes, node_of
 from .._graph.modes import autocast_mode
 from .._graph.node import next_order
+from .._graph.watchers import eagerly
 from .._tensor import Tensor
 from ..ops._random import default_generator
 
@@ -72,7 +73,8 @@ def _tensors(value: Any) -> list[Tensor]:
 
 def _record(run: Callable[[], R]) -> tuple[R, list[Node], list[Tensor]]:
     """The result, the nodes made for it that hold saved values, oldest first, and the leaves that it read."""
-    start, result = next_order(), run()
+    with eagerly():  # a compiled function would record other nodes when it is replayed than when it was traced
+        start, result = next_order(), run()
     stack, seen = [node_of(x) for x in _tensors(result)], set()
     nodes, leaves = [], []
     while stack:
@@ -89,6 +91,15 @@ def _record(run: Callable[[], R]) -> tuple[R, list[Node], list[Tensor]]:
     return result, sorted(nodes, key=lambda node: -node.order), [x for x in leaves if x is not None]
 
 
+def _stream_place() -> tuple[int]:
+    return (default_generator._key,)
+
+
+def _go_to(key: int) -> tuple[()]:
+    default_generator._key = key
+    return ()
+
+
 def _outline(nodes: Sequence[Node]) -> list[Any]:
     return [(node.name(), node.shape, node.dtype, [entry[0] for entry in node.saved or ()]) for node in nodes]
 
@@ -98,7 +109,7 @@ class _Segment:
 
     def __init__(self, run: Callable[[], Any], preserve_rng_state: bool) -> None:
         self.run, self.autocast = run, modes.autocast
-        self.rng_state = default_generator.get_state() if preserve_rng_state else None
+        self.rng_state = afresh(_stream_place)[0] if preserve_rng_state else None
         self.outline: list[Any] = []
         self.watched: list[tuple[Any, int]] = []
         self.recomputed: dict[int, Any] = {}
@@ -118,13 +129,13 @@ class _Segment:
                 "checkpoint: an argument or a parameter of the function has been modified by an inplace operation, "
                 "so it cannot be run again; write to a clone(), or use the out-of-place form"
             )
-        now = default_generator.get_state()
-        default_generator.set_state(now if self.rng_state is None else self.rng_state)
+        (now,) = afresh(_stream_place)
+        afresh(_go_to, now if self.rng_state is None else self.rng_state)
         try:
             with grad_mode(True), autocast_mode(self.autocast):
                 nodes = _record(self.run)[1]
         finally:
-            default_generator.set_state(now)
+            afresh(_go_to, now)
         if _outline(nodes) != self.outline:
             raise GradientError(
                 "checkpoint: the function ran other ops, or on other shapes, when it was run again; do not change "

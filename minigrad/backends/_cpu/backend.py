@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
@@ -16,6 +16,9 @@ from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
 from . import elementwise, memory, native, products, sums
 from .elementwise import F32, dense
 from .kernels import KERNELS
+
+if TYPE_CHECKING:
+    from .._program import Program, Replay
 
 # NumPy keeps its error state in a context variable. Running in this context costs a tenth of `np.errstate`.
 _QUIET = contextvars.Context()
@@ -120,6 +123,30 @@ class NumpyBackend(Backend):
 
     def kernels(self, dtype: np.dtype) -> Any:
         return KERNELS if dtype == F32 else None
+
+    def address(self, array: Array) -> int:
+        return array.ctypes.data
+
+    def restride(self, array: Array, offset: int, shape: Shape, strides: Shape, dtype: np.dtype) -> Array:
+        if 0 in shape:
+            return np.empty(shape, dtype)
+        if not array.flags.c_contiguous:  # NumPy takes only a contiguous buffer, so find the bytes that it spans
+            forwards = tuple([slice(None, None, -1 if s < 0 else 1) for s in array.strides])
+            spanned = array.view(f"u{array.itemsize}")[forwards]
+            length = 1 + sum([(n - 1) * s for n, s in zip(spanned.shape, spanned.strides)]) // array.itemsize
+            offset -= sum([(n - 1) * s for n, s in zip(array.shape, array.strides) if s < 0])
+            array = as_strided(spanned, (length,), (array.itemsize,))
+        return np.ndarray(shape, dtype, array, offset, strides)
+
+    def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
+        from .loops import can_loop  # this and the next are imported late, as only `compile` needs them
+
+        return can_loop(expression, dtypes, size)
+
+    def prepare(self, program: Program, capture: bool) -> Replay | None:
+        from .replay import prepare
+
+        return prepare(self, program)
 
 
 def _add_rows(target: Array, index: Array, rows: Array) -> bool:

@@ -12,7 +12,7 @@ import functools
 import hashlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -81,25 +81,25 @@ def _cached(prefix: str, folder: Path | None) -> Path | None:
 
 
 @contextlib.contextmanager
-def _built(prefix: str, source: str, folder: Path | None) -> Iterator[Path]:
+def _built(prefix: str, source: str, folder: Path | None, flags: Sequence[str] = ()) -> Iterator[Path]:
     """A new library: in `folder`, or else in a temporary one that lasts for the block."""
     import tempfile  # this and subprocess are slow to import, and a warm cache needs neither
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        built = _compile(source, Path(scratch, "built.so"))
+        built = _compile(source, Path(scratch, "built.so"), flags)
         yield built.replace(Path(folder or scratch, f"{prefix}{_digest(built.read_bytes())}.so"))
 
 
-def load(name: str, source: str, shared: bool = False) -> ctypes.CDLL:
+def load(name: str, source: str, shared: bool = False, flags: Sequence[str] = ()) -> ctypes.CDLL:
     """The library compiled from `source`. With `shared`, those loaded later can use its symbols."""
     mode = ctypes.RTLD_GLOBAL if shared else ctypes.RTLD_LOCAL
-    prefix, folder, failure = _prefix(name, source), cache_folder(), None
+    prefix, folder, failure = _prefix(name, "".join([source, *flags])), cache_folder(), None
     if entry := _cached(prefix, folder):
         with contextlib.suppress(OSError):
             return ctypes.CDLL(str(entry), mode)
     for place in [folder, None] if folder else [None]:  # the cache may be full, read-only or mounted noexec
         try:
-            with _built(prefix, source, place) as entry:
+            with _built(prefix, source, place, flags) as entry:
                 return ctypes.CDLL(str(entry), mode)
         except (OSError, BuildError) as error:
             failure = error
@@ -122,10 +122,10 @@ def fill_cache(sources: dict[str, str], jobs: int) -> None:
             list(pool.map(fill, missing))
 
 
-def _compile(source: str, target: Path) -> Path:
+def _compile(source: str, target: Path, flags: Sequence[str]) -> Path:
     import subprocess
 
-    command = [*_command(), f"-I{SOURCES}", "-o", str(target), "-x", "c", "-", "-lm"]
+    command = [*_command(), *flags, f"-I{SOURCES}", "-o", str(target), "-x", "c", "-", "-lm"]
     try:
         done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
     except OSError:

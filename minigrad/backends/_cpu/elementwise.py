@@ -17,11 +17,11 @@ F32, _BOOL = np.dtype(np.float32), np.dtype(np.bool_)
 LARGE = 1 << 15  # below this NumPy's single pass beats the cost of a launch
 
 # The functions that vectorise. A formula with any other stays with NumPy.
-_FUNCTIONS = {
+VECTOR_FUNCTIONS = {
     "exp": "vector_exp", "tanh": "vector_tanh", "erf": "vector_erf", "sqrt": "__builtin_sqrtf",
     "fabs": "__builtin_fabsf",
 }  # fmt: skip
-_CALL = re.compile(r"\b([a-z]\w*)\(")
+CALL = re.compile(r"\b([a-z]\w*)\(")
 _ON_BITS = re.compile(r" [&|^%] |~|<<|>>")  # not C for floats; NumPy refuses them
 _LOOP = """#include "functions.h"
 typedef float T;
@@ -37,8 +37,8 @@ void loop(long n, {result} *restrict out, const T *as, const T *bs, const T *cs,
 @functools.cache
 def worthwhile_size(expression: str) -> float:
     """From how many elements on C is quicker. NumPy needs a pass for each operator, and some twenty for erf."""
-    called = set(_CALL.findall(expression))
-    if not called <= _FUNCTIONS.keys() or _ON_BITS.search(expression):
+    called = set(CALL.findall(expression))
+    if not called <= VECTOR_FUNCTIONS.keys() or _ON_BITS.search(expression):
         return float("inf")
     return 64 if "erf" in called else LARGE // 8 if called or len(expression) > len("a <= b") else LARGE
 
@@ -48,13 +48,13 @@ def _kernel(expression: str, predicate: bool, operands: int) -> Callable[..., bo
     source = _LOOP.format(
         result="unsigned char" if predicate else "T",
         loads=", ".join(f"{name} = {name}s[i]" for name in "abcd"[:operands]),
-        expression=_CALL.sub(lambda call: _FUNCTIONS[call[1]] + "(", expression),
+        expression=CALL.sub(lambda call: VECTOR_FUNCTIONS[call[1]] + "(", expression),
     )
     loaded = native.library("arrays") and native.compiled("formula", source)
     if not loaded:
         return None
     loop = ctypes.cast(loaded.loop, ctypes.c_void_p).value  # ctypes never unloads a library
-    return functools.partial(native.library("arrays").map, loop, operands, 24 if _CALL.search(expression) else 8)
+    return functools.partial(native.library("arrays").map, loop, operands, 24 if CALL.search(expression) else 8)
 
 
 def evaluate(formula: Formula, operands: Sequence[Any], large: np.ndarray) -> np.ndarray | None:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import math
 import mmap
 import sys
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -31,12 +33,7 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     size = math.prod(shape) * dtype.itemsize
     if not _SMALLEST <= size <= _MOST_IDLE:
         return np.empty(shape, dtype)
-    while _returned:
-        try:
-            watcher = _returned.popleft()
-        except IndexError:  # another thread took it
-            break
-        _take_back(watcher)
+    _collect()
     grain = 1 << (size.bit_length() - 3)  # four sizes to an octave, so that near misses share buffers
     size = -(-size // grain) * grain
     try:
@@ -58,6 +55,28 @@ def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     watcher = weakref.ref(array, _returned.append if _lent_bytes <= _MOST_IDLE else _take_back)
     _lent[id(watcher)] = watcher, buffer
     return array
+
+
+def maker(shape: tuple[int, ...], dtype: np.dtype) -> Callable[[], np.ndarray]:
+    """`empty` for one shape that is asked for again and again."""
+    return functools.partial(np.empty if math.prod(shape) * dtype.itemsize < _SMALLEST else empty, shape, dtype)
+
+
+def release() -> None:
+    """Give all idle memory back to the system."""
+    global _peak_bytes
+    _collect()
+    _trim(0)
+    _peak_bytes = _lent_bytes
+
+
+def _collect() -> None:
+    while _returned:
+        try:
+            watcher = _returned.popleft()
+        except IndexError:  # another thread took it
+            break
+        _take_back(watcher)
 
 
 def _take_back(watcher: weakref.ref) -> None:

@@ -7,9 +7,9 @@ import functools
 import os
 import re
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -19,14 +19,14 @@ _TYPES = {
     "Array *": ctypes.py_object, "List *": ctypes.py_object, "void *": ctypes.c_void_p, "long ": ctypes.c_long,
     "double ": ctypes.c_double, "uint64_t ": ctypes.c_uint64,
 }  # fmt: skip
-_NO_MEMORY, _BAD_INDEX, _DECLINED = -1, -2, -3
+_NO_MEMORY, BAD_INDEX, _DECLINED = -1, -2, -3
 _PREFIX = "mg_kernel_"
 _COMMON = ("windows", "runtime", "arrays", "softmax", "norms", "updates")  # the slowest to compile first
 
 failure: str | None = None  # why kernels are off, once that is known
 
 
-def compiled(name: str, source: str, shared: bool = False) -> ctypes.CDLL | None:
+def compiled(name: str, source: str, shared: bool = False, flags: Sequence[str] = ()) -> ctypes.CDLL | None:
     """A library, or None if it cannot be had. The first failure is reported, and nothing is tried after it."""
     global failure
     if failure is None and os.environ.get("MINIGRAD_KERNELS") == "0":
@@ -38,7 +38,7 @@ def compiled(name: str, source: str, shared: bool = False) -> ctypes.CDLL | None
     try:
         if name == "runtime":
             build.fill_cache({common: _source(common) for common in _COMMON}, threads.get_num_threads())
-        return build.load(name, source, shared)
+        return build.load(name, source, shared, flags)
     except build.BuildError as error:
         failure = str(error)
         warnings.warn(f"minigrad runs on NumPy alone, which is slower: {error}", stacklevel=2)
@@ -78,14 +78,24 @@ def _launcher(function: Any, parameters: str) -> Callable[..., bool]:
 
     def launch(*arguments: Any) -> bool:
         status = function(*arguments)
-        if not status or status == _DECLINED:
-            return not status
-        name = function.__name__.removeprefix(_PREFIX)
-        if status == _NO_MEMORY:
-            raise MemoryError(f"{name}: out of memory for the kernel's workspace")
-        if status == _BAD_INDEX:
-            raise IndexError(f"{name}: an index is out of range")
-        arrays = ", ".join(f"{x.dtype}{x.shape}" for x in arguments if isinstance(x, np.ndarray))
-        raise RuntimeError(f"{name}: the kernel refused {arrays} at its line {status}; this is a fault in minigrad")
+        if status and status != _DECLINED:
+            fail(name_of(function), status, arguments)
+        return not status
 
+    launch.function = function  # type: ignore[attr-defined]
     return launch
+
+
+def name_of(function: Any) -> str:
+    """A kernel's name as its source has it."""
+    return function.__name__.removeprefix(_PREFIX)
+
+
+def fail(name: str, status: int, arguments: Sequence[Any]) -> NoReturn:
+    """Raise the error that a kernel's status stands for."""
+    if status == _NO_MEMORY:
+        raise MemoryError(f"{name}: out of memory for the kernel's workspace")
+    if status == BAD_INDEX:
+        raise IndexError(f"{name}: an index is out of range")
+    arrays = ", ".join(f"{x.dtype}{x.shape}" for x in arguments if isinstance(x, np.ndarray)) or "its arguments"
+    raise RuntimeError(f"{name}: the kernel refused {arrays} at its line {status}; this is a fault in minigrad")

@@ -135,6 +135,12 @@ class CudaBackend(Backend):
             self._kernels[dtype] = CudaKernels(self, dtype)
         return self._kernels.get(dtype)
 
+    def address(self, array: Array) -> int:
+        return array.data.ptr
+
+    def restride(self, array: Array, offset: int, shape: Shape, strides: Shape, dtype: np.dtype) -> Array:
+        return self.xp.ndarray(shape, dtype, array.data + offset, strides)
+
     def require(self, holds: Array, error: Exception) -> None:
         self.program("require.cu", S=holds.dtype).require(holds.size, holds, holds.size, self.faults.number_of(error))
 

@@ -1,18 +1,25 @@
 // float32 functions that a compiler can vectorise, which it cannot do with libm's. Each is good to a few ulp.
 #define MATH static inline __attribute__((always_inline)) float
 
+// a * b + c, spelt out because fused loops forbid the compiler to join the two by itself.
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+MATH mad(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+#else
+MATH mad(float a, float b, float c) { return a * b + c; }
+#endif
+
 typedef union { float value; int bits; } FloatBits;
 MATH power_of_two(int n) { return (FloatBits){.bits = (int)((unsigned)(n + 127) << 23)}.value; }
 
 // Splits x into n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series.
 MATH reduced_expm1(float x, int *n) {
     const float shift = 0x1.8p23f;  // adding it rounds to an integer, which is left in the low bits
-    FloatBits rounded = {x * 1.44269504f + shift};
+    FloatBits rounded = {mad(x, 1.44269504f, shift)};
     *n = (int)((unsigned)rounded.bits - 0x4B400000u);
-    float whole = rounded.value - shift, r = x - whole * 0.693145752f - whole * 1.42860677e-6f;
+    float whole = rounded.value - shift, r = mad(whole, -1.42860677e-6f, mad(whole, -0.693145752f, x));
     float r2 = r * r;  // the terms go in pairs, since the longest chain of operations sets the speed
-    float high = (1 / 24.f + r * (1 / 120.f)) + r2 * (1 / 720.f + r * (1 / 5040.f));
-    return (r + r2 * (1 / 2.f + r * (1 / 6.f))) + r2 * r2 * high;
+    float high = mad(r2, mad(r, 1 / 5040.f, 1 / 720.f), mad(r, 1 / 120.f, 1 / 24.f));
+    return mad(r2 * r2, high, mad(r2, mad(r, 1 / 6.f, 1 / 2.f), r));
 }
 
 MATH vector_exp(float x) {
@@ -26,7 +33,7 @@ MATH vector_exp(float x) {
 MATH small_expm1(float x) {  // for |x| < 80
     int n;
     float fraction = reduced_expm1(x, &n), scale = power_of_two(n);
-    return fraction * scale + (scale - 1);
+    return mad(fraction, scale, scale - 1);
 }
 
 MATH vector_tanh(float x) {
@@ -40,7 +47,8 @@ MATH vector_sigmoid(float x) { return 1 / (1 + vector_exp(-x)); }
 MATH vector_erf(float x) {
     float t = __builtin_fabsf(x);
     t = t > 4 ? 4 : t;
-    float t2 = t * t, high = (2.05911365e-4f + t * 1.25159038e-3f) + t2 * (-3.80940015e-4f + t * 4.06988999e-5f);
-    float q = (1.12837921f + t * 0.636616492f) + t2 * (0.102814448f + t * -0.0193218392f) + t2 * t2 * high;
+    float t2 = t * t, low = mad(t2, mad(t, -0.0193218392f, 0.102814448f), mad(t, 0.636616492f, 1.12837921f));
+    float high = mad(t2, mad(t, 4.06988999e-5f, -3.80940015e-4f), mad(t, 1.25159038e-3f, 2.05911365e-4f));
+    float q = mad(t2 * t2, high, low);
     return __builtin_copysignf(small_expm1(-t * q), x);
 }

@@ -88,13 +88,17 @@ static void momentum_update(long n, float **at, const double *numbers) {
     }
 }
 
-KERNEL adam(List *arrays, long count, Array *step) {
-    REQUIRE(input(step, F64, 8) && arrays->type == mg_list && arrays->length == 4 * count);
-    return update_all(&(Update){arrays->items, count, 4, adam_update, step->data});
+KERNEL adam(List *arrays, long count, double step_size, double beta1, double beta2, double correction, double eps,
+            double l2, double shrink, double sign) {
+    REQUIRE(arrays->type == mg_list && arrays->length == 4 * count);
+    double numbers[] = {step_size, beta1, beta2, correction, eps, l2, shrink, sign};
+    return update_all(&(Update){arrays->items, count, 4, adam_update, numbers});
 }
 
-KERNEL sgd(List *arrays, long count, long has_momentum, Array *step) {
-    REQUIRE(input(step, F64, 6) && arrays->type == mg_list && arrays->length == (2 + !!has_momentum) * count);
+KERNEL sgd(List *arrays, long count, long has_momentum, double lr, double momentum, double dampening, double l2,
+           double nesterov, double sign) {
+    REQUIRE(arrays->type == mg_list && arrays->length == (2 + !!has_momentum) * count);
+    double numbers[] = {lr, momentum, dampening, l2, nesterov, sign};
     return update_all(&(Update){arrays->items, count, 2 + !!has_momentum,
-                                has_momentum ? momentum_update : plain_update, step->data});
+                                has_momentum ? momentum_update : plain_update, numbers});
 }

@@ -1,0 +1,77 @@
+"""`minigrad.compile`: trace a call once, and replay it natively.
+
+The pipeline is `_trace`, `_simplify` and `_fuse`; then a backend plans the memory and runs the program. `_function`
+decides between replaying and tracing, by `_signature`, `_state` and `_variant`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, overload
+
+from .._graph import modes
+from ..nn._module import Module
+from ._function import Compiled, Options
+from ._trace import CompileError, Trace
+
+__all__ = ["CompileError", "Compiled", "compile", "is_compiling"]
+
+M = TypeVar("M", bound=Module)
+
+_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
+
+@overload
+def compile(model: M, **options: Any) -> M: ...  # type: ignore[overload-overlap]
+@overload
+def compile(model: Callable[..., Any], **options: Any) -> Compiled: ...
+@overload
+def compile(model: None = None, **options: Any) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(  # type: ignore[misc]
+    model: Any = None, *, fullgraph: bool | None = None, mode: str | None = None, dynamic: bool | None = None,
+    disable: bool = False, check: bool = False, max_traces: int = 16,
+) -> Any:  # fmt: skip
+    """A function or a Module that gives the same results, faster. The function may be a whole training step.
+
+    What cannot be traced, such as `item()`, is a `CompileError` in a function, and makes a Module run eagerly with
+    one warning. `fullgraph=False` asks for the warning, and `fullgraph=True` for the error.
+
+    With `check`, nothing is replayed: each call is traced again, and a difference from its first trace is an error.
+    After `max_traces` traces, calls that fit none of them run eagerly. `mode="reduce-overhead"` captures a CUDA graph
+    on a GPU. `dynamic` is a hint: every shape gets its own trace.
+    """
+    if mode not in _MODES:
+        raise ValueError(f"compile: mode must be one of {_MODES}, got {mode!r}")
+    if max_traces < 1:
+        raise ValueError(f"compile: max_traces must be at least 1, got {max_traces}")
+    if model is None:
+        options = {"fullgraph": fullgraph, "mode": mode, "disable": disable, "check": check, "max_traces": max_traces}
+        return functools.partial(compile, **options)
+    if not callable(model):
+        raise TypeError(f"compile: expected a function or a Module, got {type(model).__name__}")
+    if disable:
+        return model
+    capture = mode == "reduce-overhead"
+    if isinstance(model, Module):
+        return _compiled_module(model, Options(bool(fullgraph), capture, check, max_traces))
+    return Compiled(model, Options(fullgraph, capture, check, max_traces))
+
+
+def is_compiling() -> bool:
+    """Whether this thread is tracing a call."""
+    return any(isinstance(watcher, Trace) for watcher in modes.watchers)
+
+
+def _compiled_module(module: Module, options: Options) -> Module:
+    """Another face of the module: its class, methods and very attributes, and so its `state_dict` keys."""
+    original, compiled = type(module), Compiled(module, options)
+    members = {
+        "__module__": original.__module__, "__slots__": (), "_orig_mod": property(lambda self: module),
+        "compiled": property(lambda self: compiled), "__call__": staticmethod(compiled),
+        "__new__": lambda cls, *args, **kwargs: original(*args, **kwargs),  # as a slice of a Sequential calls it
+        "__reduce_ex__": lambda self, protocol: (_compiled_module, (module, options)),
+    }  # fmt: skip
+    face: Module = object.__new__(type(original.__name__, (original,), members))
+    object.__setattr__(face, "__dict__", vars(module))
+    return face

@@ -1,0 +1,35 @@
+"""The pipeline from a traced program to one that runs: simplify, fuse, and let the backend plan its memory."""
+
+from __future__ import annotations
+
+import functools
+
+from ..backends._interpreter import interpret
+from ..backends._program import Program, Replay
+from ._fuse import fuse
+from ._simplify import simplify
+from ._trace import listing
+
+
+class Executable:
+    """A program that is built when it is first needed, so that a shape which comes only once costs no compiling."""
+
+    def __init__(self, traced: Program, capture: bool) -> None:
+        self.program, self._capture = simplify(traced), capture
+
+    @functools.cached_property
+    def replay(self) -> Replay:
+        """Fused and native where one backend does all the work and has a compiler."""
+        backends = {step.backend for step in self.program.steps if step.backend}
+        backends |= {storage.backend for storage in self.program.fixed}
+        if len(backends) == 1:
+            (backend,) = backends
+            fused = fuse(self.program, backend)
+            if replay := backend.prepare(fused, self._capture):
+                self.program = fused
+                return replay
+        return interpret(self.program)
+
+    def graph(self) -> str:
+        """The steps that a run takes."""
+        return self.replay and "\n".join(listing(self.program.steps))  # type: ignore[return-value]

@@ -1,0 +1,46 @@
+"""The checking mode: every call is traced again, and held against the trace that would have been replayed."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from .._caller import describe_line
+from ..backends._program import Number, Ref
+from ._trace import CompileError, Trace, identity, listing
+from ._variant import Variant
+
+
+def outline(trace: Trace, variant: Variant) -> list[Any]:
+    """An entry for each step and one for the results, which are equal for traces that would replay alike."""
+    names: dict[Any, Any] = {x: ("input", i) for x, i in zip(variant.given, variant.sources)}
+    for storage, array in trace.arrays.items():
+        if not variant.state.reaches(trace.outside[storage]) and id(array) not in variant.reached:
+            names.setdefault(storage, ("values", identity(storage.backend.to_host(array))))
+        names.setdefault(storage, ("fixed", id(array)))
+
+    def named(x: Any) -> Any:
+        if type(x) is Ref:
+            return names.setdefault(x.storage, len(names)), *x[1:]
+        return names.setdefault(x, len(names)) if type(x) is Number else identity(x)
+
+    steps = [(step.op.name, [*map(named, step.inputs + step.outputs)], _identity(step)) for step in trace.steps]
+    made = [named(ref or storage.whole) for storage, _, ref in variant.made]
+    return [*steps, (variant.structure, variant.results, made, identity(variant.kept))]
+
+
+def _identity(step: Any) -> Any:
+    return identity(step.op) if step.backend and not step.op.has_effects else None
+
+
+def compare(expected: list[Any], found: list[Any], trace: Trace) -> None:
+    """Raise at the first difference between two outlines, of which `found` is the trace's."""
+    for place, (then, now) in enumerate(itertools.zip_longest(expected, found)):
+        if then != now:
+            where = "how it ends"
+            if place < len(trace.steps):
+                where = f"`{listing(trace.steps)[place]}`, at {describe_line(*trace.steps[place].line)}"
+            raise CompileError(
+                f"compile: a replay would have been stale. This call differs from its trace in {where}; "
+                "pass what has changed as an argument"
+            )

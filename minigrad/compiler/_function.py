@@ -1,0 +1,202 @@
+"""A compiled function: it replays a trace that applies, and else runs the original and traces it."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import types
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._caller import warn
+from .._graph import modes, node_of
+from .._tensor import Tensor
+from .._trees import flatten
+from ._check import compare, outline
+from ._signature import current_modes, difference, signature
+from ._state import MISSING, VALUES, Slot, State
+from ._trace import CompileError, Trace
+from ._variant import Before, Variant
+
+_SETTLING = 3  # calls in a row that may change the same Python state, as lazy initialisation does
+_REPLAYS_PER_TRACE = 100  # so many replays earn one more trace, so that a long run never uses its traces up
+
+
+class Options(NamedTuple):
+    """See `compile`."""
+
+    fullgraph: bool | None
+    capture: bool
+    check: bool
+    max_traces: int
+
+
+class Compiled:
+    """What `compile` makes of a function. `traces` says why each trace was made."""
+
+    def __init__(self, function: Callable[..., Any], options: Options) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__, self._options = function, options
+        self.traces: list[str] = []
+        self._variants: list[tuple[Any, Variant]] = []  # with their keys, the last used first
+        self._credit = options.max_traces * _REPLAYS_PER_TRACE
+        self._given_up = self._warned_of_cap = False
+        self._unsettled: Counter[str] = Counter()
+        self._logs: dict[int, list[Any]] = {}  # lists that the function appends to, of which the user has been told
+        self._strangers: list[Tensor] = []  # tensors that it uses, though the walk does not find them
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if modes.watchers or modes.transforms or self._given_up:
+            return self.__wrapped__(*args, **kwargs)
+        arguments, structure = flatten((args, kwargs) if kwargs else args)
+        key = current_modes(), (structure, not kwargs), signature(arguments)
+        call = functools.partial(self.__wrapped__, *args, **kwargs)
+        for entry in self._variants:
+            if entry[0] == key and type(matched := entry[1].match(arguments)) is tuple:
+                if entry is not self._variants[0]:
+                    self._variants = [entry, *[other for other in self._variants if other is not entry]]
+                if self._options.check:
+                    return self._trace(call, key, entry[1])
+                self._credit += 1
+                return entry[1].replay(*matched, call)
+        reason = self._reason(key, arguments)
+        if self._credit < _REPLAYS_PER_TRACE:
+            self._warn_of_cap(reason)
+            return call()
+        self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
+        self.traces.append(reason)
+        return self._trace(call, key)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self.__wrapped__, self._options)  # a copy starts with no traces
+
+    def graph(self) -> str:
+        """The steps that the latest trace replays, after simplifying and fusing: a line for each."""
+        return self._latest("graph").executable.graph()
+
+    def source(self) -> str:
+        """The C or CUDA that was generated for the latest trace. It is empty if there is no compiler."""
+        return self._latest("source").executable.replay.source
+
+    def _latest(self, name: str) -> Variant:
+        if not self._variants:
+            raise CompileError(f"{name}: there is no trace; call the function first, twice if it makes lazy state")
+        return self._variants[0][1]
+
+    def _reason(self, key: Any, arguments: list[Any]) -> str:
+        if self._unsettled:
+            return f"the last call {next(iter(self._unsettled))}"
+        for other, variant in self._variants:
+            if other == key:
+                return next(variant.state.changes(), None) or str(variant.match(arguments))
+        return difference(self._variants[0][0], key) if self._variants else "the first call"
+
+    def _warn_of_cap(self, reason: str) -> None:
+        if not self._warned_of_cap:
+            self._warned_of_cap = True
+            reasons = "".join(f"\n  {line}" for line in [*self.traces[-3:], reason])
+            warn(
+                f"compile: after {len(self.traces)} traces, calls that fit none of them run eagerly. Pass a number "
+                f"that keeps changing as a 0-d tensor, pad to a few shapes, or raise max_traces. Lately:{reasons}"
+            )
+
+    def _give_up(self, reason: str) -> None:
+        self._given_up, self._variants = True, []
+        warn(f"compile: running eagerly, because {reason}")
+
+    def _state(self, arguments: list[Any], carried: list[Slot]) -> State:
+        objects = [x for x in arguments if not isinstance(x, (*VALUES, Tensor))]
+        roots = {type(x).__name__ + "'" * i: x for i, x in enumerate([self.__wrapped__, *objects, *self._strangers])}
+        skipped = {(id(slot.holder), slot.key) for slot in carried} | {(log, len) for log in self._logs}
+        return State(roots, skipped)
+
+    def _trace(self, call: functools.partial[Any], key: Any, expected: Variant | None = None) -> Any:
+        """Make the call, once, and keep its trace if a replay would be the same."""
+        arguments = flatten((call.args, call.keywords))[0]
+        trace, state = Trace(strict=self._options.fullgraph is not False), self._state(arguments, [])
+        if any(isinstance(x, np.ndarray) for x in arguments):
+            trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
+        tensors = [x for x in arguments if isinstance(x, Tensor)] + state.tensors
+        found = {x: (x._array, node_of(x), x._grad) for x in tensors}
+        signatures = {id(x): signature([x]) for x in [*tensors, *[x._grad for x in tensors]]}
+        with trace:
+            returned = call()
+        if any(a is not b for a, b in itertools.zip_longest(arguments, flatten((call.args, call.keywords))[0])):
+            trace.refuse("a change to a list or a dict among the arguments", "return a new one", False)
+        carried = [(slot, then) for slot, then in state.changed_slots() if _carries_tensors(slot, then)]
+        if not trace.refusal and self._settled(trace, state, carried, found, returned, key):
+            before = Before(arguments, carried, found, signatures)
+            state = self._state(arguments, [slot for slot, _ in carried])
+            try:
+                variant = Variant(trace, before, state, returned, self._options.capture)
+            except CompileError:
+                if trace.strict:
+                    raise
+            if not trace.refusal and self._options.check:
+                variant.outline = outline(trace, variant)
+            if not trace.refusal and expected:
+                compare(expected.outline, variant.outline, trace)
+            elif not trace.refusal:
+                self._variants = [(key, variant), *self._variants[: self._options.max_traces - 1]]
+        if trace.refusal and trace.strict:  # the function caught it
+            raise CompileError(f"compile: {trace.refusal}")
+        if trace.refusal:
+            self._give_up(trace.refusal)
+        return returned
+
+    def _settled(self, trace: Trace, state: State, carried: list[Any], found: Any, returned: Any, key: Any) -> bool:
+        """Whether the call did nothing to Python's state that a replay would leave out."""
+        slots = {id(slot) for slot, _ in carried}
+        doings = [f"changed {slot.path}" for slot, _ in state.changed_slots() if id(slot) not in slots]
+        doings += [f"wrote to {path}" for path in state.overwritten()]
+        doings += [f"drew from {path}" for path in state.consumed()]
+        doings += ["left grad mode, autocast or a default changed"] * (current_modes() != key[0])
+        if strangers := _strangers(trace, found, returned):
+            self._strangers = [*self._strangers, *strangers][-10_000:]
+            doings.append("trained, wrote or returned a tensor that cannot be found from the function")
+        for path, container, length in state.resized():
+            doing = f"changed the length of {path}"
+            if self._unsettled[doing] and _is_log(container, length):
+                self._logs[id(container)] = container
+                warn(f"compile: the function appends to {path}, which a replay does not do; append outside it")
+            else:
+                doings.append(doing)
+        self._unsettled = Counter({doing: self._unsettled[doing] + 1 for doing in doings})
+        for doing, calls in self._unsettled.items():
+            if calls >= _SETTLING:
+                reason = f"every call {doing}, which a replay would not; do that outside the compiled function"
+                if self._options.fullgraph:
+                    raise CompileError(f"compile: {reason}")
+                self._give_up(reason)
+                break
+        return not doings
+
+
+def _carries_tensors(slot: Slot, then: Any) -> bool:
+    """Whether the call only stored tensors there, as in `self.hidden = (h.detach(), c.detach())`."""
+    if slot.get() is MISSING or not slot.is_item and slot.key in ("_array", "_node", "hooks"):
+        return False
+    return all(x is None or isinstance(x, Tensor) for x in flatten((then, slot.get()))[0])
+
+
+def _is_log(container: Any, length: int) -> bool:
+    return type(container) is list and len(container) > length and all(
+        isinstance(x, VALUES) for x in flatten(container[length:])[0]
+    )  # fmt: skip
+
+
+def _strangers(trace: Trace, found: Any, returned: Any) -> list[Tensor]:
+    """Tensors from outside the call that no guard would watch, and that are more than constants to it."""
+    known = {x._version for owner, (_, _, grad) in found.items() for x in (owner, grad) if x is not None}
+    touched = {x for step in trace.steps for x in step.written}
+    touched |= {trace.ref(x).storage for x in flatten(returned)[0] if isinstance(x, Tensor)}
+    return [
+        x for storage, x in trace.outside.items()
+        if x._version not in known and (storage in touched or (x._node and x._node.order > trace.start))
+    ]  # fmt: skip

@@ -1,0 +1,214 @@
+"""One trace of a function: when it applies, and how its program's arrays become the call's results and effects.
+
+Its *inputs* are the leaves of the arguments, then those of the *carried* slots, in which the function stores
+tensors, and then the `.grad` of every tensor in reach. Its *results* are the leaves of what the function returns and
+of what it stores in such places.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._errors import GradientError
+from .._graph import Value, Version, node_of, wrap
+from .._graph.watchers import eagerly
+from .._tensor import Tensor
+from .._trees import flatten, unflatten
+from ..backends._program import Program, Ref, Storage, Variable, variables
+from ._build import Executable
+from ._gradients import Backward, Replayed
+from ._signature import signature
+from ._state import VALUES, Slot, State
+from ._trace import Trace
+
+
+class Before(NamedTuple):
+    """The inputs of a traced call as it found them."""
+
+    arguments: list[Any]
+    carried: list[tuple[Slot, Any]]
+    tensors: dict[Tensor, tuple[Any, Any, Any]]  # the array, node and `.grad` of each in reach
+    signatures: dict[int, Any]  # of each of those tensors and gradients alone, by id
+
+
+class Variant:
+    """See the module. `state` leaves out the carried slots."""
+
+    outline: list[Any]  # only in the checking mode
+
+    def __init__(self, trace: Trace, before: Before, state: State, returned: Any, capture: bool) -> None:
+        self.state, self.assumptions = state, trace.assumptions
+        self.slots = [slot for slot, _ in before.carried]
+        carried, self.carried_structure = flatten([value for _, value in before.carried])
+        given = before.arguments + carried
+        self.given_tensors = [i for i, x in enumerate(given) if isinstance(x, Tensor)]
+        owners = [given[i] for i in self.given_tensors] + state.tensors
+        grads = [before.tensors[x][2] if x in before.tensors else x._grad for x in owners]
+        inputs = given + grads
+        self.gradless = [grad is None for grad in grads]
+        self.regraded = [i for i, x in enumerate(owners) if x._grad is not grads[i]]
+        self.made_leaves = [i for i in self.given_tensors if given[i]._node and not before.tensors[given[i]][1]]
+        if any(_rebound(given[i], *before.tensors[given[i]][:2]) for i in self.given_tensors):
+            trace.refuse("a change to an argument's shape, memory or history in place", "work on a clone()", False)
+
+        stored = [slot.get() for slot in self.slots]
+        leaves, self.structure = flatten((returned, *stored))
+        leaves += [owners[i]._grad for i in self.regraded]
+        made = self._sort_results(trace, leaves, inputs)
+        refs = [trace.ref(x) for x in made]
+        self.differentiable = [i for i, x in enumerate(made) if x.requires_grad]
+        self.backward = self._trace_backward(trace, made, refs, given, capture) if self.differentiable else None
+
+        wanted: list[Variable] = [*variables(refs), *(self.backward.saved if self.backward else ())]
+        self._make_program(trace, inputs, list(dict.fromkeys(wanted)), capture)
+        self.made = [(ref.storage, ref.storage.backend, None if ref == ref.storage.whole else ref) for ref in refs]
+        # The arguments are in the caller's key. Of the rest, what the program does not read may be anything.
+        others = range(len(before.arguments), len(given))
+        self.checked = sorted({*others, *[i for i in self.sources if i >= len(given)]})
+        self.checked_signatures = [before.signatures.get(id(inputs[i])) or signature([inputs[i]]) for i in self.checked]
+        # A trace cannot tell an input from the same array reached another way.
+        self.reached = {id(x._array) for x in state.tensors}
+        self.distinct = sorted({*self.given_tensors, *self.sources})
+        self.sharing = self._sharing(inputs)
+        needed = {*self.sources, *[i - len(made) - len(self.kept) for i in self.results]}
+        self.dropped = [i for i in self.regraded if len(given) + i not in needed]
+
+    def _sort_results(self, trace: Trace, leaves: Sequence[Any], inputs: Sequence[Any]) -> list[Tensor]:
+        """Note where each result is among (*made tensors, *kept objects, *inputs), and return the made ones."""
+        places = {id(x): i for i, x in enumerate(inputs) if not isinstance(x, VALUES)}
+        others = {id(x): x for x in leaves if id(x) not in places}
+        made = [x for x in others.values() if isinstance(x, Tensor) and not self.state.reaches(x)]
+        self.kept = [x for x in others.values() if not any(x is y for y in made if isinstance(x, Tensor))]
+        for x in self.kept:
+            if not isinstance(x, VALUES) and not self.state.reaches(x):
+                way_out = "return tensors and numbers, in tuples, lists, dicts or dataclasses"
+                trace.refuse(f"a result of type {type(x).__name__}", way_out, False)
+        own = {id(x): i for i, x in enumerate(made + self.kept)}
+        self.results = [own[id(x)] if id(x) in own else len(own) + places[id(x)] for x in leaves]
+        return made
+
+    def _trace_backward(
+        self, trace: Trace, made: Sequence[Tensor], refs: Sequence[Ref], given: Sequence[Any], capture: bool
+    ) -> Backward:
+        for i in self.differentiable:
+            # A later write to one would have to reach the history of the other.
+            shared = refs[i].storage.outside or any(_overlap(refs[i], ref) for j, ref in enumerate(refs) if j != i)
+            if made[i].is_leaf or (shared and _can_go_back(made[i])):
+                what = "a result that requires grad and is a new leaf, or shares memory with an input or another result"
+                trace.refuse(what, "return its detach() or its clone()", False)
+        nodes = {node_of(given[i]): i for i in self.given_tensors if given[i].requires_grad}
+        backward = Backward(trace, [made[i] for i in self.differentiable], nodes, capture)  # type: ignore[arg-type]
+        backward.edge = [nodes.get(node, node) for node in backward.edge]  # an input's place, or a node for good
+        return backward
+
+    def _make_program(self, trace: Trace, inputs: Sequence[Any], wanted: list[Variable], capture: bool) -> None:
+        places: dict[Storage, int] = {}
+        for i, x in enumerate(inputs):
+            if isinstance(x, Tensor) and (ref := trace.find(x._array)):
+                places.setdefault(ref.storage, i)
+        self.sources, self.given = list(places.values()), list(places)
+        fixed = {storage: array for storage, array in trace.arrays.items() if storage not in places}
+        self.outputs = [x for x in wanted if x not in trace.outside]
+        self.executable = Executable(Program(trace.steps, self.given, fixed, self.outputs), capture)
+        self.fixed = {x: (fixed[x], trace.outside[x]._version) for x in wanted if x in fixed}
+        self.shows_outside = len(self.outputs) < len(wanted)
+        used = {*wanted, *[x for step in trace.steps for x in variables(step.inputs)]}
+        program = self.executable.program
+        self.executable.program = program._replace(fixed={x: array for x, array in fixed.items() if x in used})
+        written = {x for step in trace.steps for x in step.written if x in trace.outside}
+        self.written_inputs = [i for storage, i in places.items() if storage in written]
+        self.written_versions = [trace.outside[x]._version for x in written if x in fixed]  # type: ignore[index]
+
+    def _sharing(self, inputs: Sequence[Any]) -> list[int]:
+        first: dict[int, int] = {}
+        arrays = [id(inputs[i]._array) for i in self.distinct]
+        return [array if array in self.reached else first.setdefault(array, i) for i, array in enumerate(arrays)]
+
+    def match(self, arguments: list[Any]) -> tuple[list[Any], list[Tensor]] | str:
+        """The inputs and the owners of their gradients if this trace applies, and else a hint at why it does not."""
+        if not self.state.holds():
+            return "state"
+        inputs = arguments
+        if self.slots:
+            carried, structure = flatten([slot.get() for slot in self.slots])
+            inputs = arguments + carried
+            if structure != self.carried_structure or not all(isinstance(inputs[i], Value) for i in self.given_tensors):
+                return f"what {self.slots[0].path} holds changed"
+        owners = [inputs[i] for i in self.given_tensors] + self.state.tensors
+        grads = [x._grad for x in owners]
+        if [grad is None for grad in grads] != self.gradless:
+            return "a .grad was set or dropped"
+        inputs = inputs + grads
+        if self.checked and [signature([inputs[i]]) for i in self.checked] != self.checked_signatures:
+            return "a gradient or a stored tensor has another layout"
+        if self._sharing(inputs) != self.sharing:
+            return "the arguments share memory differently with each other or with the model"
+        for i in self.written_inputs:
+            if not getattr(inputs[i]._array.flags, "writeable", True):
+                return "an argument is read-only"
+        for what, function, value in self.assumptions:
+            if function() != value:
+                return f"{what} changed"
+        return inputs, owners
+
+    def replay(self, inputs: list[Any], owners: list[Tensor], call: Callable[[], Any]) -> Any:
+        """Do what the traced call did. `call` runs the function itself, for higher derivatives."""
+        for i in self.dropped:  # first, as zero_grad() would, so that their memory serves again
+            owners[i]._grad = inputs[i - len(owners)] = None
+        for i in self.made_leaves:
+            inputs[i].requires_grad_()
+        for version in self.written_versions:
+            version.count += 1
+        for i in self.written_inputs:
+            inputs[i]._version.count += 1
+        values = self.executable.replay.run([inputs[i]._array for i in self.sources])
+
+        memory = {x: (value, Version()) for x, value in zip(self.outputs, values)}
+        if self.shows_outside:
+            memory.update(self.fixed)
+            memory.update({x: (inputs[i]._array, inputs[i]._version) for x, i in zip(self.given, self.sources)})
+        made = []
+        for storage, backend, ref in self.made:
+            array, version = memory[storage]
+            made.append(wrap(array if ref is None else ref.view(array), backend, version))
+        if self.backward:
+            parents = [node_of(inputs[x]) if type(x) is int else x for x in self.backward.edge]
+            Replayed(self.backward, lambda: self._again(call)).attach(
+                parents, [made[i] for i in self.differentiable], [memory[x] for x in self.backward.saved]  # type: ignore
+            )
+        results = map((made + self.kept + inputs).__getitem__, self.results)
+        returned, *stored = unflatten(results, self.structure)
+        for slot, value in zip(self.slots, stored):
+            slot.set(value)
+        for i, grad in zip(self.regraded, results):
+            owners[i]._grad = grad
+        return returned
+
+    def _again(self, call: Callable[[], Any]) -> list[Tensor]:
+        if self.slots or self.regraded or not self.state.holds():
+            raise GradientError(
+                "backward: create_graph=True would have to run this compiled function again, and its state has "
+                "changed since; compile the whole step instead, or call the original"
+            )
+        with eagerly():
+            made = dict(zip(self.results, flatten(call())[0]))
+        return [made[i] for i in self.differentiable]
+
+
+def _rebound(x: Tensor, array: Any, node: Any) -> bool:
+    """Whether an input has changed in any way but its values, or by `requires_grad_()`."""
+    return x._array is not array or (node_of(x) is not node and (node is not None or not x.is_leaf))
+
+
+def _can_go_back(x: Tensor) -> bool:
+    return x.grad_fn is not None and x.grad_fn.saved is not None
+
+
+def _overlap(a: Ref, b: Ref) -> bool:
+    if a.storage is not b.storage or not a.size or not b.size:
+        return False
+    memory = np.empty(a.storage.whole.span()[1], np.uint8)  # never touched
+    return np.shares_memory(*[np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (a, b)])
