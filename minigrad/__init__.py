@@ -10,7 +10,7 @@ from ._dtypes import (
     bfloat16, bool, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64,
     promote_types, set_default_dtype, uint8,
 )  # fmt: skip
-from ._errors import DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
+from ._errors import AnomalyError, DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
 from ._graph import is_tensor
 from ._legacy import (
     BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
@@ -18,7 +18,7 @@ from ._legacy import (
 )  # fmt: skip
 from ._printing import set_printoptions
 from ._tensor import Size, Tensor
-from .autograd import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
+from .autograd import enable_grad, inference_mode, is_anomaly_enabled, is_grad_enabled, no_grad, set_grad_enabled
 from .backends._precision import get_float32_matmul_precision, set_float32_matmul_precision
 from .ops import *  # noqa: F403
 from .ops._convert import channels_last, contiguous_format, preserve_format
@@ -31,13 +31,19 @@ short, int, long, half, float, double = int16, int32, int64, float16, float32, f
 
 # Imported on first use, so that `import minigrad` stays quick. Each is listed twice: for tools, and for `__getattr__`.
 if _typing.TYPE_CHECKING:
-    from . import accelerator, amp, compiler, cuda, datasets, distributions, linalg, nn, optim, quant, utils
+    from . import (
+        accelerator, amp, compiler, cuda, datasets, distributed, distributions, func, linalg, nn, onnx, optim, quant,
+        utils, viz,
+    )  # fmt: skip
+    from ._profile import profile
     from ._serialization import load, save
     from .amp._autocast import autocast, get_autocast_dtype, is_autocast_enabled
     from .backends._cpu.threads import get_num_threads, set_num_threads
     from .compiler import compile
+    from .func import vmap
 _LAZY = (
-    "accelerator", "amp", "compiler", "cuda", "datasets", "distributions", "linalg", "nn", "optim", "quant", "utils",
+    "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "linalg", "nn",
+    "onnx", "optim", "quant", "utils", "viz",
 )  # fmt: skip
 _LAZY_FUNCTIONS = {
     "autocast": "amp",
@@ -46,8 +52,10 @@ _LAZY_FUNCTIONS = {
     "get_num_threads": "backends._cpu.threads",
     "is_autocast_enabled": "amp._autocast",
     "load": "_serialization",
+    "profile": "_profile",
     "save": "_serialization",
     "set_num_threads": "backends._cpu.threads",
+    "vmap": "func",
 }
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt name

@@ -23,7 +23,7 @@ _MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-c
 
 
 @overload
-def compile(model: M, **options: Any) -> M: ...  # type: ignore[overload-overlap]
+def compile(model: M, **options: Any) -> M: ...
 @overload
 def compile(model: Callable[..., Any], **options: Any) -> Compiled: ...
 @overload

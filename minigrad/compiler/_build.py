@@ -32,4 +32,5 @@ class Executable:
 
     def graph(self) -> str:
         """The steps that a run takes."""
-        return self.replay and "\n".join(listing(self.program.steps))  # type: ignore[return-value]
+        _ = self.replay  # which fuses them
+        return "\n".join(listing(self.program.steps))

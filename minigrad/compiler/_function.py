@@ -180,7 +180,7 @@ class Compiled:
 
 def _carries_tensors(slot: Slot, then: Any) -> bool:
     """Whether the call only stored tensors there, as in `self.hidden = (h.detach(), c.detach())`."""
-    if slot.get() is MISSING or not slot.is_item and slot.key in ("_array", "_node", "hooks"):
+    if slot.get() is MISSING or (not slot.is_item and slot.key in ("_array", "_node", "hooks")):
         return False
     return all(x is None or isinstance(x, Tensor) for x in flatten((then, slot.get()))[0])
 

@@ -158,7 +158,7 @@ class _Grouper:
     def _add(self, new: _Group) -> list[_Group]:
         self._see_through_reshapes(new)
         shared = {x for x in new[0].refs if x.size == 1 or any(x.strides)}
-        ended, staying, joined = [], [], []  # type: tuple[list[_Group], list[_Group], _Group]
+        ended, staying, joined = [], [], _Group()
         for group in self.open:
             related = any(not shared.isdisjoint(statement.refs) for statement in group)
             if self._clash(group, new) or (related and len(joined) + len(group) >= _LONGEST):

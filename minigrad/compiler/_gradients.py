@@ -7,13 +7,15 @@ from typing import Any
 
 from .._engine import Walk
 from .._errors import GradientError
-from .._graph import Grads, Inputs, Needs, Node, Op, Version, grad_mode, modes, node_of, record, wrap
+from .._graph import OUT, Grads, Inputs, Needs, Node, Op, Version, grad_mode, modes, node_of, record, wrap
 from .._tensor import Tensor
-from ..backends._program import Number, Program, Step, Storage, Variable, variables
+from ..backends._program import Program, Step, Storage, Variable, variables
 from ..ops._convert import clone, contiguous, contiguous_format
 from ..ops._creation import filled
 from ._build import Executable
 from ._trace import Trace
+
+Again = Callable[[], Sequence[Tensor]]  # calls the function eagerly, and gives its differentiable results
 
 
 class _Inside(Walk):
@@ -34,7 +36,7 @@ class Backward:
 
     def __init__(self, trace: Trace, results: Sequence[Tensor], given: Collection[Node], capture: bool) -> None:
         self.capture = capture
-        self.edge: list[Any] = _edge(trace, results, given)
+        self.edge, inner = _edge(trace, results, given)
         self.saved: list[Variable] = []  # of the forward program
         self.passes: dict[tuple[int, ...], tuple[Executable, list[int]] | str] = {}
         forward, trace.rehearsing = trace.steps, True
@@ -47,6 +49,9 @@ class Backward:
                     self.passes[chosen] = str(error)
         finally:
             trace.steps, trace.rehearsing = forward, False
+        waiting = any(node.hooks or (node.op and node.owner) for node in inner)
+        if waiting and not all(isinstance(found, str) for found in self.passes.values()):
+            trace.refuse("a hook or retain_grad() that waits for a later backward", "set it on a result outside", False)
         self.has_effects = any(step.op.has_effects or _writes_outside(step) for step in forward)
 
     def _rehearse(self, trace: Trace, results: Sequence[Tensor]) -> tuple[Executable, list[int]]:
@@ -73,8 +78,8 @@ class Backward:
         return executable, places
 
 
-def _edge(trace: Trace, results: Sequence[Tensor], given: Collection[Node]) -> list[Node]:
-    """The nodes by which gradients leave the call."""
+def _edge(trace: Trace, results: Sequence[Tensor], given: Collection[Node]) -> tuple[list[Any], set[Node]]:
+    """The nodes by which gradients leave the call, and those on the way there."""
     stack: list[Any] = [node_of(x) for x in results]
     edge, seen = [], set(stack)
     while stack:
@@ -82,13 +87,11 @@ def _edge(trace: Trace, results: Sequence[Tensor], given: Collection[Node]) -> l
         if node in given or node.order > trace.start:
             edge.append(node)
             continue
-        if node.saved is not None and (node.hooks or (node.op and node.owner)):
-            trace.refuse("a hook or retain_grad() that waits for a later backward", "set it on a result outside", False)
         for parent in node.parents:
             if parent is not None and parent not in seen:
                 seen.add(parent)
                 stack.append(parent)
-    return edge
+    return edge, seen - {*edge}
 
 
 def _writes_outside(step: Step) -> bool:
@@ -96,29 +99,34 @@ def _writes_outside(step: Step) -> bool:
 
 
 class Replayed(Op):
-    """One replay, as the graph sees it. `again` calls the function eagerly, and gives its differentiable results."""
+    """One replay, as the graph sees it."""
 
     name = "compiled"
 
-    def __init__(self, backward: Backward, again: Callable[[], Sequence[Tensor]]) -> None:
-        self.backward, self.again = backward, again
+    def __init__(self, backward: Backward) -> None:
+        self.backward = backward
 
-    def attach(self, parents: Sequence[Node], results: Sequence[Tensor], saved: Sequence[tuple[Any, Version]]) -> None:
-        """Give the results their nodes. `saved` has the value and version of each of `backward.saved`."""
+    def attach(
+        self, parents: Sequence[Node], results: Sequence[Any], saved: Sequence[tuple[Any, Version]], again: Again
+    ) -> None:
+        """Give the results their nodes. `saved` has the value and the version of each of `backward.saved`."""
         self.differentiable, self.parents = len(results), parents
         record(self, (), parents, results)
-        node: Any = results[0]._node if len(results) == 1 else results[0]._node.parents[0]  # type: ignore[union-attr]
-        node.outputs += [None] * len(saved)
-        for i, (x, (value, version)) in enumerate(zip(self.backward.saved, saved), len(results)):
-            entry = (None, None, 0) if type(x) is Number else (x.backend, version, version.count)  # type: ignore
-            node.saved.append((~i, value, *entry))
+        node = results[0]._node if len(results) == 1 else results[0]._node.parents[0]
+        entries = [
+            (value, x.backend, version, version.count) if isinstance(x, Storage) else (value, None, None, 0)
+            for x, (value, version) in zip(self.backward.saved, saved)
+        ]
+        entries.append((again, None, None, 0))  # it holds the arguments, and so goes when the rest does
+        node.outputs += [None] * len(entries)  # as by-products, which `vjp` finds in `out`
+        node.saved = [(OUT - i, *entry) for i, entry in enumerate(entries, len(results))]
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         seeds = {i: g for i, g in enumerate(grad if isinstance(grad, list) else [grad]) if g is not None}
-        return self._eagerly(seeds) if modes.grad_enabled or modes.transforms else self._replayed(seeds, out)
+        return self._eagerly(seeds, out[-1]) if modes.grad_enabled or modes.transforms else self._replayed(seeds, out)
 
     def _replayed(self, seeds: dict[int, Tensor], out: Any) -> Grads:
-        saved = dict(zip(self.backward.saved, (out or ())[self.differentiable :]))
+        saved = dict(zip(self.backward.saved, out[self.differentiable :]))
         grads: list[Any] = [None] * len(self.parents)
         # A result that was not used must be left out: a gradient of zero is not None, and 0 * inf is NaN.
         for chosen in [tuple(seeds)] if len(seeds) == self.differentiable else [(i,) for i in seeds]:
@@ -133,7 +141,7 @@ class Replayed(Op):
                 grads[place] = new if grads[place] is None else grads[place] + new
         return grads
 
-    def _eagerly(self, seeds: dict[int, Tensor]) -> Grads:
+    def _eagerly(self, seeds: dict[int, Tensor], again: Again) -> Grads:
         if self.backward.has_effects:
             raise GradientError(
                 "backward: create_graph=True would have to run this compiled function again, and it draws random "
@@ -141,7 +149,7 @@ class Replayed(Op):
             )
         create_graph = modes.grad_enabled
         with grad_mode(True):
-            results = self.again()
+            results = again()
         walk = _Inside(set(self.parents), create_graph, retain_graph=True)
         found = walk.run([node_of(results[i]) for i in seeds], list(seeds.values()))  # type: ignore[misc]
         return [found.get(parent) for parent in self.parents]

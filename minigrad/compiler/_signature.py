@@ -12,7 +12,7 @@ from ..backends._precision import get_float32_matmul_precision
 from ._state import VALUES
 
 _MODES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
-_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "first place among the arguments")
+_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing of memory")
 
 
 def current_modes() -> tuple[Any, ...]:
@@ -30,7 +30,7 @@ def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
             array, node = x._array, x._node if x._view is None else node_of(x)
             entries.append((
                 array.shape, array.dtype, x._backend, array.strides, node is not None,
-                node is None or (node.op is None and not node.hooks) or "no",
+                node is None or node.op is None, tuple(node.hooks) if node and node.hooks else None,
                 (first.setdefault(id(array), place), first.setdefault(id(x), place)),
             ))  # fmt: skip
         elif isinstance(x, (*VALUES, slice)):

@@ -82,8 +82,8 @@ class State:
 
     def _prepare(self) -> None:
         """Lay the checks out for `map`, which is several times quicker than a loop."""
-        self._sized, self._lengths = [[entry[i] for entry in self.containers] for i in (1, 2)]
-        self._checks = []
+        self._sized, self._lengths = [entry[1] for entry in self.containers], [entry[2] for entry in self.containers]
+        self._checks: list[Any] = []
         for get, is_item in (operator.getitem, True), (getattr, False):
             rows = [(slot.holder, slot.key, value) for slot, value in self.slots if slot.is_item is is_item]
             self._checks.append((get, *[[row[i] for row in rows] for i in range(3)]))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,7 +88,7 @@ class Trace(Watcher):
         result = proceed()
         outs = () if op.writes else result if type(result) is tuple else (result,)
         if op.is_view:
-            outputs = tuple([self._view(out, inputs[0], operands[0]) for out in outs])
+            outputs: tuple[Any, ...] = tuple([self._view(out, inputs[0], operands[0]) for out in outs])
         else:
             outputs = tuple([out if out is None else self._new(out) for out in outs])
         if type(op) is Constant:
@@ -166,7 +166,7 @@ def identity(value: Any) -> Any:
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, int | float | slice | Exception):
         return repr(value)  # which tells 1 from 1.0, and 0.0 from -0.0
-    return value if type(value).__hash__ else id(value)
+    return value if isinstance(value, Hashable) else id(value)
 
 
 def listing(steps: Sequence[Step]) -> list[str]:

@@ -7,6 +7,7 @@ of what it stores in such places.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -93,14 +94,14 @@ class Variant:
     def _trace_backward(
         self, trace: Trace, made: Sequence[Tensor], refs: Sequence[Ref], given: Sequence[Any], capture: bool
     ) -> Backward:
-        for i in self.differentiable:
-            # A later write to one would have to reach the history of the other.
-            shared = refs[i].storage.outside or any(_overlap(refs[i], ref) for j, ref in enumerate(refs) if j != i)
-            if made[i].is_leaf or (shared and _can_go_back(made[i])):
-                what = "a result that requires grad and is a new leaf, or shares memory with an input or another result"
-                trace.refuse(what, "return its detach() or its clone()", False)
         nodes = {node_of(given[i]): i for i in self.given_tensors if given[i].requires_grad}
         backward = Backward(trace, [made[i] for i in self.differentiable], nodes, capture)  # type: ignore[arg-type]
+        for turn, i in enumerate(self.differentiable):
+            # A later write to one would have to reach the history of the other.
+            shared = refs[i].storage.outside or any(_overlap(refs[i], ref) for j, ref in enumerate(refs) if j != i)
+            if made[i].is_leaf or (shared and not isinstance(backward.passes[turn,], str)):
+                what = "a result that requires grad and is a new leaf, or shares memory with an input or another result"
+                trace.refuse(what, "return its detach() or its clone()", False)
         backward.edge = [nodes.get(node, node) for node in backward.edge]  # an input's place, or a node for good
         return backward
 
@@ -113,14 +114,14 @@ class Variant:
         fixed = {storage: array for storage, array in trace.arrays.items() if storage not in places}
         self.outputs = [x for x in wanted if x not in trace.outside]
         self.executable = Executable(Program(trace.steps, self.given, fixed, self.outputs), capture)
-        self.fixed = {x: (fixed[x], trace.outside[x]._version) for x in wanted if x in fixed}
+        self.fixed: dict[Any, Any] = {x: (fixed[x], trace.outside[x]._version) for x in wanted if x in fixed}
         self.shows_outside = len(self.outputs) < len(wanted)
         used = {*wanted, *[x for step in trace.steps for x in variables(step.inputs)]}
         program = self.executable.program
         self.executable.program = program._replace(fixed={x: array for x, array in fixed.items() if x in used})
         written = {x for step in trace.steps for x in step.written if x in trace.outside}
         self.written_inputs = [i for storage, i in places.items() if storage in written]
-        self.written_versions = [trace.outside[x]._version for x in written if x in fixed]  # type: ignore[index]
+        self.written_versions = [trace.outside[x]._version for x in written if x in fixed]
 
     def _sharing(self, inputs: Sequence[Any]) -> list[int]:
         first: dict[int, int] = {}
@@ -175,10 +176,10 @@ class Variant:
             array, version = memory[storage]
             made.append(wrap(array if ref is None else ref.view(array), backend, version))
         if self.backward:
-            parents = [node_of(inputs[x]) if type(x) is int else x for x in self.backward.edge]
-            Replayed(self.backward, lambda: self._again(call)).attach(
-                parents, [made[i] for i in self.differentiable], [memory[x] for x in self.backward.saved]  # type: ignore
-            )
+            parents: list[Any] = [node_of(inputs[x]) if type(x) is int else x for x in self.backward.edge]
+            saved = [memory[x] for x in self.backward.saved]
+            again = functools.partial(self._again, call)
+            Replayed(self.backward).attach(parents, [made[i] for i in self.differentiable], saved, again)
         results = map((made + self.kept + inputs).__getitem__, self.results)
         returned, *stored = unflatten(results, self.structure)
         for slot, value in zip(self.slots, stored):
@@ -203,12 +204,9 @@ def _rebound(x: Tensor, array: Any, node: Any) -> bool:
     return x._array is not array or (node_of(x) is not node and (node is not None or not x.is_leaf))
 
 
-def _can_go_back(x: Tensor) -> bool:
-    return x.grad_fn is not None and x.grad_fn.saved is not None
-
-
 def _overlap(a: Ref, b: Ref) -> bool:
     if a.storage is not b.storage or not a.size or not b.size:
         return False
     memory = np.empty(a.storage.whole.span()[1], np.uint8)  # never touched
-    return np.shares_memory(*[np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (a, b)])
+    one, other = (np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (a, b))
+    return np.shares_memory(one, other)

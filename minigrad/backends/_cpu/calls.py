@@ -47,7 +47,7 @@ class Recorder(Workshop):
 
     def calls(self, step: Step) -> list[Call]:
         """What runs this step."""
-        self._step, self._calls = step, []  # type: tuple[Step, list[Call]]
+        self._step, self._calls = step, list[Call]()
         self._memories: dict[Storage, np.ndarray] = {}
         if type(step.op) is Loop:
             self._loop(step)

@@ -85,7 +85,9 @@ def write(step: Step) -> tuple[str, list[int]]:
     def at(i: int) -> str:
         return " + ".join([f"i{axis} * {step}" for axis, step in enumerate(steps[i]) if step]) or "0"
 
-    setup, before, body, after, opening, closing, workspaces = [], [], [], [], [], [], []
+    # The lines of a task: at its start, and before, in and after the innermost loop. Then those around all tasks.
+    setup, before, body, after, opening, closing = (list[str]() for _ in range(6))
+    workspaces: list[int] = []
     for i, kind in number_types(step).items():
         setup.append(f"{kind} v{i} = *({kind} *)slots[{i}];")
     for i in places:

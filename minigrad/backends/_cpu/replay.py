@@ -76,7 +76,7 @@ class _Runner:
         library: ctypes.CDLL, names: dict[str, str],
     ) -> None:  # fmt: skip
         self.backend, self.renamed, self.library, self.names = backend, renamed, library, names
-        self.lock, self.kept = threading.Lock(), []  # type: tuple[threading.Lock, list[Any]]
+        self.lock, self.kept = threading.Lock(), list[Any]()
         library.replay.argtypes = ctypes.c_void_p, ctypes.py_object
 
         ends = [*program.inputs, *program.outputs]
@@ -100,8 +100,8 @@ class _Runner:
 
         self.numbers: dict[Number, tuple[Any, int]] = {}  # each one's buffer, and its offset there
         self.actions = [self._take_number(x, place) for place, x in enumerate(program.inputs) if type(x) is Number]
-        for native_code, group in itertools.groupby(calls, lambda call: bool(call.text)):
-            self.actions += [self._stretch([*group])] if native_code else [self._python(call.step) for call in group]
+        for group in [list(group) for _, group in itertools.groupby(calls, lambda call: bool(call.text))]:
+            self.actions += [self._stretch(group)] if group[0].text else [self._python(call.step) for call in group]
         self.actions += [self._give_number(x, ends.index(x)) for x in program.outputs if type(x) is Number]
         self.results = slice(len(program.inputs), len(ends))
 
@@ -115,7 +115,7 @@ class _Runner:
     # Numbers live in buffers, where both C and Python read them.
 
     def _packer(self, numbers: Sequence[Number]) -> Callable[..., None]:
-        buffer = np.zeros(len(numbers), np.uint64)
+        buffer: Any = np.zeros(len(numbers), np.uint64)
         self.numbers.update({x: (buffer, 8 * i) for i, x in enumerate(numbers)})
         return functools.partial(struct.Struct("".join([_PACKED[x.kind] for x in numbers])).pack_into, buffer, 0)
 
@@ -148,7 +148,7 @@ class _Runner:
                 return lambda arrays: pack(*step.op.function(*[read(arrays) for read in readers]))
             function = functools.partial(step.op.function, *step.inputs)
             return lambda arrays: pack(*function())
-        targets = [x and self._reader(x) for x in step.outputs]
+        targets = [None if x is None else self._reader(x) for x in step.outputs]
 
         def run(backend: Backend, arrays: list[Any]) -> None:
             results = step.op.forward(backend, *[read(arrays) for read in readers])
