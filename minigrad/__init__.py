@@ -59,10 +59,12 @@ _LAZY_FUNCTIONS = {
 }
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt name
-    __all__ = sorted([*(name for name in globals() if not name.startswith("_")), *_LAZY, *_LAZY_FUNCTIONS])
+    _names = {*(name for name in globals() if not name.startswith("_")), *_LAZY, *_LAZY_FUNCTIONS}
+    # `import *` leaves out what needs an extra, and what would hide a builtin or another package.
+    __all__ = sorted(_names - {"compile", "distributed", "onnx", "profile", "viz"})
 
     def __dir__() -> list[str]:
-        return [*__all__, "__version__"]
+        return [*_names, "__version__"]
 
     def __getattr__(name: str) -> _typing.Any:
         if name in _LAZY:

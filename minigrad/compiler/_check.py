@@ -6,7 +6,7 @@ import itertools
 from typing import Any
 
 from .._caller import describe_line
-from ..backends._program import Number, Ref
+from ..backends._program import Number, Ref, Step
 from ._trace import CompileError, Trace, identity, listing
 from ._variant import Variant
 
@@ -24,13 +24,15 @@ def outline(trace: Trace, variant: Variant) -> list[Any]:
             return names.setdefault(x.storage, len(names)), *x[1:]
         return names.setdefault(x, len(names)) if type(x) is Number else identity(x)
 
-    steps = [(step.op.name, [*map(named, step.inputs + step.outputs)], _identity(step)) for step in trace.steps]
+    def entry(step: Step) -> Any:
+        if step.backend is None:  # its other arguments are state that it reads afresh
+            return step.op.name, [named(x) for x in step.inputs + step.outputs if type(x) in (Number, int)]
+        op = step.op.name if step.op.has_effects else identity(step.op)
+        return op, [*map(named, step.inputs + step.outputs)]
+
+    steps = [*map(entry, trace.steps)]
     made = [named(ref or storage.whole) for storage, _, ref in variant.made]
     return [*steps, (variant.structure, variant.results, made, identity(variant.kept))]
-
-
-def _identity(step: Any) -> Any:
-    return identity(step.op) if step.backend and not step.op.has_effects else None
 
 
 def compare(expected: list[Any], found: list[Any], trace: Trace) -> None:

@@ -11,6 +11,7 @@ import contextlib
 import ctypes
 import functools
 import math
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,11 +39,19 @@ class _NeedsPython(Exception):
     pass
 
 
+class _Backend(SimpleNamespace):
+    """The few methods of a backend that can be recorded."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise _NeedsPython
+
+
 class Recorder(Workshop):
-    """Stands in for the backend, and for its kernels' workshop."""
+    """Stands in for the kernels' workshop."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._kernels = backend, Kernels(self)
+        kernels = Kernels(self)
+        self._backend, self._stand_in_backend = backend, _Backend(kernels=lambda dtype: kernels, matmul=self._matmul)
         self.renamed: dict[Storage, Storage] = {}  # a wrapper's buffer, to the result that it turned out to be
 
     def calls(self, step: Step) -> list[Call]:
@@ -54,7 +63,8 @@ class Recorder(Workshop):
             return self._calls
         if not step.op.has_effects:
             with contextlib.suppress(_NeedsPython, ValueError):  # the last from a write to a stand-in
-                results = step.op.forward(self, *[self._stand_in(x) if type(x) is Ref else x for x in step.inputs])
+                operands = [self._stand_in(x) if type(x) is Ref else x for x in step.inputs]
+                results = step.op.forward(self._stand_in_backend, *operands)
                 pairs = zip(step.outputs, results if type(results) is tuple else [results])
                 for out, result in [(out, self._ref(result)) for out, result in pairs if out is not None]:
                     self._deliver(result, out)  # type: ignore[arg-type]
@@ -62,17 +72,7 @@ class Recorder(Workshop):
                     return self._calls
         return [Call(step, step.op.name, "", [("data", x) for x in (*step.inputs, *step.outputs) if type(x) is Ref])]
 
-    # As the backend
-
-    def __getattr__(self, name: str) -> Any:
-        raise _NeedsPython
-
-    def kernels(self, dtype: np.dtype) -> Kernels:
-        """See `Backend.kernels`."""
-        return self._kernels
-
-    def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
-        """See `Backend.matmul`."""
+    def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         if len(self._step.outputs) != 1 or self._calls or not (a.dtype == F32 and a.size and b.size):
             raise _NeedsPython
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
