@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 from ._dtypes import BY_NUMPY
 from ._errors import GradientError, ShapeError
 from ._graph import Grads, Inputs, Needs, Node, Op, Output, Version, apply, grad_mode, is_tensor, node_of, wrap
-from ._graph.modes import autocast_mode
+from ._graph.modes import autocast_mode, modes
+from ._graph.tracers import has_rules, tracing
 from ._graph.watchers import watched, watching
 from .ops._arithmetic import ADD
-from .ops._convert import cast, clone, contiguous, contiguous_format, detach, move
+from .ops._convert import cast, clone, contiguous, contiguous_format, move
 from .ops._creation import filled
 from .ops._reduce import sum_to_shape
 
@@ -37,6 +38,11 @@ def backward(
 
     The graph's saved values are freed unless `retain_graph`. With `create_graph` the gradients are recorded too.
     """
+    if modes.transforms:
+        raise GradientError(
+            f"backward: .grad cannot be filled inside {modes.transforms[-1].name}; "
+            "use minigrad.func.grad or minigrad.autograd.grad, which return the gradients"
+        )
     roots, seeds = _start("backward", tensors, grad_tensors)
     targets = None
     if inputs is not None:
@@ -171,10 +177,10 @@ class Walk:
                 heappush(self.heap, (source.order, source))
             self.pending[source][op.index] = grad
             return
-        inputs, out = node.unpack(self.create_graph)
-        if self.create_graph and op.first_order_only:
-            grads = _through_twin(op, grad, inputs, needs)
+        if op.first_order_only and (self.create_graph or (tracing and not has_rules(op, "_backward"))):
+            grads = _through_twin(op, grad, node.unpack(connected=True)[0], needs, self.create_graph)
         else:
+            inputs, out = node.unpack(self.create_graph)
             grads = op.vjp(grad, inputs, out, needs)
         if op.runs_user_code:
             seen = [*grads, *(grad if isinstance(grad, list) else [grad])]
@@ -221,7 +227,8 @@ class Walk:
         if grad._version in self.shared or self.create_graph:  # a new graph may have saved it
             return clone(grad, memory_format=contiguous_format)
         self.shared.add(grad._version)
-        return detach(grad) if grad._array.flags.c_contiguous else contiguous(grad)
+        # Not `detach`, which would drop a tangent too.
+        return wrap(grad._array, grad._backend, grad._version) if grad._array.flags.c_contiguous else contiguous(grad)
 
     def accumulate(self, found: dict[Node, Tensor]) -> None:
         """Add gradients to their owners' `.grad`. This comes last, so that a walk that fails changes none."""
@@ -254,17 +261,18 @@ def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
     return useful
 
 
-def _through_twin(op: Op, grad: Any, inputs: Inputs, needs: Needs) -> Grads:
+def _through_twin(op: Op, grad: Any, inputs: Inputs, needs: Needs, create_graph: bool) -> Grads:
     """A fused op's gradients, found by running its composite twin again and walking that."""
     operands = []
-    for x in inputs:
-        if isinstance(x, Node):  # it was not saved because no gradient depends on its value, so any will do
-            x = wrap(filled(x.shape, 0, BY_NUMPY[x.dtype], x.backend)._array, x.backend, node=x)
-        # A view has a node of its own, which keeps apart the gradients of an operand that is passed twice.
-        operands.append(x.view(x.shape) if is_tensor(x) else x)
-    outs = op.twin(*operands)
+    with grad_mode(True):
+        for x in inputs:
+            if isinstance(x, Node):  # it was not saved because no gradient depends on its value, so any will do
+                x = wrap(filled(x.shape, 0, BY_NUMPY[x.dtype], x.backend)._array, x.backend, node=x)
+            # A view has a node of its own, which keeps apart the gradients of an operand that is passed twice.
+            operands.append(x.view(x.shape) if is_tensor(x) else x)
+        outs = op.twin(*operands)
     pairs = zip(outs if isinstance(outs, tuple) else [outs], grad if isinstance(grad, list) else [grad])
     roots, seeds = zip(*[(node_of(out), seed) for out, seed in pairs if seed is not None and out.requires_grad])
     nodes: list[Any] = [node_of(x) if needed else None for x, needed in zip(operands, needs)]
-    found = Walk(set(nodes) - {None}, create_graph=True, retain_graph=True).run(roots, seeds)
+    found = Walk(set(nodes) - {None}, create_graph, retain_graph=True).run(roots, seeds)
     return [found.get(node) for node in nodes]

@@ -11,6 +11,8 @@ import numpy as np
 from . import _dtypes
 from ._errors import DeviceError, GradientError, ShapeError
 from ._graph import modes, untraceable
+from ._graph.levels import innermost
+from ._graph.tracers import sample_of
 from .ops._convert import on_host
 from .ops._creation import from_numpy, tensor
 
@@ -32,9 +34,17 @@ def tolist(self: Tensor) -> Any:
     return on_host(self, "tolist()").tolist()
 
 
+def _check_plain(self: Tensor, purpose: str) -> None:
+    """Refuse to show memory that holds only part of what a tensor means inside a transform."""
+    if level := innermost([self]):
+        level.read(self, purpose)
+        raise GradientError(f"{level.name}: {purpose} would lose this tensor's tangent; detach() it first")
+
+
 def numpy(self: Tensor, *, force: bool = False) -> np.ndarray:
     """A NumPy array over the same memory. With `force`, detach and move to the CPU first if need be."""
     if not force:
+        _check_plain(self, "numpy()")
         if self.requires_grad and modes.grad_enabled:
             raise GradientError("numpy: this tensor requires grad; use .detach().numpy()")
         if self.is_cuda:
@@ -55,6 +65,7 @@ def wrap_array(self: Tensor, array: np.ndarray, context: Any = None, return_scal
 def _shared(self: Tensor) -> Any:
     """The array, for a library that will use its memory."""
     untraceable("exporting a tensor's memory")
+    _check_plain(self, "exporting a tensor's memory")
     array = self._array
     if self.requires_grad:
         raise BufferError("export: this tensor requires grad; export its detach()")
@@ -70,7 +81,7 @@ def dlpack(self: Tensor, **options: Any) -> Any:
 
 def dlpack_device(self: Tensor) -> tuple[int, int]:
     """DLPack's numbers for the kind of device and for the card."""
-    return self._array.__dlpack_device__()
+    return sample_of(self._array).__dlpack_device__()
 
 
 def cuda_array_interface(self: Tensor) -> dict[str, Any]:
@@ -82,6 +93,7 @@ def cuda_array_interface(self: Tensor) -> dict[str, Any]:
 
 def data_ptr(self: Tensor) -> int:
     """The address of the first element."""
+    _check_plain(self, "data_ptr()")
     return self._array.data.ptr if self.is_cuda else self._array.ctypes.data
 
 
@@ -107,7 +119,7 @@ def _attributes(self: Tensor) -> dict[str, Any]:
 
 
 def _as_class(cls: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
-    new = object.__new__(cls)
+    new, values = object.__new__(cls), values.detach()
     new._array, new._backend, new._version = values._array, values._backend, values._version
     new._node = new._view = new._grad = None
     return new.requires_grad_(requires_grad)

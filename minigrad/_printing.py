@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _dtypes
+from ._graph.tracers import Tracer
 from .ops._convert import on_host
 
 if TYPE_CHECKING:
@@ -32,6 +33,8 @@ def set_printoptions(
 
 def describe(tensor: Tensor) -> str:
     """The values, followed by whatever about the tensor they do not show."""
+    if isinstance(tracer := tensor._array, Tracer):
+        return f"{tracer.level.name} tensor of shape {tracer.shape} over {' and '.join(map(describe, tracer.parts))}"
     values = on_host(tensor, "printing a tensor")
     if tensor.dtype is _dtypes.bfloat16:
         values = values.astype(np.float32)

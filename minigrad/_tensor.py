@@ -12,6 +12,7 @@ from . import _devices, _dtypes, _interop, _legacy
 from ._engine import backward
 from ._errors import DeviceError, DTypeError, GradientError, ShapeError
 from ._graph import Node, Value, apply, node_of, set_tensor_class
+from ._graph.levels import innermost
 from ._hooks import RemovableHandle
 from ._printing import describe
 from .ops import (
@@ -240,6 +241,8 @@ class Tensor(Value):
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"data: expected a Tensor, got {type(value).__name__}; wrap it with minigrad.tensor")
+        if level := innermost([self, value]):
+            raise RuntimeError(f"data: cannot be assigned inside {level.name}; use copy_, or func.functional_call")
         node = node_of(self)
         if node and not value.dtype.is_floating_point:
             raise DTypeError(f"data: a tensor that requires grad cannot hold {value.dtype}; convert with .float()")
@@ -251,7 +254,7 @@ class Tensor(Value):
 
     def detach_(self) -> Tensor:
         """Cut this tensor off from the graph."""
-        self._node = self._view = None
+        self._array, self._node, self._view = self.detach()._array, None, None
         return self
 
     def backward(
@@ -266,6 +269,8 @@ class Tensor(Value):
 
     def _recorded(self, name: str) -> Node:
         node = node_of(self)
+        if level := innermost([self]):
+            raise GradientError(f"{name}: not supported for a tensor inside {level.name}; do it outside the function")
         if node is None:
             raise GradientError(f"{name}: this tensor does not require grad; call requires_grad_() first")
         return node

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad import func
 
 from .helpers import assert_close, assert_equal, host, noise
 from .records import DRAWS, RECORDS
@@ -106,6 +107,104 @@ def test_narrow_gradients_match_float64(record):
                 assert all(got._version is not x._version for x in tensors + outs)
                 scale = max(1, np.abs(host(want)).max(initial=0))  # a sum's error follows its largest terms
                 assert_close(got.double() / scale, want / scale, tolerance(record, dtype))
+
+
+def of_its_tensors(record, sample, dtype):
+    """A sample's call as a function of its tensors, those, and the X (or None) that each came from."""
+    specs = []
+    sample.build(dtype, lambda array, spec: specs.append(spec))
+
+    def call(*tensors):
+        given = iter(tensors)
+        args, kwargs = sample.build(dtype, lambda array, spec: next(given))
+        return results(record.function(mg)(*args, **kwargs))
+
+    return call, arguments(mg, sample, dtype)[2], specs
+
+
+def alone_and_together(places):
+    return [[place] for place in places] + [places] * (len(places) > 1)
+
+
+def of_some(call, tensors, places):
+    """`call` as a function of the tensors at some places only."""
+    return lambda *some: call(*[dict(zip(places, some)).get(i, x) for i, x in enumerate(tensors)])
+
+
+def like(x, *lead, seed=0):
+    return mg.tensor(noise(*lead, *x.shape, seed=seed), dtype=x.dtype, device=x.device)
+
+
+def dot(xs, ys):
+    return sum((host(x).astype(float) * host(y)).sum() for x, y in zip(xs, ys, strict=True))
+
+
+def kernel_dtype(record):
+    return "float32" if "float32" in record.dtypes else record.dtypes[0]
+
+
+@each(DIFFERENTIABLE)
+def test_jvp_is_the_transpose_of_the_gradient(record):
+    """The gradient is held against finite differences above."""
+    for dtype in {"float64", kernel_dtype(record)}:
+        for sample in record.samples:
+            call, tensors, specs = of_its_tensors(record, sample, dtype)
+            floats = [i for i, spec in enumerate(specs) if spec and spec.grad]
+            for places in alone_and_together(floats if call(*tensors) else []):
+                function, primals = of_some(call, tensors, places), [tensors[i] for i in places]
+                tangents = [like(x, seed=7 + i) for i, x in enumerate(primals)]
+                outs, found = func.jvp(function, tuple(primals), tuple(tangents))
+                wanted = function(*(leaves := [x.detach().requires_grad_() for x in primals]))
+                for out, tangent, want in zip(outs, found, wanted, strict=True):
+                    assert_close(out, want, tolerance(record, out.dtype))
+                    assert (tangent.shape, tangent.dtype) == (want.shape, want.dtype)
+                    assert want.requires_grad or not tangent.any()
+                found = [tangent for tangent, want in zip(found, wanted) if want.requires_grad]
+                seeds, grads = [like(x, seed=i) for i, x in enumerate(found)], gradients(wanted, leaves)
+                slack = tolerance(record, "float32" if any(x.dtype is not mg.float64 for x in found) else dtype)
+                assert_close(dot(found, seeds), dot(grads, tangents) if found else 0, 10 * slack)
+
+
+# The shape of the result depends on the values of these operands, so vmap refuses to map over them.
+SHAPE_FROM_ANY = {"argwhere", "bincount", "nonzero", "unique"}
+SHAPE_FROM_MASK = {"masked_select", "where", "index_put", "Tensor.__getitem__", "Tensor.__setitem__"}
+SHAPE_FROM_INTEGERS = {"repeat_interleave", "nn.functional.one_hot"}
+
+
+def decides_the_shape(record, x):
+    kinds = SHAPE_FROM_MASK if x.dtype is mg.bool else () if x.is_floating_point() else SHAPE_FROM_INTEGERS
+    return record.name in SHAPE_FROM_ANY or record.name in kinds
+
+
+@each(RECORDS)
+def test_vmap_is_a_loop(record):
+    """In values and in each sample's gradients, with every operand mapped alone and with all at once."""
+    dtype = kernel_dtype(record)
+    for sample in record.samples:
+        call, tensors, specs = of_its_tensors(record, sample, dtype)
+        if not all(map(mg.is_tensor, call(*tensors))):
+            continue
+        rng = np.random.default_rng(1)
+        others = [mg.tensor(spec.values(rng, dtype), dtype=x.dtype) if spec else x for x, spec in zip(tensors, specs)]
+        tracked = [i for i, spec in enumerate(specs) if spec and spec.grad and dtype == "float32"]
+
+        def with_gradients(*operands, call=call, tracked=tracked):
+            operands = [x.detach().requires_grad_() if i in tracked else x for i, x in enumerate(operands)]
+            outs = call(*operands)
+            return [*outs, *gradients(outs, operands)]
+
+        for places in alone_and_together(list(range(len(tensors)))):
+            function = of_some(with_gradients, tensors, places)
+            stacks = [mg.stack([tensors[i], others[i]], -1) for i in places]
+            try:
+                outs = func.vmap(function, in_dims=-1)(*stacks)
+            except RuntimeError as error:
+                assert "vmap: " in str(error) and any(decides_the_shape(record, tensors[i]) for i in places)
+                continue
+            looped = [function(*[source[i] for i in places]) for source in (tensors, others)]
+            for out, *wanted in zip(outs, *looped, strict=True):
+                assert out.dtype is wanted[0].dtype
+                assert_close(out, mg.stack(wanted), 2 * tolerance(record, out.dtype))
 
 
 @each([record for record in RECORDS if record.bad])

@@ -14,6 +14,7 @@ from ..backends._interface import Array, Backend
 from .modes import modes
 from .node import Node, Value, wrap
 from .op import Grads, Inputs, Needs, Op
+from .tracers import Tracer, sample_of
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -36,7 +37,8 @@ class View:
         self.count = source._version.count  # the version at which its node was right
 
 
-def _in_order(steps: Steps | None) -> list[Op]:
+def in_order(steps: Steps | None) -> list[Op]:
+    """The steps of a view, from its base on."""
     ops = []
     while steps:
         steps, op = steps
@@ -46,7 +48,7 @@ def _in_order(steps: Steps | None) -> list[Op]:
 
 def replay(steps: Steps, backend: Backend, array: Array) -> Array:
     """Take a view's steps from another array of its base's shape."""
-    for op in _in_order(steps):
+    for op in in_order(steps):
         array = op.forward(backend, array)
     return array
 
@@ -57,6 +59,9 @@ def node_of(x: Value) -> Node | None:
     if view is None:
         return x._node
     while view.base._array is not view.memory:
+        if type(tracer := view.base._array) is Tracer and any(old is view.memory for old in tracer.replaces):
+            tracer.level.refresh(x, view)
+            break
         moved = view.base._view
         if moved is None or moved.memory is not view.memory:
             x._view = None  # the base has other memory now, so its history no longer tells of this tensor
@@ -64,9 +69,9 @@ def node_of(x: Value) -> Node | None:
         view.base = moved.base  # the base changed its shape in place, and is a view of what it was
     if view.count != x._version.count and view.tracked:
         view.count = x._version.count
-        node, array = view.base._node, view.base._array
+        node, array = view.base._node, sample_of(view.base._array)
         if node is not None:
-            for op in _in_order(view.steps):
+            for op in in_order(view.steps):
                 array = op.forward(x._backend, array)
                 node = Node(op, (node,), wrap(array, x._backend))
         _replace_node(x, node)
@@ -98,7 +103,7 @@ def check_writable(name: str, target: Tensor, tracked: bool) -> None:
             f"{name}: this view was made under no_grad and is written with gradients on; "
             "make the view and the write both inside no_grad, or both outside"
         )
-    if node is not None and node.op is None:
+    if node is not None and (node.op is None or node.op is ARGUMENT):
         raise GradientError(
             f"{name}: {'a view of ' if view else ''}a leaf tensor that requires grad cannot be used in an in-place "
             "operation; write under `with minigrad.no_grad():`, or to a clone()"
@@ -114,6 +119,18 @@ def set_history(target: Tensor, node: Node) -> None:
         _replace_node(view.base, Node(WriteThrough(view.steps), (view.base._node, node), view.base))
 
 
+class Argument(Op):
+    """A tensor with a history, as a transform's function sees it. Like a leaf, it cannot be written to."""
+
+    name = "argument"
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (grad,)
+
+
+ARGUMENT = Argument()
+
+
 class WriteThrough(Op):
     """The base after a write through one of its views: (old base, the view's new value) to new base."""
 
@@ -124,7 +141,7 @@ class WriteThrough(Op):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         shape = inputs[1].shape
-        if all(op.name == "reshape" for op in _in_order(self.steps)):  # as the results of many composites are
+        if all(op.name == "reshape" for op in in_order(self.steps)):  # as the results of many composites are
             return None, grad.reshape(shape)
 
         # Positions, not strides, say what the view covers: `grad` need not be laid out as the base is.

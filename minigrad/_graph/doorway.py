@@ -12,6 +12,7 @@ from .aliasing import View, check_writable, node_of, set_history
 from .modes import modes
 from .node import Node, Output, Value, wrap
 from .op import OUT, Inputs, Op
+from .tracers import tracing
 from .watchers import watched, watching
 
 _PLAIN = frozenset({float, int, bool, type(None)})
@@ -47,6 +48,8 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
     backend = op.backend or backend
     if backend is None:
         raise TypeError(f"{op.name}: expected a Tensor, got {', '.join(type(x).__name__ for x in inputs)}")
+    if tracing and modes.transforms:
+        return modes.transforms[-1].intercept(op, inputs)
     if watching and not seen:
         return watched("op", functools.partial(apply, op, *inputs, promoted=True, seen=True), op, inputs)
     tracked = tracked and op.differentiable > 0 and modes.grad_enabled
@@ -64,7 +67,7 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
     if tracked:
         out._node = node = Node(op, parents, out)
         if op.reads:
-            _save(node, op, inputs, (out,))
+            save(node, op, inputs, (out,))
     return out
 
 
@@ -92,10 +95,11 @@ def record(op: Op, inputs: Inputs, parents: Sequence[Node | None], outs: Sequenc
     else:
         for index in range(op.differentiable):
             outs[index]._node = Output(index).attach(node, outs[index])
-    _save(node, op, inputs, outs)
+    save(node, op, inputs, outs)
 
 
-def _save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
+def save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
+    """Keep in a node what its op's gradient will read."""
     saved: Any = node.saved
     slots = []
     for parent, reads in zip(node.parents, op.reads):
@@ -119,7 +123,7 @@ def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Sequence[Node
         check_writable(op.name, x, tracked)
     if parents is not None and tracked:
         node = Node(op, parents, target)
-        _save(node, op, inputs, ())
+        save(node, op, inputs, ())
     target._backend.run(op.forward, *arrays)
     for x in written:
         x._version.count += 1

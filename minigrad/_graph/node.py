@@ -27,6 +27,7 @@ class Version:
     """Counts the writes to some memory. Every tensor over that memory holds the same one."""
 
     count = 0
+    made_inside: tuple[Any, ...] = ()  # the transforms that were running when the memory was made
     writes: tuple[tuple[int, str, Place], ...] = ()  # the latest that `detect_anomaly` saw: (count after, op, place)
 
     def writer(self, since: int) -> str:

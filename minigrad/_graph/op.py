@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 Inputs: TypeAlias = Sequence[Any]  # tensors, Python numbers and Nones
 Needs: TypeAlias = Sequence[bool]  # for each input, whether its gradient is wanted
+Batched: TypeAlias = Sequence[bool]  # for each input, whether it has a leading axis of samples
 Grads: TypeAlias = Sequence["Tensor | None"]
 
 OUT = -1  # in `Op.reads`, the first output; OUT - 1 is the second, and so on
@@ -44,6 +45,12 @@ class Op:
     twin: Callable[..., Any]
     # `vjp` runs a user's code, which may keep the gradients that it sees or return tensors that live elsewhere.
     runs_user_code = False
+    # `jvp(tangents, inputs, out)` is the tangent of each differentiable output, computed with ops. Of `tangents`, None
+    # is zero. A result may be broadcast or of another dtype. An op that writes, writes to the target's tangent.
+    jvp: Callable[..., Any]
+    # `batch(inputs, batched)` is the op for many samples at once. The inputs that are `batched` have one more axis, in
+    # front, and so must every result. A target that is written is always batched.
+    batch: Callable[..., Any]
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         """The gradient of each input, given the output's, computed with ops so that it has a derivative too.

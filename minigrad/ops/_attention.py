@@ -11,6 +11,7 @@ from ._creation import count
 from ._fused import Fused
 from ._matmul import MatMul
 from ._reduce import check_floating, widened
+from ._rules import into_first_axis
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -21,6 +22,7 @@ class Attention(Fused):
 
     reads = ((0, 1, 2),) * 3
     keeps_layout = True  # as in PyTorch, so that joining the heads again copies nothing
+    batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
     def twin(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         scale, causal = self.static

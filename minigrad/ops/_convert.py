@@ -9,8 +9,11 @@ import numpy as np
 from .. import _dtypes
 from .._devices import DeviceLike
 from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, untraceable, wrap
+from .._graph.levels import innermost
+from .._graph.tracers import Tracer, tracing
 from ..backends._interface import Array, Backend
 from ..backends._registry import backend_for
+from ._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -36,6 +39,7 @@ class Copy(Op):
 
     name = "copy"
     keeps_layout = True
+    jvp, batch = linear_jvp, any_leading_axes
 
     def __init__(self, dtype: _dtypes.dtype | None, order: str) -> None:
         self.dtype, self.order = dtype._numpy if dtype else None, order
@@ -52,6 +56,7 @@ class Move(Op):
     """The same values on another device."""
 
     name = "to_device"
+    jvp, batch = linear_jvp, any_leading_axes
 
     def __init__(self, source: Backend, destination: Backend) -> None:
         self.source, self.backend = source, destination
@@ -78,6 +83,8 @@ def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) 
 
 def detach(input: Tensor) -> Tensor:
     """The same memory, cut off from the graph."""
+    if tracing and (level := innermost([input])):
+        return level.detach(input)
     return wrap(input._array, input._backend, input._version)
 
 
@@ -95,6 +102,8 @@ def move(x: Tensor, backend: Backend) -> Tensor:
 
 def on_host(x: Tensor, purpose: str) -> np.ndarray:
     """The values as a NumPy array. Whatever Python does with them is hidden from a trace, so it is told."""
+    if (tracing or type(x._array) is Tracer) and (level := innermost([x])):
+        return on_host(level.read(x, purpose), purpose)
     untraceable(purpose)
     return x._backend.to_host(x._array)
 

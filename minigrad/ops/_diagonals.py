@@ -9,6 +9,7 @@ from .._graph import Grads, Inputs, Needs, Op, apply
 from ..backends._interface import Array, Backend
 from ._arguments import axis_of
 from ._creation import count, filled
+from ._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -19,6 +20,7 @@ class Diagonal(Op):
 
     name = "diagonal"
     is_view = True
+    jvp, batch = linear_jvp, any_leading_axes
 
     def forward(self, backend: Backend, x: Array) -> Array:
         view = x.diagonal(0, -2, -1)  # NumPy makes this view read-only, but not the same one from einsum

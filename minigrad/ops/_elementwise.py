@@ -1,4 +1,4 @@
-"""The elementwise family: broadcasting, PyTorch's dtype promotion, and a vjp from partial derivatives."""
+"""The elementwise family: broadcasting, PyTorch's dtype promotion, and every rule from partial derivatives."""
 
 from __future__ import annotations
 
@@ -10,12 +10,13 @@ import numpy as np
 
 from .. import _dtypes
 from .._errors import DTypeError
-from .._graph import OUT, Grads, Inputs, Needs, Op, is_tensor
+from .._graph import OUT, Batched, Grads, Inputs, Needs, Op, apply, is_tensor
 from ..backends._interface import Array, Backend, Formula
 from ..backends._registry import CPU
 from ._arguments import broadcast
 from ._convert import cast, move
 from ._creation import filled, number_for, tensor
+from ._rules import all_aligned, total
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -76,6 +77,16 @@ class Elementwise(Op):
         for partial, slots, needed in zip(self.partials, self.reads, needs):
             grads.append(partial(grad, *map(pick, slots)) if needed and partial else None)
         return grads
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        pick = [*inputs, out].__getitem__
+        rules = zip(self.partials, self.reads, tangents)
+        return total(*[partial(t, *map(pick, slots)) for partial, slots, t in rules if partial and t is not None])
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        out = apply(self, *all_aligned(inputs, batched))
+        # A batch of 0-d float32 factors is no longer 0-d, and so would widen halves.
+        return cast(out, inputs[0].dtype) if self.scales and is_tensor(inputs[0]) else out
 
     def promote(self, inputs: Inputs) -> Inputs:
         backend = next((x._backend for x in inputs if is_tensor(x)), None)

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._errors import DTypeError
 from .._graph import Op, apply, modes
+from .._graph.levels import innermost
+from .._graph.tracers import has_rules, tracing
 from ..backends._interface import Array, Backend
 from ._autocast import for_product
 
@@ -33,6 +37,8 @@ class Fused(Kernel):
     differentiable = 1
     first_order_only = True
     floats = 3  # how many leading inputs must share a floating dtype
+    # Inside a transform the twin runs, unless the op has that transform's rule. So does backward, unless it has this:
+    batch_backward: Callable[..., Any]  # (the backward kernel, its inputs, which are batched)
 
     def __call__(self, *inputs: Any) -> Any:
         if modes.autocast and self.name in _PRODUCTS:
@@ -49,10 +55,18 @@ class Fused(Kernel):
                 if x._backend is not inputs[0]._backend:
                     self.colocate(inputs)
                 fused = fused and x._array.size
+        if tracing and not has_rules(self) and innermost(inputs):
+            fused = False
         return apply(self, *inputs) if fused else self.twin(*inputs)
 
     def backward(self, *inputs: Tensor | None, static: tuple[Any, ...] | None = None) -> Any:
         """Run the backward kernel, by default with the forward one's static arguments."""
         kernel = Kernel(self.name + "_backward", *(self.static if static is None else static))
         kernel.keeps_layout = self.keeps_layout
+        if tracing and hasattr(self, "batch_backward"):
+            kernel.batch = functools.partial(self.batch_backward, kernel)
         return apply(kernel, *inputs)
+
+    def backward_is_plain(self) -> bool:
+        """Whether nothing will differentiate or batch the gradient, so that any kernel may compute it."""
+        return not modes.grad_enabled and (not tracing or has_rules(self, "_backward"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import operator
 from collections.abc import Sequence
@@ -10,12 +11,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .. import _dtypes
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, untraceable
+from .._errors import ShapeError
+from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor, untraceable
+from .._graph.levels import innermost
+from .._graph.tracers import tracing
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import broadcast
 from ._convert import move
 from ._creation import as_number, count, filled, number_for, tensor
 from ._join import stack
+from ._rules import aligned, all_aligned, linear_jvp
 from ._views import Permute, Slice
 from ._write import check_fits, copy_
 
@@ -30,6 +35,7 @@ class Take(Op):
     """(x, *indices): consecutive axes of `x`, from `axis` on, indexed by integer tensors that broadcast."""
 
     name = "index"
+    jvp = linear_jvp
 
     def __init__(self, axis: int, indices: int) -> None:
         self.axis, self.indices = axis, indices
@@ -41,6 +47,21 @@ class Take(Op):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         zeros = filled(inputs[0].shape, 0, grad.dtype, grad._backend)
         return (apply(Put(self.axis, self.indices, accumulate=True), zeros, grad, *inputs[1:]),)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        x, axis = inputs[0], self.axis
+        if not any(batched[1:]):
+            return apply(Take(axis + 1, self.indices), *inputs)
+        indices = all_aligned(inputs[1:], batched[1:])
+        if batched[0]:
+            x, indices = _index_samples(x, axis, indices)
+        return apply(Take(axis, len(indices)), x, *indices).movedim(axis, 0).contiguous()
+
+
+def _index_samples(x: Tensor, axis: int, indices: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Make the batch of `x` one more indexed axis, so that each sample meets its own indices."""
+    samples = aligned(count(len(x), x._backend), max(index.ndim for index in indices) - 1)
+    return x.movedim(0, axis), [samples, *indices]
 
 
 class Put(Op):
@@ -70,6 +91,19 @@ class Put(Op):
             taken = taken.where(stayed.reshape(shape + (1,) * (grad.ndim - end)), 0)
         return apply(self, grad.clone(), grad.new_zeros(()), *indices) if needs[0] else None, taken
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        target, values = tangents[:2]
+        return apply(self, target, target.new_zeros(()) if values is None else values, *inputs[2:])
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        target, values, *indices = inputs
+        picked = max(index.ndim - has_axis for index, has_axis in zip(indices, batched[2:]))
+        values = aligned(values if batched[1] else values[None], target.ndim - 1 - self.indices + picked)
+        if not any(batched[2:]):
+            return apply(Put(self.axis + 1, self.indices, self.accumulate), target, values, *indices)
+        target, indices = _index_samples(target, self.axis, all_aligned(indices, batched[2:]))
+        return apply(Put(self.axis, len(indices), self.accumulate), target, values.movedim(0, self.axis), *indices)
+
 
 class Nonzero(Op):
     """The indices of the elements that are not zero: a tensor for each axis."""
@@ -79,6 +113,12 @@ class Nonzero(Op):
 
     def forward(self, backend: Backend, x: Array) -> tuple[Array, ...]:
         return tuple(backend.xp.nonzero(x))
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        raise ShapeError(
+            "vmap: nonzero, or a mask as an index, would give each sample a shape of its own; "
+            "use where() or masked_fill()"
+        )
 
 
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
@@ -101,7 +141,8 @@ def _read_item(item: Any) -> Any:
     elif item.dtype is _dtypes.uint8:
         raise IndexError("index: uint8 could mean a mask or positions; convert with .bool() or .long()")
     elif not item.dtype.is_floating_point:
-        return item if item.ndim or item.dtype is _dtypes.bool else int(item)
+        one_number = not (item.ndim or item.dtype is _dtypes.bool or (tracing and innermost([item])))
+        return int(item) if one_number else item
     got = item.dtype if is_tensor(item) else type(item).__name__
     raise IndexError(f"index: expected integers, slices, None, ... or tensors of integers or bool, got {got}")
 
@@ -158,8 +199,12 @@ def _gather_axes(x: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, int, li
         by_axis.update(enumerate(nonzero(item, as_tuple=True) if _is_mask(item) else [item], axis))
     axes, indices = list(by_axis), list(by_axis.values())
     first = axes[0]
-    if axes[-1] - first >= len(axes):  # apart, they go to the front
-        x, first = apply(Permute(axes + [axis for axis in range(x.ndim) if axis not in by_axis]), x), 0
+    if axes[-1] - first >= len(axes):
+        others = [axis for axis in range(x.ndim) if axis not in by_axis]
+        # Arrays that lie apart go to the front. A 0-d index, which only vmap leaves here, counts as an integer.
+        places = {bisect.bisect(others, axis) for axis in axes if by_axis[axis].ndim}
+        first = places.pop() if len(places) == 1 else 0
+        x = apply(Permute(others[:first] + axes + others[first:]), x)
     try:
         picked = broadcast("index", *[index._array.shape for index in indices])
     except ValueError as error:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from .._dtypes import promote_types
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor
+from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor
 from ..backends._interface import Array, Backend
 from ._arguments import axis_of, integers, numpy_keywords
 from ._convert import cast
-from ._creation import filled
+from ._creation import filled, zeros_like
+from ._rules import all_batched, linear_jvp
 from ._shape import squeeze, unsqueeze
 from ._views import along
 
@@ -26,6 +27,9 @@ class _Pieces(Op):
         self.axis, self.lengths = axis, lengths
         ends = itertools.accumulate(lengths)
         self.pieces = [along(axis, slice(end - length, end)) for length, end in zip(lengths, ends)]
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(type(self)(self.axis + 1, self.lengths), *all_batched(inputs, batched))
 
 
 class Cat(_Pieces):
@@ -44,12 +48,16 @@ class Cat(_Pieces):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return apply(Split(self.axis, self.lengths), grad)
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return apply(self, *[zeros_like(x) if t is None else t for t, x in zip(tangents, inputs)])
+
 
 class Split(_Pieces):
     """Views of consecutive pieces. As one op, its backward costs one tensor rather than one for each piece."""
 
     name = "split"
     is_view = True
+    jvp = linear_jvp
 
     def __init__(self, axis: int, lengths: Sequence[int]) -> None:
         super().__init__(axis, lengths)

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, apply, modes
+from .._graph import Grads, Inputs, Needs, apply
 from ._autocast import for_product
 from ._fused import Fused
 from ._matmul import MatMul, matmul
@@ -35,7 +35,7 @@ class Linear(Fused):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         x, weight = inputs[0] if needs[1] else None, inputs[1] if needs[0] else None
-        if not modes.grad_enabled and hasattr(grad._backend.kernels(grad._array.dtype), "linear_backward"):
+        if self.backward_is_plain() and hasattr(grad._backend.kernels(grad._array.dtype), "linear_backward"):
             return self.backward(grad, x, weight, static=(needs[2],))
         rows = _rows(grad)
         grad_x = None if weight is None else apply(_PLAIN, rows, weight)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, modes
+from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor, modes
 from .._graph.modes import autocast_mode
 from ..backends._interface import Array, Backend, Shape
 from ._autocast import for_product
+from ._rules import all_aligned, total
 from ._views import reshape
 
 if TYPE_CHECKING:
@@ -49,6 +50,19 @@ class MatMul(Op):
             how = self._for_gradient(grad, b.shape[-1 if tb else -2], 1)
             grad_b = apply(MatMul(True, ta, *how), grad, a) if tb else apply(MatMul(not ta, False, *how), a, grad)
         return grad_a, grad_b
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        (a, b), (of_a, of_b) = inputs, tangents
+        return total(None if of_a is None else apply(self, of_a, b), None if of_b is None else apply(self, a, of_b))
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
+        if not batched[1] and b.ndim == 2:  # one tall product, whose gradient needs no sum over the batch
+            rows = a.mT if ta else a
+            return apply(MatMul(False, tb), rows.flatten(0, -2), b).unflatten(0, rows.shape[:-1])
+        if not batched[0] and a.ndim == 2 and b.shape[-2 if tb else -1] == 1:  # and so is a matrix times vectors
+            return apply(MatMul(False, not ta), b.flatten(-2).flatten(0, -2), a).unflatten(0, b.shape[:-2])[..., None]
+        return apply(MatMul(ta, tb), *all_aligned(inputs, batched))
 
     def _for_gradient(self, grad: Tensor, inner: int, operand: int) -> tuple[bool, Shape | None]:
         # NumPy's BLAS threads spin long after a large product, so its gradients use them rather than compete.

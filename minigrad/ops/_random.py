@@ -14,7 +14,7 @@ from .. import _devices, _dtypes
 from .._devices import DeviceLike
 from .._dtypes import get_default_dtype
 from .._errors import DTypeError
-from .._graph import Op, afresh, apply, untraceable
+from .._graph import Op, afresh, apply, modes, untraceable
 from ..backends._interface import RANDOM_STEP, Array, Backend, Shape
 from ..backends._registry import CPU
 from ._arguments import integers, sizes
@@ -99,7 +99,21 @@ class Draw(Op):
 
 def draw(shape: Shape, dtype: _dtypes.dtype, backend: Backend, generator: Generator | None) -> Tensor:
     """The generator's next numbers. See `Draw`."""
-    return apply(Draw(shape, dtype, backend), (generator or default_generator)._reserve(math.prod(shape)))
+    batches = batch_levels()
+    apart = [level for level in batches if level.draws_apart()]
+    shape = (*[level.size for level in apart], *shape)
+    key = (generator or default_generator)._reserve(math.prod(shape))
+    for level in batches:
+        key = level.key_for(key)
+    out = apply(Draw(shape, dtype, backend), key)
+    for level in apart:
+        out = level.tensor(out)
+    return out
+
+
+def batch_levels() -> list[Any]:
+    """The vmaps that this thread is inside, the outermost first. Each has its say in what is drawn."""
+    return [level for level in modes.transforms if level.rule == "batch"]
 
 
 def _float_options(name: str, options: Options) -> tuple[_dtypes.dtype, Backend]:

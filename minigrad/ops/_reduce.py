@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
-from .._graph import OUT, Grads, Inputs, Needs, Op, apply, is_tensor, modes
+from .._graph import OUT, Batched, Grads, Inputs, Needs, Op, apply, is_tensor, modes
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import Dims, axes_of, axis_of, numpy_keywords
 from ._arithmetic import maximum, minimum
@@ -19,6 +19,7 @@ from ._autocast import for_range
 from ._compare import where
 from ._convert import cast
 from ._gather import gather
+from ._rules import linear_jvp, next_axis
 from ._views import Expand, Reshape
 
 if TYPE_CHECKING:
@@ -34,6 +35,9 @@ class Reduction(Op):
     def forward(self, backend: Backend, x: Array) -> Array:
         return backend.reduce(self.name, x, self.axes, self.keepdim)
 
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(type(self)(self.name, tuple([axis + 1 for axis in self.axes]), self.keepdim), *inputs)
+
     def kept(self, reduced: Tensor, shape: Shape) -> Tensor:
         """A tensor shaped like the result, made to broadcast against the input."""
         if self.keepdim or len(self.axes) == len(shape):
@@ -43,6 +47,8 @@ class Reduction(Op):
 
 class Sum(Reduction):
     """The sum."""
+
+    jvp = linear_jvp
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         shape = inputs[0].shape
@@ -56,14 +62,21 @@ class Extreme(Reduction):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         (x,) = inputs
+        return (self._shared(self.kept(grad, x.shape), x, out),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return apply(Sum("sum", self.axes, self.keepdim), self._shared(tangents[0], inputs[0], out))
+
+    def _shared(self, change: Tensor, x: Tensor, out: Tensor) -> Tensor:
         winners = (x == self.kept(out, x.shape)) | x.isnan()
-        return (where(winners, self.kept(grad, x.shape) / sum(winners, self.axes, keepdim=True), 0),)
+        return where(winners, change / sum(winners, self.axes, keepdim=True), 0)
 
 
 class Position(Op):
     """The first place of the "argmax" or "argmin" along an axis."""
 
     differentiable = 0
+    batch = next_axis
 
     def __init__(self, name: str, axis: int) -> None:
         self.name, self.axis = name, axis

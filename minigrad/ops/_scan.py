@@ -13,6 +13,7 @@ from ..backends._interface import Array, Backend
 from ._arguments import axes_of, axis_of, numpy_keywords
 from ._join import cat
 from ._reduce import Reduction, accumulator
+from ._rules import linear_jvp, next_axis
 from ._views import along
 
 if TYPE_CHECKING:
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 class Scan(Op):
     """The family of running totals along an axis. Floats run in float64, so that a long one does not drift."""
+
+    batch = next_axis
 
     def __init__(self, axis: int) -> None:
         self.axis = axis
@@ -34,6 +37,7 @@ class CumSum(Scan):
     """The running sum."""
 
     name = "cumsum"
+    jvp = linear_jvp
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         backwards = along(self.axis, slice(None, None, -1))
@@ -47,12 +51,18 @@ class CumProd(Scan):
     reads = ((0, OUT),)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        # Solves later[i] = grad[i] + x[i + 1] * later[i + 1], doubling the reach of each element at every turn.
-        later, factor, reach = grad.double(), _shifted(inputs[0].double(), self.axis, -1, 0), 1
-        while reach < grad.shape[self.axis]:
-            later = later + factor * _shifted(later, self.axis, -reach, 0)
-            factor, reach = factor * _shifted(factor, self.axis, -reach, 0), reach * 2
+        later = self._carried(grad.double(), _shifted(inputs[0].double(), self.axis, -1, 0), -1)
         return (_shifted(out, self.axis, 1, 1) * later,)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return self._carried(tangents[0].double() * _shifted(out, self.axis, 1, 1), inputs[0].double(), 1)
+
+    def _carried(self, terms: Tensor, factor: Tensor, reach: int) -> Tensor:
+        """Solve y[i] = terms[i] + factor[i] * y[i - reach], doubling the reach of each element at every turn."""
+        while abs(reach) < terms.shape[self.axis]:
+            terms = terms + factor * _shifted(terms, self.axis, reach, 0)
+            factor, reach = factor * _shifted(factor, self.axis, reach, 0), reach * 2
+        return terms
 
 
 class Prod(Reduction):
@@ -61,9 +71,15 @@ class Prod(Reduction):
     reads = ((0,),)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        (x,), (axis,) = inputs, self.axes
+        return (self.kept(grad, inputs[0].shape) * self._of_the_others(inputs[0]),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return (tangents[0] * self._of_the_others(inputs[0])).sum(self.axes, self.keepdim)
+
+    def _of_the_others(self, x: Tensor) -> Tensor:
+        (axis,) = self.axes
         before, after = (_shifted(cumprod(part, axis), axis, 1, 1) for part in (x, x.flip(axis)))
-        return (self.kept(grad, x.shape) * (before * after.flip(axis)),)
+        return before * after.flip(axis)
 
 
 def _shifted(x: Tensor, axis: int, by: int, fill: float) -> Tensor:

@@ -9,11 +9,13 @@ from typing import TYPE_CHECKING
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
 from .._graph import Op, apply, is_tensor
+from .._graph.tracers import untraced
 from ..backends._interface import Array, Backend
 from . import _gather
 from ._arguments import axis_of, broadcast, numpy_keywords
 from ._elementwise import Operand
 from ._indexing import Put, Take
+from ._rules import any_leading_axes
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -25,6 +27,7 @@ class Require(Op):
     name = "require"
     has_effects = True
     differentiable = 0
+    batch = any_leading_axes
 
     def __init__(self, error: Exception) -> None:
         self.error = error
@@ -54,6 +57,7 @@ def _in_range(name: str, x: Tensor, dim: int, index: Tensor) -> Iterator[Tensor]
     try:
         yield index.where(index >= 0, length)
     except IndexError:
+        index = untraced(index)
         wrong = index[(index < 0) | (index >= length)]
         if not wrong.numel():
             raise

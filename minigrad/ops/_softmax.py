@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
 from .._graph import OUT, Grads, Inputs, Needs, modes
+from .._graph.tracers import untraced
 from ._arguments import axis_of, numpy_keywords
 from ._autocast import for_range
 from ._convert import cast
 from ._fused import Fused
 from ._reduce import check_floating, widened
+from ._rules import any_leading_axes
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -21,6 +23,7 @@ class Softmax(Fused):
 
     reads = ((OUT,),)
     first_order_only = False  # the twin would need the input kept alive too
+    batch = any_leading_axes
 
     def twin(self, x: Tensor, axis: int = -1) -> Tensor:
         (log,) = self.static
@@ -33,7 +36,7 @@ class Softmax(Fused):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Tensor, needs: Needs) -> Grads:
         (log,) = self.static
-        if not modes.grad_enabled:
+        if self.backward_is_plain():
             return (self.backward(grad, out),)
         if log:
             return (grad - out.exp() * grad.sum(-1, keepdim=True),)
@@ -69,7 +72,8 @@ def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:
     try:
         return scores.gather(1, labels[:, None]).squeeze(1).where(kept, 0)
     except IndexError:
-        label = int(target[kept & ((target < 0) | (target >= classes))][0])
+        target = untraced(target)
+        label = int(target[(target != ignore_index) & ((target < 0) | (target >= classes))][0])
         raise IndexError(
             f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
         ) from None

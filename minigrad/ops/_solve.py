@@ -14,6 +14,7 @@ from ._arguments import broadcast
 from ._convert import cast
 from ._creation import eye
 from ._reduce import check_floating, widened
+from ._rules import any_leading_axes, total
 from ._scatter import require
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ class Routine(Op):
     """The family of ops that are a function of the same name in `numpy.linalg`."""
 
     refusal = "the routine did not converge; check the matrix for NaN and inf"
+    batch = any_leading_axes
 
     def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
         try:
@@ -48,6 +50,9 @@ class Solve(Routine):
         grad_b = apply(self, inputs[0].mT, grad)
         return -(grad_b @ out.mT) if needs[0] else None, grad_b
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return apply(self, inputs[0], total(None if tangents[0] is None else -(tangents[0] @ out), tangents[1]))
+
 
 class Cholesky(Routine):
     """The lower triangle L of L @ L.mT."""
@@ -60,6 +65,10 @@ class Cholesky(Routine):
         inner = (out.mT @ grad.tril()).tril()
         symmetric = (inner + inner.tril(-1).mT) / 2
         return (apply(Solve(), out.mT, apply(Solve(), out.mT, symmetric).mT),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        inner = apply(Solve(), out, apply(Solve(), out, (tangents[0] + tangents[0].mT) / 2).mT)
+        return out @ ((inner.tril() + inner.tril(-1)) / 2)
 
 
 class SlogDet(Routine):
@@ -74,6 +83,9 @@ class SlogDet(Routine):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (grad[..., None, None] * inv(inputs[0]).mT,)
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return (tangents[0] * inv(inputs[0]).mT).sum((-2, -1))
+
 
 class Svd(Routine):
     """(U, S, Vh) with no more columns of U and rows of Vh than there are singular values."""
@@ -87,12 +99,25 @@ class Svd(Routine):
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         (grad_u, grad_s, grad_vh), (u, s, vh) = grad, out
-        total = u @ vh * 0 if grad_s is None else u * grad_s.unsqueeze(-2) @ vh
+        grad_a = u @ vh * 0 if grad_s is None else u * grad_s.unsqueeze(-2) @ vh
         if grad_u is not None:
-            total = total + _through_vectors(grad_u, u, s) @ vh
+            grad_a = grad_a + _through_vectors(grad_u, u, s) @ vh
         if grad_vh is not None:
-            total = total + u @ _through_vectors(grad_vh.mT, vh.mT, s).mT
-        return (total,)
+            grad_a = grad_a + u @ _through_vectors(grad_vh.mT, vh.mT, s).mT
+        return (grad_a,)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        (tangent,), (u, s, vh) = tangents, out
+        moved = tangent @ vh.mT
+        return _of_vectors(moved, u, s), (u * moved).sum(-2), _of_vectors(tangent.mT @ u, vh.mT, s).mT
+
+
+def _of_vectors(moved: Tensor, vectors: Tensor, s: Tensor) -> Tensor:
+    """The tangent of the left singular vectors, from the tangent of A times the right ones."""
+    columns, turn = s.unsqueeze(-2), vectors.mT @ moved
+    gaps, scaled = columns.square() - columns.mT.square() + _identity(turn), turn * columns
+    within = vectors @ ((scaled + scaled.mT) / gaps * (1 - _identity(turn)))
+    return within if vectors.shape[-2] == vectors.shape[-1] else within + (moved - vectors @ turn) / columns
 
 
 def _through_vectors(grad: Tensor, vectors: Tensor, s: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from ._elementwise import Operand
 from ._gather import gather
 from ._indexing import Take
 from ._reduce import ValuesAndIndices, check_floating, widened
+from ._rules import next_axis
 from ._scatter import check_index, require
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ class Order(Op):
 
     name = "argsort"
     differentiable = 0
+    batch = next_axis
 
     def __init__(self, axis: int) -> None:
         self.axis = axis

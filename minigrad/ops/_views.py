@@ -10,11 +10,12 @@ import numpy as np
 
 from .._dtypes import dtype
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, Op, apply
+from .._graph import Batched, Grads, Inputs, Needs, Op, apply
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import axis_of, integers
 from ._convert import contiguous, detach
 from ._creation import filled
+from ._rules import aligned, any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -25,6 +26,7 @@ class Permute(Op):
 
     name = "transpose"
     is_view = True
+    jvp = linear_jvp
 
     def __init__(self, order: Sequence[int]) -> None:
         self.order = order
@@ -34,6 +36,9 @@ class Permute(Op):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (apply(Permute(sorted(range(len(self.order)), key=self.order.__getitem__)), grad),)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(Permute([0, *[axis + 1 for axis in self.order]]), *inputs)
 
 
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
@@ -78,6 +83,12 @@ class Reshape(Op):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (reshape(grad, inputs[0].shape),)
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return reshape(tangents[0], self.shape)  # the tangent of an argument may have other strides
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(Reshape((len(inputs[0]), *self.shape)), *inputs)
+
 
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy: bool | None = None) -> Tensor:
     """The same elements in row-major order under a new shape, in which one size may be -1.
@@ -115,6 +126,7 @@ class Reinterpret(Op):
     name = "view"
     is_view = True
     differentiable = 0
+    batch = any_leading_axes
 
     def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
@@ -141,6 +153,7 @@ class Expand(Op):
 
     name = "expand"
     is_view = True
+    jvp = linear_jvp
 
     def __init__(self, shape: Shape) -> None:
         self.shape = shape
@@ -150,6 +163,9 @@ class Expand(Op):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (grad,)  # the engine sums it back
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(Expand((len(inputs[0]), *self.shape)), aligned(inputs[0], len(self.shape)))
 
 
 def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
@@ -167,6 +183,7 @@ class Slice(Op):
 
     name = "slice"
     is_view = True
+    jvp = linear_jvp
 
     def __init__(self, key: Sequence[Any]) -> None:
         self.key = key
@@ -178,6 +195,9 @@ class Slice(Op):
         whole = filled(inputs[0].shape, 0, grad.dtype, grad._backend)
         apply(self, whole).copy_(grad)
         return (whole,)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(Slice((slice(None), *self.key)), *inputs)
 
 
 def along(axis: int, index: slice | int) -> Slice:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
 from .._errors import ShapeError
-from .._graph import OUT, Grads, Inputs, Needs, Op, apply
+from .._graph import OUT, Batched, Grads, Inputs, Needs, Op, apply
 from ..backends._interface import Array, Backend, Pair, Window
 from ._creation import count
-from ._fused import Fused
+from ._fused import Fused, Kernel
 from ._matmul import MatMul
 from ._reduce import check_floating
+from ._rules import all_batched, batch_size, folded, into_first_axis, linear_jvp, total
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -47,6 +48,7 @@ class Unfold(Op):
     """See `Backend.unfold`."""
 
     name = "unfold"
+    batch = into_first_axis
 
     def __init__(self, window: Window, fill: float = 0) -> None:
         self.window, self.fill = window, fill
@@ -57,11 +59,15 @@ class Unfold(Op):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return (apply(Fold(self.window, inputs[0].shape[2:]), grad),)
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return apply(Unfold(self.window), *tangents)
+
 
 class Fold(Op):
     """See `Backend.fold`."""
 
     name = "fold"
+    jvp, batch = linear_jvp, into_first_axis
 
     def __init__(self, window: Window, size: Pair) -> None:
         self.window, self.size = window, size
@@ -91,6 +97,48 @@ class Conv(Fused):
         both = self.backward(grad, *inputs[:2], static=(*self.static, wanted)) if any(wanted) else (None, None)
         return *both, grad.sum((2, 3)) if needs[2] else None
 
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        (x, weight, _), (of_x, of_weight, of_bias) = inputs, tangents
+        return total(
+            None if of_x is None else self(of_x, weight, None),
+            None if of_weight is None else self(x, of_weight, None),
+            None if of_bias is None else of_bias[:, None, None],
+        )
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        (x, weight, bias), (window, groups) = inputs, self.static
+        if not any(batched[1:]):
+            return folded(lambda images: self(images, weight, bias), [x], [True])
+        size = batch_size(inputs, batched)
+        x, weight, *biases = all_batched([x for x in inputs if x is not None], batched)
+        grouped = Conv("conv", window, groups * size)
+        out = grouped(_as_groups(x), weight.flatten(0, 1), biases[0].flatten() if biases else None)
+        return _from_groups(out, size)
+
+    def batch_backward(self, kernel: Kernel, inputs: Inputs, batched: Batched) -> Any:
+        """Each sample is a group of channels, so that it gets a weight gradient of its own."""
+        (window, groups, wanted), shared_weight = kernel.static, not batched[2]
+        grad, x, weight = all_batched(inputs, batched)
+        size, grad_x, grad_weight = len(x), None, None
+        if wanted[0] and shared_weight:  # then more images are quicker than more groups
+            static, wanted = (window, groups, (True, False)), (False, wanted[1])
+            grad_x = folded(lambda *both: self.backward(*both, inputs[2], static=static)[0], [grad, x], [True, True])
+        if any(wanted):
+            static = window, groups * size, wanted
+            found = self.backward(_as_groups(grad), _as_groups(x), weight.flatten(0, 1), static=static)
+            grad_x = _from_groups(found[0], size) if wanted[0] else grad_x
+            grad_weight = found[1].reshape(weight.shape) if wanted[1] else None
+        return grad_x, grad_weight
+
+
+def _as_groups(x: Tensor) -> Tensor:
+    """(B, N, C, H, W) to (N, B * C, H, W)."""
+    return x.transpose(0, 1).flatten(1, 2)
+
+
+def _from_groups(x: Tensor, size: int) -> Tensor:
+    return x.unflatten(1, (size, -1)).transpose(0, 1).contiguous()
+
 
 def conv(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
     """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""
@@ -109,6 +157,7 @@ class MaxPool(Fused):
     """(x), with a window: the maxima, and their int32 places in the H * W plane."""
 
     reads = ((0, OUT - 1),)
+    batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
     def twin(self, x: Tensor) -> tuple[Tensor, Tensor]:
         (window,) = self.static

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate
 
 from .._errors import DTypeError, ShapeError
-from .._graph import Grads, Inputs, Needs, Node, Op, Version, apply, check_writable, is_tensor, node_of, wrap
+from .._graph import Batched, Grads, Inputs, Needs, Op, Version, apply, check_writable, is_tensor, node_of, wrap
 from .._graph.node import next_order
+from .._graph.tracers import layers
 from ..backends._interface import Array, Backend
 from ._arguments import P, broadcast
 from ._convert import clone, move
 from ._creation import as_number, number_for, zeros_like
+from ._rules import all_aligned
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -30,6 +32,12 @@ class Assign(Op):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return zeros_like(grad) if needs[0] and self.zero_for_target else None, grad
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return apply(self, tangents[0], 0.0 if tangents[1] is None else tangents[1])
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return apply(self, *all_aligned(inputs, batched))
 
 
 _ASSIGN = Assign("copy_", zero_for_target=True)
@@ -77,9 +85,9 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
                 "convert the target first, or use the out-of-place form"
             )
         check_fits(name, result._array.shape, input._array.shape)
-        if (node := node_of(result)) is not None:
+        if node_of(result) is not None:
             check_writable(name, input, tracked=True)
-            _save_copies(node, input._version, start)
+            _save_copies(layers(result), {x._version for x in layers(input)}, start)
         return apply(assign, input, result)
 
     method.__name__ = method.__qualname__ = name
@@ -87,16 +95,17 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
     return method
 
 
-def _save_copies(root: Node, doomed: Version, start: int) -> None:
+def _save_copies(results: Sequence[Tensor], doomed: set[Version], start: int) -> None:
     """Where a node made since `start` saved memory that is about to be overwritten, give it a copy."""
-    stack, seen = [root], {root}
+    seen = {node for node in map(node_of, results) if node is not None}
+    stack = list(seen)
     while stack:
         node = stack.pop()
         if node.order > start:
             continue
         saved = node.saved or []
         for i, (slot, array, backend, version, _) in enumerate(saved):
-            if version is doomed:
+            if version in doomed:
                 copy = clone(wrap(array, backend, version))
                 saved[i] = slot, copy._array, backend, copy._version, 0
         fresh = {parent for parent in node.parents if parent is not None} - seen
