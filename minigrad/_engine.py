@@ -50,7 +50,7 @@ def backward(
         targets = set(_nodes("backward", "input", inputs))
         for x in inputs:
             x.retain_grad()
-    walk = Walk(targets, create_graph, retain_graph)
+    walk = backward_walk(targets, create_graph, retain_graph)
     walk.accumulate(walk.run(roots, seeds))
 
 
@@ -243,6 +243,9 @@ class Walk:
                     owner._grad = owner._grad + grad
                 else:
                     owner._grad.add_(grad)
+
+
+backward_walk: type[Walk] = Walk  # the walk that fills .grad. DistributedDataParallel puts a subclass here.
 
 
 def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:

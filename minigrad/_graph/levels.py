@@ -57,6 +57,10 @@ class Level:
         """The op's results as tensors with no nodes. It is called outside this level."""
         raise NotImplementedError
 
+    def call(self, function: type, ctx: Any, inputs: Inputs) -> Any:
+        """In place of the forward of an `autograd.Function`."""
+        raise NotImplementedError
+
     def lift(self, x: Tensor) -> Tensor:
         """A tensor of this level that can be written to, with the values and layout of `x`."""
         raise NotImplementedError

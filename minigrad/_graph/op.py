@@ -68,8 +68,9 @@ class Op:
     def colocate(self, inputs: Inputs) -> Inputs:
         """Move or refuse inputs that are on different devices."""
         devices = dict.fromkeys(str(x.device) for x in inputs if hasattr(x, "_backend"))
+        operands = ", ".join(f"{x.shape} on {x.device}" for x in inputs if hasattr(x, "_backend"))
         raise DeviceError(
-            f"{self.name}: the operands are on different devices, {' and '.join(devices)}; "
+            f"{self.name}: the operands are on different devices, {' and '.join(devices)}: {operands}; "
             "move them to one with .to(device)"
         )
 

@@ -6,8 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._errors import GradientError
-from .._graph import OUT, Grads, Inputs, Needs, Op, grad_mode, is_tensor, modes, node_of, record
+from .._graph import OUT, Grads, Inputs, Needs, Op, grad_mode, is_tensor, modes, node_of, record, wrap
 from .._graph.aliasing import check_writable, set_history
+from .._graph.levels import innermost
+from .._graph.tracers import tracing
 from .._tensor import Tensor
 from ..ops._creation import filled
 
@@ -18,6 +20,7 @@ class FunctionCtx:
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
         self.saved_tensors: tuple[Any, ...] = ()
+        self._for_forward: tuple[Any, ...] = ()
         self._dirty: tuple[Tensor, ...] = ()
         self._constant: tuple[Tensor, ...] = ()
         self._materialize = True
@@ -27,6 +30,11 @@ class FunctionCtx:
         if not all(x is None or is_tensor(x) for x in tensors):
             raise TypeError("save_for_backward: takes only tensors and None; keep other values as attributes of ctx")
         self.saved_tensors = tensors
+
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Keep tensors for `jvp`, which finds them in `saved_tensors`."""
+        if tracing:  # nothing else reads them, and they would outlive backward
+            self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
         """Declare the inputs that forward wrote to. It must return them too."""
@@ -46,6 +54,8 @@ class Function:
 
     `backward` returns a gradient or None for each input. Written with ops, it has derivatives itself.
     If the subclass has `setup_context(ctx, inputs, output)`, `forward` takes no `ctx`.
+    `func.jvp` needs a static `jvp(ctx, *tangents)`. `vmap` batches the ops in these methods, unless there is a static
+    `vmap(info, in_dims, *inputs)` that gives (output, out_dims).
     """
 
     @staticmethod
@@ -64,11 +74,8 @@ class Function:
         parents = [node_of(x) if is_tensor(x) and modes.grad_enabled else None for x in inputs]
         versions = [x._version.count if is_tensor(x) else 0 for x in inputs]
         ctx = FunctionCtx(tuple(parent is not None for parent in parents))
-        with grad_mode(False):
-            if hasattr(cls, "setup_context"):
-                cls.setup_context(ctx, inputs, result := cls.forward(*inputs))
-            else:
-                result = cls.forward(ctx, *inputs)
+        level = innermost(inputs) if tracing else None
+        result = level.call(cls, ctx, inputs) if level else run_forward(cls, ctx, inputs)
         for x in ctx._dirty:
             x._version.count += 1  # forward may have written through NumPy, which counts nothing
         if not any(ctx.needs_input_grad):
@@ -80,6 +87,15 @@ class Function:
                 raise GradientError(f"{cls.__name__}: an input written in forward must be marked dirty and returned")
         outputs = _UserOp(cls, ctx).attach(inputs, parents, returned)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
+
+
+def run_forward(function: Any, ctx: FunctionCtx, inputs: Inputs) -> Any:
+    """Call a Function's forward, in whichever of its two forms it has."""
+    with grad_mode(False):
+        if not hasattr(function, "setup_context"):
+            return function.forward(ctx, *inputs)
+        function.setup_context(ctx, tuple(inputs), result := function.forward(*inputs))
+        return result
 
 
 def _place(item: object, items: Sequence[object]) -> int | None:
@@ -110,7 +126,8 @@ class _UserOp(Op):
         for i, x in enumerate(returned):
             if is_tensor(x):
                 shared = x._version in taken and _place(x, ctx._dirty) is None
-                outputs[i] = x.detach().clone() if shared else x.detach()
+                alias = wrap(x._array, x._backend, x._version)  # `detach` would cut the levels outside off too
+                outputs[i] = alias.clone() if shared else alias
                 taken.add(x._version)
         # The graph sees the differentiable outputs, then the saved tensors that are neither those nor inputs.
         originals, outs = [returned[i] for i in self.places], [outputs[i] for i in self.places]

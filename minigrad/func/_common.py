@@ -79,7 +79,7 @@ def chosen(
 def split_aux(name: str, result: Any, has_aux: bool) -> tuple[Any, Any]:
     """A function's output, and what it returned beside it."""
     if has_aux and not (isinstance(result, tuple) and len(result) == 2):
-        raise TypeError(f"{name}: with has_aux=True the function must return (output, aux), not {type(result).__name__}")
+        raise TypeError(f"{name}: with has_aux the function must return (output, aux), not {type(result).__name__}")
     return result if has_aux else (result, None)
 
 

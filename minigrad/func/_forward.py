@@ -14,6 +14,7 @@ from .._tensor import Tensor
 from .._trees import map_leaves, unflatten
 from ..ops import zeros_like
 from ._common import copy_laid_out, matching, split_aux, tensors_in
+from ._functions import Call
 
 
 class Forward(Level):
@@ -44,6 +45,9 @@ class Forward(Level):
             inputs[0]._version.made_inside = ()  # the tangent had to be copied, so a write could not reach both
         duals = (*map(self.tensor, outs, found), *outs[len(found) :])
         return duals if type(out) is tuple else duals[0]
+
+    def call(self, function: type, ctx: Any, inputs: Inputs) -> Any:
+        return Call(self, function, ctx, inputs).run(inputs)
 
     def lift(self, x: Tensor) -> Tensor:
         return self.tensor(x, fitted(None, x, ()))

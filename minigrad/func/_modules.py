@@ -17,7 +17,7 @@ State: TypeAlias = Mapping[str, Tensor]
 def _merged(dicts: State | Sequence[State]) -> dict[str, Tensor]:
     parts = [dicts] if isinstance(dicts, Mapping) else dicts
     if not isinstance(parts, Sequence) or not all(isinstance(part, Mapping) for part in parts):
-        raise TypeError(f"functional_call: expected a dict of tensors or a sequence of them, got {type(dicts).__name__}")
+        raise TypeError(f"functional_call: expected a dict of tensors or a list of them, got {type(dicts).__name__}")
     given: dict[str, Tensor] = {}
     for part in parts:
         for name, value in part.items():

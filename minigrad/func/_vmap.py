@@ -15,6 +15,7 @@ from .._tensor import Tensor
 from .._trees import Structure, flatten, unflatten
 from ..ops import cat
 from ._common import children, copy_laid_out
+from ._functions import Call
 
 Randomness: TypeAlias = Literal["error", "different", "same"]
 
@@ -50,6 +51,9 @@ class Batch(Level):
         if type(out) is tuple:
             return tuple([None if x is None else self.tensor(x) for x in out])
         return None if out is None or op.writes else self.tensor(out)
+
+    def call(self, function: type, ctx: Any, inputs: Inputs) -> Any:
+        return Call(self, function, ctx, inputs).run(inputs)
 
     def lift(self, x: Tensor) -> Tensor:
         self.moved.add(x._version)
@@ -119,7 +123,7 @@ def _stacks(name: str, leaves: Sequence[Any], dims: Sequence[int | None]) -> dic
         if not is_tensor(x):
             raise ValueError(f"{name}: cannot map over a {type(x).__name__}; pass a tensor, or None in in_dims")
         if not -x.ndim <= dim < x.ndim:
-            raise ShapeError(f"{name}: an argument of shape {x.shape} has no dim {dim}; pass None in in_dims to share it")
+            raise ShapeError(f"{name}: an argument of shape {x.shape} has no dim {dim}; share it with in_dims=None")
         stacks[place] = x.movedim(dim, 0) if dim else x
     if not stacks:
         raise ValueError(f"{name}: there is nothing to map over; pass a tensor by position, with an int in in_dims")
@@ -134,7 +138,7 @@ def _result(level: Batch, x: Any, dim: int | None) -> Any:
             raise ValueError(f"{level.name}: out_dims is None for an output that differs between samples; give a dim")
         return x
     if not is_tensor(x):
-        raise ValueError(f"{level.name}: the function must return tensors, not {type(x).__name__}; or use out_dims=None")
+        raise ValueError(f"{level.name}: the function returned a {type(x).__name__}; that needs out_dims=None")
     if not -x._array.ndim - 1 <= dim <= x._array.ndim:
         raise IndexError(f"{level.name}: out_dims={dim} is out of range for samples of shape {x.shape}")
     return level.stack(x).movedim(0, dim) if dim else level.stack(x)

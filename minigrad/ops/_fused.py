@@ -49,8 +49,8 @@ class Fused(Kernel):
             if x is not None:
                 if x._array.dtype != first.dtype:
                     raise DTypeError(
-                        f"{self.name}: the input is {inputs[0].dtype} but the weights are {x.dtype}; "
-                        "convert one of them with .to(dtype)"
+                        f"{self.name}: the input is {inputs[0].dtype} but the weights are {x.dtype}, of shapes "
+                        f"{first.shape} and {x.shape}; convert one of them with .to(dtype)"
                     )
                 if x._backend is not inputs[0]._backend:
                     self.colocate(inputs)

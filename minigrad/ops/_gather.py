@@ -21,9 +21,10 @@ def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     if index.dtype._kind != INTEGER:
         raise DTypeError(f"{name}: the index must hold integers, got {index.dtype}; convert it with .long()")
     if index.ndim != x.ndim or any(n > m for i, (n, m) in enumerate(zip(index.shape, x.shape)) if i != axis):
+        longer = [i for i, (n, m) in enumerate(zip(index.shape, x.shape)) if n > m and i != dim % x.ndim]
         raise ShapeError(
             f"{name}: an index of shape {index.shape} must have as many axes as shape {x.shape}, "
-            f"and be no longer except in dim {dim}"
+            f"and be no longer except in dim {dim}" + "".join(f"; its dim {i} is too long" for i in longer)
         )
     return [
         index if i == axis else count(n, x._backend).reshape(n, *[1] * (x.ndim - 1 - i))

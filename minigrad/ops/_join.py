@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .._dtypes import promote_types
-from .._errors import ShapeError
+from .._errors import ShapeError, mismatch
 from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor
 from ..backends._interface import Array, Backend
 from ._arguments import axis_of, integers, numpy_keywords
@@ -101,7 +101,8 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     for x in parts:
         shape = x._array.shape
         if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
-            raise ShapeError(f"cat: shapes {first} and {shape} must agree everywhere but in dim {dim}")
+            found = mismatch(shape, (*first[:axis], None, *first[axis + 1 :]))
+            raise ShapeError(f"cat: shapes {first} and {shape} must agree everywhere but in dim {dim}, yet {found}")
     return apply(Cat(axis, [x._array.shape[axis] for x in parts]), *[cast(x, dtype) for x in parts])
 
 
@@ -112,7 +113,8 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     first = parts[0]._array.shape
     for x in parts:
         if x._array.shape != first:
-            raise ShapeError(f"stack: shapes {first} and {x.shape} must be equal; pad them, or use cat")
+            found = mismatch(x.shape, first)
+            raise ShapeError(f"stack: shapes {first} and {x.shape} must be equal, yet {found}; pad them, or use cat")
     axis = axis_of("stack", dim, first, extra=1)
     return cat([unsqueeze(x, axis) for x in parts], axis)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from .._errors import ShapeError
+from .._errors import ShapeError, mismatch
 from .._graph import Grads, Inputs, Needs, apply
 from ._autocast import for_product
 from ._fused import Fused
@@ -53,7 +53,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     if not shape or len(weights) not in (1, 2) or shape[-1] != weights[-1]:
         raise ShapeError(
             f"linear: an input of shape {shape} does not fit a weight of shape {weights}; "
-            "the input's last size must be the layer's in_features"
+            f"the input's last size must be the layer's in_features, but {mismatch(shape, (..., *weights[-1:]))}"
+            if len(weights) in (1, 2) else f"linear: the weight of shape {weights} must have one or two axes"
         )
     if len(weights) == 1 or (bias is not None and bias._array.shape != weights[:1]):
         input, weight, bias = for_product(input, weight, bias)

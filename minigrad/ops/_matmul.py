@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor, modes
 from .._graph.modes import autocast_mode
 from ..backends._interface import Array, Backend, Shape
@@ -72,7 +72,10 @@ class MatMul(Op):
     def promote(self, inputs: Inputs) -> Inputs:
         a, b = (x.dtype for x in inputs)
         if a is _dtypes.bool or (a is not b and {a, b} != {_dtypes.int8, _dtypes.uint8}):
-            raise DTypeError(f"matmul: expected one numeric dtype, got {a} and {b}; convert with .to(dtype)")
+            raise DTypeError(
+                f"matmul: expected one numeric dtype, got {a} and {b}, of shapes {inputs[0].shape} and "
+                f"{inputs[1].shape}; convert with .to(dtype)"
+            )
         return inputs
 
 
@@ -94,11 +97,14 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     if inner != other_inner:
         raise ShapeError(
             f"matmul: shapes {left}{' transposed' * ta} and {right}{' transposed' * tb} cannot be multiplied: "
-            f"the inner sizes {inner} and {other_inner} must be equal; transpose or reshape an operand"
+            f"the inner sizes {inner} and {other_inner} must be equal, at dim {len(left) - 1 - ta} of the first and "
+            f"dim {max(len(right) - 2 + tb, 0)} of the second; transpose or reshape an operand"
         )
     if any(n != m and 1 not in (n, m) for n, m in zip(left[-3::-1], right[-3::-1])):
+        dim = next(-3 - i for i, (n, m) in enumerate(zip(left[-3::-1], right[-3::-1])) if n != m and 1 not in (n, m))
         raise ShapeError(
-            f"matmul: the batch axes of shapes {left} and {right} do not broadcast; each pair must be equal or hold a 1"
+            f"matmul: the batch axes of shapes {left} and {right} do not broadcast: sizes {left[dim]} and "
+            f"{right[dim]} meet at dim {dim}, where they must be equal or 1"
         )
     a = input if len(left) > 1 else reshape(input, 1, inner)
     b = other if len(right) > 1 else reshape(other, inner, 1)
@@ -122,7 +128,9 @@ def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tens
 
 def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], form: str) -> Tensor:
     if (a.ndim, b.ndim) != ranks or a.shape[:-2] != b.shape[:-2] or a.shape[-1] != b.shape[-min(b.ndim, 2)]:
-        raise ShapeError(f"{name}: expected shapes {form}, got {a.shape} and {b.shape}; matmul broadcasts")
+        wanted = (*a.shape[:-2], *a.shape[-1:], None)[: ranks[1]]
+        found = f", in which {mismatch(b.shape, wanted)}" * (a.ndim == ranks[0])
+        raise ShapeError(f"{name}: expected shapes {form}, got {a.shape} and {b.shape}{found}; matmul broadcasts")
     return matmul(a, b)
 
 

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
-from .._errors import ShapeError
+from .._errors import ShapeError, mismatch
 from ._arguments import Dims, axes_of, axis_of, broadcast, integers, numpy_keywords
 from ._compare import where
 from ._convert import cast
@@ -100,7 +100,8 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MOD
     Euclidean distances between more than 25 rows come from a matrix product, which saves memory.
     """
     if x1.ndim < 2 or x2.ndim < 2 or x1.shape[-1] != x2.shape[-1]:
-        raise ShapeError(f"cdist: expected shapes [..., P, M] and [..., R, M], got {x1.shape} and {x2.shape}")
+        found = f", in which {mismatch(x2.shape, (..., None, x1.shape[-1]))}" if x1.ndim > 1 else ""
+        raise ShapeError(f"cdist: expected shapes [..., P, M] and [..., R, M], got {x1.shape} and {x2.shape}{found}")
     if p < 0 or compute_mode not in _CDIST_MODES:
         raise ValueError(f"cdist: expected p >= 0 and a compute_mode among {_CDIST_MODES}, got {p}, {compute_mode!r}")
     check_floating("cdist", x1)

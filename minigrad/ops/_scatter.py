@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from .. import _dtypes
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import Op, apply, is_tensor
 from .._graph.tracers import untraced
 from ..backends._interface import Array, Backend
@@ -193,7 +193,10 @@ def _write_slices(name: str, target: Tensor, dim: int, index: Tensor, source: Te
     axis = axis_of(name, dim, x.shape)
     _check_source(name, target, source)
     if _with_axis(source).shape != (expected := (*x.shape[:axis], len(index), *x.shape[axis + 1 :])):
-        raise ShapeError(f"{name}: the source must have shape {expected}, a slice for each index, not {source.shape}")
+        raise ShapeError(
+            f"{name}: the source must have shape {expected}, a slice for each index, not {source.shape}, "
+            f"where {mismatch(source.shape, expected)}"
+        )
     with _in_range(name, x, dim, index) as places:
         apply(Put(axis, 1, accumulate), x, _with_axis(source), places)
     return target

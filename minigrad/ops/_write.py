@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Concatenate
 
-from .._errors import DTypeError, ShapeError
+from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import Batched, Grads, Inputs, Needs, Op, Version, apply, check_writable, is_tensor, node_of, wrap
 from .._graph.node import next_order
 from .._graph.tracers import layers
@@ -47,7 +47,8 @@ def check_fits(name: str, source: tuple[int, ...], target: tuple[int, ...]) -> N
     """Refuse a source shape that does not broadcast to the target's: a target never grows."""
     if source != target and (both := broadcast(name, target, source)) != target:
         raise ShapeError(
-            f"{name}: the target has shape {target} and cannot grow to {both} in place; use the out-of-place form"
+            f"{name}: the target has shape {target} and cannot grow to {both} in place, as {mismatch(target, both)}; "
+            "use the out-of-place form"
         )
 
 
