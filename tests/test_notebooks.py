@@ -13,7 +13,8 @@ each = pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 
 
 def pictures(notebook):
-    return sum("image/png" in out.get("data", ()) for cell in notebook["cells"] for out in cell.get("outputs", ()))
+    outputs = [out for cell in notebook["cells"] for out in cell.get("outputs", ())]
+    return sum(any(kind.startswith("image/") for kind in out.get("data", ())) for out in outputs)
 
 
 @each
@@ -29,7 +30,7 @@ def test_it_is_committed_as_one_clean_run(path):
 @each
 def test_it_runs(path, tmp_path, monkeypatch):
     nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
-    for name in "ipykernel", "matplotlib", "sklearn":
+    for name in "ipykernel", "matplotlib", "pygraphviz", "sklearn":
         pytest.importorskip(name)
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
     monkeypatch.delenv("MPLBACKEND", raising=False)
