@@ -6,7 +6,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn
 from minigrad._graph.watchers import watching
-from minigrad._profile import profile, profiler
+from minigrad._profile import profiler
 
 from .helpers import assert_equal
 from .test_debugging import Apply, Stack
@@ -28,7 +28,7 @@ def clock(monkeypatch):
 
 def test_calls_and_memory_by_op():
     x = mg.ones(100, 10, requires_grad=True)
-    with profile() as prof:
+    with mg.profile() as prof:
         x.exp().exp().t().sum().backward()
     ops = rows(prof, "op")
     assert (ops["exp"].forward_calls, ops["exp"].forward_memory) == (2, 8000)
@@ -41,7 +41,7 @@ def test_calls_and_memory_by_op():
 
 def test_peak_memory_follows_views_and_the_graph():
     def peak(x):
-        with profile() as prof:
+        with mg.profile() as prof:
             for _ in range(10):
                 x = x.exp()[:]
         return prof.peak_memory
@@ -52,7 +52,7 @@ def test_peak_memory_follows_views_and_the_graph():
 
 def test_layers_include_those_inside_them_in_both_passes():
     model, x = Stack(nn.Tanh()), mg.ones(2, 4)
-    with profile() as prof:
+    with mg.profile() as prof:
         model(x).sum().backward()
     layers = rows(prof, "layer")
     assert [name.split()[0] for name in layers] == [
@@ -68,7 +68,7 @@ def test_layers_include_those_inside_them_in_both_passes():
 
 def test_two_models_of_one_class_are_kept_apart():
     first, second = nn.Sequential(nn.Tanh()), nn.Sequential(nn.Tanh())
-    with profile() as prof:
+    with mg.profile() as prof:
         first(second(first(mg.ones(2))))
     assert [(row.name, row.forward_calls) for row in prof.table("layer").rows][:4] == [
         ("Sequential", 2), ("0 (Tanh)", 2), ("Sequential #2", 1), ("0 (Tanh)", 1),
@@ -83,7 +83,7 @@ def test_time_goes_to_the_rule_that_spent_it_and_bookkeeping_to_none(clock, monk
     is_tensor = profiler.is_tensor
     monkeypatch.setattr(profiler, "is_tensor", lambda x: clock.append(100) or is_tensor(x))
     model = Stack(Apply(lambda m, x: Slow.apply(x)))
-    with profile() as prof:
+    with mg.profile() as prof:
         model(mg.ones(2, 4)).sum().backward()
     assert {row.name: row.backward_time for row in prof.table().rows if row.forward_time + row.backward_time} == {
         "Slow": 5
@@ -94,7 +94,7 @@ def test_time_goes_to_the_rule_that_spent_it_and_bookkeeping_to_none(clock, monk
 def test_the_trace_nests_and_keeps_names_as_text(tmp_path):
     model = nn.Sequential()
     model.add_module(AWKWARD, Stack(nn.Tanh()))
-    with profile() as prof:
+    with mg.profile() as prof:
         model(mg.ones(2, 4)).sum().backward()
     prof.export_chrome_trace(tmp_path / "trace.json")
     events = json.loads((tmp_path / "trace.json").read_text("utf-8"))["traceEvents"]
@@ -110,7 +110,7 @@ def test_the_trace_nests_and_keeps_names_as_text(tmp_path):
 
 def test_it_changes_no_result_sees_one_thread_and_ends_with_an_error():
     x = mg.randn(3)
-    with pytest.raises(mg.ShapeError), profile() as prof, mg.autograd.detect_anomaly():
+    with pytest.raises(mg.ShapeError), mg.profile() as prof, mg.autograd.detect_anomaly():
         thread = threading.Thread(target=x.cos)
         thread.start()
         thread.join()
@@ -121,9 +121,23 @@ def test_it_changes_no_result_sees_one_thread_and_ends_with_an_error():
 
 
 def test_bad_use():
-    with profile() as prof, pytest.raises(RuntimeError, match="running already"), prof:
+    with mg.profile() as prof, pytest.raises(RuntimeError, match="running already"), prof:
         pass
     assert prof.table("layer").rows == [] and "0.000 ms" in str(prof)
     for options in {"by": "line"}, {"sort_by": "size"}, {"row_limit": -1}:
         with pytest.raises(ValueError, match=next(iter(options))):
             prof.table(**options)
+
+
+def test_the_tools_see_inside_a_compiled_model():
+    model, x = Stack(Apply(lambda m, x: x.square().log())), mg.ones(2, 4)
+    compiled = mg.compile(model)
+    for _ in range(4):
+        compiled(x).sum().backward()
+    with mg.profile() as prof:
+        compiled(x).sum().backward()
+    (inner,) = [row for row in prof.table("layer").rows if "blocks.2.mlp.0" in row.name]
+    assert (inner.forward_calls, inner.backward_calls) == (2, 2)
+    assert mg.viz.summary(compiled, x).rows[-1].shapes == [(2, 4)]
+    with mg.autograd.detect_anomaly(), pytest.raises(mg.AnomalyError, match=r"(?s)square.*blocks\.2\.mlp\.0"):
+        compiled(x * 1e30)

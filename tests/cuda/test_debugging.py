@@ -3,7 +3,7 @@
 import pytest
 
 import minigrad as mg
-from minigrad._profile import profile, profiler
+from minigrad._profile import profiler
 
 from ..test_debugging import Stack
 
@@ -15,7 +15,7 @@ def test_each_op_is_charged_for_its_own_kernels(pretend, monkeypatch):
     monkeypatch.setattr(profiler, "perf_counter", lambda: float(done[-1]))
     for _ in range(5):
         x.cos()  # still queued when the profile starts
-    with profile() as prof:
+    with mg.profile() as prof:
         x.exp().view(2, 2).backward(x.detach().view(2, 2))
     ops = {row.name: row for row in prof.table().rows}
     assert ops["exp"][1:] == (1, 1, 16, 1, 1, 16) and ops["reshape"].forward_time == 0
