@@ -129,6 +129,10 @@ def test_a_users_error_keeps_its_message_and_gets_a_note(error):
 
 AXES = {
     "add": (lambda: Z(2, 3) + Z(2, 4), "dim -1"),
+    "linear": (lambda: nn.Linear(3, 4)(Z(2, 6, 5)), "dim 2 is 5, not 3"),
+    "matmul": (lambda: Z(2, 6, 5) @ Z(4, 3), "dim 2 of the first and dim 0 of the second"),
+    "batches": (lambda: Z(2, 1, 6, 5) @ Z(3, 4, 5, 3), "sizes 2 and 3 meet at dim -4"),
+    "cat": (lambda: mg.cat([Z(2, 3), Z(4, 5)]), "dim 1 is 5, not 3"),
     "conv1d": (lambda: nn.Conv1d(3, 4, 1)(Z(2, 5, 7)), r"\(2, 5, 7\).*\(4, 3, 1\).*dim 1 is 5"),
     "conv2d": (lambda: nn.Conv2d(3, 4, 1)(Z(5, 7, 7)), r"\(5, 7, 7\).*\(4, 3, 1, 1\).*dim 0 is 5"),
     "conv_transpose2d": (lambda: nn.ConvTranspose2d(3, 4, 1)(Z(2, 5, 7, 7)), "3 channels, in dim 1"),
@@ -290,6 +294,16 @@ def test_checkpoints_and_second_derivatives_are_watched():
         assert "gradient of sqrt" in message(AnomalyError, mg.utils.checkpoint.checkpoint(mg.sqrt, x).sum().backward)
         (slope,) = mg.autograd.grad((x**1.5).sum(), x, create_graph=True)
         assert "gradient of pow" in message(AnomalyError, slope.sum().backward)
+
+
+def test_errors_and_anomalies_inside_transforms():
+    def slopes(function):
+        return mg.func.vmap(mg.func.grad(lambda x: function(x).sum()))(Z(2, 3))
+
+    with detect_anomaly():
+        assert "gradient of sqrt has inf" in message(AnomalyError, slopes, mg.sqrt)
+        assert slopes(lambda x: x.norm() + x ** (x + 2) + x.std()).isfinite().all()
+    assert "id 7 is out of range" in message(IndexError, mg.func.vmap(nn.Embedding(3, 2).cpu()), mg.tensor([[7]]).cpu())
 
 
 def test_the_mode_changes_no_number_and_keeps_nothing_alive():

@@ -12,8 +12,9 @@ import numpy as np
 
 from .._dtypes import BY_NUMPY
 from .._errors import AnomalyError
-from .._graph import Inputs, Node, Op, is_tensor, modes
+from .._graph import Inputs, Node, Op, is_tensor, modes, wrap
 from .._graph.places import Locator, add_line, here
+from .._graph.tracers import untraced
 from ..backends._interface import Array, Backend
 from ..ops._elementwise import Elementwise
 
@@ -38,7 +39,8 @@ def _extremes(backend: Backend, array: Array) -> list[float]:
     return [float(backend.to_host(end).item()) for end in ends]
 
 
-def _of_array(array: Array, backend: Backend) -> _Values:
+def _of_tensor(x: Any) -> _Values:
+    array, backend = untraced(x)._array, x._backend
     dtype = BY_NUMPY[array.dtype]
     text = f"{dtype} {array.shape}".removeprefix("minigrad.")
     if not (dtype.is_floating_point and array.size):
@@ -50,7 +52,7 @@ def _of_array(array: Array, backend: Backend) -> _Values:
 
 def _values(items: Sequence[Any]) -> list[_Values]:
     return [
-        _of_array(x._array, x._backend) if is_tensor(x) else _Values(float(x), float(x), f"{x:.4g}")
+        _of_tensor(x) if is_tensor(x) else _Values(float(x), float(x), f"{x:.4g}")
         for x in items if is_tensor(x) or isinstance(x, int | float)
     ]  # fmt: skip
 
@@ -139,7 +141,7 @@ class _Detector(Locator):
     def refusal(self, node: Node, fault: str, saved: Sequence[Any]) -> AnomalyError:
         """The error for a gradient that is not finite."""
         assert node.op is not None
-        values = [_of_array(array, backend) for _, array, backend, version, _ in saved if version is not None]
+        values = [_of_tensor(wrap(array, backend)) for _, array, backend, version, _ in saved if version is not None]
         message = f"detect_anomaly: the gradient of {node.op.name} has {fault} in the backward pass"
         message += _listing("it saved", values)
         if any(value.fault == "NaN" for value in values):

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 from .._errors import DTypeError, ShapeError
 from .._graph import apply, grad_mode
+from .._graph.tracers import untraced
 from .._tensor import Tensor
 from ..ops._creation import count
 from ..ops._indexing import Put, Take
@@ -126,6 +127,7 @@ def embedding(
                 apply(Put(0, 1, accumulate=False), weight, picked, places)
         out = apply(_ROWS, weight, places)
     except IndexError:
+        ids = untraced(ids)
         if not len(wrong := ids[(ids < 0) | (ids >= rows)]):
             raise  # a GPU's late report of an earlier op
         raise IndexError(
