@@ -18,6 +18,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given
 from hypothesis import strategies as st
+from hypothesis.extra import numpy as arrays
 
 import minigrad as mg
 from minigrad import nn
@@ -99,6 +100,28 @@ leaves = scalars | st.lists(st.floats(), max_size=3).map(np.array)
 @given(st.recursive(leaves, lambda part: st.lists(part) | st.tuples(part, part) | st.dictionaries(keys, part)))
 def test_random_structures_come_back(obj):
     assert_same(again(obj), obj)
+
+
+@given(arrays.arrays(arrays.scalar_dtypes() | arrays.byte_string_dtypes() | arrays.unicode_string_dtypes(), (2, 1)))
+def test_arrays_of_random_dtypes_come_back(array):
+    array = array.astype(array.dtype.newbyteorder("="))
+    assert_same(again([array, array[0, 0], array[:0]]), [array, array[0, 0], array[:0]])
+
+
+@pytest.mark.parametrize("text", ["[" * 400, '"' + "{" * 400, "\\", '\\"', "\\\\"], ids=range(5))
+def test_brackets_in_strings_are_not_nesting(text):
+    obj = {text: [text, "[" * 400, np.ones(1)]}
+    assert_same(again(obj), obj)
+
+
+def test_save_writes_nothing_that_load_would_refuse(monkeypatch):
+    for array in np.ones(1, pytest.importorskip("ml_dtypes").float8_e5m2), np.array([2**31], "u4").view("U1"):
+        with pytest.raises(TypeError, match="cannot be saved"):
+            saved(array)
+    monkeypatch.setattr("minigrad._serialization.native._MAX_HEADER", 10_000)
+    assert len(again("x" * 9000)) == 9000
+    with pytest.raises(ValueError, match="names take over"):
+        saved({"x" * 4000: mg.ones(1)})  # once as a key, once as a name in the structure, and once beside it
 
 
 def test_keys_keep_their_order():
@@ -189,7 +212,7 @@ def test_what_cannot_be_saved_is_named_and_the_old_file_stays(obj, message, tmp_
 
 
 def test_nesting_has_one_limit_for_saving_and_loading():
-    deep = 0
+    deep = np.array(["x"])  # the node with the most brackets
     for _ in range(100):
         deep = {"a": deep}
     assert again(deep) == deep
@@ -198,17 +221,18 @@ def test_nesting_has_one_limit_for_saving_and_loading():
     for obj in [deep], cycle:
         with pytest.raises(ValueError, match="more than 100 deep"):
             saved(obj)
-    for depth, message in (101, "more than 100 deep"), (100_000, "damaged"):
-        with pytest.raises(RuntimeError, match=message):
+    for depth in 101, 100_000:
+        with pytest.raises(RuntimeError, match="more than 100 deep"):
             mg.load(io.BytesIO(with_metadata(saved(0), structure='{"list":[' * depth + "0" + "]}" * depth)))
 
 
 @pytest.mark.parametrize("structure", [
     '{"tensor":["absent","cpu",false]}', '{"tensor":["value","cpu",false]}', '{"module":"os"}', "[]", "{",
-    '{"array":["value","O",[1]]}', '{"array":["value","<U1",[1000000000000]]}',
+    '{"array":["value","O",[1]]}', '{"array":["value","<U1",[1000000000000]]}', '{"list":"abc"}', '{"dict":["ab"]}',
+    '{"array":["value","<m8[s/0]",[1]]}', '{"list":[{"bytes":"value"},{"scalar":["value","|S8",[]]}]}',
 ])  # fmt: skip
 def test_a_malformed_structure_is_refused(structure):
-    with pytest.raises(RuntimeError, match="is damaged"):
+    with pytest.raises(RuntimeError, match=r"is (truncated or )?damaged"):
         mg.load(io.BytesIO(with_metadata(saved(np.zeros(1, np.uint64)), structure=structure)))
 
 

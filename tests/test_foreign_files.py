@@ -6,6 +6,7 @@ import pickle
 import struct
 import tracemalloc
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
@@ -58,15 +59,25 @@ def safetensors_file(dtype, shape, offsets, data):
     return struct.pack("<Q", len(header)) + header + data
 
 
-def npy_claiming(shape):
-    np.lib.format.write_array_header_1_0(file := io.BytesIO(), {"descr": "<f4", "fortran_order": False, "shape": shape})
-    return file.getvalue() + bytes(8)
+def npz_with(header, data=bytes(8)):
+    """An .npz file of one array, whose header is this text, or a sound one with these changes."""
+    if isinstance(header, dict):
+        header = repr({"descr": "<f4", "fortran_order": False, "shape": (2,)} | header)
+    entry = b"\x93NUMPY\1\0" + struct.pack("<H", len(header)) + header.encode() + data
+    return zipped({"w.npy": entry}, zipfile.ZIP_DEFLATED)
 
 
-def zip_claiming(size):
-    data = bytearray(npz(w=np.zeros(2)))
-    struct.pack_into("<II", data, data.rindex(b"PK\x01\x02") + 20, size, size)
+def changed_entry(data, offset, *values):
+    """An archive with other numbers in its last entry: the checksum is at 16, then the packed and unpacked sizes."""
+    data = bytearray(data)
+    struct.pack_into(f"<{len(values)}I", data, data.rindex(b"PK\x01\x02") + offset, *values)
     return bytes(data)
+
+
+def deflated(data, **changes):
+    """An archive zipped again with compression, with these entries last."""
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    return zipped({name: archive.read(name) for name in archive.namelist()} | changes, zipfile.ZIP_DEFLATED)
 
 
 @pytest.mark.parametrize("write", [
@@ -116,8 +127,8 @@ BAD = {
     "long tensor": (safetensors_file("U8", [2**31], [0, 2**31], b"x"), "truncated: its header describes"),
     "wrong shape": (safetensors_file("U8", [2**31], [0, 1], b"x"), "damaged safetensors"),
     "float8": (safetensors_file("F8_E4M3", [1], [0, 1], b"x"), "'w' as F8_E4M3"),
-    "long npy": (zipped({"w.npy": npy_claiming((2**29,))}), "do not match its shape"),
-    "long entry": (zip_claiming(2**31), "claims more bytes"),
+    "long npy": (npz_with({"shape": (2**29,)}), "do not match its shape"),
+    "long entry": (changed_entry(npz(w=np.zeros(2)), 20, 2**31, 2**31), "claims more bytes"),
     "objects in npz": (npz(w=np.array([{}])), "'w' as pickled Python objects"),
     "model": (torch_file(b"c__main__\nNet\n)\x81"), r"pickled model.*__main__\.Net.*state_dict"),
     "script": (torch_file(b"N", **{"constants.pkl": b""}), "TorchScript"),
@@ -134,7 +145,22 @@ BAD = {
     "call of a dtype": (torch_file(b"ctorch\nfloat32\n)R"), "REDUCE"),
     "deep": (torch_file(b")" + b"\x85" * 5000), "more than 100 deep"),
     "cycle": (torch_file(b"]q\x00h\x00a"), "contains itself"),
-    "deep key": (torch_file(b"})\x85\x85Ns"), "tuple within a tuple"),
+    "deep key": (torch_file(b"})" + b"\x85" * 5000 + b"Ns"), "more than 100 deep"),
+    "doubling key": (torch_file(b"})" + b"q\0h\0\x86" * 90 + b"Ns"), "over and over"),
+    "copies": (torch_file(instructions("x" * 6000) + b"c_codecs\nencode\nq\1" + b"h\1h\0N\x86R" * 900), "over and"),
+    "class as a key": (torch_file(b"}ccollections\nOrderedDict\nNs"), "holds a class"),
+    "packed pickle": (deflated(torch_file(b"\x8f" * 2**21)), "unpacks to 2097155 bytes"),
+    "expanded": (torch_file(view(0, (2**20, 2**20), (0, 0))), "expands 6 elements"),
+    "many dimensions": (torch_file(view(0, (1,) * 65, (1,) * 65)), "65 dimensions"),
+    "two dtypes": (torch_file(view() + view().replace(b"Float", b"Int")), "two dtypes"),
+    "trained integers": (torch_file(view().replace(b"Float", b"Int").replace(b"\x89", b"\x88")), "requires a gradient"),
+    "other device": (torch_file(b"ctorch\ndevice\n" + instructions(("mps",)) + b"R"), "the device 'mps'"),
+    "terminal codes": (torch_file(b"c\x1b[2J\n" + b"x" * 9000 + b"\n"), r"\(\?\[2J.{200,400}state_dict"),
+    "time unit": (npz_with({"descr": [("t", "<m8[s/0]")], "shape": (1,)}), "unknown dtype"),
+    "negative shape": (npz_with({"shape": (-1, -2)}), "negative"),
+    "deep npy header": (npz_with("-" * 9000 + "1"), "the header of 'w'"),
+    "not Unicode": (npz_with({"descr": "<U1"}, b"\xff" * 8), "not Unicode"),
+    "short entry": (changed_entry(deflated(torch_file(view(length=7))), 24, 28), "24 bytes .* do not match"),
 }
 
 
@@ -163,6 +189,33 @@ def test_code_in_a_file_is_not_run(protocol, tmp_path):
         with pytest.raises(RuntimeError, match="run code"):
             mg.load(io.BytesIO(data), weights_only=False)
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_entry_is_not_unpacked_beyond_its_stated_size():
+    data = deflated(torch_file(view()), **{"archive/data/0": bytes(2**24)})
+    data = changed_entry(changed_entry(data, 16, zlib.crc32(bytes(24))), 24, 24)
+    tracemalloc.start()
+    try:
+        assert not load(data).any()
+        assert tracemalloc.get_traced_memory()[1] < 5_000_000
+    finally:
+        tracemalloc.stop()
+
+
+def test_a_bool_of_any_other_byte_than_0_is_true():
+    for data in safetensors_file("BOOL", [2], [0, 2], b"\0\7"), npz_with({"descr": "|b1"}, b"\0\7"):
+        assert load(data)["w"].numpy().tobytes() == b"\0\1"
+
+
+def test_npz_of_records_and_from_python_2():
+    records = np.array([(1, [2, 3])], np.dtype([("km/h", "i1"), ("at", "f4", 2)], align=True))
+    assert load(npz(w=records))["w"] == records
+    assert load(npz_with("{'descr': '<f4', 'fortran_order': False, 'shape': (1L, 2L), }"))["w"].shape == (1, 2)
+
+
+def test_real_data_that_names_one_key_very_often_is_within_the_limits():
+    rows = [{key: None} for key in [("a" * 300, (1, 2))] * 2000]
+    assert load(deflated(torch_file(instructions(rows)))) == rows
 
 
 def test_shared_parts_of_a_pickle_are_not_unfolded():

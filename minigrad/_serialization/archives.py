@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import ast
 import io
-import math
+import re
 import zipfile
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from .arrays import array_over, check_size, plain_dtype
 from .restore import Restorer, Unreadable
 
 _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # deflate's own limit
 _ENCRYPTED = 1
+_MAX_NPY_HEADER = 10_000  # as in `numpy.load`
 
 
 def open_zip(data: bytes) -> zipfile.ZipFile:
@@ -28,6 +31,14 @@ def open_zip(data: bytes) -> zipfile.ZipFile:
     return archive
 
 
+def rest_of(file: IO[bytes]) -> bytearray:
+    """What is left of an entry. One `read()` would unpack all that is there, however little the entry claims."""
+    data = bytearray()
+    while piece := file.read(1 << 18):
+        data += piece
+    return data
+
+
 def read_npz(archive: zipfile.ZipFile, restorer: Restorer) -> dict[str, Any]:
     """The arrays that `numpy.savez` wrote, as tensors."""
     found = {}
@@ -36,13 +47,25 @@ def read_npz(archive: zipfile.ZipFile, restorer: Restorer) -> dict[str, Any]:
         if name == entry.filename:
             raise Unreadable(f"is a zip archive with {name!r} in it, not an .npz or PyTorch file; unpack it first")
         with archive.open(entry) as file:
-            short = np.lib.format.read_magic(file) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if short else np.lib.format.read_array_header_2_0
-            shape, _, dtype = read_header(file)
-            if dtype.hasobject:
-                raise Unreadable(f"holds {name!r} as pickled Python objects, and loading those could run code")
-            if math.prod(shape) * dtype.itemsize != entry.file_size - file.tell():
-                raise Unreadable(f"is truncated or damaged: the bytes of {name!r} do not match its shape {shape}")
-            file.seek(0)
-            found[name] = restorer.tensor_or_array(np.lib.format.read_array(file, allow_pickle=False), name)
+            dtype, shape, transposed = _npy_header(file, name)
+            check_size(entry.file_size - file.tell(), dtype, shape, name)
+            array = array_over(rest_of(file), dtype, shape[::-1] if transposed else shape, name)
+        found[name] = restorer.tensor_or_array(array.T if transposed else array, name)
     return found
+
+
+def _npy_header(file: IO[bytes], name: str) -> tuple[np.dtype, Any, bool]:
+    """The dtype, the shape, and whether the order is Fortran's. NumPy's reader would build the dtype unchecked."""
+    version, _ = np.lib.format.read_magic(file)
+    length = int.from_bytes(file.read(2 if version == 1 else 4), "little")
+    if version not in (1, 2, 3) or length > _MAX_NPY_HEADER:
+        raise Unreadable(f"is damaged: the header of {name!r} has version {version} and {length} bytes")
+    text = file.read(length).decode("utf-8" if version == 3 else "latin-1")
+    try:
+        header = ast.literal_eval(re.sub(r"(?<=\d)L(?=[,)])", "", text))  # Python 2 wrote the size 3 as 3L
+    except (MemoryError, RecursionError, SyntaxError, ValueError):  # the first two are for deep nesting
+        header = None
+    match header:
+        case {"descr": spelling, "shape": shape, "fortran_order": bool(transposed)}:
+            return plain_dtype(spelling, name), shape, transposed
+    raise Unreadable(f"is damaged: the header of {name!r} is {text!r}")

@@ -7,7 +7,7 @@ import errno
 import io
 import os
 import stat
-import tokenize
+import struct
 import zipfile
 import zlib
 from pathlib import Path
@@ -20,8 +20,8 @@ File = str | os.PathLike[str] | IO[bytes]
 
 # What parsers raise, ours too, on nonsense.
 _DAMAGE = (
-    ArithmeticError, AttributeError, EOFError, LookupError, NotImplementedError, RecursionError, SyntaxError, TypeError,
-    ValueError, tokenize.TokenError, zlib.error,
+    ArithmeticError, AttributeError, EOFError, LookupError, NotImplementedError, RecursionError, TypeError, ValueError,
+    struct.error, zlib.error,
 )  # fmt: skip
 
 
@@ -58,11 +58,18 @@ def load(
     try:
         return _decode(data, restorer)
     except Unreadable as error:
-        raise RuntimeError(f"load: {name} {error}") from None
+        raise _refusal(name, str(error), error.kind) from None
     except zipfile.BadZipFile as error:
-        raise RuntimeError(f"load: {name} is a truncated or damaged zip archive ({error}); fetch it again") from None
+        raise _refusal(name, f"is a truncated or damaged zip archive ({error}); fetch it again") from None
     except _DAMAGE as error:
-        raise RuntimeError(f"load: {name} is damaged ({type(error).__name__}: {error})") from error
+        raise _refusal(name, f"is damaged ({type(error).__name__}: {error})") from error
+
+
+def _refusal(name: object, cause: str, kind: type[RuntimeError] = RuntimeError) -> RuntimeError:
+    """The cause may quote the file, whose text could be of any length, or control a terminal."""
+    if len(cause) > 400:
+        cause = f"{cause[:200]} ... {cause[-200:]}"
+    return kind(f"load: {name} " + "".join(letter if letter.isprintable() else "?" for letter in cause))
 
 
 def _check_file(name: str, f: object, method: str, usage: str) -> None:
@@ -83,7 +90,9 @@ def _decode(data: bytes, restorer: Restorer) -> Any:
     if data.startswith(b"PK"):
         archive = archives.open_zip(data)
         folder = pytorch.folder_in(archive)
-        return archives.read_npz(archive, restorer) if folder is None else pytorch.read(archive, folder, restorer)
+        if folder is None:
+            return archives.read_npz(archive, restorer)
+        return pytorch.read(archive, folder, len(data), restorer)
     if len(data) <= 8:
         raise Unreadable(f"is truncated or not a checkpoint: it has only {len(data)} bytes")
     if data[0] == 0x80 and 2 <= data[1] <= 5:

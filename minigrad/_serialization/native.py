@@ -16,11 +16,13 @@ from .. import _dtypes
 from .._devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
-from .restore import MAX_DEPTH, Restorer, Unreadable, check_depth
+from .arrays import array_over, plain_dtype
+from .restore import MAX_DEPTH, Restorer, Unreadable, check_depth, saved_device, trainable
 
 VERSION = "1"
 _VERSION_KEY, _STRUCTURE_KEY = "minigrad.version", "minigrad.structure"
 _MAX_HEADER = 100_000_000  # safetensors reads no longer one
+_NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 
 _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
@@ -37,8 +39,13 @@ def encode(obj: Any) -> bytes:
     """The bytes of the file that holds `obj`."""
     encoder = _Encoder(flat=isinstance(obj, dict))
     structure = json.dumps(encoder.node(obj, ()), separators=(",", ":"))
-    if len(json.dumps(structure)) > 0.9 * _MAX_HEADER:
-        raise ValueError("save: the Python data takes over 90 MB as text; turn long lists into tensors or arrays")
+    # The header has the structure as a string, and each array's name and shape, with under 100 bytes round those.
+    entries = sum(len(json.dumps([name, array.shape])) + 100 for name, array in encoder.arrays.items())
+    if len(json.dumps(structure)) + entries > 0.99 * _MAX_HEADER:
+        raise ValueError(
+            "save: the Python data and the tensors' names take over 99 MB as text; turn long lists into tensors or "
+            "arrays, and stack small tensors"
+        )
     # Hugging Face's loaders insist on a "format" that they know.
     return safetensors.numpy.save(encoder.arrays, {"format": "pt", _VERSION_KEY: VERSION, _STRUCTURE_KEY: structure})
 
@@ -100,7 +107,7 @@ class _Encoder:
         array = np.asarray(value)
         if array.dtype.name in _DTYPES.values():
             fields: list[Any] = [self._store(array, keys)]
-        elif array.dtype.kind in "USMmcf":  # safetensors has no such dtype, so it gets the bytes
+        elif array.dtype.kind in "USMmcf" and _comes_back(array):  # safetensors has no such dtype, so it gets the bytes
             fields = [self._store(np.frombuffer(array.tobytes(), np.uint8), keys), array.dtype.str, array.shape]
         else:
             raise TypeError(
@@ -117,6 +124,14 @@ class _Encoder:
         return name
 
 
+def _comes_back(array: np.ndarray) -> bool:
+    """Whether `load` would take the array's bytes. It would not for the 8-bit floats of ml_dtypes, for one."""
+    try:
+        return array_over(array.tobytes(), plain_dtype(array.dtype.str, ""), array.shape, "").dtype == array.dtype
+    except (Unreadable, TypeError):
+        return False
+
+
 def _spell(keys: Keys) -> str:
     return "obj" + "".join(f"[{key!r}]" for key in keys)
 
@@ -126,7 +141,9 @@ def decode(data: bytes, restorer: Restorer) -> Any:
     start = 8 + int.from_bytes(data[:8], "little")
     if start > len(data):
         raise Unreadable(f"is truncated: its header alone needs {start} bytes, and it has {len(data)}")
-    header = json.loads(data[8:start])
+    if start - 8 > _MAX_HEADER:
+        raise Unreadable(f"has a header of {start - 8} bytes, and safetensors allows {_MAX_HEADER}")
+    header = _parse_json(data[8:start])
     metadata = header.pop("__metadata__", None) or {}
     if (version := metadata.get(_VERSION_KEY, VERSION)) != VERSION:
         raise Unreadable(f"has format version {version}, and this minigrad reads version {VERSION}; upgrade minigrad")
@@ -138,7 +155,17 @@ def decode(data: bytes, restorer: Restorer) -> Any:
         raise Unreadable(f"is a damaged safetensors file ({error})") from None
     if _VERSION_KEY not in metadata:
         return {name: restorer.tensor_or_array(arrays[name], name) for name in header}
-    return _Decoder(arrays, restorer).value(json.loads(metadata[_STRUCTURE_KEY]), 0)
+    return _Decoder(arrays, restorer).value(_parse_json(metadata[_STRUCTURE_KEY].encode()), 0)
+
+
+def _parse_json(text: bytes) -> Any:
+    """The depth is measured first: in a script that has raised the recursion limit, `json` overflows the C stack."""
+    unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
+    marks = np.frombuffer(unescaped.translate(bytes.maketrans(b"{}", b"[]"), _NOT_MARKS), np.uint8)
+    brackets = marks[(marks != ord('"')) & ~np.logical_xor.accumulate(marks == ord('"'))]
+    depths = np.cumsum(np.where(brackets == ord("["), np.int8(1), np.int8(-1)), dtype=np.int32)
+    check_depth((depths.max(initial=0) - 1) // 3)  # a dict of ours takes three brackets
+    return json.loads(text.decode())
 
 
 def _as_array(name: str, entry: dict[str, Any]) -> np.ndarray:
@@ -146,7 +173,7 @@ def _as_array(name: str, entry: dict[str, Any]) -> np.ndarray:
         raise Unreadable(f"holds {name!r} as {entry['dtype']}, a dtype that minigrad lacks; convert it to float32")
     spelling = _DTYPES[entry["dtype"]]
     dtype = _dtypes.bfloat16._numpy if spelling == "bfloat16" else np.dtype(spelling)
-    return np.frombuffer(entry["data"], dtype.newbyteorder("<")).astype(dtype, copy=False).reshape(entry["shape"])
+    return array_over(entry["data"], dtype.newbyteorder("<"), tuple(entry["shape"]), name).astype(dtype, copy=False)
 
 
 class _Decoder:
@@ -160,10 +187,12 @@ class _Decoder:
         check_depth(depth)
         if not isinstance(node, dict | list):
             return node
-        ((tag, content),) = dict(node).items()
-        if tag in _SEQUENCES:
+        if isinstance(node, list) or len(node) != 1:
+            raise Unreadable("is damaged: its structure has a node that is not an object with one key")
+        ((tag, content),) = node.items()
+        if tag in _SEQUENCES and isinstance(content, list):
             return _SEQUENCES[tag](self.value(item, depth + 1) for item in content)
-        if tag in _MAPPINGS:
+        if tag in _MAPPINGS and isinstance(content, list) and all(isinstance(pair, list) for pair in content):
             return _MAPPINGS[tag]({self.value(key, depth + 1): self.value(item, depth + 1) for key, item in content})
         spelling = json.dumps(node)  # so that a Parameter that was saved twice comes back as one
         if spelling not in self._made:
@@ -174,21 +203,34 @@ class _Decoder:
         match tag, content:
             case "int", str(digits):
                 return int(digits, 16)
-            case "float", str(word):
-                return float(word)
-            case "tensor" | "parameter", [name, str(location), bool(requires_grad)]:
-                _dtypes.as_dtype(self._arrays[name].dtype)
-                x = self._restorer.tensor(self._arrays[name], name, location)
-                return Parameter(x, requires_grad) if tag == "parameter" else x.requires_grad_(requires_grad)
-            case "array" | "scalar", [name, *layout]:
-                array = self._arrays[name]
-                if layout:
-                    array = np.frombuffer(array, np.dtype(str(layout[0]))).reshape(layout[1])
+            case "float", "inf" | "-inf" | "nan":
+                return float(content)
+            case "tensor" | "parameter", [str(name), str(location), bool(requires_grad)]:
+                if (array := self._array(name)).dtype.name not in _dtypes.BY_NAME:
+                    raise Unreadable(f"is damaged: {name!r} is called a tensor, and no tensor holds {array.dtype}")
+                x = trainable(self._restorer.tensor(array, name, location), requires_grad)
+                return Parameter(x, requires_grad) if tag == "parameter" else x
+            case "array" | "scalar", [str(name)]:
+                array = self._take(name)
                 return array[()] if tag == "scalar" else array
-            case "bytes", name:
-                return self._arrays[name].tobytes()
-            case "dtype", name:
+            case "array" | "scalar", [str(name), str(spelling), list(shape)]:
+                array = array_over(self._take(name), plain_dtype(spelling, name), tuple(shape), name)
+                return array[()] if tag == "scalar" else array
+            case "bytes", str(name):
+                return self._take(name).tobytes()
+            case "dtype", str(name) if name in _dtypes.BY_NAME:
                 return _dtypes.BY_NAME[name]
             case "device", str(name):
-                return device(name)
-        raise ValueError(f"its structure has a malformed {tag!r} node")
+                return saved_device(name)
+        raise Unreadable(f"is damaged: its structure has a malformed {tag!r} node")
+
+    def _array(self, name: str) -> np.ndarray:
+        if name not in self._arrays:
+            raise Unreadable(f"is damaged: its structure names an array {name!r} that is missing or already used")
+        return self._arrays[name]
+
+    def _take(self, name: str) -> np.ndarray:
+        """Only tensors share an array. Other nodes may copy theirs, and many could ask for one large array."""
+        array = self._array(name)
+        del self._arrays[name]
+        return array

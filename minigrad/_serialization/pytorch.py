@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import zipfile
 from collections import Counter, OrderedDict
 from dataclasses import dataclass
@@ -10,11 +11,16 @@ from typing import Any
 import numpy as np
 
 from .. import _dtypes
-from .._devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
-from .restore import Restorer, Unreadable
-from .unpickle import Maker, Scaffold, keys, unpickle
+from .archives import rest_of
+from .arrays import array_over, counts
+from .restore import Restorer, Unreadable, saved_device, trainable
+from .unpickle import Maker, Scaffold, unpickle
+
+# PyTorch compresses nothing, but people zip files again. A byte of a pickle can become 200 of Python objects.
+_MOST_PICKLE_GROWTH, _SMALL_PICKLE = 20, 1 << 20
+_MAX_EXPANDED = 1 << 32  # elements of a view that repeats those of its storage
 
 _STORAGES = {
     "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64",
@@ -29,15 +35,27 @@ def folder_in(archive: zipfile.ZipFile) -> str | None:
     return next((name.removesuffix("data.pkl") for name in archive.namelist() if name.endswith("/data.pkl")), None)
 
 
-def read(archive: zipfile.ZipFile, folder: str, restorer: Restorer) -> Any:
+def read(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Restorer) -> Any:
     """The tensors and plain data in a PyTorch file."""
     names = archive.namelist()
     if f"{folder}constants.pkl" in names:
         raise Unreadable("is a TorchScript program; in PyTorch, save torch.jit.load(path).state_dict() instead")
+    if f"{folder}byteorder" in names:
+        with archive.open(f"{folder}byteorder") as file:
+            if (order := file.read(7)) != b"little":
+                raise Unreadable(
+                    "was saved on a big-endian machine; open it in PyTorch on this one and save it again"
+                    if order == b"big" else f"is damaged: its byte order is {order!r}"
+                )  # fmt: skip
+    entry = archive.getinfo(f"{folder}data.pkl")
+    if entry.file_size > max(_SMALL_PICKLE, _MOST_PICKLE_GROWTH * file_size):
+        raise Unreadable(
+            f"has a pickle that unpacks to {entry.file_size} bytes, over {_MOST_PICKLE_GROWTH} times the file's size; "
+            "if you trust it, zip it again without compression"
+        )
     reader = _Reader(archive, folder, restorer)
-    if f"{folder}byteorder" in names and archive.read(f"{folder}byteorder") != b"little":
-        raise Unreadable("was saved on a big-endian machine; open it in PyTorch on this one and save it again")
-    return unpickle(archive.read(f"{folder}data.pkl"), reader.find, reader.storage)
+    with archive.open(entry) as file:
+        return unpickle(bytes(rest_of(file)), reader.find, reader.storage)
 
 
 @dataclass(eq=False)
@@ -50,18 +68,18 @@ class _Storage(Scaffold):
 class _Reader:
     def __init__(self, archive: zipfile.ZipFile, folder: str, restorer: Restorer) -> None:
         self._archive, self._folder, self._restorer = archive, folder, restorer
-        self._bytes: dict[str, bytearray] = {}
+        self._values: dict[str, np.ndarray] = {}
         # A file chooses the arguments, so these call unbound methods, which refuse any other type.
         self._makers: dict[str, Any] = {
             "collections.OrderedDict": lambda: OrderedDict(),
-            "collections.Counter": lambda counts: Counter(dict.copy(counts)),
-            "builtins.set": lambda items: set(keys(items)),
+            "collections.Counter": lambda tally: Counter(dict.copy(tally)),
+            "builtins.set": lambda items: set(list.copy(items)),
             "builtins.bytes": lambda: b"",
             "_codecs.encode": lambda text, _: str.encode(text, "latin-1"),  # how protocol 2 spells bytes
-            "torch.Size": lambda sizes: Size(_counts(sizes)),
-            "torch.device": lambda kind, *index: device(str.lower(kind), *_counts(index)),
+            "torch.Size": lambda sizes: Size(counts(sizes)),
+            "torch.device": lambda kind, *index: saved_device(":".join([kind, *map(str, counts(index))])),
             "torch._utils._rebuild_tensor_v2": self._tensor,
-            "torch._utils._rebuild_parameter": lambda data, trains, hooks: Parameter(data, trains is True),
+            "torch._utils._rebuild_parameter": _parameter,
         }
 
     def find(self, name: str) -> Any:
@@ -85,32 +103,39 @@ class _Reader:
                 raise ValueError("its pickle describes a storage wrongly")
         if length * dtype.itemsize != entry.file_size:
             raise Unreadable(f"is damaged: storage {key} claims {length} of {dtype}, and has {entry.file_size} bytes")
-        if key not in self._bytes:
-            self._bytes[key] = bytearray(self._archive.read(entry))
-        values = np.frombuffer(self._bytes[key], dtype._numpy.newbyteorder("<"))
-        return _Storage(key, location, values.astype(dtype._numpy, copy=False))
+        if key not in self._values:
+            with self._archive.open(entry) as file:
+                values = array_over(rest_of(file), dtype._numpy.newbyteorder("<"), (length,), entry.filename)
+            self._values[key] = values.astype(dtype._numpy, copy=False)
+        if self._values[key].dtype != dtype._numpy:
+            raise Unreadable(f"is damaged: storage {key} has two dtypes")
+        return _Storage(key, location, self._values[key])
 
     def _tensor(
-        self, storage: _Storage, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, flags: Any = None
+        self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, flags: Any = None
     ) -> Tensor:
-        _counts((offset, *_counts(shape), *_counts(strides)))
-        if flags:
+        counts((offset,))
+        if not isinstance(storage, _Storage) or len(counts(shape)) != len(counts(strides)):
+            raise Unreadable("is damaged: a tensor lacks a storage, or a stride for each of its dimensions")
+        if flags not in (None, {}):
             raise Unreadable("holds a lazily negated or conjugated tensor; in PyTorch, save its clone()")
         values = storage.values
         if 0 in shape:
             array = np.empty(shape, values.dtype)
-        elif offset + sum((size - 1) * step for size, step in zip(shape, strides, strict=True)) < values.size:
-            steps = [step * values.itemsize for step in strides]
-            array = np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
-        else:
+        elif offset + sum((size - 1) * step for size, step in zip(shape, strides)) >= values.size:
             raise Unreadable(
                 f"is damaged: a tensor of shape {shape}, strides {strides} and offset {offset} reaches past the "
                 f"{values.size} elements of its storage"
             )
-        return self._restorer.tensor(array, storage.key, storage.location).requires_grad_(trains is True)
+        elif math.prod(shape) > max(values.size, _MAX_EXPANDED):
+            raise Unreadable(f"expands {values.size} elements to the shape {shape}, which has over {_MAX_EXPANDED}")
+        else:
+            steps = [step * values.itemsize for step in strides]
+            array = np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
+        return trainable(self._restorer.tensor(array, storage.key, storage.location), trains is True)
 
 
-def _counts(numbers: Any) -> tuple[int, ...]:
-    if type(numbers) is not tuple or not all(type(number) is int and 0 <= number < 1 << 63 for number in numbers):
-        raise Unreadable("is damaged: a size, stride or offset is negative or not an integer")
-    return numbers
+def _parameter(data: Any, trains: bool, hooks: Any) -> Parameter:
+    if not isinstance(data, Tensor):
+        raise Unreadable("is damaged: a parameter holds no tensor")
+    return Parameter(trainable(data.detach(), trains is True), trains is True)

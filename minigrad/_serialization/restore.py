@@ -22,11 +22,30 @@ MAX_DEPTH = 100  # of containers within containers
 class Unreadable(Exception):
     """Why a file cannot be loaded, as the rest of a sentence that begins with its name."""
 
+    def __init__(self, cause: str, kind: type[RuntimeError] = RuntimeError) -> None:
+        super().__init__(cause)
+        self.kind = kind  # of the error that the user gets
+
 
 def check_depth(depth: int) -> None:
     """Refuse a structure before it exhausts the stack."""
     if depth > MAX_DEPTH:
         raise Unreadable(f"nests containers more than {MAX_DEPTH} deep, or has one that contains itself")
+
+
+def saved_device(name: str) -> device:
+    """A device that a file holds as a value, which `map_location` does not touch."""
+    try:
+        return device(name)
+    except DeviceError:
+        raise Unreadable(f"holds the device {name!r}, which minigrad lacks; save it as a string", DeviceError) from None
+
+
+def trainable(x: Tensor, requires_grad: bool) -> Tensor:
+    """The tensor, with the flag that a file gives it."""
+    if requires_grad and not x.dtype.is_floating_point:
+        raise Unreadable(f"is damaged: a tensor of {x.dtype} requires a gradient")
+    return x.requires_grad_(requires_grad)
 
 
 class Restorer:
@@ -69,4 +88,5 @@ class Restorer:
         try:
             return x.to(device(location))
         except DeviceError as error:
-            raise DeviceError(f"load: a tensor was saved on {location}; pass map_location='cpu' ({error})") from None
+            cause = f"has a tensor that was saved on {location}; pass map_location='cpu' ({error})"
+            raise Unreadable(cause, DeviceError) from None

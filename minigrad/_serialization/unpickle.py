@@ -7,6 +7,7 @@ returns, and allocate memory by naming a large memo index. Here a file can only 
 from __future__ import annotations
 
 import pickletools
+import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,7 @@ _LITERALS = {
     "SHORT_BINBYTES", "NONE",
 }  # fmt: skip
 _EMPTY = {"EMPTY_LIST": list, "EMPTY_DICT": dict, "EMPTY_TUPLE": tuple, "EMPTY_SET": set}
+_WORK_PER_BYTE = 250  # bytes of objects that may be hashed or copied for each byte of a pickle
 
 
 class Scaffold:
@@ -36,6 +38,19 @@ def unpickle(data: bytes, find: Callable[[str], Any], persistent: Callable[[Any]
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}
+    allowance = _WORK_PER_BYTE * len(data)
+
+    def paid_for(items: Any, depth: int = 0) -> Any:
+        """Items that are about to be hashed or copied. Two bytes name a value again, however large or deep it is."""
+        nonlocal allowance
+        check_depth(depth)
+        for item in items:
+            allowance -= sys.getsizeof(item)
+            if allowance < 0:
+                raise Unreadable("copies or hashes large values over and over, as no real checkpoint does")
+            if isinstance(item, dict | list | tuple):
+                paid_for(item, depth + 1)
+        return items
 
     def pop(count: int | None = None) -> list[Any]:
         """The last `count` items, or those since the last mark."""
@@ -67,46 +82,39 @@ def unpickle(data: bytes, find: Callable[[str], Any], persistent: Callable[[Any]
                 list.extend(stack[-1], items)
             case "ADDITEMS":
                 items = pop()
-                set.update(stack[-1], keys(items))
+                set.update(stack[-1], paid_for(items))
             case "SETITEM" | "SETITEMS":
                 items = pop(2 if name == "SETITEM" else None)
                 update = OrderedDict.update if isinstance(stack[-1], OrderedDict) else dict.update
-                update(stack[-1], zip(keys(items[::2]), items[1::2], strict=True))
+                update(stack[-1], zip(paid_for(items[::2]), items[1::2], strict=True))
             case "GLOBAL":
                 stack.append(find(argument.replace(" ", ".")))
             case "STACK_GLOBAL":
-                stack.append(find(".".join(pop(2))))
+                stack.append(find(".".join(paid_for(pop(2)))))
             case "BINPERSID":
-                stack.append(persistent(stack.pop()))
+                stack.append(persistent(*paid_for(pop(1))))
             case "REDUCE" if isinstance(stack[-2], Maker) and isinstance(stack[-1], tuple):
                 maker, arguments = pop(2)
-                stack.append(maker.function(*arguments))
+                stack.append(maker.function(*paid_for(arguments)))
             case "BUILD" if isinstance(stack[-2], OrderedDict):
                 stack.pop()  # a state_dict's `_metadata`: the versions of PyTorch's own modules
             case "PROTO" | "FRAME" | "STOP":
                 pass
             case _:
                 raise Unreadable(f"uses the pickle instruction {name} for something other than tensors and plain data")
-    (result,) = stack
-    _height(result, 0, {})
-    return result
-
-
-def keys(items: list[Any]) -> list[Any]:
-    """Items that are about to be hashed. Hashing a nested tuple could overflow the C stack, or never end."""
-    found = list.copy(items)
-    if any(isinstance(part, tuple) for item in found if isinstance(item, tuple) for part in item):
-        raise Unreadable("has a tuple within a tuple as a key, which minigrad does not read")
-    return found
+    if len(stack) != 1:
+        raise Unreadable(f"is damaged: its pickle ends with {len(stack)} objects, not one")
+    _height(stack[0], 0, {})
+    return stack[0]
 
 
 def _height(obj: Any, depth: int, known: dict[int, int]) -> int:
     """How deep containers nest in `obj`. Shared ones are visited once."""
     if isinstance(obj, Scaffold):
         raise Unreadable("holds a class, a function or a bare storage; in PyTorch, save only tensors and plain data")
-    if isinstance(obj, dict | list | tuple) and id(obj) not in known:
+    if isinstance(obj, dict | list | tuple | set) and id(obj) not in known:
         check_depth(depth)
-        parts = obj.values() if isinstance(obj, dict) else obj
+        parts = [*obj, *obj.values()] if isinstance(obj, dict) else obj
         known[id(obj)] = max((1 + _height(part, depth + 1, known) for part in parts), default=0)
     height = known.get(id(obj), 0)
     check_depth(depth + height)

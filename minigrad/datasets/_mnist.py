@@ -105,8 +105,7 @@ def _locate(
 
 def _read(path: Path, ndim: int, verify: bool) -> tuple[np.ndarray, str | None]:
     """A file's labels, or its images scaled to [0, 1], and its checksum."""
-    content = _idx.unpacked(path.read_bytes(), path)
-    raw = _idx.parse(content, ndim, path)
+    raw, content = _idx.read(path, ndim)
     with ThreadPoolExecutor(1) as pool:
         checksum = pool.submit(_idx.checksum, content) if verify else None
         values = raw.astype(np.int64) if ndim == 1 else np.divide(raw[:, None], 255, dtype=np.float32)
