@@ -143,8 +143,9 @@ def scores(p):
 
     def step():
         q.grad = k.grad = None
-        (q.transpose(1, 2) @ k.permute(0, 2, 3, 1)).backward(upstream)
-        return (q.grad[0, 0] - k.grad[0, 0]).abs().mean()
+        (product := q.transpose(1, 2) @ k.permute(0, 2, 3, 1)).backward(upstream)
+        # A compiler would drop the forward product if nothing read it.
+        return (q.grad[0, 0] - k.grad[0, 0]).abs().mean() + product.detach()[0, 0, 0].abs().mean()
 
     return step
 

@@ -20,12 +20,14 @@ def megabytes(field):
     return next(int(line.split()[1]) for line in lines if line.startswith(field)) / 1024
 
 
-def train(framework, model, scale, steps):
+def train(framework, model, scale, steps, compiled=""):
     from models import MODELS, Problem
 
     step = MODELS[model](Problem(framework, "cpu", int(scale)))
+    step, start = framework.compile(step) if compiled else step, time.perf_counter()
     for _ in range(3):
         step()
+    warm_up = time.perf_counter() - start
     print(flush=True)
     sys.stdin.readline()  # so that processes which share the machine start together
     start, early = time.perf_counter(), None
@@ -33,7 +35,8 @@ def train(framework, model, scale, steps):
         step()
         early = megabytes("VmRSS") if index == int(steps) // 10 else early
     ms = 1e3 * (time.perf_counter() - start) / int(steps)
-    return {"ms": ms, "peak": megabytes("VmHWM"), "growth": megabytes("VmRSS") - early}
+    now = megabytes("VmRSS")
+    return {"ms": ms, "warm_up": warm_up, "peak": megabytes("VmHWM"), "end": now, "growth": now - early}
 
 
 def epoch(T):
@@ -113,6 +116,12 @@ def main():
     with tempfile.TemporaryDirectory() as cache:
         cold, warm = (children(1, "minigrad", "train", "cnn", 1, 1, MINIGRAD_CACHE=cache)["seconds"] for _ in range(2))
     print(f"\nCompiling the kernels that the cnn needs, once: {cold - warm:.1f} s")
+    with tempfile.TemporaryDirectory() as cache:
+        jobs = [["compiled"], ["compiled"], []]
+        runs = [children(1, "minigrad", "train", "gpt", 1, 20, *job, MINIGRAD_CACHE=cache) for job in jobs]
+    print("\n| gpt | first three steps, s | peak memory, MB | memory after 20 more, MB |\n|---|--:|--:|--:|")
+    for name, run in zip(["mg.compile, empty cache", "mg.compile, from the cache", "eager"], runs):
+        print(f"| {name} | {run['warm_up']:.2f} | {run['peak']:.0f} | {run['end']:.0f} |")
 
 
 if __name__ == "__main__":

@@ -15,11 +15,15 @@ import time
 
 from models import MODELS, Problem
 
-SIDES = {  # the module, and its environment
-    "minigrad": ("minigrad", {}),
-    "PyTorch": ("torch", {}),
-    "no compiler": ("minigrad", {"MINIGRAD_KERNELS": "0"}),
+SIDES = {  # the module, whether the step is compiled, and the environment
+    "minigrad": ("minigrad", False, {}),
+    "mg.compile": ("minigrad", True, {}),
+    "PyTorch": ("torch", False, {}),
+    "torch.compile": ("torch", True, {}),
+    "no C compiler": ("minigrad", False, {"MINIGRAD_KERNELS": "0"}),
+    "mg.compile, no C compiler": ("minigrad", True, {"MINIGRAD_KERNELS": "0"}),
 }
+CHARTED = {"minigrad": "#8fb8d8", "mg.compile": "#1f5f96"}
 
 
 def measure(step, seconds):
@@ -32,22 +36,42 @@ def measure(step, seconds):
     return {"ms": 1e3 * statistics.median(times), "losses": losses}
 
 
+def measure_side(side, args):
+    module, compiled, _ = SIDES[side]
+    framework, found = importlib.import_module(module), {}
+    for name in args.only:
+        step = MODELS[name](Problem(framework, args.device))
+        if side == "torch.compile":
+            framework.compiler.reset()
+        if compiled and (side, name) != ("torch.compile", "pinn"):  # which has no second derivatives
+            step = framework.compile(step)
+        found[name] = measure(step, args.seconds)
+    return found
+
+
 def run_side(side):
-    module, environment = SIDES[side]
-    command = [sys.executable, *sys.argv, "--measure", module]
-    return json.loads(subprocess.check_output(command, env=os.environ | environment).splitlines()[-1])
+    command = [sys.executable, *sys.argv, "--measure", side]
+    return json.loads(subprocess.check_output(command, env=os.environ | SIDES[side][2]).splitlines()[-1])
 
 
 def draw(speedups, path):
     from matplotlib import pyplot
 
-    figure, axes = pyplot.subplots(figsize=(7, 0.9 + 0.26 * len(speedups)), layout="constrained")
-    colours = ["#2b7bba" if ratio >= 1 else "#c8553d" for ratio in speedups.values()]
-    bars = axes.barh(list(speedups), list(speedups.values()), color=colours)
-    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"facecolor": "white", "edgecolor": "none", "pad": 0.5})
+    names = list(speedups["minigrad"])
+    figure, axes = pyplot.subplots(figsize=(7, 0.9 + 0.4 * len(names)), layout="constrained")
+    for shift, (side, colour) in zip((-0.2, 0.2), CHARTED.items()):
+        places = [place + shift for place in range(len(names))]
+        bars = axes.barh(places, [ratio - 1 for ratio in speedups[side].values()], 0.4, 1, color=colour, label=side)
+        axes.bar_label(bars, [f"{ratio:.2f}" for ratio in speedups[side].values()], padding=3, fontsize=8)
+    axes.set_xscale("log")
+    axes.set_xticks(ticks := [1, 2, 5, 10, 20], labels=ticks)
+    axes.minorticks_off()
+    axes.set_xlim(0.6, 1.4 * max(speedups["mg.compile"].values()))
+    axes.set_yticks(range(len(names)), names)
+    axes.legend(loc="lower right", frameon=False)
     axes.axvline(1, color="black", linewidth=1)
-    axes.set_xlabel("training steps a second, as a multiple of PyTorch's")
-    axes.margins(x=0.08, y=0.01)
+    axes.set_xlabel("training steps a second, as a multiple of eager PyTorch's")
+    axes.margins(y=0.01)
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
@@ -60,28 +84,29 @@ def main():
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=0.6, help="for each model, side and round")
     parser.add_argument("--no-compiler", action="store_true", help="also time minigrad without its C kernels")
+    parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile, which takes minutes")
     parser.add_argument("--chart", default="benchmark.png", help="where to draw the chart, which needs matplotlib")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
-        framework = importlib.import_module(args.measure)
-        steps = ((name, MODELS[name](Problem(framework, args.device))) for name in args.only)
-        print(json.dumps({name: measure(step, args.seconds) for name, step in steps}))
+        print(json.dumps(measure_side(args.measure, args)))
         return
 
-    sides = list(SIDES)[: 2 + args.no_compiler]
+    sides = [*list(SIDES)[: 3 + args.torch_compile], *(list(SIDES)[4:] if args.no_compiler else [])]
     rounds = [{side: run_side(side) for side in sides} for _ in range(args.rounds)]
-    print("| model | step |", *(f"{side}, ms |" for side in sides), "speed-up |")
-    print("|---|---|" + "--:|" * (len(sides) + 1))
-    speedups, differing = {}, []
+    print("| model | step |", *(f"{side}, ms |" for side in sides), "speed-up | compiled |")
+    print("|---|---|" + "--:|" * (len(sides) + 2))
+    speedups, differing = {side: {} for side in CHARTED}, []
     for name in args.only:
-        speedups[name] = statistics.median(r["PyTorch"][name]["ms"] / r["minigrad"][name]["ms"] for r in rounds)
-        times = (statistics.median(r[side][name]["ms"] for r in rounds) for side in sides)
-        print(f"| {name} | {MODELS[name].__doc__} |", *(f"{ms:.3g} |" for ms in times), f"{speedups[name]:.2f} |")
+        for side, ratios in speedups.items():
+            ratios[name] = statistics.median(r["PyTorch"][name]["ms"] / r[side][name]["ms"] for r in rounds)
+        times = [f"{statistics.median(r[side][name]['ms'] for r in rounds):.3g} |" for side in sides]
+        print(f"| {name} | {MODELS[name].__doc__} |", *times, *(f"{x[name]:.2f} |" for x in speedups.values()))
         for losses in zip(*(rounds[0][side][name]["losses"] for side in sides)):
             if not all(math.isclose(loss, losses[0], rel_tol=5e-3) for loss in losses):
                 differing.append(f"{name}: {losses}")
-    print(f"\nGeometric mean of the speed-ups: {statistics.geometric_mean(speedups.values()):.2f}")
+    means = [f"{side} {statistics.geometric_mean(ratios.values()):.2f}" for side, ratios in speedups.items()]
+    print("\nGeometric mean of the speed-ups:", ", ".join(means))
     if differing:
         sys.exit("The sides' losses differ, so the times mean nothing:\n" + "\n".join(differing))
     draw(speedups, args.chart)

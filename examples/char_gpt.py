@@ -114,6 +114,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--prompt", help="how the sample begins; by default as the text does")
     parser.add_argument("--length", type=int, default=400, help="characters to sample")
     parser.add_argument("--temperature", type=float, default=0.8)
+    parser.add_argument("--compile", action="store_true", help="faster, but a resume can change the last bits")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     for name, default in SETTINGS.items():
@@ -165,10 +166,11 @@ def main() -> None:
             part.load_state_dict(saved[name])
         mg.set_rng_state(saved["random"])
 
+    update = mg.compile(train_step, disable=not args.compile)
     progress = trange(saved["step"] + 1 if saved else 1, args.steps + 1, unit="step")
     for step in progress:
         starts = mg.randint(len(training) - model.context, (settings["batch"],), device=args.device)
-        train_step(model, optimizer, windows_at(training, starts, model.context))
+        update(model, optimizer, windows_at(training, starts, model.context))
         scheduler.step()
         if step % args.every == 0 or step == args.steps:
             progress.write(f"step {step}: validation loss {validate(model, validation):.4f}")

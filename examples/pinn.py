@@ -54,6 +54,7 @@ def main() -> None:
     model = Temperature().to(args.device)
     points = mg.rand(2, 512, device=args.device)
 
+    @mg.compile
     def closure() -> mg.Tensor:
         model.zero_grad()
         loss = physics_loss(model, *points)

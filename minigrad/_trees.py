@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -15,18 +16,26 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     return leaves, _take_apart(tree, leaves)
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
-    kind = type(tree)
+@functools.lru_cache(1024)
+def _family(kind: type) -> str:
     if hasattr(kind, "__dataclass_fields__"):
-        keys = tuple([name for name in kind.__dataclass_fields__ if hasattr(tree, name)])
-        children: Iterable[Any] = [getattr(tree, name) for name in keys]
-    elif isinstance(tree, dict):
-        keys, children = tuple(tree), tree.values()
-    elif isinstance(tree, tuple | list):
-        return kind, None, tuple([_take_apart(child, leaves) for child in tree])
-    else:
+        return "dataclass"
+    if issubclass(kind, tuple | list):
+        return "named" if hasattr(kind, "_fields") else "sequence"
+    return "dict" if issubclass(kind, dict) else ""
+
+
+def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+    kind: Any = type(tree)
+    family, keys, children = _family(kind), None, tree
+    if not family:
         leaves.append(tree)
         return None
+    if family == "dict":
+        keys, children = tuple(tree), tree.values()
+    elif family == "dataclass":
+        keys = tuple([name for name in kind.__dataclass_fields__ if hasattr(tree, name)])
+        children = [getattr(tree, name) for name in keys]
     return kind, keys, tuple([_take_apart(child, leaves) for child in children])
 
 
@@ -41,10 +50,10 @@ def _put_together(leaves: Iterator[Any], structure: Structure) -> Any:
     kind: Any = structure[0]
     keys, children = structure[1], [_put_together(leaves, child) for child in structure[2]]
     if keys is None:
-        return kind(*children) if hasattr(kind, "_fields") else kind(children)
+        return kind(*children) if _family(kind) == "named" else kind(children)
     tree = kind.__new__(kind)  # the constructors of dataclasses and of dict's subclasses take what they like
     for key, child in zip(keys, children):
-        if hasattr(kind, "__dataclass_fields__"):
+        if _family(kind) == "dataclass":
             object.__setattr__(tree, key, child)
         else:
             tree[key] = child

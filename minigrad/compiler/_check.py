@@ -31,8 +31,8 @@ def outline(trace: Trace, variant: Variant) -> list[Any]:
         return op, [*map(named, step.inputs + step.outputs)]
 
     steps = [*map(entry, trace.steps)]
-    made = [named(ref or storage.whole) for storage, _, ref in variant.made]
-    return [*steps, (variant.structure, variant.results, made, identity(variant.kept))]
+    made = [named(ref or variant.shown[place].whole) for place, _, ref in variant.made]  # type: ignore[union-attr]
+    return [*steps, (variant.structures, variant.results, made, identity(variant.kept))]
 
 
 def compare(expected: list[Any], found: list[Any], trace: Trace) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -14,11 +15,13 @@ from ..ops._convert import Copy
 from ..ops._creation import Full
 from ..ops._elementwise import Elementwise
 from ..ops._join import Cat
+from ..ops._matmul import MatMul
 from ..ops._reduce import Sum
 from ..ops._write import Assign
 from ._simplify import is_needed, is_outside
 
 _LONGEST = 32  # statements in one loop: beyond this it runs out of registers
+_SMALL_PRODUCT = 1 << 15  # multiply-adds
 
 
 class _Statement(NamedTuple):
@@ -78,6 +81,25 @@ def _statements(step: Step) -> Iterator[_Statement]:
         strides = [0 if axis in op.axes and not op.keepdim else next(kept) for axis in range(len(shape))]
         sizes = [1 if axis in op.axes else n for axis, n in enumerate(shape)]
         yield statement(out._replace(shape=tuple(sizes), strides=tuple(strides)), inputs, shape=shape)
+    elif type(op) is MatMul and len(out.shape) == 2 and out.dtype.kind == "f" and out.dtype.itemsize > 2:
+        # With a vector for an operand, the product is a loop over (rows, inner, columns) of which one size is 1.
+        a, b = _matrix(inputs[0], op.transpose_a), _matrix(inputs[1], op.transpose_b)
+        sizes = [*a.shape, b.shape[1]]
+        if 1 in sizes and 0 < math.prod(sizes) <= _SMALL_PRODUCT:
+            a, b, out = (_over(x, sizes, absent) for x, absent in ((a, 2), (b, 0), (out, 1)))
+            yield statement(out, [a, b], "a * b")
+
+
+def _matrix(x: Ref, transposed: bool) -> Ref:
+    return x._replace(shape=x.shape[::-1], strides=x.strides[::-1]) if transposed else x
+
+
+def _over(x: Ref, sizes: Sequence[int], absent: int) -> Ref:
+    """A matrix that lacks one of three axes, over the two that remain without one of size 1."""
+    shape, strides = list(sizes), [*x.strides[:absent], 0, *x.strides[absent:]]
+    unit = 1 if sizes[1] == 1 else sizes.index(1)
+    del shape[unit], strides[unit]
+    return x._replace(shape=tuple(shape), strides=tuple(strides))
 
 
 def _is_sum(out: Ref) -> bool:

@@ -13,7 +13,7 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,7 @@ _IMPLIED = (
     "__call__", "__getitem__", "__getattr__", "__iter__", "__len__", "__enter__", "__exit__", "forward", "backward",
     "setup_context", "training",
 )  # fmt: skip
+_OUR_ATTRIBUTES = ("_array", "_node", "hooks", "cell_contents")
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "cupy", "minigrad"}
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 
@@ -78,35 +79,39 @@ class State:
             while self._queue:
                 self._visit(*self._queue.popleft())
         self._streams_then = [_position(stream) for _, stream in self.streams]
-        self._prepare()
 
-    def _prepare(self) -> None:
-        """Lay the checks out for `map`, which is several times quicker than a loop."""
-        self._sized, self._lengths = [entry[1] for entry in self.containers], [entry[2] for entry in self.containers]
-        self._checks: list[Any] = []
-        for get, is_item in (operator.getitem, True), (getattr, False):
-            rows = [(slot.holder, slot.key, value) for slot, value in self.slots if slot.is_item is is_item]
-            self._checks.append((get, *[[row[i] for row in rows] for i in range(3)]))
+    @functools.cached_property
+    def _identical(self) -> Callable[[], bool]:
+        """The usual case as one expression, which Python runs several times quicker than a loop over the slots."""
+        objects: dict[str, Any] = {}
+
+        def named(x: Any) -> str:
+            objects[name := f"x{len(objects)}"] = x
+            return name
+
+        tests = [f"len({named(container)}) == {length}" for _, container, length in self.containers]
+        tests += [f"{named(array)}.tobytes() == {named(values)}" for _, array, values in self.arrays]
+        for i, ((_, holder, key, is_item), value) in enumerate(self.slots):
+            if is_item or key not in _OUR_ATTRIBUTES:
+                read = f"{named(holder)}[{named(key)}]" if is_item else f"getattr({named(holder)}, {named(key)})"
+            else:
+                read = f"{named(holder)}.{key}"
+            objects[f"value{i}"] = value
+            tests.append(f"{read} is value{i}")
+        return eval(f"lambda: {' and '.join(tests) or True}", objects)  # none of the user's text is in it
 
     def holds(self) -> bool:
         """Whether nothing has changed."""
         try:
-            if list(map(len, self._sized)) != self._lengths:
-                return False
-            for _, array, values in self.arrays:
-                if array.tobytes() != values:
-                    return False
-            for get, holders, keys, then in self._checks:
-                if not all(map(operator.is_, map(get, holders, keys), then)):
-                    break
-            else:
+            if self._identical():
                 return True
         except (LookupError, AttributeError, ValueError):
             return False
-        if any(self.changed_slots()):
+        if any(self.changes()):
             return False
         self.slots = [(slot, slot.get()) for slot, _ in self.slots]  # equal values in new objects
-        self._prepare()
+        for i, (_, value) in enumerate(self.slots):
+            self._identical.__globals__[f"value{i}"] = value
         return True
 
     def reaches(self, value: Any) -> bool:

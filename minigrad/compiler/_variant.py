@@ -55,8 +55,8 @@ class Variant:
         if any(_rebound(given[i], *before.tensors[given[i]][:2]) for i in self.given_tensors):
             trace.refuse("a change to an argument's shape, memory or history in place", "work on a clone()", False)
 
-        stored = [slot.get() for slot in self.slots]
-        leaves, self.structure = flatten((returned, *stored))
+        leaves, structure = flatten([returned, *[slot.get() for slot in self.slots]])
+        self.structures = structure[2] if structure else ()
         leaves += [owners[i]._grad for i in self.regraded]
         made = self._sort_results(trace, leaves, inputs)
         refs = [trace.ref(x) for x in made]
@@ -65,7 +65,7 @@ class Variant:
 
         wanted: list[Variable] = [*variables(refs), *(self.backward.saved if self.backward else ())]
         self._make_program(trace, inputs, list(dict.fromkeys(wanted)), capture)
-        self.made = [(ref.storage, ref.storage.backend, None if ref == ref.storage.whole else ref) for ref in refs]
+        self.made = [(self.shown.index(x.storage), x.storage.backend, x != x.storage.whole and x) for x in refs]
         # The arguments are in the caller's key. Of the rest, what the program does not read may be anything.
         others = range(len(before.arguments), len(given))
         self.checked = sorted({*others, *[i for i in self.sources if i >= len(given)]})
@@ -112,10 +112,13 @@ class Variant:
                 places.setdefault(ref.storage, i)
         self.sources, self.given = list(places.values()), list(places)
         fixed = {storage: array for storage, array in trace.arrays.items() if storage not in places}
-        self.outputs = [x for x in wanted if x not in trace.outside]
-        self.executable = Executable(Program(trace.steps, self.given, fixed, self.outputs), capture)
-        self.fixed: dict[Any, Any] = {x: (fixed[x], trace.outside[x]._version) for x in wanted if x in fixed}
-        self.shows_outside = len(self.outputs) < len(wanted)
+        outputs = [x for x in wanted if x not in trace.outside]
+        self.executable = Executable(Program(trace.steps, self.given, fixed, outputs), capture)
+        self.shown_fixed = [(fixed[x], trace.outside[x]._version) for x in wanted if x in fixed]
+        self.shown_inputs = [places[x] for x in wanted if x in places]  # type: ignore[index]
+        # The memory that results and the backward pass use: what the program makes, then fixed, then given.
+        self.shown = [*outputs, *[x for x in wanted if x in fixed], *[x for x in wanted if x in places]]
+        self.saved = [self.shown.index(x) for x in self.backward.saved] if self.backward else []
         used = {*wanted, *[x for step in trace.steps for x in variables(step.inputs)]}
         program = self.executable.program
         self.executable.program = program._replace(fixed={x: array for x, array in fixed.items() if x in used})
@@ -124,9 +127,10 @@ class Variant:
         self.written_versions = [trace.outside[x]._version for x in written if x in fixed]
 
     def _sharing(self, inputs: Sequence[Any]) -> list[int]:
-        first: dict[int, int] = {}
         arrays = [id(inputs[i]._array) for i in self.distinct]
-        return [array if array in self.reached else first.setdefault(array, i) for i, array in enumerate(arrays)]
+        if self.reached.isdisjoint(arrays) and len(set(arrays)) == len(arrays):
+            return []
+        return [array if array in self.reached else arrays.index(array) for array in arrays]
 
     def match(self, arguments: list[Any]) -> tuple[list[Any], list[Tensor]] | str:
         """The inputs and the owners of their gradients if this trace applies, and else a hint at why it does not."""
@@ -167,23 +171,22 @@ class Variant:
             inputs[i]._version.count += 1
         values = self.executable.replay.run([inputs[i]._array for i in self.sources])
 
-        memory = {x: (value, Version()) for x, value in zip(self.outputs, values)}
-        if self.shows_outside:
-            memory.update(self.fixed)
-            memory.update({x: (inputs[i]._array, inputs[i]._version) for x, i in zip(self.given, self.sources)})
+        memory = [(value, Version()) for value in values] + self.shown_fixed
+        for i in self.shown_inputs:
+            memory.append((inputs[i]._array, inputs[i]._version))
         made = []
-        for storage, backend, ref in self.made:
-            array, version = memory[storage]
-            made.append(wrap(array if ref is None else ref.view(array), backend, version))
+        for place, backend, ref in self.made:
+            array, version = memory[place]
+            made.append(wrap(ref.view(array) if ref else array, backend, version))
         if self.backward:
             parents: list[Any] = [node_of(inputs[x]) if type(x) is int else x for x in self.backward.edge]
-            saved = [memory[x] for x in self.backward.saved]
+            saved = [memory[place] for place in self.saved]
             again = functools.partial(self._again, call)
             Replayed(self.backward).attach(parents, [made[i] for i in self.differentiable], saved, again)
         results = map((made + self.kept + inputs).__getitem__, self.results)
-        returned, *stored = unflatten(results, self.structure)
-        for slot, value in zip(self.slots, stored):
-            slot.set(value)
+        returned = unflatten(results, self.structures[0])
+        for slot, structure in zip(self.slots, self.structures[1:]):
+            slot.set(unflatten(results, structure))
         for i, grad in zip(self.regraded, results):
             owners[i]._grad = grad
         return returned

@@ -18,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 SOURCES = Path(__file__).with_name("csrc")
+_MOST_ENTRIES = 2000
 
 
 class BuildError(Exception):
@@ -80,6 +81,14 @@ def _cached(prefix: str, folder: Path | None) -> Path | None:
     return None
 
 
+def _prune(folder: Path) -> None:
+    """Each compiled step of each shape adds an entry, so the oldest go when there are many."""
+    with contextlib.suppress(OSError):  # another process is at it too
+        if len(entries := list(folder.glob("*.so"))) > _MOST_ENTRIES:
+            for entry in sorted(entries, key=lambda entry: entry.stat().st_mtime)[: _MOST_ENTRIES // 4]:
+                entry.unlink()
+
+
 @contextlib.contextmanager
 def _built(prefix: str, source: str, folder: Path | None, flags: Sequence[str] = ()) -> Iterator[Path]:
     """A new library: in `folder`, or else in a temporary one that lasts for the block."""
@@ -87,6 +96,8 @@ def _built(prefix: str, source: str, folder: Path | None, flags: Sequence[str] =
 
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         built = _compile(source, Path(scratch, "built.so"), flags)
+        if folder:
+            _prune(folder)
         yield built.replace(Path(folder or scratch, f"{prefix}{_digest(built.read_bytes())}.so"))
 
 
