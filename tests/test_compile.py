@@ -141,6 +141,18 @@ def test_batch_norm_dropout_train_eval_and_a_short_last_batch(alike):
     alike(program, at_least=6)
 
 
+def test_a_step_that_sets_train_mode_after_each_evaluation(alike):
+    def program(compiler):
+        model = network(nn.Dropout(0.5))
+        plain = training_step(model, optim.SGD(model.parameters(), 0.1))
+        step = compiler(lambda x, y: model.train() and plain(x, y), max_traces=2)
+        for i in range(18):
+            yield step(*batch(i))
+            model.train(i % 3 != 2)
+
+    alike(program, at_least=10)
+
+
 def test_masks_and_draws_are_fresh_and_follow_the_seed(replays):
     generator = mg.Generator()
     draw = mg.compile(lambda x: (F.dropout(x, 0.5), mg.randn(4, generator=generator), mg.randint(99, (4,))))

@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("error:compile")
 # Some of their samples give a Python value, or a shape that depends on the data.
 UNTRACEABLE = {
     "Tensor.__getitem__", "Tensor.__setitem__", "allclose", "bincount", "equal", "index_put", "masked_select",
-    "nonzero", "repeat_interleave", "unique", "where",
+    "nn.functional.one_hot", "nonzero", "repeat_interleave", "unique", "where",
 }  # fmt: skip
 BORROWING = {"as_tensor", "from_dlpack", "from_numpy"}  # their result is memory that no op made
 
@@ -110,6 +110,8 @@ MOVES = {
     "zeros": lambda a, b: mg.zeros_like(a),
     "detach": lambda a, b: a.detach(),
     "take": lambda a, b: a[[0, -1]],
+    "vector": lambda a, b: (a.flatten(0, -2) @ matched(a, b).flatten(0, -2)[:1].T).tanh(),
+    "outer": lambda a, b: a.flatten()[:5, None] @ b.flatten()[None, :4],
     "add_": functools.partial(write, lambda a, b: a.add_(b, alpha=0.5)),
     "copy_": functools.partial(write, lambda a, b: a.copy_(b)),
     "shift_": functools.partial(write, lambda a, b: a[1:].copy_(a[:-1])),

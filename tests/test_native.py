@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.backends._cpu import memory
+from minigrad.backends._cpu import build, memory
 
 ROOT = str(Path(mg.__file__).parent.parent)
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -75,6 +75,15 @@ def test_another_processor_gets_its_own_entry(tmp_path):
 
 
 @needs_compiler
+def test_a_full_cache_loses_its_oldest_entries(tmp_path, monkeypatch):
+    monkeypatch.setattr(build, "_MOST_ENTRIES", 8)
+    for age in range(9):
+        (entry := tmp_path / f"program-{age}.so").touch()
+        os.utime(entry, (0, 100 - age))
+    build._prune(tmp_path)
+    assert sorted(entry.stem for entry in tmp_path.iterdir()) == [f"program-{age}" for age in range(7)]
+
+
 def test_a_cache_that_cannot_be_made_or_trusted_is_done_without(tmp_path):
     (tmp_path / "file").touch()  # stops root too, unlike a permission
     assert finish(start(LOAD, tmp_path / "file" / "home")) == ("42", "")
@@ -181,7 +190,7 @@ def test_freeing_an_array_runs_no_python_that_could_swallow_ctrl_c():
 def test_idle_buffers_are_bounded_by_the_most_ever_in_use():
     code = """
 import numpy as np
-from minigrad.backends._cpu import memory
+from minigrad.backends._cpu import build, memory
 for size in range(100_000, 20_000_000, 100_000):
     memory.empty((size,), np.dtype("u1"))
 held = [buffer for buffers in memory._idle.values() for buffer in buffers] + [x[1] for x in memory._lent.values()]

@@ -15,7 +15,7 @@ from ..nn._module import Module
 from ._function import Compiled, Options
 from ._trace import CompileError, Trace
 
-__all__ = ["CompileError", "Compiled", "compile", "is_compiling"]
+__all__ = ["CompileError", "compile", "is_compiling"]
 
 M = TypeVar("M", bound=Module)
 

@@ -35,7 +35,7 @@ class Options(NamedTuple):
 
 
 class Compiled:
-    """What `compile` makes of a function. `traces` says why each trace was made."""
+    """What `compile` makes of a function. `traces` says why each of the last 100 traces was made."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -61,13 +61,14 @@ class Compiled:
                 if self._options.check:
                     return self._trace(call, key, entry[1])
                 self._credit += 1
+                if self._unsettled:  # as after `model.train()` in a step that follows an evaluation
+                    self._unsettled.clear()
                 return entry[1].replay(*matched, call)
         reason = self._reason(key, arguments)
         if self._credit < _REPLAYS_PER_TRACE:
             self._warn_of_cap(reason)
             return call()
-        self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
-        self.traces.append(reason)
+        self.traces = [*self.traces[-99:], reason]
         return self._trace(call, key)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -102,7 +103,7 @@ class Compiled:
             self._warned_of_cap = True
             reasons = "".join(f"\n  {line}" for line in [*self.traces[-3:], reason])
             warn(
-                f"compile: after {len(self.traces)} traces, calls that fit none of them run eagerly. Pass a number "
+                f"compile: after {self._options.max_traces} traces, calls that fit none of them run eagerly. Pass a number "
                 f"that keeps changing as a 0-d tensor, pad to a few shapes, or raise max_traces. Lately:{reasons}"
             )
 
@@ -144,6 +145,7 @@ class Compiled:
                 compare(expected.outline, variant.outline, trace)
             elif not trace.refusal:
                 self._variants = [(key, variant), *self._variants[: self._options.max_traces - 1]]
+                self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
         if trace.refusal and trace.strict:  # the function caught it
             raise CompileError(f"compile: {trace.refusal}")
         if trace.refusal:

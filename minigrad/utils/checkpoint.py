@@ -6,12 +6,14 @@ backward reaches runs it again. The graph itself stays, so hooks, `autograd.grad
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .._errors import GradientError
 from .._graph import Node, afresh, grad_mode, modes, node_of
+from .._graph.levels import outside
 from .._graph.modes import autocast_mode
 from .._graph.node import next_order
 from .._graph.watchers import eagerly
@@ -32,7 +34,7 @@ def checkpoint(
     It must compute the same when it is run again. With `preserve_rng_state`, dropout draws the same masks. Its other
     effects, such as BatchNorm's running averages, happen twice. `use_reentrant` is a hint.
     """
-    if not modes.grad_enabled:
+    if not modes.grad_enabled or modes.transforms:  # whose tensors would be gone by the second run
         return function(*args, **kwargs)
     segment = _Segment(functools.partial(function, *args, **kwargs), preserve_rng_state)
     segment.watch(_tensors([args, kwargs]))
@@ -132,7 +134,8 @@ class _Segment:
         (now,) = afresh(_stream_place)
         afresh(_go_to, now if self.rng_state is None else self.rng_state)
         try:
-            with grad_mode(True), autocast_mode(self.autocast):
+            plain = outside(modes.transforms[0]) if modes.transforms else contextlib.nullcontext()
+            with plain, grad_mode(True), autocast_mode(self.autocast):
                 nodes = _record(self.run)[1]
         finally:
             afresh(_go_to, now)
