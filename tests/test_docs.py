@@ -18,7 +18,10 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 BLOCK = re.compile(r"^(?P<excuse> *<!-- not run: \S.*-->\n)? *```py(thon)?\b.*\n(?P<code>(.*\n)*?) *```$", re.MULTILINE)
 
 # What the extras install. Any other missing module is a mistake in the page.
-OPTIONAL = {"cupy", "huggingface_hub", "matplotlib", "mpi4py", "onnx", "onnxruntime", "sklearn", "tokenizers", "torch"}
+OPTIONAL = {
+    "cupy", "huggingface_hub", "matplotlib", "mpi4py", "onnx", "onnxruntime", "pygraphviz", "sklearn", "threadpoolctl",
+    "tokenizers", "torch",
+}  # fmt: skip
 
 
 def program(text):
@@ -98,7 +101,7 @@ def site(tmp_path_factory):
 
 
 def public_names(module):
-    for name in getattr(module, "__all__", ()):
+    for name in set(dir(mg)) - {"__version__"} if module is mg else getattr(module, "__all__", ()):
         if inspect.ismodule(value := getattr(module, name)):
             yield from public_names(value)
         else:

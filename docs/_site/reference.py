@@ -36,7 +36,7 @@ def _pages():
     homes, pages = {}, {}
     for module in _modules():
         name = module.__name__
-        members = {key: getattr(module, key) for key in getattr(module, "__all__", None) or _public(vars(module))}
+        members = {key: getattr(module, key) for key in _offered(module)}
         own, rest = _divide(name, members, homes)
         introduction = f"{inspect.getdoc(module) or ''}\n\n{rest}"
         if own:
@@ -49,6 +49,11 @@ def _pages():
     methods = "".join(_entry(f"minigrad.Tensor.{key}", getattr(tensor, key)) for key in own)
     pages["minigrad.Tensor"] = f"# minigrad.Tensor\n\n{inspect.getdoc(tensor)}\n\n{rest}{methods}"
     return pages
+
+
+def _offered(module):
+    """A module with its own `__dir__` has lazy names, which `__all__` may leave out for the sake of `import *`."""
+    return module.__all__ if hasattr(module, "__all__") and "__dir__" not in vars(module) else _public(dir(module))
 
 
 def _public(names):
