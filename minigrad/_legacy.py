@@ -30,7 +30,7 @@ def construct(cls: type[Tensor], *args: Any, device: DeviceLike | None = None) -
     if len(args) == 1 and is_tensor(source := args[0]):
         view = source.to(device)[...]
         new = _as_class(cls, view, requires_grad=False)
-        new._node, new._view = view._node, view._view
+        new._array, new._node, new._view = view._array, view._node, view._view
         return new
     return _as_class(cls, _from_data_or_sizes(args, _dtypes.get_default_dtype(), device), requires_grad=False)
 

@@ -176,6 +176,18 @@ def decides_the_shape(record, x):
     return record.name in SHAPE_FROM_ANY or record.name in kinds
 
 
+def check_mapped_seeds(record, call, tensors, tracked):
+    leaves = [tensors[i].detach().requires_grad_() for i in tracked]
+    if outs := [out for out in of_some(call, tensors, tracked)(*leaves) if out.requires_grad]:
+
+        def pull(*seeds):
+            return mg.autograd.grad(outs, leaves, seeds, retain_graph=True, materialize_grads=True)
+
+        seeds = [like(out, 2) for out in outs]
+        for got, *wanted in zip(func.vmap(pull)(*seeds), *map(pull, *seeds), strict=True):
+            assert_close(got, mg.stack(wanted), 2 * tolerance(record, got.dtype))
+
+
 @each(RECORDS)
 def test_vmap_is_a_loop(record):
     """In values and in each sample's gradients, with every operand mapped alone and with all at once."""
@@ -201,6 +213,8 @@ def test_vmap_is_a_loop(record):
             except RuntimeError as error:
                 assert "vmap: " in str(error) and any(decides_the_shape(record, tensors[i]) for i in places)
                 continue
+            if tracked and len(places) == len(tensors):  # the graph is made outside, and only its seeds are mapped
+                check_mapped_seeds(record, call, tensors, tracked)
             looped = [function(*[source[i] for i in places]) for source in (tensors, others)]
             for out, *wanted in zip(outs, *looped, strict=True):
                 assert out.dtype is wanted[0].dtype

@@ -25,10 +25,13 @@ class Level:
     """One run of a transform, for the length of a `with` block. `grad` needs no tracers, and is just this."""
 
     rule: ClassVar[str] = ""  # the method of an op that this level calls
+    size = 1  # how many samples each of its tensors stands for
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.moved: set[Version] = set()  # memory that `lift` has left behind
+        # Copies that would be views in a loop, each with its count of writes that have been assigned back.
+        self.picked: dict[Version, int] = {}
 
     def __enter__(self) -> Self:
         modes.transforms += (self,)

@@ -62,5 +62,5 @@ def untraced(x: Tensor) -> Tensor:
 
 
 def has_rules(op: object, suffix: str = "") -> bool:
-    """Whether an op has the method that each of this thread's transforms needs."""
-    return all(hasattr(op, level.rule + suffix) for level in modes.transforms if level.rule)
+    """Whether a fused op has the method that each of this thread's transforms needs. No kernel takes an empty batch."""
+    return all(level.size and hasattr(op, level.rule + suffix) for level in modes.transforms if level.rule)

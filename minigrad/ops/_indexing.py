@@ -12,7 +12,7 @@ import numpy as np
 
 from .. import _dtypes
 from .._errors import ShapeError
-from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor, untraceable
+from .._graph import Batched, Grads, Inputs, Needs, Op, apply, is_tensor, modes, untraceable
 from .._graph.levels import innermost
 from .._graph.tracers import tracing
 from ..backends._interface import Array, Backend, Shape
@@ -223,7 +223,10 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return apply(basic, input)
     x = input if all(part is _ALL for part in basic.key) else apply(basic, input)
     x, axis, indices, _ = _gather_axes(x, tensors)
-    return apply(Take(axis, len(indices)), x, *indices)
+    out = apply(Take(axis, len(indices)), x, *indices)
+    if tracing and not any(index.ndim for index in indices) and (level := innermost(indices)):
+        level.picked[out._version] = 0
+    return out
 
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
@@ -233,6 +236,9 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
     if isinstance(value, list | tuple | np.ndarray):
         value = tensor(value, dtype=input.dtype, device=input.device)
     if is_tensor(value):
+        for level in modes.transforms if tracing else ():
+            if value._version in level.picked:  # as in `x[i] += 1`
+                level.picked[value._version] = value._version.count
         value = move(value, input._backend).to(input.dtype)
     else:
         value = filled((), number_for("index_put_", as_number("index_put_", value), input.dtype), input.dtype,

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .._errors import ShapeError, mismatch
-from .._graph import Grads, Inputs, Needs, apply
+from .._graph import Batched, Grads, Inputs, Needs, apply
 from ._autocast import for_product
 from ._fused import Fused
 from ._matmul import MatMul, matmul
@@ -42,6 +42,15 @@ class Linear(Fused):
         if grad_x is not None and rows is not grad:
             grad_x = grad_x.reshape(inputs[0].shape)
         return grad_x, None if x is None else apply(_FIRST_TURNED, rows, _rows(x)), grad
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        if not any(batched[1:]):
+            return self(*inputs)
+        (x, weight, bias), shape = inputs, inputs[0].shape[batched[0] : -1]
+        rows = x.reshape(*x.shape[: batched[0]], math.prod(shape), x.shape[-1])
+        out = apply(_SECOND_TURNED, rows, weight)
+        out = out if bias is None else out + bias.unsqueeze(-2)
+        return out.reshape(len(out), *shape, out.shape[-1])
 
 
 _LINEAR = Linear("linear")

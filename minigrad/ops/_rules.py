@@ -42,9 +42,19 @@ def into_first_axis(op: Op, inputs: Inputs, batched: Batched) -> Any:
 
 def folded(function: Callable[..., Any], inputs: Inputs, batched: Batched) -> Any:
     """Call a function with the batch merged into the first axis of each input, and split it from each result's."""
-    inputs = all_batched(inputs, batched)
+    inputs = [x if x.dtype.is_floating_point else x.contiguous() for x in all_batched(inputs, batched)]  # for kernels
     out, sizes = function(*[x.flatten(0, 1) for x in inputs]), inputs[0].shape[:2]
     return tuple([x.unflatten(0, sizes) for x in out]) if type(out) is tuple else out.unflatten(0, sizes)
+
+
+def as_groups(x: Tensor) -> Tensor:
+    """A batch of (N, C, ...) as one (N, batch * C, ...)."""
+    return x.transpose(0, 1).flatten(1, 2)
+
+
+def from_groups(x: Tensor, size: int) -> Tensor:
+    """Undo `as_groups`."""
+    return x.unflatten(1, (size, -1)).transpose(0, 1).contiguous()
 
 
 def batch_size(inputs: Inputs, batched: Batched) -> int:

@@ -14,7 +14,7 @@ from ._creation import count
 from ._fused import Fused, Kernel
 from ._matmul import MatMul
 from ._reduce import check_floating
-from ._rules import all_batched, batch_size, folded, into_first_axis, linear_jvp, total
+from ._rules import all_batched, as_groups, batch_size, folded, from_groups, into_first_axis, linear_jvp, total
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -112,8 +112,8 @@ class Conv(Fused):
         size = batch_size(inputs, batched)
         x, weight, *biases = all_batched([x for x in inputs if x is not None], batched)
         grouped = Conv("conv", window, groups * size)
-        out = grouped(_as_groups(x), weight.flatten(0, 1), biases[0].flatten() if biases else None)
-        return _from_groups(out, size)
+        out = grouped(as_groups(x), weight.flatten(0, 1), biases[0].flatten() if biases else None)
+        return from_groups(out, size)
 
     def batch_backward(self, kernel: Kernel, inputs: Inputs, batched: Batched) -> Any:
         """Each sample is a group of channels, so that it gets a weight gradient of its own."""
@@ -125,19 +125,10 @@ class Conv(Fused):
             grad_x = folded(lambda *both: self.backward(*both, inputs[2], static=static)[0], [grad, x], [True, True])
         if any(wanted):
             static = window, groups * size, wanted
-            found = self.backward(_as_groups(grad), _as_groups(x), weight.flatten(0, 1), static=static)
-            grad_x = _from_groups(found[0], size) if wanted[0] else grad_x
+            found = self.backward(as_groups(grad), as_groups(x), weight.flatten(0, 1), static=static)
+            grad_x = from_groups(found[0], size) if wanted[0] else grad_x
             grad_weight = found[1].reshape(weight.shape) if wanted[1] else None
         return grad_x, grad_weight
-
-
-def _as_groups(x: Tensor) -> Tensor:
-    """(B, N, C, H, W) to (N, B * C, H, W)."""
-    return x.transpose(0, 1).flatten(1, 2)
-
-
-def _from_groups(x: Tensor, size: int) -> Tensor:
-    return x.unflatten(1, (size, -1)).transpose(0, 1).contiguous()
 
 
 def conv(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
