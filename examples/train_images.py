@@ -2,6 +2,7 @@
 
     python examples/train_images.py                                     # 8 x 8 digits, with no download
     python examples/train_images.py --data fashion-mnist --model cnn
+    mpiexec -n 2 python -m mpi4py examples/train_images.py              # two processes share each batch
 """
 
 import argparse
@@ -10,8 +11,8 @@ import sys
 from tqdm import tqdm
 
 import minigrad as mg
-from minigrad import datasets, nn, optim
-from minigrad.utils.data import DataLoader
+from minigrad import datasets, distributed, nn, optim
+from minigrad.utils.data import DataLoader, DistributedSampler
 
 
 def mlp(side: int) -> nn.Module:
@@ -39,9 +40,13 @@ MODELS = {"mlp": (mlp, 8), "cnn": (cnn, 4)}  # with their default epochs on 60,0
 def train(model: nn.Module, loader: DataLoader, epochs: int) -> None:
     optimizer = optim.AdamW(model.parameters())
     scheduler = optim.lr_scheduler.OneCycleLR(optimizer, max_lr=4e-3, total_steps=epochs * len(loader))
+    # Rank 0 alone shows progress, and in ASCII, which is all that mpiexec.gforker can pass on.
+    display = {"disable": distributed.get_rank() > 0, "ascii": True} if distributed.get_world_size() > 1 else {}
     model.train()
     for epoch in range(1, epochs + 1):
-        progress = tqdm(loader, desc=f"epoch {epoch}/{epochs}", unit="batch")
+        if isinstance(loader.sampler, DistributedSampler):
+            loader.sampler.set_epoch(epoch)
+        progress = tqdm(loader, desc=f"epoch {epoch}/{epochs}", unit="batch", **display)
         total = 0.0
         for step, (images, labels) in enumerate(progress, 1):
             optimizer.zero_grad()
@@ -75,6 +80,15 @@ def main() -> None:
     if args.data == "digits" and args.data_dir:
         parser.error("--data-dir needs --data mnist or --data fashion-mnist")
 
+    distributed.init_process_group()  # without a launcher, this process is the only rank
+    try:
+        run(args)
+    finally:
+        distributed.destroy_process_group()
+
+
+def run(args: argparse.Namespace) -> None:
+    rank, ranks = distributed.get_rank(), distributed.get_world_size()
     make_model, epochs = MODELS[args.model]
     try:
         if args.data == "digits":
@@ -85,12 +99,17 @@ def main() -> None:
     except (OSError, ValueError, ImportError, mg.DeviceError) as error:
         sys.exit(f"error: {error}")
 
-    mg.manual_seed(args.seed)
+    mg.manual_seed(args.seed + rank)  # each rank has its own dropout, but all get rank 0's weights
     model = make_model(training[0][0].shape[-1]).to(args.device)
     size = sum(parameter.numel() for parameter in model.parameters())
-    print(f"{args.data}: {len(training):,} training and {len(test):,} test images; {args.model}: {size:,} parameters")
-    train(model, DataLoader(training, batch_size, shuffle=True), args.epochs or epochs)
-    print(f"test accuracy: {accuracy(model, DataLoader(test, 250)):.2%}")
+    if rank == 0:
+        print(f"{args.data}: {len(training):,} training and {len(test):,} test images", end="; ")
+        print(f"{args.model}: {size:,} parameters")
+    share = DistributedSampler(training, seed=args.seed) if ranks > 1 else None
+    loader = DataLoader(training, max(1, batch_size // ranks), shuffle=share is None, sampler=share)
+    train(nn.parallel.DistributedDataParallel(model), loader, args.epochs or epochs)
+    if rank == 0:
+        print(f"test accuracy: {accuracy(model, DataLoader(test, 250)):.2%}")
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from ._collate import default_collate, default_convert
 from ._fetch import Fetcher, PrivateStreams
 from ._workers import Pool, get_worker_info
 from .dataset import Dataset, IterableDataset
+from .distributed import DistributedSampler
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
 
 __all__ = ["DataLoader", "Dataset", "IterableDataset", "default_collate", "default_convert", "get_worker_info"]
@@ -42,10 +43,6 @@ class _Progress:
 
 # The epochs that something still holds, and their loaders.
 _epochs: weakref.WeakKeyDictionary[_Progress, weakref.ref[Any]] = weakref.WeakKeyDictionary()
-
-
-def _fingerprint(indices: Any) -> int:
-    return zlib.crc32(repr(indices).encode())
 
 
 class DataLoader(Generic[T]):
@@ -124,10 +121,11 @@ class DataLoader(Generic[T]):
         else:
             order = PrivateStreams(generators, progress.seeds).iterate(self._source())
             progress.last_indices = _skip(order, progress.batches)
-            if saved is not None and _fingerprint(progress.last_indices) != saved["fingerprint"]:
+            if saved is not None and self._fingerprint(progress) != saved["fingerprint"]:
                 raise RuntimeError(
                     "DataLoader: cannot resume, because the sampler gave other indices than before; it should draw "
-                    "only from minigrad's default generator or from its attribute `generator`"
+                    "only from minigrad's default generator or from its attribute `generator`, and any set_epoch() "
+                    "should be given the saved epoch"
                 )
             # Batches' seeds start far from the workers', which are `seed` plus their number.
             deliveries = self._fetch(fetcher, zip(order, itertools.count(seed + (1 << 32) + progress.batches)), seed)
@@ -145,7 +143,7 @@ class DataLoader(Generic[T]):
                 stacklevel=2,
             )
         if epoch is None and progress is not None and not progress.finished:
-            fingerprint = _fingerprint(progress.last_indices)
+            fingerprint = self._fingerprint(progress)
             epoch = {"seeds": list(progress.seeds), "batches": progress.batches, "fingerprint": fingerprint}
         states = [generator.get_state() for generator in self._generators()[1:]]
         return {"setup": self._setup(), "generators": states, "epoch": epoch}
@@ -154,10 +152,13 @@ class DataLoader(Generic[T]):
         """Make the next iteration go on from a `state_dict`, with the batch after the last one that was given out."""
         if not {"setup", "generators", "epoch"} <= state_dict.keys():
             raise ValueError(f"DataLoader.load_state_dict: expected a loader's state, got {list(state_dict)[:5]}")
-        if state_dict["setup"] != self._setup():
+        setup = dict(state_dict["setup"])
+        if state_dict["epoch"] is None and isinstance(self.sampler, DistributedSampler):
+            setup["batch_size"] = self._setup()["batch_size"]  # between epochs, more ranks may take more at a time
+        if setup != self._setup():
             raise ValueError(
                 f"DataLoader.load_state_dict: the state is of a loader with {state_dict['setup']}, but this one has "
-                f"{self._setup()}; build it in the same way"
+                f"{self._setup()}; build it in the same way (with several ranks, batch_size is the sum of theirs)"
             )
         for generator, state in zip(self._generators()[1:], state_dict["generators"]):
             generator.set_state(state)
@@ -181,9 +182,16 @@ class DataLoader(Generic[T]):
         found = [default_generator, *(getattr(holder, "generator", None) for holder in holders)]
         return list(dict.fromkeys(item for item in found if isinstance(item, Generator)))
 
+    def _fingerprint(self, progress: _Progress) -> int:
+        """Changes if the epoch's order does. It is the same for all ranks, so that any can take up rank 0's place."""
+        sampler = self.sampler
+        order = (sampler.shuffle, sampler.seed, sampler.epoch) if isinstance(sampler, DistributedSampler) else None
+        return zlib.crc32(repr(order or progress.last_indices).encode())
+
     def _setup(self) -> dict[str, Any]:
         """What must be the same for a saved place to mean the same."""
-        setup: dict[str, Any] = {"batch_size": self.batch_size and int(self.batch_size)}
+        shares = self.sampler.num_replicas if isinstance(self.sampler, DistributedSampler) else 1
+        setup: dict[str, Any] = {"batch_size": self.batch_size and int(self.batch_size) * shares}
         setup["generators"] = len(self._generators()) - 1
         if self._streams:
             setup["num_workers"] = self.num_workers

@@ -5,13 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .. import cuda
-from .._devices import DeviceLike, device
-from .._graph import is_tensor
-from ._layer import ArgumentError
-from ._module import Module
-
-__all__ = ["DataParallel"]
+from ... import cuda
+from ..._devices import DeviceLike, device
+from ..._graph import is_tensor
+from .._layer import ArgumentError
+from .._module import Module
 
 
 class DataParallel(Module):
