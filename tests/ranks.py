@@ -362,6 +362,61 @@ def models_that_differ_are_refused_on_every_rank():
             DDP(other if RANK == 1 else nn.Sequential(nn.Linear(2, 3), nn.ReLU()))
 
 
+# Under mg.compile
+
+
+def assert_replayed(compiled, calls):
+    assert 0 < len(compiled.traces) < calls - 1 and compiled.graph(), compiled.traces
+
+
+@check
+def a_compiled_step_agrees_whichever_ranks_replay_it():
+    for compiles in True, RANK % 2 == 0:
+        model = DDP(network(seed=RANK), bucket_cap_mb=TINY_BUCKETS)
+        step = mg.compile(stepper(model)) if compiles else stepper(model)
+        assert_trains_as_one_process(model, step)
+        if compiles:
+            assert_replayed(step, 6)
+
+
+@check
+def a_compiled_model_agrees_inside_or_outside_the_wrapper():
+    outside, inside = mg.compile(DDP(network(seed=RANK))), DDP(mg.compile(network(seed=RANK)))
+    for model, compiled in (outside, outside.compiled), (inside, inside.module.compiled):
+        assert_trains_as_one_process(model, stepper(model))
+        assert_replayed(compiled, 6)
+
+
+@check
+def a_replay_follows_no_sync_and_repeats_buffers_and_collectives():
+    def run(compile):
+        mg.manual_seed(0)
+        model, losses = DDP(nn.Sequential(network(), nn.BatchNorm1d(4))), []
+
+        @compile
+        def backward(x, y):
+            (loss := loss_of(model, x, y)).backward()
+            work = dist.all_reduce(total := loss.detach().clone(), async_op=True)
+            dist.all_gather(parts := [mg.zeros(()) for _ in range(SIZE)], loss)
+            work.wait()
+            return mg.stack([total, *parts])
+
+        for seed in range(9):
+            with model.no_sync() if seed % 3 < 2 else contextlib.nullcontext():
+                losses.append(backward(*mine(*batch(seed, 16))))
+        return backward, [*losses, *model.buffers(), *[x.grad for x in model.parameters()]]
+
+    (compiled, found), (_, wanted) = run(mg.compile), run(lambda function: function)
+    for got, want in zip(found, wanted, strict=True):
+        assert_close(got, want, 1e-4)
+    assert_replayed(compiled, 9)
+
+
+@check
+def a_replay_handles_unused_parameters():
+    train_branches([(0, 1), (1, 0)] * 3, mg.compile)
+
+
 # Saving on one number of ranks, and resuming on another
 
 
@@ -459,6 +514,14 @@ def another_shape():
         dist.all_reduce(x)
 
 
+def use_changes_under_a_replay():
+    step = mg.compile(branch_stepper(DDP(Branches())))
+    for _ in range(4):
+        step((*batch(0), 0))
+    cause(lambda: step((*batch(0), 1)))
+    step((*batch(0), 0))
+
+
 def stall():
     dist.destroy_process_group()
     dist.init_process_group(timeout=datetime.timedelta(seconds=0.3))
@@ -472,8 +535,8 @@ def main(device, *names):
             from .cuda import stand_in
 
             stack.enter_context(stand_in.installed())
-        if names[0].startswith("early_"):
-            cause(kill_self if names[0] == "early_kill" else lambda: 1 / 0)
+        if early := {"early_kill": kill_self, "early_exception": lambda: 1 / 0, "early_exit": sys.exit}.get(names[0]):
+            cause(early)
         dist.init_process_group("gloo")
         mg.set_default_device("cuda" if device == "stand-in" else device)
         for name in names:

@@ -108,8 +108,10 @@ def test_gpu_gradients_go_through_one_host_buffer_or_none(run):
         ("exception", "ZeroDivisionError"), ("early_exception", "ZeroDivisionError"),
         ("kill", ""), ("early_kill", ""),
         ("fewer_batches", "bucket 0) of float32 (338,), but rank 1 is at the end of its program"),
+        ("early_exit", "rank 0 is at init_process_group, but rank 1 is at the end of its program"),
         ("another_call", "but rank 1 is at barrier"),
         ("another_shape", "rank 0 is at all_reduce(SUM) of float32 (3,), but rank 1 is at all_reduce(SUM) of float32"),
+        ("use_changes_under_a_replay", "whether any rank uses heads.1.weight has changed"),
         ("stall", "Rank 0 waited 0.3 s for the others in barrier"),
     ],
 )  # fmt: skip

@@ -93,6 +93,7 @@ def init_process_group(
     if _ranks is None:
         _ranks = _join(seconds)
         if _ranks.size > 1:
+            _ranks.meet("init_process_group")  # a rank that exits sooner joins too, and takes no share
             _share_host(_ranks)
     _ranks.timeout = seconds
     for name, claimed, true in [
@@ -175,8 +176,7 @@ def _leave(pid: int) -> None:
         return
     try:
         if not hasattr(sys, "last_value"):  # an uncaught exception, which Python has printed
-            job.announce(EXIT)
-            job.finish()
+            job.meet(EXIT)
             return
     except (DistError, KeyboardInterrupt) as error:
         print(f"minigrad.distributed: {error}", file=sys.stderr)

@@ -74,7 +74,7 @@ class Ranks:
             if wire is not array:
                 backend.assign(array, backend.from_host(wire) if staged else wire)
 
-        requests, flat = self.announce(label, lambda: backend.run(deliver)), wire.reshape(-1)
+        requests, flat = self._announce(label, lambda: backend.run(deliver)), wire.reshape(-1)
         if kind == "reduce":
             names = {"PRODUCT": "LAND", "MIN": "LAND"} if array.dtype == bool else {"PRODUCT": "PROD", "AVG": "SUM"}
             operator = getattr(mpi, names.get(argument, "LOR" if array.dtype == bool else argument))
@@ -85,12 +85,15 @@ class Ranks:
             requests.append(self.data.Iallgather(mpi.IN_PLACE, flat.view(np.uint8)))
         self.poll()
 
-    def announce(self, label: str, deliver: Callable[[], None] | None = None) -> list[Any]:
-        """Tell every rank what this one is doing. Alone, it is a barrier. Gives the list of requests to wait for."""
+    def meet(self, label: str) -> None:
+        """Wait until every rank has come to the place that `label` names."""
+        self._announce(label, None)
+        self.finish()
+
+    def _announce(self, label: str, deliver: Callable[[], None] | None) -> list[Any]:
+        """Tell every rank what this one is doing. Gives the list of requests that `finish` will wait for."""
         if self.fault:
             raise DistError(f"{label}: the job has already failed. {self.fault}")
-        if self.size == 1:
-            return []
         text = label.encode()
         if len(text) > _LABEL_BYTES:
             text = b"%s... #%08x" % (text[: _LABEL_BYTES - 13], zlib.crc32(text))
