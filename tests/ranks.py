@@ -364,12 +364,19 @@ def models_that_differ_are_refused_on_every_rank():
 
 # Under mg.compile
 
+COMPILED_CHECKS = []
+
+
+def compiled_check(function):
+    COMPILED_CHECKS.append(function.__name__)
+    return function
+
 
 def assert_replayed(compiled, calls):
     assert 0 < len(compiled.traces) < calls - 1 and compiled.graph(), compiled.traces
 
 
-@check
+@compiled_check
 def a_compiled_step_agrees_whichever_ranks_replay_it():
     for compiles in True, RANK % 2 == 0:
         model = DDP(network(seed=RANK), bucket_cap_mb=TINY_BUCKETS)
@@ -379,7 +386,7 @@ def a_compiled_step_agrees_whichever_ranks_replay_it():
             assert_replayed(step, 6)
 
 
-@check
+@compiled_check
 def a_compiled_model_agrees_inside_or_outside_the_wrapper():
     outside, inside = mg.compile(DDP(network(seed=RANK))), DDP(mg.compile(network(seed=RANK)))
     for model, compiled in (outside, outside.compiled), (inside, inside.module.compiled):
@@ -387,7 +394,7 @@ def a_compiled_model_agrees_inside_or_outside_the_wrapper():
         assert_replayed(compiled, 6)
 
 
-@check
+@compiled_check
 def a_replay_follows_no_sync_and_repeats_buffers_and_collectives():
     def run(compile):
         mg.manual_seed(0)
@@ -412,7 +419,7 @@ def a_replay_follows_no_sync_and_repeats_buffers_and_collectives():
     assert_replayed(compiled, 9)
 
 
-@check
+@compiled_check
 def a_replay_handles_unused_parameters():
     train_branches([(0, 1), (1, 0)] * 3, mg.compile)
 

@@ -83,6 +83,10 @@ def test_collectives_and_training(run, count):
     assert_passed(run(count, *ranks.CHECKS), *ranks.CHECKS)
 
 
+def test_compiled_steps_and_models(run):
+    assert_passed(run(2, *ranks.COMPILED_CHECKS), *ranks.COMPILED_CHECKS)
+
+
 def test_a_checkpoint_from_mid_epoch_resumes_on_another_number_of_ranks(run):
     assert_passed(run(2, "save"), "save")
     for count in 1, 4:
