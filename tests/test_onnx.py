@@ -97,15 +97,18 @@ def test_scales_bounds_and_masks_are_not_parameters():
         clipped = Clip(large, squeezed)
         powered = Pow(clipped, exponent)
         masked = Add(powered, mask)
-        y = Add(masked, bias)
+        scaled = Mul(masked, gain)
+        product = MatMul(scaled, column)
+        y = Add(product, bias)
     }"""
     mask = np.triu(np.full((4, 4), -1e4), 1)
-    values = {"same": [1.0, 1], "twice": [2.0, 2], "bound": [0.0], "exponent": [2.0], "bias": [1.0], "idle": [1.0]}
-    model = load(parse(text, **values, mask=mask))
-    assert [name for name, _ in model.named_parameters()] == ["bias"]
-    assert list(model.state_dict()) == ["bias", "bound", "exponent", "mask"]
+    values = {"same": [1.0, 1], "twice": [2.0, 2], "bound": [0.0], "exponent": [2.0], "gain": [0.5], "bias": [1.0]}
+    model = load(parse(text, **values, mask=mask, column=np.ones((4, 1)), idle=noise(2)))
+    assert [name for name, _ in model.named_parameters()] == ["bias", "column"]
+    assert list(model.state_dict()) == ["bias", "column", "bound", "exponent", "gain", "mask"]
     x = data(1, 1, 2, 2)
-    assert_close(model(x), np.maximum(host(x), 0).repeat(2, 2).repeat(2, 3) ** 2 + mask + 1)
+    masked = np.maximum(host(x), 0).repeat(2, 2).repeat(2, 3) ** 2 + mask
+    assert_close(model(x), masked.sum(-1, keepdims=True) / 2 + 1)
 
 
 def test_a_shape_that_depends_on_the_data_leaves_the_weights_trainable():
@@ -202,11 +205,11 @@ def test_branches_loops_and_local_functions_pass_gradients():
     }
     <domain: "my", opset_import: ["": 18]>
     Scaled <by: float = 2.0> (x) => (y) { c = Constant<value_float: float = @by>() y = Mul(x, c) }"""
-    model = load(parse(text, w=[5.0], zero=0))
+    model = load(parse(text, w=[5.0] * 3, zero=0))
     out = model(mg.ones(3))
     out.sum().backward()
     assert_equal(out, [300] * 3)  # 3 * (2 * w) ** 2
-    assert_equal(model.w.grad, [360])
+    assert_equal(model.w.grad, [120] * 3)
 
 
 def test_a_fixed_batch_size_is_freed_only_where_the_batch_stays_first():

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import IO, Any, Self
 
 import onnx
@@ -14,11 +14,9 @@ from .._errors import DTypeError, ShapeError
 from .._graph import grad_mode
 from .._tensor import Tensor
 from ..nn import Module, Parameter
-from ._rules import Host, HostTensor, Number, ShapeOf, TypeOf
 from ._running import Graph, Known, Rebatched, Run
-from ._translation import DTYPES, Translator, all_steps, pruned
-
-_MASKED = -9_000  # attention masks hold -10,000 or less, which no weight matrix does
+from ._translation import DTYPES, Translator, pruned
+from ._weights import Uses, sort, sources_of
 
 
 def load(f: str | os.PathLike[str] | IO[bytes] | ModelProto, *, device: DeviceLike | None = None) -> Module:
@@ -78,41 +76,13 @@ def _translate(model: ModelProto, source: str) -> "Model":
     graph.steps = [step for step in graph.steps if not (step.op == "Identity" and step.outputs[0] in tensors)]
     graph.inputs = [value.name for value in inputs]
     declared = [(DTYPES[value.type.tensor_type.elem_type], translator.sizes(value.name)) for value in inputs]
-    return Model(graph, declared, tensors, translator.untrained)
-
-
-def _sources(graph: Graph, tensors: dict[str, Tensor]) -> dict[str, set[str]]:
-    """For each value that does not depend on the inputs' elements, the initializers that it is worked out from."""
-    sources: dict[str, set[str]] = {name: {name} for name in tensors} | {"": set()}
-    for step in all_steps(graph):
-        read = [name for name, role in step.operands() if role is not ShapeOf and role is not TypeOf]
-        if all(name in sources for name in read) and not step.graphs():
-            sources.update(dict.fromkeys(filter(None, step.outputs), set().union(*[sources[name] for name in read])))
-    return sources
-
-
-def _sort(
-    graph: Graph, tensors: dict[str, Tensor], sources: dict[str, set[str]], untrained: set[str]
-) -> Iterator[tuple[str, Tensor | Known]]:
-    """Each initializer: known if it is a shape, an axis or the like, and else a parameter or a buffer."""
-    settings = {name for name, x in tensors.items() if x.ndim < 2 and x.dtype in (_dtypes.int64, _dtypes.bool)}
-    for step in all_steps(graph):
-        for name, role in step.operands():
-            if role is Host or role is HostTensor or (role is Number and name in tensors and not tensors[name].ndim):
-                settings.update(sources.get(name, ()))
-    untrained = set().union(*[sources.get(name, ()) for name in untrained])
-    for name, x in tensors.items():
-        if name in settings:
-            yield name, Known(x)
-        else:
-            is_weight = x.dtype.is_floating_point and x.ndim and name not in untrained
-            yield name, Parameter(x) if is_weight and not (x.ndim > 1 and (x < _MASKED).any()) else x
+    return Model(graph, declared, tensors, translator.uses)
 
 
 class Model(Module):
     """What `load` returns. Its parameters and buffers have the file's names, in which each dot opens a submodule."""
 
-    def __init__(self, graph: Graph, declared: list[Any], tensors: dict[str, Tensor], untrained: set[str]) -> None:
+    def __init__(self, graph: Graph, declared: list[Any], tensors: dict[str, Tensor], uses: Uses) -> None:
         super().__init__()
         self.input_names, self.output_names = tuple(graph.inputs), tuple(graph.outputs)
         self._graph, self._declared, self._device = graph, declared, ops.empty(0, device="cpu").device
@@ -124,9 +94,9 @@ class Model(Module):
         self._updates = {old: new for step in norms for old, new in zip(step.inputs[3:], step.outputs[1:]) if new}
         self._updates = {old: new for old, new in self._updates.items() if old in tensors}
         graph.outputs = [*graph.outputs, *self._updates.values()]
-        used, sources = pruned(graph), _sources(graph, tensors)
+        used, sources = pruned(graph), sources_of(graph, tensors)
         self._constant = set(sources)
-        for name, value in _sort(graph, {name: tensors[name] for name in tensors if name in used}, sources, untrained):
+        for name, value in sort(graph, {name: x for name, x in tensors.items() if name in used}, sources, uses).items():
             if isinstance(value, Known):
                 self._known[name] = value
             else:

@@ -13,6 +13,7 @@ from .. import _dtypes, ops
 from . import _layer_ops, _tensor_ops  # noqa: F401  (they fill the table)
 from ._rules import RULES, DType
 from ._running import Graph, Step
+from ._weights import Uses
 
 OLDEST, NEWEST = 11, 29  # the opsets that the table was written for
 DTYPES: dict[int, _dtypes.dtype] = {
@@ -23,12 +24,6 @@ DTYPES: dict[int, _dtypes.dtype] = {
 }  # fmt: skip
 _STANDARD, _UNKNOWN = ("", "ai.onnx"), "minigrad.unknown"  # domains
 _WINDOWED = {"Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
-# From this position on, an op's inputs are statistics, scales, bounds or masks: see docs/onnx.md.
-_FIRST_UNTRAINED = {
-    "BatchNormalization": 3, "Clip": 1, "Pow": 1, "OneHot": 2, "RotaryEmbedding": 1,
-    "NegativeLogLikelihoodLoss": 2, "SoftmaxCrossEntropyLoss": 2, "QuantizeLinear": 1, "DequantizeLinear": 1,
-    "QLinearConv": 1, "QLinearMatMul": 1,
-}  # fmt: skip
 
 Rename = Callable[[str], str]
 
@@ -40,8 +35,7 @@ class Translator:
         self.functions = {(f.domain, f.name, f.overload): f for f in model.functions}
         self.lacking: dict[str, set[str]] = collections.defaultdict(set)
         self.types: dict[str, TypeProto] = {}
-        self.untrained: set[str] = set()
-        self._input_scales: set[str] = set()
+        self.uses = Uses()
         self._calls = itertools.count()
 
     def dtype(self, code: int) -> Any:
@@ -122,11 +116,7 @@ class Translator:
             kind = f"ops as in opset {opset} (onnx.version_converter can bring them within {OLDEST} to {NEWEST})"
             self.lacking[kind].add(op)
             return []
-        self.untrained.update(inputs[_FIRST_UNTRAINED.get(op, len(inputs)) :])
-        if op == "DynamicQuantizeLinear":
-            self._input_scales.update(outputs[1:2])
-        elif op == "Mul" and self._input_scales.intersection(inputs):  # the other is a quantized weight's scale
-            self.untrained.update(inputs)
+        self.uses.note(op, inputs, outputs)
         if op in RULES:
             attributes = self._attributes(node, schema, opset, rename)
             facts = {"opset": opset, "outputs": len(outputs)}
@@ -240,14 +230,6 @@ def _bind(graph: GraphProto, attributes: dict[str, AttributeProto], absent: set[
                 attribute.name = name
             elif attribute.ref_attr_name:
                 del node.attribute[index]
-
-
-def all_steps(graph: Graph) -> Iterator[Step]:
-    """The steps in order, with those of branches and bodies before the step that runs them."""
-    for step in graph.steps:
-        for inner in step.graphs():
-            yield from all_steps(inner)
-        yield step
 
 
 def pruned(graph: Graph) -> set[str]:
