@@ -9,20 +9,11 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad import nn
+from minigrad import nn, vmap
 from minigrad._graph import Watcher, modes
-from minigrad.func import (
-    functional_call,
-    grad,
-    grad_and_value,
-    hessian,
-    jacfwd,
-    jacrev,
-    jvp,
-    stack_module_state,
-    vjp,
-    vmap,
-)  # fmt: skip
+from minigrad.compiler._variant import Variant
+from minigrad.func import functional_call, grad, grad_and_value, hessian, jacfwd, jacrev, jvp, stack_module_state, vjp
+from minigrad.utils.checkpoint import checkpoint
 
 from . import programs
 from .helpers import assert_close, assert_equal, host, leaf, noise
@@ -523,3 +514,99 @@ def test_a_function_on_numpy_needs_rules_of_its_own():
         jacfwd(Double.apply)(x)
     assert_equal(vmap(grad(Batching.apply))(x), [2, 2, 2])
     assert_equal(grad(lambda x: vmap(Batching.apply)(x).sum())(x), [2, 2, 2])
+
+
+def test_checkpoint_changes_no_derivative():
+    w, x = leaf(noise(3)), data(2, 3)
+
+    def f(row):
+        return (row * w.sin()).tanh().sum()
+
+    for transform in lambda f: f, grad, jacfwd, hessian:
+        got, want = (vmap(transform(g))(x) for g in (lambda row: checkpoint(f, row), f))
+        assert_close(got, want)
+        assert_close(*(mg.autograd.grad(y.square().sum(), w)[0] for y in (got, want)))
+    y = checkpoint(F.dropout, v := leaf(np.ones(16)))
+    assert_equal(vmap(lambda seed: mg.autograd.grad(y, v, seed)[0], randomness="different")(mg.eye(16)), y.diag())
+
+
+# Compiled
+
+
+def written(x):
+    y = mg.zeros(2, 3)
+    y.T[1:] = x[:2].sin()[:, None]
+    return y.mul_(x).sum()
+
+
+def noisy(x):
+    return F.dropout(x).square().sum() + mg.randn_like(x) @ x
+
+
+COMPILED = {
+    "grad": lambda x: grad(lambda y: y.tanh().sum())(x),
+    "jvp": by_jvp(lambda y: y.softmax(1)[:, 0].exp()),
+    "jacrev": jacrev(lambda y: y.cumsum(1).sin(), chunk_size=5),
+    "hessians": vmap(hessian(lambda y: y.logsumexp(0))),
+    "writes": vmap(jacfwd(written)),
+    "writes in reverse": vmap(grad(written), chunk_size=3),
+    "indices": lambda x: vmap(grad(lambda y: y[y.argmax()].square()))(x),
+    "different": vmap(grad(noisy), randomness="different"),
+    "same": vmap(grad(noisy), randomness="same", chunk_size=3),
+    "function": grad(lambda x: vmap(Scaled.apply, (0, None))(x, x[0] + 9).sum()),
+}
+
+
+@pytest.fixture
+def replays(monkeypatch):
+    seen, replay = [], Variant.replay
+    monkeypatch.setattr(Variant, "replay", lambda *args: seen.append(1) or replay(*args))
+    return seen
+
+
+@pytest.mark.parametrize("function", COMPILED.values(), ids=COMPILED)
+def test_compile_replays_a_transform(function, replays):
+    found = []
+    for run in function, mg.compile(function):
+        mg.manual_seed(0)
+        found.append(mg.stack([run(data(4, 3, seed=seed).float()) for seed in range(5)]))
+    assert_close(*found, 1e-5)
+    assert len(replays) >= 2
+
+
+def test_compile_replays_a_step_on_clipped_per_sample_gradients(replays):
+    found = []
+    for compiler in lambda step: step, mg.compile:
+        mg.manual_seed(0)
+        model = Everything()
+        optimizer = mg.optim.SGD(model.parameters(), lr=0.1)
+
+        def step(x, model=model, optimizer=optimizer):
+            params = {name: p.detach() for name, p in model.named_parameters()}
+            grads = vmap(grad(lambda params, sample: functional_call(model, params, sample)), (None, 0))(params, x)
+            for p, g in zip(model.parameters(), grads.values()):
+                p.grad = g.clamp(-0.1, 0.1).mean(0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+        step = compiler(step)
+        for seed in range(5):
+            step(data(3, 2, 2, 4, 4, seed=seed).float())
+        found.append(mg.cat([p.flatten() for p in model.parameters()]))
+    assert_close(*found, 1e-4)
+    assert len(replays) >= 2
+
+
+def test_a_compiled_function_inside_a_transform_and_a_gradient_through_a_compiled_one(replays):
+    compiled, x = mg.compile(times_sine), data(3).float()
+    for _ in range(4):
+        compiled(x)
+    for derivative in DERIVATIVES.values():
+        assert_close(vmap(derivative(compiled))(x), x.sin() + x * x.cos())
+    slopes = mg.compile(vmap(grad(times_sine)))
+    replays.clear()
+    for seed in range(4):
+        x = data(3, seed=seed).float().requires_grad_()
+        slopes(x).sum().backward()
+        assert_close(x.grad, 2 * x.cos() - x * x.sin(), 1e-5)
+    assert replays

@@ -231,6 +231,16 @@ def test_bad_input_is_refused(record):
             assert_equal(x, before)
 
 
+def test_a_list_or_an_array_in_place_of_a_tensor_is_named():
+    x, index = mg.ones(2, 2), mg.zeros(2, 2).long()
+    for call, pattern in [
+        (lambda: mg.var(host(x)), "var: expected a Tensor, got ndarray for `input`"),
+        (lambda: x.take_along_dim(index.tolist(), axis=0), "got list for `indices`"),
+    ]:
+        with pytest.raises(TypeError, match=pattern):
+            call()
+
+
 def with_method(suffix):
     """The records of functions that are also methods. `where` is left out: its method takes another order."""
     return [r for r in RECORDS if hasattr(mg.Tensor, r.name + suffix) and not r.call and r.name != "where"]

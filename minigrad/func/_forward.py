@@ -42,7 +42,8 @@ class Forward(Level):
         if not op.is_view:
             found = [fitted(tangent, primal, tangents) for tangent, primal in zip(found, outs)]
         elif found and found[0]._version is not tangents[0]._version:  # type: ignore[union-attr]
-            inputs[0]._version.made_inside = ()  # the tangent had to be copied, so a write could not reach both
+            version = inputs[0]._version  # the tangent had to be copied, so a write could not reach both
+            version.made_inside = tuple([level for level in version.made_inside if level is not self])
         duals = (*map(self.tensor, outs, found), *outs[len(found) :])
         return duals if type(out) is tuple else duals[0]
 

@@ -62,13 +62,15 @@ def functional_call(
         raise RuntimeError(f"functional_call: missing keys {missing} and unexpected keys {unexpected}")
     swaps = [(name, *places[name]) for name in given if name in places]
     before = [attributes[key] for _, attributes, key in swaps]
+    for name, attributes, key in swaps:
+        attributes[key] = given[name]
+    placed = [attributes[key] for _, attributes, key in swaps]
     try:
-        for name, attributes, key in swaps:
-            attributes[key] = given[name]
         return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
     finally:
-        for name, attributes, key in swaps:  # a buffer that forward assigned goes back to the caller, as in PyTorch
-            if isinstance(parameter_and_buffer_dicts, dict) and name in parameter_and_buffer_dicts:
+        # A buffer that forward assigned goes back to the caller, as in PyTorch.
+        for (name, attributes, key), value in zip(swaps, placed):
+            if attributes.get(key) is not value and isinstance(parameter_and_buffer_dicts, dict):
                 parameter_and_buffer_dicts[name] = attributes.get(key)
         for (_, attributes, key), value in zip(swaps, before):
             attributes[key] = value

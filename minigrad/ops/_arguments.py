@@ -9,6 +9,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from .._errors import ShapeError
 from .._graph import is_tensor
+from .._trees import flatten
 from ..backends._interface import Shape
 
 Dims: TypeAlias = int | Sequence[int] | None
@@ -88,11 +89,27 @@ def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
                     kwargs[ours] = kwargs.pop(theirs)
         try:
             return function(*args, **kwargs)
-        except AttributeError as error:  # cheaper than a check before every call
-            if args and error.obj is args[0] and not is_tensor(args[0]):
-                raise TypeError(
-                    f"{function.__name__}: expected a Tensor, got {type(args[0]).__name__}; use minigrad.tensor(data)"
-                ) from None
+        except AttributeError:
+            refuse_non_tensors(function, args, kwargs)
             raise
 
     return renamed
+
+
+def refuse_non_tensors(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+    """After a call has failed, name an argument that should have been a tensor. Checking first would cost time."""
+    import inspect
+
+    signature = inspect.signature(function)
+    for name, value in signature.bind(*args, **kwargs).arguments.items():
+        parameter = signature.parameters[name]
+        wanted = str(parameter.annotation)
+        if "Tensor" not in wanted or (value is None and "None" in wanted):
+            continue
+        several = "Sequence[Tensor]" in wanted or parameter.kind is inspect.Parameter.VAR_POSITIONAL
+        for item in flatten(value)[0] if several else [value]:
+            if not is_tensor(item) and not (isinstance(item, int | float) and ("float" in wanted or "int" in wanted)):
+                raise TypeError(
+                    f"{function.__name__}: expected a Tensor, got {type(item).__name__} for `{name}`; "
+                    "use minigrad.tensor(data)"
+                ) from None

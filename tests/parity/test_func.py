@@ -137,6 +137,20 @@ def embeddings(T, func):
     return [func.vmap(transform(f), (None, 0))(layer.weight.detach(), ids) for transform in (func.grad, func.jacfwd)]
 
 
+@program
+def assigned_buffers(T, func):
+    class Counter(T.nn.Module):
+        def forward(self, x):
+            self.total = self.total + x
+            return self.total * self.weights[0]
+
+    module = Counter()
+    module.register_buffer("total", data(T, 2))
+    module.weights = T.nn.ParameterList([data(T, 2)])
+    state = {"total": data(T, 2, seed=1), "weights.0": data(T, 2, seed=2)}
+    return func.functional_call(module, state, data(T, 2, seed=3)), state, module.total
+
+
 def compare(got, want):
     if isinstance(want, torch.Tensor):
         assert (str(got.dtype).split(".")[1], got.requires_grad) == (str(want.dtype).split(".")[1], want.requires_grad)
