@@ -235,6 +235,13 @@ def test_the_sampler_gives_equal_shares(count, drop_last, want):
     assert [len(sampler) for sampler in samplers] == [len(share) for share in want]
 
 
+def test_the_sampler_notices_a_dataset_that_has_grown():
+    sampler = DistributedSampler(data := [0] * 4, 2, 0)
+    data += data
+    with pytest.raises(RuntimeError, match="changed to 8"):
+        iter(sampler)
+
+
 def test_the_shuffle_follows_only_the_seed_and_the_epoch():
     def order(count, seed, epoch):
         samplers = [DistributedSampler(range(12), count, rank, seed=seed) for rank in range(count)]

@@ -184,8 +184,8 @@ class DataLoader(Generic[T]):
 
     def _fingerprint(self, progress: _Progress) -> int:
         """Changes if the epoch's order does. It is the same for all ranks, so that any can take up rank 0's place."""
-        sampler = self.sampler
-        order = (sampler.shuffle, sampler.seed, sampler.epoch) if isinstance(sampler, DistributedSampler) else None
+        sampler = self.sampler  # a subclass may order its samples by anything
+        order = (sampler.shuffle, sampler.seed, sampler.epoch) if type(sampler) is DistributedSampler else None
         return zlib.crc32(repr(order or progress.last_indices).encode())
 
     def _setup(self) -> dict[str, Any]:

@@ -32,17 +32,9 @@ class DistributedSampler(Sampler[int]):
             raise ValueError(f"DistributedSampler: there is no rank {rank}; use 0 to {num_replicas - 1}")
         self.dataset, self.rank, self.epoch = dataset, rank, 0
         self.shuffle, self.seed, self.drop_last = shuffle, operator.index(seed), drop_last
-
-    @property
-    def num_samples(self) -> int:
-        """How many indices each rank gets in an epoch."""
-        whole, rest = divmod(len(self.dataset), self.num_replicas)
-        return whole + (rest > 0 and not self.drop_last)
-
-    @property
-    def total_size(self) -> int:
-        """How many indices the ranks get in all."""
-        return self.num_samples * self.num_replicas
+        whole, rest = divmod(len(dataset), num_replicas)
+        self.num_samples = whole + (rest > 0 and not drop_last)
+        self.total_size = self.num_samples * num_replicas
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the shuffle. Without this, every epoch has the same order."""
@@ -50,6 +42,8 @@ class DistributedSampler(Sampler[int]):
 
     def __iter__(self) -> Iterator[int]:
         count = len(self.dataset)
+        if abs(count - self.total_size) >= self.num_replicas:
+            raise RuntimeError(f"DistributedSampler: the dataset's length has changed to {count}; make a new sampler")
         order = _shuffled(count, Generator().manual_seed(self.seed + self.epoch)) if self.shuffle else range(count)
         return itertools.islice(itertools.cycle(order), self.rank, self.total_size, self.num_replicas)
 
