@@ -32,7 +32,7 @@ plugins:
         python:
           options:
             force_inspection: true  # many functions and methods are made by other functions
-            extensions: [docs/_site/methods.py]
+            extensions: [docs/_site/gaps.py]
             docstring_style: null
             line_length: 90
             merge_init_into_class: true
