@@ -330,6 +330,13 @@ def test_a_write_to_a_mapped_argument_reaches_the_caller():
     assert x.tolist() == [[1, 1], [2, 3], [2, 3]]
 
 
+@pytest.mark.parametrize("dim", range(3))
+def test_results_allow_the_views_that_they_would_in_a_loop(dim):
+    x = data(2, 3, 4)
+    for fresh in mg.sin, mg.clone, by_jvp(mg.exp):
+        assert_close(vmap(lambda y, f=fresh: f(y).view(-1), dim)(x), fresh(x).movedim(dim, 0).flatten(1))
+
+
 def test_a_detached_alias_cannot_follow_a_batch_into_its_memory():
     def f(x):
         total = mg.zeros(3)

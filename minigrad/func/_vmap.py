@@ -50,7 +50,12 @@ class Batch(Level):
         out = op.batch([self.lower(x) for x in inputs], [self.owns(x) for x in inputs])
         if type(out) is tuple:
             return tuple([None if x is None else self.tensor(x) for x in out])
-        return None if out is None or op.writes else self.tensor(out)
+        if out is None or op.writes:
+            return None
+        array = sample_of(out._array)
+        if op.keeps_layout and not array.flags.c_contiguous and array.strides[0] < max(array.strides):
+            out = copy_laid_out(out, array.strides[1:])  # or each sample would have gaps, which `view` refuses
+        return self.tensor(out)
 
     def call(self, function: type, ctx: Any, inputs: Inputs) -> Any:
         return Call(self, function, ctx, inputs).run(inputs)
