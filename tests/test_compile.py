@@ -145,7 +145,7 @@ def test_a_step_that_sets_train_mode_after_each_evaluation(alike):
     def program(compiler):
         model = network(nn.Dropout(0.5))
         plain = training_step(model, optim.SGD(model.parameters(), 0.1))
-        step = compiler(lambda x, y: model.train() and plain(x, y), max_traces=2)
+        step = compiler(lambda x, y: model.train() and plain(x, y), max_traces=3)
         for i in range(18):
             yield step(*batch(i))
             model.train(i % 3 != 2)

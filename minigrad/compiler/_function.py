@@ -103,8 +103,8 @@ class Compiled:
             self._warned_of_cap = True
             reasons = "".join(f"\n  {line}" for line in [*self.traces[-3:], reason])
             warn(
-                f"compile: after {self._options.max_traces} traces, calls that fit none of them run eagerly. Pass a number "
-                f"that keeps changing as a 0-d tensor, pad to a few shapes, or raise max_traces. Lately:{reasons}"
+                f"compile: after {self._options.max_traces} traces, calls that fit none of them run eagerly. Pass a "
+                f"number that keeps changing as a 0-d tensor, pad to a few shapes, or raise max_traces.{reasons}"
             )
 
     def _give_up(self, reason: str) -> None:

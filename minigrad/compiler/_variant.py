@@ -115,7 +115,7 @@ class Variant:
         outputs = [x for x in wanted if x not in trace.outside]
         self.executable = Executable(Program(trace.steps, self.given, fixed, outputs), capture)
         self.shown_fixed = [(fixed[x], trace.outside[x]._version) for x in wanted if x in fixed]
-        self.shown_inputs = [places[x] for x in wanted if x in places]  # type: ignore[index]
+        self.shown_inputs = [places[x] for x in wanted if x in places]
         # The memory that results and the backward pass use: what the program makes, then fixed, then given.
         self.shown = [*outputs, *[x for x in wanted if x in fixed], *[x for x in wanted if x in places]]
         self.saved = [self.shown.index(x) for x in self.backward.saved] if self.backward else []
