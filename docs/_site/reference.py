@@ -38,7 +38,8 @@ def _pages():
         name = module.__name__
         members = {key: getattr(module, key) for key in _offered(module)}
         own, rest = _divide(name, members, homes)
-        introduction = f"{inspect.getdoc(module) or ''}\n\n{rest}"
+        summary = re.sub(r"\bdocs/(\w+\.md)", r"[\1](../\1)", inspect.getdoc(module) or "")
+        introduction = f"{summary}\n\n{rest}"
         if own:
             pages[name] = f"# {name}\n\n{introduction}" + "".join(_entry(f"{name}.{key}", members[key]) for key in own)
         else:  # it has only other names for things, so a section of the page above is enough
