@@ -14,6 +14,7 @@ from onnx import numpy_helper  # noqa: E402
 import minigrad as mg  # noqa: E402
 from minigrad import nn, optim  # noqa: E402
 from minigrad._graph.watchers import Watcher  # noqa: E402
+from minigrad.compiler._variant import Variant  # noqa: E402
 from minigrad.onnx import backend, load  # noqa: E402
 
 from .helpers import assert_close, assert_equal, host, noise  # noqa: E402
@@ -119,7 +120,7 @@ def test_a_shape_that_depends_on_the_data_leaves_the_weights_trainable():
 
 
 NAMES = [
-    "a.b", "a", "a_", "a.b.c", ".", "..x.", "training", "forward", "float.weight", "_graph", "_kinds",
+    "a.b", "a", "a_", "a.b.c", ".", "..x.", "training", "forward", "float.weight", "_plan", "_kinds",
     "/x/Y:0", "onnx::MatMul_7", "né e", "__metadata__", "__deepcopy__", "__class__", "get_extra_state", "_extra_state",
 ]  # fmt: skip
 
@@ -182,6 +183,52 @@ def test_shape_arithmetic_never_reaches_the_device():
     with Seen():
         model(x)
     assert {out.dtype for out in seen} == {mg.float32, mg.bool}
+
+
+@pytest.mark.filterwarnings("error:compile")
+def test_it_compiles_once_for_each_shape(monkeypatch):
+    replays, replay = [], Variant.replay
+    monkeypatch.setattr(Variant, "replay", lambda *args: replays.append(1) or replay(*args))
+
+    def losses(compiler):
+        model = load(network())
+        optimizer = optim.SGD(model.parameters(), lr=0.01)
+
+        @compiler
+        def step(x):
+            optimizer.zero_grad()
+            (loss := model(x).square().mean()).backward()
+            optimizer.step()
+            return loss.detach()
+
+        return [step(data(size, 2, 3)).item() for size in (3, 5) * 4]
+
+    assert_close(losses(mg.compile), losses(lambda step: step), 1e-5)
+    assert len(replays) == 5  # the very first trace found no .grad, so it is made again
+    compiled = mg.compile(load(network()), fullgraph=True)
+    for size in (3, 5) * 2:
+        assert_close(compiled(x := data(size, 2, 3)), expected(x), 1e-5)
+    assert len(replays) == 7
+
+
+def test_what_it_remembers_under_a_transform_or_inference_mode_serves_later_calls():
+    model, x = load(network()), data(3, 2, 3)
+
+    def loss(weights, sample):
+        return mg.func.functional_call(model, weights, sample[None]).sum()
+
+    each = mg.func.vmap(mg.func.grad(loss), (None, 0))({"w": model.w.detach()}, x)
+    with mg.inference_mode():
+        model(x)
+    model(x).sum().backward()
+    assert_close(each["w"].sum(0), model.w.grad, 1e-5)
+    assert_close(model(x[:1]), expected(x[:1]), 1e-5)
+
+
+def test_a_shape_that_depends_on_the_data_does_not_compile():
+    model = load(parse("(float[N] x, int64[2] shape) => (y) { y = Reshape(x, shape) }"))
+    with pytest.raises(mg.compiler.CompileError, match="ONNX shape or condition that depends on the data"):
+        mg.compile(model, fullgraph=True)(mg.ones(6), mg.tensor([2, 3]))
 
 
 def test_changing_an_output_does_not_change_the_next():

@@ -3,7 +3,7 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 import onnx
 from onnx import ModelProto, helper
@@ -79,34 +79,49 @@ def _translate(model: ModelProto, source: str) -> "Model":
     return Model(graph, declared, tensors, translator.uses)
 
 
+class _Plan(NamedTuple):
+    """All of a model but its state."""
+
+    graph: Graph  # its outputs are the file's, and then the next values of `updated`
+    declared: list[Any]  # each input's dtype and sizes
+    known: dict[str, Known | None]
+    paths: dict[str, list[str]]  # where each parameter and buffer is
+    constant: set[str]  # the values that do not depend on the inputs' elements
+    updated: list[str]  # the running statistics of batch norms
+
+
+class _Sealed:
+    """Keeps a plan from `compile`, which would take the values that it remembers for a change of state."""
+
+    __slots__ = ("_sealed_plan",)
+
+    def __init__(self, plan: _Plan) -> None:
+        self._sealed_plan = plan
+
+
 class Model(Module):
     """What `load` returns. Its parameters and buffers have the file's names, in which each dot opens a submodule."""
 
     def __init__(self, graph: Graph, declared: list[Any], tensors: dict[str, Tensor], uses: Uses) -> None:
         super().__init__()
         self.input_names, self.output_names = tuple(graph.inputs), tuple(graph.outputs)
-        self._graph, self._declared, self._device = graph, declared, ops.empty(0, device="cpu").device
+        self._device = ops.empty(0, device="cpu").device
         self._floats: _dtypes.dtype | None = None
-        self._paths: dict[str, list[str]] = {}
-        self._known: dict[str, Known | None] = {"": None}
-        # The running statistics of batch norms, each with its next value
         norms = [step for step in graph.steps if step.op == "BatchNormalization"]
-        self._updates = {old: new for step in norms for old, new in zip(step.inputs[3:], step.outputs[1:]) if new}
-        self._updates = {old: new for old, new in self._updates.items() if old in tensors}
-        graph.outputs = [*graph.outputs, *self._updates.values()]
+        updates = {old: new for s in norms for old, new in zip(s.inputs[3:], s.outputs[1:]) if new and old in tensors}
+        graph.outputs = [*graph.outputs, *updates.values()]
         used, sources = pruned(graph), sources_of(graph, tensors)
-        self._constant = set(sources)
+        self._plan = _Sealed(plan := _Plan(graph, declared, {"": None}, {}, set(sources), list(updates)))
         for name, value in sort(graph, {name: x for name, x in tensors.items() if name in used}, sources, uses).items():
             if isinstance(value, Known):
-                self._known[name] = value
+                plan.known[name] = value
             else:
-                self._add(name, value)
+                plan.paths[name] = self._add(name, value)
 
-    def _add(self, name: str, tensor: Tensor) -> None:
+    def _add(self, name: str, tensor: Tensor) -> list[str]:
         """Register a tensor under its name. A part of it that is empty, taken or special gains underscores."""
         owner: Module = self
-        path = self._paths[name] = []
-        parts = name.split(".")
+        path, parts = [], name.split(".")
         for depth, part in enumerate(parts, 1):
             part += "_" * (not part or part.endswith(("__", "extra_state")))
             while hasattr(owner, part) and not (depth < len(parts) and part in owner._modules):
@@ -120,6 +135,7 @@ class Model(Module):
             owner.register_parameter(path[-1], tensor)
         else:
             owner.register_buffer(path[-1], tensor)
+        return path
 
     def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
         # Constants and casts must follow the weights, so see what becomes of two floats.
@@ -134,17 +150,17 @@ class Model(Module):
         if inputs.keys() != set(self.input_names) or len(args) + len(kwargs) != len(inputs):
             got = f"{len(args)} by position and {tuple(kwargs)} by name"
             raise TypeError(f"the ONNX model takes the inputs {self.input_names}, each once, but got {got}")
-        tensors = [inputs[name] for name in self.input_names]
-        batch = _check_inputs(self.input_names, tensors, self._declared)
-        state = {name: functools.reduce(getattr, path, self) for name, path in self._paths.items()}
-        call = self._known | state, self._device, self._floats, self.training
-        run = Rebatched(*call, *batch, self._constant) if batch else Run(*call)
-        values = run.graph(self._graph, *tensors)
+        plan, tensors = self._plan._sealed_plan, [inputs[name] for name in self.input_names]
+        batch = _check_inputs(self.input_names, tensors, plan.declared)
+        state = {name: functools.reduce(getattr, path, self) for name, path in plan.paths.items()}
+        call = plan.known | state, self._device, self._floats, self.training
+        run = Rebatched(*call, batch[0], batch[1], plan.constant) if batch else Run(*call)
+        values = run.graph(plan.graph, *tensors)
         # What is known is kept for the next call, so the caller gets a copy.
         outputs = [run.tensor(value).clone() if type(value) is Known else value for value in values]
         if self.training:
             with grad_mode(False):
-                for name, value in zip(self._updates, outputs[len(self.output_names) :]):
+                for name, value in zip(plan.updated, outputs[len(self.output_names) :]):
                     state[name].copy_(value)
         return outputs[0] if len(self.output_names) == 1 else tuple(outputs[: len(self.output_names)])
 
