@@ -342,6 +342,7 @@ DAMAGED = {
     "a missing attribute": spoiled(lambda graph: graph.node[2].attribute.pop()),
     "a weight twice": spoiled(lambda graph: graph.initializer.append(graph.initializer[0])),
     "a cycle": spoiled(lambda graph: graph.node[0].input.__setitem__(0, "y")),
+    "mixed dtypes": parse("(float[2] x, int64[2] i) => (y) { y = Div(i, x) }").SerializeToString(),
     "endless recursion": parse(RECURSIVE).SerializeToString(),
 }
 

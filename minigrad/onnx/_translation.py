@@ -82,7 +82,7 @@ class Translator:
     def _inferred(self, graph: GraphProto, imports: Sequence[Any], rename: Rename) -> Graph:
         """A graph that stands alone: the model's, or a function's body."""
         model = helper.make_model(graph, opset_imports=imports, functions=list(self.functions.values()))
-        return self._graph(onnx.shape_inference.infer_shapes(model).graph, _opset(imports), rename)
+        return self._graph(onnx.shape_inference.infer_shapes(model, check_type=True).graph, _opset(imports), rename)
 
     def _graph(self, graph: GraphProto, opset: int, rename: Rename) -> Graph:
         for value in *graph.input, *graph.value_info, *graph.output:
@@ -128,7 +128,8 @@ class Translator:
             return [Step(op, f"{node.name or ', '.join(outputs)!r} ({op})", inputs, outputs, attributes)]
         if found := _definition(node, schema, opset, list(map(self._type, inputs))):
             return self._call(node, *found, inputs, outputs)
-        self.lacking["ops"].add(op)
+        has_body = schema.has_context_dependent_function  # type: ignore[attr-defined]
+        self.lacking["ops"].add(f"{op} on inputs of these types or of unknown rank" if has_body else op)
         return []
 
     def _attributes(self, node: NodeProto, schema: Any, opset: int, rename: Rename) -> dict[str, Any]:
