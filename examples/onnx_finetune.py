@@ -1,6 +1,6 @@
 """Load all-MiniLM-L6-v2 from its ONNX file, and fine-tune it to tell praise from complaint.
 
-    pip install 'minigrad[onnx]' huggingface_hub tokenizers
+    pip install onnx huggingface_hub tokenizers
     python examples/onnx_finetune.py                # downloads 90 MB once
     python examples/onnx_finetune.py --model path/to/folder --save tuned.safetensors
 """

@@ -295,6 +295,8 @@ def test_all_that_we_lack_is_listed_at_once():
     text = """(float[1, 1, 2, 2, 2] x, uint32[2] u, seq(float[1]) s, bool c) => (y) {
         a = my.Magic(x)
         b = NoSuchOp(a)
+        c1 = Add(a, x)
+        c2 = RMSNormalization(a, a)
         old = Upsample(x, x)
         pooled = MaxPool<kernel_shape = [2, 2, 2], storage_order = 1>(x)
         e = Cast<to = 17>(x)
@@ -303,7 +305,7 @@ def test_all_that_we_lack_is_listed_at_once():
             then_branch = yes() => (g) { g = GridSample(x, x) }, else_branch = no() => (h) { h = Identity(x) }
         >
     }"""
-    model = parse(text, opset=19, places=[[0]], wide=np.uint64([1]))
+    model = parse(text, opset=23, places=[[0]], wide=np.uint64([1]))
     with pytest.raises(NotImplementedError) as caught:
         load(model)
     assert str(caught.value).splitlines()[1:] == [

@@ -3,7 +3,7 @@
 import importlib.util as _util
 
 if _util.find_spec("onnx") is None:
-    raise ModuleNotFoundError("minigrad.onnx needs the onnx package: pip install 'minigrad[onnx]'", name="onnx")
+    raise ModuleNotFoundError("minigrad.onnx needs the onnx package: pip install onnx", name="onnx")
 
 from . import backend
 from ._model import load

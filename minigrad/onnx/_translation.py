@@ -1,6 +1,7 @@
 """From ONNX's nodes to our steps: an op comes from the table or from its function body, or is noted as lacking."""
 
 import collections
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, get_args, get_origin
@@ -74,7 +75,11 @@ class Translator:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.shape.SetInParent()
         onnx.checker.check_model(model)
-        return self._inferred(graph, imports, str)
+        translated = self._inferred(graph, imports, str)
+        with contextlib.suppress(ValueError):  # which means a type that is unknown; a wrong one is an InferenceError
+            model.graph.CopyFrom(graph)
+            onnx.shape_inference.infer_shapes(model, check_type=True)
+        return translated
 
     def _type(self, name: str) -> TypeProto:
         return self.types.get(name, TypeProto())
@@ -82,7 +87,7 @@ class Translator:
     def _inferred(self, graph: GraphProto, imports: Sequence[Any], rename: Rename) -> Graph:
         """A graph that stands alone: the model's, or a function's body."""
         model = helper.make_model(graph, opset_imports=imports, functions=list(self.functions.values()))
-        return self._graph(onnx.shape_inference.infer_shapes(model, check_type=True).graph, _opset(imports), rename)
+        return self._graph(onnx.shape_inference.infer_shapes(model).graph, _opset(imports), rename)
 
     def _graph(self, graph: GraphProto, opset: int, rename: Rename) -> Graph:
         for value in *graph.input, *graph.value_info, *graph.output:
@@ -126,9 +131,11 @@ class Translator:
                 if (axes := max([len(attributes.get("kernel_shape", ())) + 2, *ranks]) - 2) > 2:
                     self.lacking["ops"].add(f"{op} over {axes} axes")
             return [Step(op, f"{node.name or ', '.join(outputs)!r} ({op})", inputs, outputs, attributes)]
+        has_body = schema.has_context_dependent_function  # type: ignore[attr-defined]
+        if has_body and self.lacking and not all(self._type(name).tensor_type.elem_type for name in inputs if name):
+            return []  # its body depends on types that an op which we lack has hidden
         if found := _definition(node, schema, opset, list(map(self._type, inputs))):
             return self._call(node, *found, inputs, outputs)
-        has_body = schema.has_context_dependent_function  # type: ignore[attr-defined]
         self.lacking["ops"].add(f"{op} on inputs of these types or of unknown rank" if has_body else op)
         return []
 
