@@ -1,0 +1,127 @@
+"""ONNX nodes for one call of a model, with every size still a plain number."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, defs, helper
+
+from .._caller import describe_line
+
+Line = tuple[str, int]
+BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+
+
+class ExportError(RuntimeError):
+    """Something in a model that an ONNX file would not repeat."""
+
+    __module__ = "minigrad.onnx"
+
+
+def refuse(problems: Sequence[tuple[str, Line]]) -> ExportError:
+    """One error for all the problems, each with the user's lines."""
+    places: dict[str, str] = {}
+    for what, line in dict.fromkeys(problems):
+        places[what] = places.get(what, "") + f"\n    at {describe_line(*line)}"
+    return ExportError("onnx.export: cannot export" + "".join(f"\n  {what}{where}" for what, where in places.items()))
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Node:
+    """An ONNX op and its result, or else an "input", a "constant", one "result" of several, or a "problem"."""
+
+    kind: str
+    inputs: list[Node | None]
+    attributes: dict[str, Any]
+    dtype: np.dtype
+    line: Line
+    order: int
+    shape: Any = None  # known for what the model itself has held as a tensor
+    name: str = ""  # of an input or a weight
+    values: Any = None  # of a constant. Python's numbers keep their full precision here.
+    results: int = 1
+    origin: tuple[Any, ...] = (None,)  # the op of ours that it stands for, and that op's operands
+    # For each axis whose length is clamped or rounded, the numbers that decide it.
+    uneven: dict[int, tuple[Any, ...]] = dataclasses.field(default_factory=dict)
+
+
+class Graph:
+    """Makes nodes. No rule may take a short cut for a special size, since graphs of all sizes must line up."""
+
+    def __init__(self, opset: int) -> None:
+        self.opset, self.line, self._order = opset, ("", 0), itertools.count()
+        self.inputs: list[Node] = []
+        self.outputs: list[Node] = []
+        self.checks: list[Node] = []  # bool tensors that must be true throughout
+
+    def __call__(self, kind: str, *inputs: Any, dtype: np.dtype | None = None, **attributes: Any) -> Node:
+        """A node, by default of its first input's dtype. An input that is not a node is an int64 constant."""
+        nodes: Any = [x if x is None or type(x) is Node else self.constant(x, INT64) for x in inputs]
+        return Node(kind, nodes, attributes, nodes[0].dtype if dtype is None else dtype, self.line, next(self._order))
+
+    def constant(self, values: Any, dtype: np.dtype) -> Node:
+        node = self("constant", dtype=dtype)
+        node.values = np.asarray(values)
+        node.shape = node.values.shape
+        return node
+
+    def several(self, node: Node, *dtypes: np.dtype) -> list[Node]:
+        """The results of an op that has more than one."""
+        node.results = len(dtypes)
+        return [self("result", node, dtype=dtype, index=index) for index, dtype in enumerate(dtypes)]
+
+    def cast(self, x: Any, dtype: np.dtype) -> Node:
+        """A node or a Python number, in this dtype."""
+        if type(x) is not Node:
+            return self.constant(x, dtype)
+        return x if x.dtype == dtype else self("Cast", x, dtype=dtype, to=element_type(dtype))
+
+    def reshape(self, x: Node, shape: Sequence[int]) -> Node:
+        source = x.inputs[0] if x.kind == "Reshape" else x
+        return self("Reshape", source, shape, **({"allowzero": 1} if self.opset >= 14 else {}))
+
+    def transpose(self, x: Node, order: Sequence[int]) -> Node:
+        return x if list(order) == sorted(order) else self("Transpose", x, perm=list(order))
+
+    def positions(self, shape: Sequence[int]) -> Node:
+        """Each element's place in a flat tensor."""
+        node = self.reshape(self("Range", 0, math.prod(shape), 1), shape)
+        node.shape = shape
+        return node
+
+    def scatter(self, x: Node, places: Node, values: Node, **attributes: Any) -> Node:
+        """`x` with `values` at these of its `positions`."""
+        flat = [self.reshape(part, [-1]) for part in (x, places, values)]
+        return self.reshape(self("ScatterElements", *flat, **attributes), x.shape)
+
+    def needed(self) -> list[Node]:
+        """The inputs, and all that the outputs and checks depend on, in the order that they were made."""
+        found: set[Node] = set()
+        stack: list[Any] = [*self.inputs, *self.outputs, *self.checks]
+        while stack:
+            if (node := stack.pop()) is not None and node not in found:
+                found.add(node)
+                stack += node.inputs
+        return sorted(found, key=lambda node: node.order)
+
+    def problem(self, node: Node) -> str:
+        """Why a node cannot be in a file of this opset, if it cannot."""
+        if node.kind.islower():
+            return node.attributes.get("what", "")
+        schema = defs.get_schema(node.kind, self.opset) if defs.has(node.kind, self.opset) else None
+        if schema is None or not node.attributes.keys() <= schema.attributes.keys():
+            return f"{node.kind} as opset {self.opset} has it; pass a later opset_version"
+        for x, formal in zip(node.inputs, schema.inputs):
+            if x and f"tensor({TensorProto.DataType.Name(element_type(x.dtype)).lower()})" not in formal.types:
+                return f"{node.kind} of {x.dtype}, which opset {self.opset} lacks; convert to another dtype"
+        return ""
+
+
+def element_type(dtype: np.dtype) -> int:
+    """ONNX's number for a dtype."""
+    return helper.np_dtype_to_tensor_dtype(dtype)
