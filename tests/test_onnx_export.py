@@ -195,7 +195,8 @@ SIZED = {
     "slices": lambda x: (x[0], x[-1], x[len(x) - 1], x[1:].sum(0), x[::2].mean(0), x[: len(x) // 2], x[-3:].mean(0)),
     "squares": lambda x: ((x @ x.T).flatten().mean(), (x @ x.T).diagonal(), x.repeat(len(x), 1), x.flip(0)),
     "sorted": lambda x: (*x.sort(0, descending=True), x.cumsum(0), x.softmax(0)),
-    "products": lambda x: (mg.einsum("bi,bj->bij", x, x), mg.einsum("bi,bj->ij", x, x), mg.cdist(x, x + 1)),
+    "products": lambda x: (mg.einsum("bi,bj->bij", x, x), mg.einsum("bi,bj->ij", x, x), x[:, None] - x[1:]),
+    "shifted": lambda x: (mg.cat([x, x[:1]]) @ x.T).mean(),
     "constant": lambda x: (x, mg.ones(2)),
     **{function.__name__: function for function in (through_views, into_the_input, with_indices)},
 }

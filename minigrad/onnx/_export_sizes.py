@@ -35,7 +35,8 @@ def first_difference(ours: Graph, theirs: Graph) -> Line | None:
 
     for a, b in itertools.zip_longest(outline(ours), outline(theirs)):
         if not (a and b and a[0] == b[0]):
-            return (a or b)[1].line
+            lines = [side[1].line for side in (a, b) if side]
+            return min(lines, key=lambda line: line == ours.inputs[0].line)  # the call of `export` says the least
     return None
 
 
@@ -48,7 +49,7 @@ def _whole_steps(xs: Series, ys: Series) -> list[tuple[str, Any]] | None:
     if all(a * x + b == y * d for x, y in zip(xs, ys)):
         return [("Mul", a), ("Add", b), ("Div", d)]
     rounded = [(b, d) for d in range(2, 17) for b in range(d) if all((x + b) // d == y for x, y in zip(xs, ys))]
-    return [("Add", rounded[0][0]), ("Div", rounded[0][1])] if len(rounded) == 1 else None
+    return [("Add", rounded[0][0]), ("Div", rounded[0][1])] if len(rounded) == 1 and xs[low] >= 0 else None
 
 
 def _real_steps(xs: Series, ys: Series) -> list[tuple[str, Any]] | None:
@@ -66,7 +67,7 @@ class Writer:
     """Walks graphs that line up, node by node.
 
     A formula's variables are lengths that the file reads as it runs: the dynamic axes, and any axis of a later tensor
-    that no formula gives, such as the height after a strided convolution.
+    that is no plain product of them, such as the height after a strided convolution.
     """
 
     def __init__(self, graphs: Sequence[Graph], reserved: Iterable[str]) -> None:
@@ -127,17 +128,21 @@ class Writer:
         return self._op(node.kind, *map(self._name, node.inputs), results=node.results, **node.attributes)
 
     def _learn(self, node: Node) -> None:
-        """Take a node's axes as variables, or check as the file runs that an uneven one follows its formula."""
+        """Take a node's axes as variables, and check as the file runs that an uneven one follows its formula."""
         if node.shape is None:
             return
         name = self.names[node] if node.results == 1 else self.names[node][0]
         for axis, lengths in enumerate(self._shapes(node)):
-            if len(set(lengths)) > 1 and (node.kind == "input" or not self._formula(lengths)):
-                self.lengths.setdefault(lengths, (name, axis))
-            elif axis in node.uneven and len({other.uneven[axis] for other in self.series[node]}) > 1:
+            varies = len(set(lengths)) > 1
+            formula = self._formula(lengths) if varies and node.kind != "input" else None
+            if (formula or not varies) and len({other.uneven.get(axis) for other in self.series[node]}) > 1:
                 # `x[:5000]` was all of x at every size that we tried, and later numbers may rest on that.
                 agrees = self._op("Equal", self._length(name, axis), self._number(lengths, INT64))
                 self._check(agrees, "a_size_is_beyond_those_that_were_exported")
+            # A multiple of a product adds nothing as a variable, and would slow the search.
+            multiple = formula and formula[0][0] == "Mul" and formula[1][1:] == [("Add", 0), ("Div", 1)]
+            if varies and not multiple:
+                self.lengths.setdefault(lengths, (name, axis))
 
     def _name(self, node: Any) -> str:
         if node not in self.names:
@@ -155,7 +160,8 @@ class Writer:
         columns = list(zip(*[values.ravel().tolist() for values in every])) if every[0].size <= _MOST_NUMBERS else []
         odd = [column for column in columns if len(set(column)) > 1 and not self._formula(column)]
         if odd or not columns:
-            found = "; ".join(f"{value} for {spell(sizes)}" for value, sizes in zip(odd[0] if odd else (), self.sizes))
+            seen = sorted(dict(zip(odd[0] if odd else (), self.sizes)).items())
+            found = "; ".join(f"{value:g} for {spell(sizes)}" for value, sizes in seen[:3] + seen[3:][-1:])
             what = f"numbers that follow no simple formula of the dynamic axes{f' ({found})' * bool(odd)}"
             self.problems.append((f"{what}; compute them with tensor ops, or fix the axis", node.line))
             return ""
