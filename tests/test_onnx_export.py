@@ -7,6 +7,7 @@ import re
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
 
 onnx = pytest.importorskip("onnx")
 ort = pytest.importorskip("onnxruntime")
@@ -17,9 +18,9 @@ from examples import char_gpt  # noqa: E402
 from minigrad import nn  # noqa: E402
 from minigrad._trees import flatten  # noqa: E402
 from minigrad.nn import functional as F  # noqa: E402
-from minigrad.onnx import load  # noqa: E402
-from minigrad.onnx._export import ExportError, export  # noqa: E402
+from minigrad.onnx import ExportError, export, load  # noqa: E402
 
+from . import programs  # noqa: E402
 from .helpers import assert_close, assert_equal, host, noise  # noqa: E402
 from .records import RECORDS  # noqa: E402
 from .records.record import arguments, tolerance  # noqa: E402
@@ -208,6 +209,29 @@ def test_numbers_and_writes_follow_the_batch(name, example):
     check(Calls(SIZED[name]), *[floats(n, 4) for n in (example, 1, 6, 19)], dynamic_axes=BATCH)
 
 
+@settings(max_examples=60, derandomize=True, deadline=None)
+@given(programs.programs())
+def test_random_programs_of_views_and_writes(program):
+    steps, inputs, _ = program
+    steps = [tuple(map(without_masks, step)) for step in steps]
+    proto = export(Calls(lambda *xs: programs.run(mg, steps, xs)), tensors := tuple(map(mg.tensor, inputs)))
+    assert_same(runtime(proto)(*tensors), [mg.tensor(x) for x in programs.run(np, steps, inputs)], 1e-10)
+
+
+def without_masks(key):
+    if type(key) is tuple and key and programs.is_array(key[-1]) and key[-1].dtype == bool:
+        return *key[:-1], key[-1].nonzero()[0]
+    return key
+
+
+@pytest.mark.parametrize("name", ["log1p", "expm1", "rsqrt", "trunc", "atan2", "remainder", "floor_divide"])
+def test_composites_keep_small_and_special_values(name):
+    values = mg.tensor([0.0, -0.0, 1e-12, -1e-6, 0.5, -1, 2, -2.5, 30, 200, math.inf, -math.inf, math.nan])
+    operands = (values[:, None], values) if name in ("atan2", "remainder", "floor_divide") else (values,)
+    (got,) = runtime(export(Calls(getattr(mg, name)), operands))(*operands)
+    np.testing.assert_allclose(got, host(getattr(mg, name)(*operands)), rtol=1e-5)
+
+
 UNSOUND = {
     "a loop": (lambda x: mg.stack([row * 2 for row in x]), "not the same for batch=2"),
     "squeeze": (lambda x: x.squeeze(), "not the same for batch=1"),
@@ -296,7 +320,7 @@ def test_exporting_changes_nothing_and_state_is_refused(reads):
 
 
 def test_names_keywords_and_containers(tmp_path):
-    model = Calls(lambda pair, *, scale, shift: {"sum": pair[0] + pair[1] * scale + shift, "none": None, "x": pair[0].T})
+    model = Calls(lambda xs, *, scale, shift: {"sum": xs[0] + xs[1] * scale + shift, "none": None, "x": xs[0].T})
     x, y, shift = floats(2, 3), floats(2, 3, seed=1), floats(3)
     options = {
         "input_names": ["x", "y"], "output_names": ["sum"], "dynamic_axes": {"x": {0: "n"}, "y": {-2: "n"}, "sum": [0]},

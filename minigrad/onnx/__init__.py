@@ -1,4 +1,4 @@
-"""ONNX models as modules, over minigrad's own ops. See docs/onnx.md."""
+"""ONNX models as modules, and modules as ONNX models. See docs/onnx.md and docs/onnx_export.md."""
 
 import importlib.util as _util
 
@@ -6,6 +6,8 @@ if _util.find_spec("onnx") is None:
     raise ModuleNotFoundError("minigrad.onnx needs the onnx package: pip install onnx", name="onnx")
 
 from . import backend
+from ._export import export
+from ._export_graph import ExportError
 from ._model import load
 
-__all__ = ["backend", "load"]
+__all__ = ["ExportError", "backend", "export", "load"]

@@ -59,7 +59,7 @@ def export(
         args, kwargs = args[:-1], args[-1]
 
     with _Undo() as undo:
-        undo.remember([model, default_generator])
+        undo.remember([model, default_generator])  # `eval` may be the user's own
         call = _Call(model.eval(), (args, dict(kwargs or {})), input_names, dynamic_axes or {}, opset)
         graphs, sizes = [call.graph(call.sizes)], [call.sizes]
         outputs = _named("output", output_names, len(graphs[0].outputs))
@@ -139,8 +139,9 @@ class _Call:
             raise ValueError(f"onnx.export: inputs, outputs and weights need different names, but share {twice}")
         if unknown := [name for name in self.asked if name not in ends]:
             raise ValueError(f"onnx.export: dynamic_axes has {unknown}, but the inputs and outputs are {ends}")
-        if any([self._read_axes(name, node.shape) for name, node in zip(outputs, graph.outputs)]) and not self.sizes:  # noqa: C419
-            raise ValueError(f"onnx.export: dynamic_axes has only outputs; add the axes of {self.names} that they follow")
+        named = [self._read_axes(name, node.shape) for name, node in zip(outputs, graph.outputs)]
+        if any(named) and not self.sizes:
+            raise ValueError(f"onnx.export: dynamic_axes has only outputs; add the axes of the inputs {self.names}")
 
     def graph(self, sizes: Sizes) -> Graph:
         """The graph at these sizes, or an error that lists all that cannot be exported."""
@@ -168,7 +169,7 @@ class _Call:
         return graph
 
     def at_other_sizes(self) -> Iterator[tuple[Sizes, Graph]]:
-        """Graphs with each dynamic axis changed alone, and then with all changed. Sizes that the model rejects are skipped."""
+        """Graphs with each dynamic axis changed alone, and then with all changed, at sizes that the model takes."""
         good: dict[str, list[int]] = {label: [] for label in self.sizes}
         errors: list[Exception] = []
 
@@ -186,8 +187,8 @@ class _Call:
 
         def stuck(what: str) -> ExportError:
             return ExportError(
-                f"onnx.export: the model does not run with {what}: {errors[0]}\n  Write sizes as x.shape[0] or -1, list "
-                "every input that has the axis in dynamic_axes, and give one name to axes that must be equal"
+                f"onnx.export: the model does not run with {what}: {errors[0]}\n  Write sizes as x.shape[0] or -1, "
+                "list every input that has the axis in dynamic_axes, and give one name to axes that must be equal"
             )
 
         for label, n in self.sizes.items():

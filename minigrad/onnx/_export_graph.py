@@ -14,7 +14,7 @@ from onnx import TensorProto, defs, helper
 from .._caller import describe_line
 
 Line = tuple[str, int]
-BOOL, INT64 = np.dtype(bool), np.dtype(np.int64)
+BOOL, INT32, INT64, FLOAT32, FLOAT64 = map(np.dtype, ("bool", "int32", "int64", "float32", "float64"))
 
 
 class ExportError(RuntimeError):
@@ -55,6 +55,7 @@ class Graph:
 
     def __init__(self, opset: int) -> None:
         self.opset, self.line, self._order = opset, ("", 0), itertools.count()
+        self.literal_zeros: dict[str, Any] = {"allowzero": 1} if opset >= 14 else {}  # for Reshape
         self.inputs: list[Node] = []
         self.outputs: list[Node] = []
         self.checks: list[Node] = []  # bool tensors that must be true throughout
@@ -83,7 +84,7 @@ class Graph:
 
     def reshape(self, x: Node, shape: Sequence[int]) -> Node:
         source = x.inputs[0] if x.kind == "Reshape" else x
-        return self("Reshape", source, shape, **({"allowzero": 1} if self.opset >= 14 else {}))
+        return self("Reshape", source, shape, **self.literal_zeros)
 
     def transpose(self, x: Node, order: Sequence[int]) -> Node:
         return x if list(order) == sorted(order) else self("Transpose", x, perm=list(order))
@@ -94,10 +95,12 @@ class Graph:
         node.shape = shape
         return node
 
-    def scatter(self, x: Node, places: Node, values: Node, **attributes: Any) -> Node:
-        """`x` with `values` at these of its `positions`."""
-        flat = [self.reshape(part, [-1]) for part in (x, places, values)]
-        return self.reshape(self("ScatterElements", *flat, **attributes), x.shape)
+    def scatter(self, x: Node, places: Node, values: Node, add: bool = False) -> Node:
+        """`x` with `values` written or added at these of its `positions`."""
+        dtype = wide(x.dtype) if add else x.dtype
+        flat = [self.reshape(part, [-1]) for part in (self.cast(x, dtype), places, self.cast(values, dtype))]
+        out = self("ScatterElements", *flat, reduction="add") if add else self("ScatterElements", *flat)
+        return self.reshape(self.cast(out, x.dtype), x.shape)
 
     def needed(self) -> list[Node]:
         """The inputs, and all that the outputs and checks depend on, in the order that they were made."""
@@ -120,6 +123,16 @@ class Graph:
             if x and f"tensor({TensorProto.DataType.Name(element_type(x.dtype)).lower()})" not in formal.types:
                 return f"{node.kind} of {x.dtype}, which opset {self.opset} lacks; convert to another dtype"
         return ""
+
+
+def working(dtype: np.dtype) -> np.dtype:
+    """The dtype to compute in: runtimes have little arithmetic for bool and the short integers."""
+    return INT32 if dtype.kind in "biu" and dtype.itemsize < 4 else dtype
+
+
+def wide(dtype: np.dtype) -> np.dtype:
+    """`working`, and float32 for the halves."""
+    return FLOAT32 if working(dtype).itemsize == 2 else working(dtype)
 
 
 def element_type(dtype: np.dtype) -> int:

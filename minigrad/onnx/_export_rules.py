@@ -13,11 +13,10 @@ from .._graph import Inputs, is_tensor
 from ..backends._interface import Window
 from ..ops._fused import Fused
 from ..ops._reduce import widened
-from ._export_graph import BOOL, INT64, Graph, Node
+from ._export_graph import BOOL, FLOAT32, FLOAT64, INT32, INT64, Graph, Node, wide, working
 
 # `rule(graph, op, the ref of its first result, *operands)` gives a node or a list. They are cast to the right dtype.
 RULES: dict[str, Callable[..., Any]] = {}
-_INT32, _FLOAT32, _FLOAT64 = map(np.dtype, ("int32", "float32", "float64"))
 _FAR = 2**63 - 1
 
 
@@ -36,13 +35,19 @@ def _remainder(a: Any, b: Any) -> Any:
     return ops.where((rest != 0) & ((rest < 0) != (b < 0)), rest + b, rest)
 
 
+def _floored(a: Any, b: Any) -> Any:
+    rest = ops.fmod(a, b)
+    return ((a - rest) / b).round() - ((rest != 0) & ((rest < 0) != (b < 0))).to(a.dtype)
+
+
 def _log1p(a: Any) -> Any:
     rounded = (a + 1) - 1  # the quotient below makes up for what the sum lost
     return ops.where((rounded == 0) | (a == math.inf), a, (a + 1).log() * (a / rounded))
 
 
 def _atan2(a: Any, b: Any) -> Any:
-    angle = (a / b).where((a != 0) | (b != 0), 0).atan()
+    undecided = (a.abs() == b.abs()) & ((a == 0) | a.isinf())
+    angle = ops.where(undecided, a.sign() * b.sign(), a / b).atan()
     return angle.where((b > 0) | (1 / b > 0), ops.where((a < 0) | (1 / a < 0), angle - math.pi, angle + math.pi))
 
 
@@ -55,7 +60,7 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
     "atan2": _atan2,
     "trunc": lambda a: ops.where(a < 0, a.ceil(), a.floor()),
     "remainder": _remainder,
-    "floor_divide": lambda a, b: ops.where(ops.isfinite(a / b), ((a - _remainder(a, b)) / b).round(), a / b),
+    "floor_divide": lambda a, b: ops.where(b == 0, a / b, _floored(a, b)),
     "silu": lambda a: a * a.sigmoid(),
     "gelu": lambda a: a * ((a / math.sqrt(2)).erf() + 1) * 0.5,  # in the order that runtimes recognise
     "binary_cross_entropy": lambda a, b: (b - 1) * _log1p(-a).clamp(min=-100) - b * a.log().clamp(min=-100),
@@ -87,23 +92,22 @@ def composite(op: Any, inputs: Inputs, opset: int) -> Callable[..., Any] | None:
     return None
 
 
-def _working(dtype: np.dtype) -> np.dtype:
-    """Runtimes have little arithmetic for bool and the short integers."""
-    return _INT32 if dtype.kind in "biu" and dtype.itemsize < 4 else dtype
-
-
 def _alike(g: Graph, *operands: Any) -> list[Node]:
-    dtype = _working(next(x.dtype for x in operands if type(x) is Node))
-    if dtype.itemsize == 2 and not all(type(x) is Node for x in operands):
-        dtype = _FLOAT32  # a Python number may not fit a half
-    if dtype == _INT32 and any(type(x) is int and not -(2**31) <= x < 2**31 for x in operands):
+    dtypes = [x.dtype for x in operands if type(x) is Node]
+    dtype = working(dtypes[0]) if len(dtypes) == len(operands) else wide(dtypes[0])  # a number may not fit a half
+    if dtype == INT32 and any(type(x) is int and not -(2**31) <= x < 2**31 for x in operands):
         dtype = INT64
     return [g.cast(x, dtype) for x in operands]
 
 
-_SAME = "abs acos add asin atan ceil cos cosh div erf exp floor log mul neg round sigmoid sign sin sinh sqrt sub tan tanh"
+_SAME = (
+    "abs acos add asin atan ceil cos cosh div erf exp floor log mul neg pow round sigmoid sign sin sinh sqrt sub tan "
+    "tanh"
+)
 _PLAIN = {**{name: name.title() for name in _SAME.split()}, "maximum": "Max", "minimum": "Min", "remainder": "Mod"}
-_COMPARISONS = {"eq": "Equal", "ne": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
+_COMPARISONS = {
+    "eq": "Equal", "ne": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual",
+}  # fmt: skip
 
 
 @rule(*_PLAIN)
@@ -132,18 +136,13 @@ def _clamp(g: Graph, op: Any, out: Any, a: Any, b: Any) -> Node:
 
 @rule("where")
 def _where(g: Graph, op: Any, out: Any, mask: Node, a: Any, b: Any) -> Node:
-    dtype = _working(out.dtype)
+    dtype = working(out.dtype)
     return g("Where", mask, g.cast(a, dtype), g.cast(b, dtype), dtype=dtype)
 
 
 @rule("square")
 def _square(g: Graph, op: Any, out: Any, a: Node) -> Node:
     return g("Mul", *_alike(g, a, a))
-
-
-@rule("pow")
-def _pow(g: Graph, op: Any, out: Any, a: Any, b: Any) -> Node:
-    return g("Pow", *_alike(g, a, b))
 
 
 @rule("floor_divide")
@@ -165,7 +164,7 @@ def _relu(g: Graph, op: Any, out: Any, a: Node) -> Node:
 
 @rule("leaky_relu")
 def _leaky_relu(g: Graph, op: Any, out: Any, a: Node, b: Node, slope: float) -> Node:
-    if a is b and out.dtype != _FLOAT64:  # an attribute is a float32
+    if a is b and out.dtype != FLOAT64:  # an attribute is a float32
         return g("LeakyRelu", a, alpha=slope)
     a, b, zero, factor = _alike(g, a, b, 0, slope)
     return g("Where", g("Greater", b, zero, dtype=BOOL), a, g("Mul", a, factor), dtype=a.dtype)
@@ -256,10 +255,10 @@ def _reduce(g: Graph, op: Any, out: Any, x: Node) -> Node:
     source, *operands = x.origin
     if op.name == "sum" and source and source.name == "unfold" and tuple(op.axes) == (2, 3) and not op.keepdim:
         window, images = source.window, operands[0]
-        if images.dtype == _FLOAT32 and not source.fill and window.dilation == (1, 1):  # as average pooling has it
+        if images.dtype == FLOAT32 and not source.fill and window.dilation == (1, 1):  # as average pooling has it
             mean = _sliding(g, "AveragePool", window, images, count_include_pad=1)
             mean.shape = out.shape
-            return g("Mul", mean, g.constant(math.prod(window.size), _FLOAT32))
+            return g("Mul", mean, g.constant(math.prod(window.size), FLOAT32))
     kind, (x,) = f"Reduce{op.name.title()}", _alike(g, x)
     if op.name == "sum" or g.opset >= 18:
         return g(kind, x, op.axes, keepdims=int(op.keepdim))
@@ -279,14 +278,14 @@ def _argsort(g: Graph, op: Any, out: Any, x: Node) -> Node:
 
 @rule("cumsum")
 def _cumsum(g: Graph, op: Any, out: Any, x: Node) -> Node:
-    return g("CumSum", g.cast(x, _FLOAT32 if x.dtype.kind in "fV" and x.dtype.itemsize == 2 else _working(x.dtype)), op.axis)
+    return g("CumSum", g.cast(x, wide(x.dtype)), op.axis)
 
 
 @rule("matmul")
 def _matmul(g: Graph, op: Any, out: Any, a: Node, b: Node) -> Node:
     def operand(x: Node, turn: bool) -> Node:
         last = len(x.shape) - 1
-        return g.cast(g.transpose(x, [*range(last - 1), last, last - 1]) if turn else x, _working(out.dtype))
+        return g.cast(g.transpose(x, [*range(last - 1), last, last - 1]) if turn else x, working(out.dtype))
 
     return g("MatMul", operand(a, op.transpose_a), operand(b, op.transpose_b))
 
@@ -345,7 +344,7 @@ def _max_pool(g: Graph, op: Any, out: Any, x: Node) -> list[Node]:
 
 @rule("unfold")
 def _unfold(g: Graph, op: Any, out: Any, x: Node) -> Node:
-    window, dtype = op.window, _working(x.dtype)
+    window, dtype = op.window, working(x.dtype)
     after = [before + step for before, step in zip(window.padding, window.stride)]  # enough for any last window
     x = g("Pad", g.cast(x, dtype), [0, 0, *window.padding, 0, 0, *after], g.constant(op.fill, dtype))
     for axis, taps, step, _, gap, places in reversed(list(zip((2, 3), *window))):
@@ -365,7 +364,7 @@ def _fold(g: Graph, op: Any, out: Any, patches: Node) -> Node:
     return g.reshape(g("Slice", spread, window.padding, ends, [2, 3]), out.shape)
 
 
-def _projection(g: Graph, gates: Node) -> tuple[Node, Node, Node | None]:
+def _projection(g: Graph, gates: Any) -> tuple[Node, Node, Node | None]:
     """The input, weight and bias that gave a recurrent layer's gates, since ONNX's layers do that product too."""
     source, *operands = gates.origin
     if source and source.name == "linear":
@@ -377,7 +376,7 @@ def _projection(g: Graph, gates: Node) -> tuple[Node, Node, Node | None]:
     return gates, g.constant(np.eye(gates.shape[-1]), gates.dtype), None
 
 
-def _recurrent(g: Graph, kind: str, gates: Node, weight: Node, bias: Node | None, *state: Node, **more: int) -> list[Node]:
+def _recurrent(g: Graph, kind: str, gates: Node, weight: Node, bias: Any, *state: Node, **more: Any) -> list[Node]:
     order = [0, 3, 1, 2] if kind == "LSTM" else [1, 0, 2]  # ONNX's gates among ours
     rows, hidden = weight.shape
     x, input_weight, input_bias = _projection(g, gates)

@@ -12,13 +12,12 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, helper, numpy_helper
 
-from ._export_graph import INT64, Graph, Line, Node, element_type, refuse
+from ._export_graph import FLOAT64, INT64, Graph, Line, Node, element_type, refuse
 
 Series = tuple[Any, ...]  # one number's value in each graph
 Term = tuple[str, tuple[Series, ...]]  # the product, sum or difference of some lengths
 Formula = tuple[Term, list[tuple[str, Any]]]  # a term, and the ops with a constant that follow it
 _COMBINE = {"Mul": math.prod, "Add": sum, "Sub": lambda pair: pair[0] - pair[1]}
-_FLOAT64 = np.dtype(np.float64)
 _MOST_NUMBERS = 16  # a larger constant that differs is data, and no list of sizes
 
 
@@ -77,10 +76,10 @@ class Writer:
         self.made: dict[Any, Any] = {}  # so that nothing is worked out twice
         self.lengths: dict[Series, tuple[str, int]] = {}  # the tensor and the axis that has each variable
         self.formulas: dict[Series, Formula] = {}
-        self.failures: list[str] = []  # how many elements failed each check
+        self.failures: list[str] = []  # a zero from each check, if it holds
         self.problems: list[tuple[str, Line]] = []
 
-    def write(self, output_names: Sequence[str], axes: Mapping[str, Mapping[int, str]], sizes: Sequence[Any]) -> GraphProto:
+    def write(self, output_names: Sequence[str], axes: Mapping[str, Any], sizes: Sequence[Any]) -> GraphProto:
         """`axes` names the dynamic axes of inputs and outputs, and `sizes` says what they were in each graph."""
         self.sizes, first = sizes, self.graphs[0]
         self.series = {nodes[0]: nodes for nodes in zip(*[graph.needed() for graph in self.graphs])}
@@ -119,12 +118,12 @@ class Writer:
         if shaping and self._shapes(node) == self._shapes(source):
             return self._name(source)
         if node.kind == "Reshape":
-            asked = list(zip(*[other.inputs[1].values.tolist() for other in self.series[node]]))  # type: ignore[union-attr]
+            asked = list(zip(*[other.inputs[1].values.tolist() for other in self.series[node]]))
             shape = [lengths[0] if len(set(lengths)) == 1 else -1 for lengths in asked]
             if shape.count(-1) <= 1 and 0 not in shape:
                 return self._op("Reshape", self._name(source), self._constant(shape, INT64))
             if not node.attributes and any(0 in lengths for lengths in asked):
-                self.problems.append(("an empty tensor's reshape before opset 14; pass a later opset_version", node.line))
+                self.problems.append(("an empty reshape before opset 14; pass a later opset_version", node.line))
         return self._op(node.kind, *map(self._name, node.inputs), results=node.results, **node.attributes)
 
     def _learn(self, node: Node) -> None:
@@ -194,7 +193,7 @@ class Writer:
             return self._constant(ys[:1], dtype)
         (kind, parts), steps = formula
         name = functools.reduce(functools.partial(self._op, kind), [self._length(*self.lengths[x]) for x in parts])
-        working = _FLOAT64 if steps and steps[0][0] == "Pow" else INT64
+        working = FLOAT64 if steps and steps[0][0] == "Pow" else INT64
         name = name if working == INT64 else self._op("Cast", name, to=element_type(working))
         for kind, number in steps:
             name = name if number == (kind != "Add") else self._op(kind, name, self._constant(number, working))
@@ -211,12 +210,10 @@ class Writer:
 
     def _finish(self, results: Sequence[str], output_names: Sequence[str]) -> None:
         for result, name in zip(results, output_names):
-            shape = self.failures and functools.reduce(
-                functools.partial(self._op, "Add"), self.failures, self._op("Shape", result)
-            )  # an output that needs the checks keeps them from being pruned
-            zeros = {"allowzero": 1} if shape and self.graphs[0].opset >= 14 else {}
-            kind, inputs = ("Reshape", [result, shape]) if shape else ("Identity", [result])
-            self.proto.node.append(helper.make_node(kind, inputs, [name], self._fresh(kind), **zeros))
+            if self.failures:  # the outputs must need the checks, or runtimes would prune them
+                shape = functools.reduce(functools.partial(self._op, "Add"), self.failures, self._op("Shape", result))
+                result = self._op("Reshape", result, shape, **self.graphs[0].literal_zeros)
+            self.proto.node.append(helper.make_node("Identity", [result], [name], self._fresh("Identity")))
 
     def _constant(self, values: Any, dtype: np.dtype) -> str:
         with np.errstate(over="ignore"):

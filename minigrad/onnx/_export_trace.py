@@ -92,7 +92,7 @@ class Lowering:
             old, values, *indices = operands
             places = RULES["index"](g, Take(op.axis, op.indices), None, g.positions(old.shape), *indices)
             values = g("Expand", g.cast(values, old.dtype), g("Shape", places, dtype=INT64))
-            self._write(step.inputs[0], g.scatter(old, places, values, **({"reduction": "add"} if op.accumulate else {})))
+            self._write(step.inputs[0], g.scatter(old, places, values, op.accumulate))
         elif op.writes:
             for target in step.inputs[: op.writes]:
                 self._write(target, self._problem(op, target, operands))
