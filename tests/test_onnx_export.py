@@ -392,6 +392,12 @@ def test_bad_arguments_leave_the_old_file(options, error, message, tmp_path):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
+def test_weights_too_large_for_one_file():
+    huge = mg.zeros((), device="cpu").expand(2**29)
+    with pytest.raises(ExportError, match="under 2 GiB"):
+        export(Calls(lambda x: x + huge[0]), floats(2).cpu())
+
+
 def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     def full(descriptor):
         raise OSError(28, "No space left on device")
