@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 
+from .._caller import warn
 from ..backends._interpreter import interpret
-from ..backends._program import Program, Replay
+from ..backends._program import Program, Ref, Replay
 from ._fuse import fuse
 from ._simplify import simplify
 from ._trace import listing
@@ -22,12 +23,15 @@ class Executable:
         """Fused and native where one backend does all the work and has a compiler."""
         backends = {step.backend for step in self.program.steps if step.backend}
         backends |= {storage.backend for storage in self.program.fixed}
+        backends |= {x.storage.backend for step in self.program.steps for x in step.inputs if type(x) is Ref}
         if len(backends) == 1:
             (backend,) = backends
             fused = fuse(self.program, backend)
             if replay := backend.prepare(fused, self._capture):
                 self.program = fused
                 return replay
+        elif self._capture and backends:
+            warn("compile: running without a CUDA graph, because the step uses several devices; move tensors outside")
         return interpret(self.program)
 
     def graph(self) -> str:

@@ -68,7 +68,7 @@ def _statements(step: Step) -> Iterator[_Statement]:
 
     if isinstance(op, Elementwise):
         plain = statement(out, inputs, op.formula.c)
-        yield plain if plain.working.kind == "f" else plain._replace(expression=op.formula.c_integer or op.formula.c)
+        yield plain if plain.working.kind in "fV" else plain._replace(expression=op.formula.c_integer or op.formula.c)
     elif type(op) in (Copy, Full, Assign):
         yield statement(out, [0 if inputs[-1] is None else inputs[-1]])
     elif type(op) is Cat:
@@ -138,7 +138,7 @@ class _Grouper:
         for x in step.written:
             self.constants.pop(x, None)
         if statements and all(map(self._fits, statements)):
-            if type(step.op) is Full:
+            if type(step.op) is Full and statements[0].working.name not in ("float16", "bfloat16"):  # it would round
                 self.constants[statements[0].out.storage] = statements[0].out.dtype, statements[0].inputs[0]
             return [group for statement in statements for group in self._add([statement])]
         # Any other step ends them all. A loop that waited longer would keep its inputs alive, and find them cold.
