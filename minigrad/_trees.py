@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -25,10 +26,17 @@ def _family(kind: type) -> str:
     return "dict" if issubclass(kind, dict) else ""
 
 
+def _holds_more(tree: Any, family: str) -> bool:
+    """Whether something would be lost in taking it apart, as of a Module that is a dataclass."""
+    if family == "dataclass":
+        return callable(tree) or not getattr(tree, "__dict__", {}).keys() <= tree.__dataclass_fields__.keys()
+    return hasattr(tree, "default_factory") or (type(tree) is not OrderedDict and bool(getattr(tree, "__dict__", 0)))
+
+
 def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     kind: Any = type(tree)
     family, keys, children = _family(kind), None, tree
-    if not family:
+    if not family or (family != "sequence" and _holds_more(tree, family)):
         leaves.append(tree)
         return None
     if family == "dict":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from . import _dtypes
 from ._errors import ShapeError
-from .ops._arguments import Dims, integers, numpy_keywords
+from .ops._arguments import Dims, explain_exports, integers, numpy_keywords
 from .ops._matmul import matmul
 from .ops._norms import matrix_norm, vector_norm
 from .ops._solve import LinAlgError as LinAlgError
@@ -31,3 +31,6 @@ def norm(
         return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
     order: Any = 2 if ord is None else ord
     return vector_norm(input, order, dims, keepdim, dtype=dtype)
+
+
+explain_exports(globals())

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import pickle
 import random
 import threading
@@ -141,16 +142,16 @@ def test_batch_norm_dropout_train_eval_and_a_short_last_batch(alike):
     alike(program, at_least=6)
 
 
-def test_a_step_that_sets_train_mode_after_each_evaluation(alike):
+def test_functions_that_set_train_and_eval_themselves(alike):
     def program(compiler):
         model = network(nn.Dropout(0.5))
         plain = training_step(model, optim.SGD(model.parameters(), 0.1))
-        step = compiler(lambda x, y: model.train() and plain(x, y), max_traces=3)
-        for i in range(18):
-            yield step(*batch(i))
-            model.train(i % 3 != 2)
+        step, evaluate = compiler(lambda x, y: model.train() and plain(x, y)), compiler(lambda x: model.eval()(x))
+        for i in range(15):
+            yield step(*batch(i)) if i % 3 < 2 else evaluate(floats(2, 4))
+            yield model.training
 
-    alike(program, at_least=10)
+    alike(program, at_least=11)
 
 
 def test_masks_and_draws_are_fresh_and_follow_the_seed(replays):
@@ -285,6 +286,77 @@ def test_numbers_from_arguments_closures_globals_and_attributes(alike):
             config.gain, table["bias"][0], weights[0] = 1.0 + (i > 6), 1.0 * (i > 8), 1 + (i > 10)
 
     alike(program, at_least=8)
+
+
+def test_state_that_is_reached_by_other_ways(alike):
+    def program(compiler):
+        global SCALE
+        SCALE, chosen = 1.0, {"a"}
+        opt = optim.SGD([mg.ones(1, requires_grad=True)], 1.0)
+        group, options = opt.param_groups[0], types.SimpleNamespace(gain0=1.0)
+
+        class Scale:
+            def __init__(self):
+                self.by = SCALE
+
+            def __rmul__(self, x):
+                return x * self.by
+
+        @functools.cache
+        def noise_once():
+            return mg.randn(2)
+
+        @compiler
+        def function(x, place=0):
+            opt.zero_grad()
+            return x * Scale() * group["lr"] * getattr(options, f"gain{place}") + ("a" in chosen) + noise_once()
+
+        for i in range(12):
+            yield function(floats(2, seed=i))
+            SCALE, group["lr"], options.gain0 = 1.0 + (i > 2), 1.0 + (i > 4), 1.0 + (i > 6)
+            chosen -= {"a"} if i > 8 else set()
+
+    alike(program, at_least=6)
+
+
+@dataclasses.dataclass
+class Trainer:
+    rate: float
+
+    def __post_init__(self):
+        self.model, self.step = network(), 0
+        self.opt = optim.SGD(self.model.parameters(), self.rate)
+
+    def update(self, x, y):
+        return training_step(self.model, self.opt)(x, y)
+
+
+def test_objects_that_come_and_go_and_counters_that_share_a_method_s_name(alike):
+    def program(compiler):
+        update = compiler(Trainer.update)
+        for _ in range(3):
+            trainer = Trainer(0.1)
+            for trainer.step in range(4):
+                yield update(trainer, *batch(trainer.step))
+            del trainer
+
+    alike(program, at_least=6)
+
+
+def test_an_optimizer_that_is_made_inside_starts_anew_in_each_call(alike):
+    def program(compiler):
+        @compiler
+        def nearest(target):
+            opt = optim.Adam([guess := mg.zeros(3, requires_grad=True)], 0.1)
+            for _ in range(3):
+                opt.zero_grad()
+                (guess - target).square().sum().backward()
+                opt.step()
+            return guess.detach()
+
+        return [nearest(floats(3, seed=i)) for i in range(4)]
+
+    alike(program, at_least=3)
 
 
 def test_a_number_keeps_its_type_and_its_sign():
@@ -447,6 +519,25 @@ def test_a_result_that_is_not_used_gives_no_gradient(alike):
     alike(program)
 
 
+def test_results_that_feed_each_other_or_share_a_trunk(alike):
+    def program(compiler):
+        trunk, head, other = nn.Linear(4, 4), nn.Linear(2, 3), nn.Linear(4, 1)
+
+        @compiler
+        def function(x):
+            mean, spread = trunk(x).tanh().chunk(2, 1)
+            return mean, head(mean * spread), spread.exp(), other(x)
+
+        for i in range(4):
+            mean, out, spread, apart = function(floats(5, 4, seed=i))
+            mean.retain_grad(), mean.register_hook(lambda grad: -grad)
+            apart.sum().backward()
+            (out.square().sum() + spread.sum() * (i != 2)).backward()
+            yield from (mean.grad, trunk.weight.grad, head.bias.grad, other.weight.grad)
+
+    alike(program)
+
+
 def test_second_derivatives_through_a_module(alike):
     def program(compiler):
         model = network()
@@ -542,6 +633,17 @@ def test_a_module_that_cannot_be_traced_runs_once_for_each_call():
         mg.compile(Branching(4), fullgraph=True)(floats(3, 4))
 
 
+class Doubled(mg.autograd.Function):
+    forward = backward = staticmethod(lambda ctx, x: x * 2)
+
+
+def factor_or_zeros(x):
+    try:
+        return mg.linalg.cholesky(x)
+    except RuntimeError:
+        return x * 0
+
+
 def test_other_refusals():
     weight = mg.ones(3, requires_grad=True)
     for function, argument, message in [
@@ -552,9 +654,14 @@ def test_other_refusals():
         (lambda x: mg.distributions.Normal(x, 1, validate_args=False), mg.ones(3), "result of type Normal"),
         (lambda x: ((y := x * 2), y[0]), weight, "shares memory"),
         (lambda x: ((y := x * 2).retain_grad(), y + 1), weight, "retain_grad"),
+        (lambda x: x.register_hook(mg.neg) and x * 2, weight * 2, "hooks"),
+        (Doubled.apply, weight, r"Doubled\.backward"),
+        (factor_or_zeros, -mg.eye(2, device="cpu"), "catching the error"),
     ]:
+        with pytest.warns(UserWarning, match=message):
+            mg.compile(function, fullgraph=False)(argument.clone() if mg.is_tensor(argument) else copy.copy(argument))
         with pytest.raises(CompileError, match=message):
-            mg.compile(function)(argument)
+            mg.compile(function, fullgraph=True)(argument)
 
 
 def counting():
@@ -581,6 +688,18 @@ def collecting():
     return lambda x: kept.append(x * 2) or sum(kept)
 
 
+def two_rates():
+    (weight := mg.ones((), requires_grad=True)).grad = mg.ones(())
+    opt = optim.SGD([weight], 0.5)
+
+    def function(x):
+        for opt.param_groups[0]["lr"] in 0.25, 0.5:
+            opt.step()
+        return weight.detach() * x
+
+    return function
+
+
 def rebinding():
     weight = nn.Parameter(mg.ones(()))
     return lambda x: setattr(weight, "data", weight.data + x) or weight.detach().clone()
@@ -589,7 +708,7 @@ def rebinding():
 @pytest.mark.parametrize(
     "make",
     [
-        counting, fetching, collecting, rebinding, lambda: drawing(random.Random(0)),
+        counting, fetching, collecting, rebinding, two_rates, lambda: drawing(random.Random(0)),
         lambda: drawing(np.random.default_rng(0)),
     ],
 )  # fmt: skip

@@ -155,3 +155,10 @@ def test_dlpack_refuses_backward_strides_and_graphs():
         mg.ones(3)[::-1].__dlpack__()
     with pytest.raises(BufferError, match="detach"):
         leaf([1]).__dlpack__()
+
+
+@pytest.mark.parametrize("function", [mg.cumsum, mg.flip, mg.tril, mg.squeeze, mg.nn.functional.softplus])
+def test_a_list_for_a_tensor_is_named(function):
+    with pytest.raises(TypeError, match="expected a Tensor, got list"):
+        function([[1.0]], 1)
+    assert pickle.loads(pickle.dumps(function)) is function

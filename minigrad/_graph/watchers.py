@@ -34,6 +34,10 @@ class Watcher:
         """Around each op, after promotion. `proceed` runs and records it, and gives what `apply` returns."""
         return proceed()
 
+    def twin(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
+        """Around the ops that stand in for a fused op which has no kernel here."""
+        return proceed()
+
     def backward(self, proceed: Callable[[], Any], node: Node) -> Any:
         """Around the ops that pass one node's gradient on to its parents."""
         return proceed()

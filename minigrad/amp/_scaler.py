@@ -11,7 +11,7 @@ import numpy as np
 
 from .. import _devices, _dtypes
 from .._errors import DeviceError
-from .._graph import grad_mode
+from .._graph import grad_mode, untraceable
 from .._tensor import Tensor
 from ..backends import _cuda
 from ..ops import stack
@@ -91,6 +91,7 @@ class GradScaler:
             raise RuntimeError("GradScaler: step() has already been called for this optimizer; call update()")
         if id(optimizer) not in self._finite:
             self.unscale_(optimizer)
+        untraceable("GradScaler.step()", "call it and update() outside the compiled function")
         result = optimizer.step(*args, **kwargs) if all(self._finite[id(optimizer)]) else None
         self._stepped.add(id(optimizer))
         return result

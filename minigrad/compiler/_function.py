@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import types
@@ -12,14 +13,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._caller import warn
-from .._graph import modes, node_of
+from .._graph import modes
 from .._tensor import Tensor
-from .._trees import flatten
+from .._trees import Structure, flatten
 from ._check import compare, outline
+from ._reach import VALUES, Slot
 from ._signature import current_modes, difference, signature
-from ._state import MISSING, VALUES, Slot, State
-from ._trace import CompileError, Trace
-from ._variant import Before, Variant
+from ._state import State
+from ._trace import CompileError, Frozen, Trace
+from ._variant import Before, Found, Variant
 
 _SETTLING = 3  # calls in a row that may change the same Python state, as lazy initialisation does
 _REPLAYS_PER_TRACE = 100  # so many replays earn one more trace, so that a long run never uses its traces up
@@ -108,48 +110,45 @@ class Compiled:
             )
 
     def _give_up(self, reason: str) -> None:
+        if self._options.fullgraph:
+            raise CompileError(f"compile: {reason}")
         self._given_up, self._variants = True, []
         warn(f"compile: running eagerly, because {reason}")
 
-    def _state(self, arguments: list[Any], carried: list[Slot]) -> State:
+    def _state(self, arguments: list[Any], structure: Structure, carried: list[Slot]) -> State:
         objects = [x for x in arguments if not isinstance(x, (*VALUES, Tensor))]
-        roots = {type(x).__name__ + "'" * i: x for i, x in enumerate([self.__wrapped__, *objects, *self._strangers])}
+        roots = [(type(x).__name__, x) for x in [self.__wrapped__, *objects, *_kinds(structure), *self._strangers]]
         skipped = {(id(slot.holder), slot.key) for slot in carried} | {(log, len) for log in self._logs}
         return State(roots, skipped)
 
     def _trace(self, call: functools.partial[Any], key: Any, expected: Variant | None = None) -> Any:
         """Make the call, once, and keep its trace if a replay would be the same."""
-        arguments = flatten((call.args, call.keywords))[0]
-        trace, state = Trace(strict=self._options.fullgraph is not False), self._state(arguments, [])
-        if any(isinstance(x, np.ndarray) for x in arguments):
-            trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
+        arguments, structure = flatten((call.args, call.keywords))
+        trace, state = Trace(strict=self._options.fullgraph is not False), self._state(arguments, structure, [])
         tensors = [x for x in arguments if isinstance(x, Tensor)] + state.tensors
-        found = {x: (x._array, node_of(x), x._grad) for x in tensors}
+        found = {x: Found.of(x) for x in tensors}
         signatures = {id(x): signature([x]) for x in [*tensors, *[x._grad for x in tensors]]}
         with trace:
+            if any(isinstance(x, np.ndarray) for x in arguments):
+                trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
             returned = call()
-        if any(a is not b for a, b in itertools.zip_longest(arguments, flatten((call.args, call.keywords))[0])):
-            trace.refuse("a change to a list or a dict among the arguments", "return a new one", False)
-        carried = [(slot, then) for slot, then in state.changed_slots() if _carries_tensors(slot, then)]
-        if not trace.refusal and self._settled(trace, state, carried, found, returned, key):
-            before = Before(arguments, carried, found, signatures)
-            state = self._state(arguments, [slot for slot, _ in carried])
-            try:
+        # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
+        variant = None
+        with contextlib.suppress(CompileError):
+            _check_call(trace, state, arguments, call)
+            carried = _carried(state)
+            if not trace.refusal and self._settled(trace, state, carried, found, returned, key):
+                state = self._state(arguments, structure, [slot for slot, _ in carried])
+                before = Before(arguments, carried, found, signatures)
                 variant = Variant(trace, before, state, returned, self._options.capture)
-            except CompileError:
-                if trace.strict:
-                    raise
-            if not trace.refusal and self._options.check:
-                variant.outline = outline(trace, variant)
-            if not trace.refusal and expected:
-                compare(expected.outline, variant.outline, trace)
-            elif not trace.refusal:
-                self._variants = [(key, variant), *self._variants[: self._options.max_traces - 1]]
-                self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
-        if trace.refusal and trace.strict:  # the function caught it
-            raise CompileError(f"compile: {trace.refusal}")
         if trace.refusal:
             self._give_up(trace.refusal)
+        elif variant and expected:
+            compare(expected.outline, outline(trace, variant), trace)
+        elif variant:
+            variant.outline = outline(trace, variant) if self._options.check else []
+            self._variants = [(key, variant), *self._variants[: self._options.max_traces - 1]]
+            self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
         return returned
 
     def _settled(self, trace: Trace, state: State, carried: list[Any], found: Any, returned: Any, key: Any) -> bool:
@@ -158,6 +157,8 @@ class Compiled:
         doings = [f"changed {slot.path}" for slot, _ in state.changed_slots() if id(slot) not in slots]
         doings += [f"wrote to {path}" for path in state.overwritten()]
         doings += [f"drew from {path}" for path in state.consumed()]
+        if any(group.get(name) is not value for group, then in trace.options for name, value in then.items()):
+            doings.append("changed an optimizer's options after its step")
         doings += ["left grad mode, autocast or a default changed"] * (current_modes() != key[0])
         if strangers := _strangers(trace, found, returned):
             self._strangers = [*self._strangers, *strangers][-10_000:]
@@ -170,21 +171,47 @@ class Compiled:
             else:
                 doings.append(doing)
         self._unsettled = Counter({doing: self._unsettled[doing] + 1 for doing in doings})
-        for doing, calls in self._unsettled.items():
-            if calls >= _SETTLING:
-                reason = f"every call {doing}, which a replay would not; do that outside the compiled function"
-                if self._options.fullgraph:
-                    raise CompileError(f"compile: {reason}")
-                self._give_up(reason)
-                break
+        for doing in [doing for doing, calls in self._unsettled.items() if calls >= _SETTLING][:1]:
+            trace.refusal = f"every call {doing}, which a replay would not; do that outside the compiled function"
         return not doings
 
 
-def _carries_tensors(slot: Slot, then: Any) -> bool:
-    """Whether the call only stored tensors there, as in `self.hidden = (h.detach(), c.detach())`."""
-    if slot.get() is MISSING or (not slot.is_item and slot.key in ("_array", "_node", "hooks")):
-        return False
-    return all(x is None or isinstance(x, Tensor) for x in flatten((then, slot.get()))[0])
+def _kinds(structure: Structure) -> set[type]:
+    """The types of the containers among the arguments, whose methods may run."""
+    return set() if structure is None else {structure[0]}.union(*map(_kinds, structure[2]))
+
+
+def _check_call(trace: Trace, state: State, arguments: list[Any], call: functools.partial[Any]) -> None:
+    if any(a is not b for a, b in itertools.zip_longest(arguments, flatten((call.args, call.keywords))[0])):
+        trace.refuse("a change to a list, a dict or a dataclass among the arguments", "return a new one")
+    if any(isinstance(x, Tensor) and not state.names.isdisjoint(vars(x)) for x in arguments):
+        trace.refuse("an attribute of your own on a tensor argument", "pass it as an argument too")
+    if trace.unfinished:
+        trace.refuse("catching the error of an op", "catch it outside the compiled function")
+    if state.unwatched and any(type(step.op) is Frozen for step in trace.steps):
+        trace.refuse(f"tensor() beside {state.unwatched[0]}, which is too long to watch,", "pass a tensor instead")
+
+
+def _carried(state: State) -> list[tuple[Slot, Any]]:
+    """The slots where the call only stored tensors or flags, as `self.h = h` or `train()` do, and what they held."""
+    changed = list(state.changed_slots())
+    inner = {id(slot.holder) for slot, _ in changed} | {id(container) for _, container, _ in state.resized()}
+
+    def carries(slot: Slot, then: Any) -> bool:
+        if not slot.is_item and slot.key in ("_array", "_node", "hooks"):
+            return False
+        if isinstance(slot.holder, dict) and "params" in slot.holder and "lr" in slot.holder:
+            return False  # the update would read it too early
+        if not inner.isdisjoint(map(id, _containers(then))):
+            return False  # what it held is gone
+        return all(isinstance(x, Tensor | bool | None) for x in flatten((then, slot.get()))[0])
+
+    return [(slot, then) for slot, then in changed if carries(slot, then)]
+
+
+def _containers(tree: Any) -> list[Any]:
+    children = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
+    return [tree, getattr(tree, "__dict__", tree), *[x for child in children for x in _containers(child)]]
 
 
 def _is_log(container: Any, length: int) -> bool:
@@ -195,8 +222,8 @@ def _is_log(container: Any, length: int) -> bool:
 
 def _strangers(trace: Trace, found: Any, returned: Any) -> list[Tensor]:
     """Tensors from outside the call that no guard would watch, and that are more than constants to it."""
-    known = {x._version for owner, (_, _, grad) in found.items() for x in (owner, grad) if x is not None}
-    touched = {x for step in trace.steps for x in step.written}
+    known = {x._version for owner, then in found.items() for x in (owner, then.grad) if x is not None}
+    touched = {x for step in trace.steps if not step.op.is_view for x in step.written}
     touched |= {trace.ref(x).storage for x in flatten(returned)[0] if isinstance(x, Tensor)}
     return [
         x for storage, x in trace.outside.items()

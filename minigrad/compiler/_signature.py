@@ -9,7 +9,7 @@ from .._devices import get_default_device
 from .._dtypes import get_default_dtype
 from .._graph import Value, modes, node_of
 from ..backends._precision import get_float32_matmul_precision
-from ._state import VALUES
+from ._reach import VALUES
 
 _MODES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
 _ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing of memory")

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._caller import user_frame, user_line
-from .._graph import Inputs, Node, Op, Watcher, is_tensor
+from .._graph import Inputs, Node, Op, Watcher, is_tensor, modes
 from .._graph.node import next_order
 from ..backends._program import Number, Ref, Step, Storage
 from ..ops._creation import Constant
@@ -46,7 +46,7 @@ class Frozen(Constant):
 class Trace(Watcher):
     """The steps of a `with` block, views too. It keeps no intermediate result alive.
 
-    What cannot be replayed raises a CompileError if `strict`. Either way `refusal` then says what it was.
+    If `strict`, what cannot be replayed raises a CompileError as it happens. Either way `refusal` says what it was.
     """
 
     def __init__(self, strict: bool = True) -> None:
@@ -57,6 +57,8 @@ class Trace(Watcher):
         self.arrays: dict[Storage, Any] = {}  # and its array then
         self.start = next_order()  # older nodes have a greater order
         self.rehearsing = False  # running steps only to record them, so that they must have no effect
+        self.unfinished = 0  # ops that raised an error
+        self.options: list[tuple[dict[Any, Any], dict[Any, Any]]] = []  # each dict read afresh, and a copy from then
         self._refs: dict[int, tuple[weakref.ref, Ref]] = {}
         self._numbers: dict[int, tuple[float, Number]] = {}
         self._paused = False
@@ -73,10 +75,11 @@ class Trace(Watcher):
         known = self._refs.get(id(array))
         return known[1] if known and known[0]() is array else None
 
-    def refuse(self, what: str, way_out: str, where: bool = True) -> None:
+    def refuse(self, what: str, way_out: str) -> None:
         """Give the trace up."""
-        self.refusal = self.refusal or f"{what} cannot be traced; {way_out}" + (f"\n  at {user_line()}" * where)
-        if self.strict or self.rehearsing:
+        running = self in modes.watchers and not self.rehearsing
+        self.refusal = self.refusal or f"{what} cannot be traced; {way_out}" + f"\n  at {user_line()}" * running
+        if self.strict or not running:
             raise CompileError(f"compile: {self.refusal}")
 
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
@@ -85,7 +88,9 @@ class Trace(Watcher):
         operands = self._operands(inputs)
         if self.rehearsing and (op.has_effects or any(x.storage.outside for x in operands[: op.writes])):
             self._refuse_effect(op.name)
+        self.unfinished += 1
         result = proceed()
+        self.unfinished -= 1
         outs = () if op.writes else result if type(result) is tuple else (result,)
         if op.is_view:
             outputs: tuple[Any, ...] = tuple([self._view(out, inputs[0], operands[0]) for out in outs])
@@ -108,10 +113,12 @@ class Trace(Watcher):
         return proceed()
 
     def afresh(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
-        if self._paused:
-            return proceed()
+        # An optimizer that was made in this call counts its steps from 1 in every call.
+        if self._paused or any(self._made(x) for some in arguments if type(some) is list for x in some):
+            return self._unseen(proceed)
         if self.rehearsing:
-            self._refuse_effect("drawing random numbers")
+            self._refuse_effect("a checkpoint or a random draw")
+        self.options += [(x, dict(x)) for x in arguments if isinstance(x, dict)]
         operands = self._operands(arguments)
         values = tuple([x + 1 - 1 if type(x) is int else x * 1.0 for x in self._unseen(proceed)])  # new objects
         numbers = tuple([Number(type(x)) for x in values])
@@ -123,8 +130,11 @@ class Trace(Watcher):
         self.assumptions.append((what, function, self._unseen(function)))
         return proceed()
 
+    def _made(self, array: Any) -> bool:
+        return (ref := self.find(array)) is not None and not ref.storage.outside
+
     def _refuse_effect(self, what: str) -> None:
-        self.refuse(f"{what} in the backward pass of a result", "call backward() inside the function", where=False)
+        self.refuse(f"{what} in the backward pass of a result", "call backward() inside the function")
 
     def _unseen(self, function: Callable[[], Any]) -> Any:
         before, self._paused = self._paused, True

@@ -14,16 +14,33 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .._errors import GradientError
-from .._graph import Value, Version, node_of, wrap
+from .._graph import Value, Version, modes, node_of, wrap
+from .._graph.modes import autocast_mode
 from .._graph.watchers import eagerly
 from .._tensor import Tensor
 from .._trees import flatten, unflatten
 from ..backends._program import Program, Ref, Storage, Variable, variables
 from ._build import Executable
-from ._gradients import Backward, Replayed
+from ._gradients import Backward
+from ._reach import VALUES, Slot
 from ._signature import signature
-from ._state import VALUES, Slot, State
+from ._state import State
 from ._trace import Trace
+
+
+class Found(NamedTuple):
+    """What a call can change about a tensor, besides its values."""
+
+    array: Any
+    node: Any
+    listeners: Any  # its hooks, and whether it retains its gradient
+    grad: Tensor | None
+
+    @classmethod
+    def of(cls, x: Tensor) -> Found:
+        """As it is now."""
+        node = node_of(x)
+        return cls(x._array, node, node and (tuple(node.hooks or ()), bool(node.op and node.owner)), x._grad)
 
 
 class Before(NamedTuple):
@@ -31,7 +48,7 @@ class Before(NamedTuple):
 
     arguments: list[Any]
     carried: list[tuple[Slot, Any]]
-    tensors: dict[Tensor, tuple[Any, Any, Any]]  # the array, node and `.grad` of each in reach
+    tensors: dict[Tensor, Found]  # each in reach
     signatures: dict[int, Any]  # of each of those tensors and gradients alone, by id
 
 
@@ -47,19 +64,24 @@ class Variant:
         given = before.arguments + carried
         self.given_tensors = [i for i, x in enumerate(given) if isinstance(x, Tensor)]
         owners = [given[i] for i in self.given_tensors] + state.tensors
-        grads = [before.tensors[x][2] if x in before.tensors else x._grad for x in owners]
+        grads = [before.tensors[x].grad if x in before.tensors else x._grad for x in owners]
         inputs = given + grads
         self.gradless = [grad is None for grad in grads]
         self.regraded = [i for i, x in enumerate(owners) if x._grad is not grads[i]]
-        self.made_leaves = [i for i in self.given_tensors if given[i]._node and not before.tensors[given[i]][1]]
-        if any(_rebound(given[i], *before.tensors[given[i]][:2]) for i in self.given_tensors):
-            trace.refuse("a change to an argument's shape, memory or history in place", "work on a clone()", False)
+        self.made_leaves = [i for i in self.given_tensors if given[i]._node and not before.tensors[given[i]].node]
+        if any(_rebound(Found.of(given[i]), before.tensors[given[i]]) for i in self.given_tensors):
+            trace.refuse("a change to an argument's shape, history or hooks", "work on its clone() or its detach()")
 
         leaves, structure = flatten([returned, *[slot.get() for slot in self.slots]])
         self.structures = structure[2] if structure else ()
         leaves += [owners[i]._grad for i in self.regraded]
         made = self._sort_results(trace, leaves, inputs)
         refs = [trace.ref(x) for x in made]
+        if any(x._grad is not None for x in made):
+            trace.refuse("a result that has a .grad", "return the gradient too")
+        self.has_effects = any(
+            step.op.has_effects or any(x.storage.outside for x in step.inputs[: step.op.writes]) for step in trace.steps
+        )
         self.differentiable = [i for i, x in enumerate(made) if x.requires_grad]
         self.backward = self._trace_backward(trace, made, refs, given, capture) if self.differentiable else None
 
@@ -72,7 +94,9 @@ class Variant:
         self.checked_signatures = [before.signatures.get(id(inputs[i])) or signature([inputs[i]]) for i in self.checked]
         # A trace cannot tell an input from the same array reached another way.
         self.reached = {id(x._array) for x in state.tensors}
-        self.distinct = sorted({*self.given_tensors, *self.sources})
+        arrays = self.reached | {id(given[i]._array) for i in self.given_tensors}
+        aliases = [i for i, x in enumerate(inputs) if isinstance(x, Tensor) and id(x._array) in arrays]
+        self.distinct = sorted({*aliases, *self.sources})
         self.sharing = self._sharing(inputs)
         needed = {*self.sources, *[i - len(made) - len(self.kept) for i in self.results]}
         self.dropped = [i for i in self.regraded if len(given) + i not in needed]
@@ -86,7 +110,7 @@ class Variant:
         for x in self.kept:
             if not isinstance(x, VALUES) and not self.state.reaches(x):
                 way_out = "return tensors and numbers, in tuples, lists, dicts or dataclasses"
-                trace.refuse(f"a result of type {type(x).__name__}", way_out, False)
+                trace.refuse(f"a result of type {type(x).__name__}", way_out)
         own = {id(x): i for i, x in enumerate(made + self.kept)}
         self.results = [own[id(x)] if id(x) in own else len(own) + places[id(x)] for x in leaves]
         return made
@@ -95,14 +119,13 @@ class Variant:
         self, trace: Trace, made: Sequence[Tensor], refs: Sequence[Ref], given: Sequence[Any], capture: bool
     ) -> Backward:
         nodes = {node_of(given[i]): i for i in self.given_tensors if given[i].requires_grad}
-        backward = Backward(trace, [made[i] for i in self.differentiable], nodes, capture)  # type: ignore[arg-type]
-        for turn, i in enumerate(self.differentiable):
+        backward = Backward(trace, [made[i] for i in self.differentiable], nodes, capture)
+        for i, is_freed in zip(self.differentiable, backward.is_freed):
             # A later write to one would have to reach the history of the other.
             shared = refs[i].storage.outside or any(_overlap(refs[i], ref) for j, ref in enumerate(refs) if j != i)
-            if made[i].is_leaf or (shared and not isinstance(backward.passes[turn,], str)):
+            if made[i].is_leaf or (shared and not is_freed):
                 what = "a result that requires grad and is a new leaf, or shares memory with an input or another result"
-                trace.refuse(what, "return its detach() or its clone()", False)
-        backward.edge = [nodes.get(node, node) for node in backward.edge]  # an input's place, or a node for good
+                trace.refuse(what, "return its detach() or its clone()")
         return backward
 
     def _make_program(self, trace: Trace, inputs: Sequence[Any], wanted: list[Variable], capture: bool) -> None:
@@ -122,7 +145,7 @@ class Variant:
         used = {*wanted, *[x for step in trace.steps for x in variables(step.inputs)]}
         program = self.executable.program
         self.executable.program = program._replace(fixed={x: array for x, array in fixed.items() if x in used})
-        written = {x for step in trace.steps for x in step.written if x in trace.outside}
+        written = {x.storage for step in trace.steps for x in step.inputs[: step.op.writes] if x.storage.outside}
         self.written_inputs = [i for storage, i in places.items() if storage in written]
         self.written_versions = [trace.outside[x]._version for x in written if x in fixed]
 
@@ -179,10 +202,8 @@ class Variant:
             array, version = memory[place]
             made.append(wrap(ref.view(array) if ref else array, backend, version))
         if self.backward:
-            parents: list[Any] = [node_of(inputs[x]) if type(x) is int else x for x in self.backward.edge]
-            saved = [memory[place] for place in self.saved]
-            again = functools.partial(self._again, call)
-            Replayed(self.backward).attach(parents, [made[i] for i in self.differentiable], saved, again)
+            again = functools.partial(self._again, call, modes.autocast, owners, _writes(owners))
+            self.backward.attach([made[i] for i in self.differentiable], inputs, [memory[i] for i in self.saved], again)
         results = map((made + self.kept + inputs).__getitem__, self.results)
         returned = unflatten(results, self.structures[0])
         for slot, structure in zip(self.slots, self.structures[1:]):
@@ -191,20 +212,28 @@ class Variant:
             owners[i]._grad = grad
         return returned
 
-    def _again(self, call: Callable[[], Any]) -> list[Tensor]:
-        if self.slots or self.regraded or not self.state.holds():
+    def _again(self, call: Callable[[], Any], autocast: Any, tensors: Sequence[Tensor], writes: int) -> list[Tensor]:
+        changed = _writes(tensors) != writes or not self.state.holds()
+        if changed or self.has_effects or self.slots or self.regraded:
+            why = "what it reads has changed since" if changed else "it draws random numbers or writes to a tensor"
             raise GradientError(
-                "backward: create_graph=True would have to run this compiled function again, and its state has "
-                "changed since; compile the whole step instead, or call the original"
+                f"backward: create_graph=True would have to run this compiled function again, and {why}; take the "
+                "derivative inside the compiled function, or call the original"
             )
-        with eagerly():
+        with eagerly(), autocast_mode(autocast):
             made = dict(zip(self.results, flatten(call())[0]))
         return [made[i] for i in self.differentiable]
 
 
-def _rebound(x: Tensor, array: Any, node: Any) -> bool:
-    """Whether an input has changed in any way but its values, or by `requires_grad_()`."""
-    return x._array is not array or (node_of(x) is not node and (node is not None or not x.is_leaf))
+def _writes(tensors: Sequence[Tensor]) -> int:
+    return sum([x._version.count for x in tensors])
+
+
+def _rebound(now: Found, then: Found) -> bool:
+    """Whether an input has changed in any way but its values and its gradient, or by `requires_grad_()`."""
+    if now.array is not then.array or now.node is then.node:
+        return now.array is not then.array or now.listeners != then.listeners
+    return then.node is not None or now.node.op is not None or bool(now.node.hooks)
 
 
 def _overlap(a: Ref, b: Ref) -> bool:

@@ -1,6 +1,7 @@
 """The mathematics: every function here is also `minigrad.<name>`, and most are Tensor methods."""
 
 from ._activations import relu
+from ._arguments import explain_exports
 from ._arithmetic import (
     abs, add, clamp, div, floor_divide, fmod, maximum, minimum, mul, neg, pow, remainder, sign, square, sub,
 )  # fmt: skip
@@ -90,3 +91,5 @@ __all__ = [
     "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique",
     "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
+
+explain_exports(globals())

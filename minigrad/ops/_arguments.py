@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
 from .._errors import ShapeError
@@ -113,3 +114,25 @@ def refuse_non_tensors(function: Callable[..., Any], args: Sequence[Any], kwargs
                     f"{function.__name__}: expected a Tensor, got {type(item).__name__} for `{name}`; "
                     "use minigrad.tensor(data)"
                 ) from None
+
+
+@functools.cache  # two names for one function stay one function
+def _explained(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def public(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except AttributeError:
+            refuse_non_tensors(function, args, kwargs)
+            raise
+
+    return public
+
+
+def explain_exports(namespace: dict[str, Any]) -> None:
+    """Give `refuse_non_tensors` to the functions in a module's `__all__`. Methods and layers call the bare ones."""
+    for name in namespace["__all__"]:
+        if isinstance(function := namespace[name], FunctionType) and not hasattr(function, "__wrapped__"):
+            namespace[name] = public = _explained(function)
+            if public.__module__ == function.__module__:  # pickle must find it under its own name
+                public.__module__, public.__qualname__ = namespace["__name__"], name

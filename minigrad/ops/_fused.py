@@ -10,6 +10,7 @@ from .._errors import DTypeError
 from .._graph import Op, apply, modes
 from .._graph.levels import innermost
 from .._graph.tracers import has_rules, tracing
+from .._graph.watchers import watched, watching
 from ..backends._interface import Array, Backend
 from ._autocast import for_product
 
@@ -57,6 +58,8 @@ class Fused(Kernel):
                 fused = fused and x._array.size
         if tracing and not has_rules(self) and innermost(inputs):
             fused = False
+        if watching and not fused:
+            return watched("twin", functools.partial(self.twin, *inputs), self, inputs)
         return apply(self, *inputs) if fused else self.twin(*inputs)
 
     def backward(self, *inputs: Tensor | None, static: tuple[Any, ...] | None = None) -> Any:

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
+from ..._caller import describe_line
 from .._interface import Backend
 from .._program import Number, Program, Ref, Replay, Step, Storage, row_major
 from . import memory, native
@@ -151,7 +152,11 @@ class _Runner:
         targets = [None if x is None else self._reader(x) for x in step.outputs]
 
         def run(backend: Backend, arrays: list[Any]) -> None:
-            results = step.op.forward(backend, *[read(arrays) for read in readers])
+            try:
+                results = step.op.forward(backend, *[read(arrays) for read in readers])
+            except Exception as error:  # the traceback has no frame of the user's
+                error.add_note(f"In the compiled {step.op.name} from {describe_line(*step.line)}")
+                raise
             for target, result in zip(targets, results if type(results) is tuple else [results]):
                 if target:
                     backend.assign(target(arrays), result)
