@@ -2,25 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from ._program import Loop, Number, Program, Ref, Replay, Step, Variable, variables
+from ._program import Number, Program, Ref, Replay, Step, Variable, variables
+
+Values = dict[Any, Any]  # of the storages and numbers that are not fixed
 
 
 def interpret(program: Program) -> Replay:
-    """Each array is let go after its last use."""
+    """For a program with no `Loop`. Each array is let go after its last use."""
     last_use = {x: i for i, step in enumerate(program.steps) for x in variables((*step.inputs, *step.outputs))}
     dying: list[list[Variable]] = [[] for _ in program.steps]
-    for x in last_use.keys() - {*program.outputs}:
+    for x in last_use.keys() - {*program.outputs, *program.fixed}:
         dying[last_use[x]].append(x)
+    plan = [(step.backend, _action(step, program.fixed), dead) for step, dead in zip(program.steps, dying)]
 
     def run(inputs: list[Any]) -> list[Any]:
-        values: dict[Any, Any] = {**program.fixed, **dict(zip(program.inputs, inputs))}
-        for step, dead in zip(program.steps, dying):
-            if step.backend is None:
-                _run_step(None, step, values)
+        values: Values = dict(zip(program.inputs, inputs))
+        for backend, action, dead in plan:
+            if backend is None:
+                action(None, values)
             else:
-                step.backend.run(_run_step, step, values)
+                backend.run(action, values)
             for x in dead:
                 del values[x]
         return [values[x] for x in program.outputs]
@@ -28,23 +32,30 @@ def interpret(program: Program) -> Replay:
     return Replay(run)
 
 
-def _run_step(backend: Any, step: Step, values: dict[Any, Any]) -> None:
-    operands = [
-        x.view(values[x.storage]) if type(x) is Ref else values[x] if type(x) is Number else x for x in step.inputs
-    ]
-    outputs: Any = step.outputs
-    if type(step.op) is Loop:
-        for out in outputs:
-            if out.storage not in values:
-                values[out.storage] = out.storage.whole.allocate()
-        backend.loop(step, operands, [out.view(values[out.storage]) for out in outputs])
-        return
-    results = step.op.forward(backend, *operands)
-    for out, result in zip(outputs, results if isinstance(results, tuple) else (results,)):
-        if type(out) is Number:
-            values[out] = result
-        elif out is not None and type(result) is backend.array_type and out.is_laid_out_as(result):
-            values[out.storage] = result
-        elif out is not None:  # later steps count on the strides that the trace saw
-            values[out.storage] = out.allocate()
-            backend.assign(values[out.storage], backend.xp.asarray(result))
+def _action(step: Step, fixed: Mapping[Any, Any]) -> Callable[[Any, Values], None]:
+    known = list(step.inputs)  # the operands that are the same in every run
+    reads: list[tuple[int, Variable, Any]] = []  # the others: a place, a variable, and the layout of a view
+    for place, x in enumerate(step.inputs):
+        if type(x) is Number:
+            reads.append((place, x, None))
+        elif type(x) is Ref and x.storage in fixed:
+            known[place] = x.view(fixed[x.storage])
+        elif type(x) is Ref:
+            reads.append((place, x.storage, None if x == x.storage.whole else x[1:]))
+    forward, outputs = step.op.forward, step.outputs
+
+    def run(backend: Any, values: Values) -> None:
+        operands = known.copy()
+        for place, x, layout in reads:
+            operands[place] = x.backend.restride(values[x], *layout) if layout else values[x]  # type: ignore[union-attr]
+        results = forward(backend, *operands)
+        for out, result in zip(outputs, results if isinstance(results, tuple) else (results,)):
+            if isinstance(out, Number):
+                values[out] = result
+            elif out is not None and type(result) is backend.array_type and out.is_laid_out_as(result):
+                values[out.storage] = result
+            elif out is not None:  # later steps count on the strides that the trace saw
+                values[out.storage] = out.allocate()
+                backend.assign(values[out.storage], backend.xp.asarray(result))
+
+    return run

@@ -11,12 +11,16 @@ import pytest
 
 import minigrad as mg
 from minigrad.backends import _cuda
+from minigrad.backends._cuda import graphs, loops, replay
+from minigrad.backends._cuda.backend import CudaBackend
 from minigrad.backends._cuda.elementwise import program_for
 from minigrad.backends._cuda.launch import C_TYPES, Program, is_float, read_source
 from minigrad.backends._cuda.walks import USUAL_RANK, by_value
 from minigrad.backends._interface import Formula
+from minigrad.backends._program import Loop, Number, Step, Storage, Term
 
 from .stand_in import cupy as stand_in
+from .stand_in import streams
 
 WHEELS = "pip install cupy-cuda13x 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'"
 DTYPES = {name: getattr(mg, name)._numpy for name in C_TYPES}
@@ -44,14 +48,14 @@ def compile_for_h100(cupy):
     except (RuntimeError, ImportError) as error:
         pytest.skip(f"needs NVRTC and the CUDA headers ({error}): {WHEELS}")
 
-    def compile_all(programs):
+    def compile_all(programs, result=nvrtc.getCUBIN, arch="sm_90"):
         sources = [program.source for program in programs]
         if len(sources) > 1:
             sources = [apart(source, number) for number, source in enumerate(sources)]
         unit = nvrtc.createProgram("".join(sources), "check.cu", [], [])
         try:
-            nvrtc.compileProgram(unit, [*flags, "-arch=sm_90", "--ptxas-options=-v"])
-            return nvrtc.getCUBIN(unit), nvrtc.getProgramLog(unit)
+            nvrtc.compileProgram(unit, [*flags, *programs[0].options, f"-arch={arch}", "--ptxas-options=-v"])
+            return result(unit), nvrtc.getProgramLog(unit)
         except nvrtc.NVRTCError:
             pytest.fail(nvrtc.getProgramLog(unit), pytrace=False)
         finally:
@@ -67,6 +71,7 @@ def apart(source, number):
 
 
 VARIANTS = {
+    "graphs.cu": [{"LENGTH": graphs.LENGTH}],
     "indexing.cu": [
         *[{"S": dtype, "LENGTH": 1, "ACCUMULATE": False} for dtype in DTYPES.values()],
         *[{"S": dtype, "LENGTH": 3, "ACCUMULATE": True} for dtype in DTYPES.values() if dtype.itemsize >= 4],
@@ -124,6 +129,44 @@ def test_every_formula_and_cast_compiles(compile_for_h100, name):
     assert f".text.elementwise_{len(programs) - 2}\0".encode() in compile_for_h100(programs[1:])[0]
 
 
+def fused(*loops_of_terms):
+    """The program of some loops, each given as its inputs and its terms. A dtype stands for a transposed array."""
+    steps = []
+    for inputs, terms in loops_of_terms:
+        refs = [Storage(None, (3, 5), (x.itemsize, 3 * x.itemsize), x).whole if isinstance(x, np.dtype) else x
+                for x in inputs]  # fmt: skip
+        out = Storage(None, (3, 5), (5 * terms[-1].dtype.itemsize, terms[-1].dtype.itemsize), terms[-1].dtype).whole
+        steps.append(Step(Loop((3, 5), terms, (len(inputs) + len(terms) - 1,), "loop"), None, refs, (out,)))
+    return replay.generate(None, steps)[0]
+
+
+@pytest.mark.parametrize("name", ["float32", "float64", "float16", "bfloat16", "int64", "int8", "bool"])
+def test_every_formula_compiles_in_a_loop(compile_for_h100, name):
+    dtype = DTYPES[name]
+    cases = formulas(dtype) + [("a", out, (dtype,)) for out in DTYPES.values()]
+    cases += [("a + b + c + d", dtype, (Number(float), Number(int), 2, 0.5))]
+    cases = [case for case in cases if loops.can_loop(case[0], dtype, False)]
+    program = fused(*[(x, [Term(text, tuple(range(len(x))), dtype, out)]) for text, out, x in cases])
+    cubin, log = compile_for_h100([program])
+    assert len(cases) > 25 and f".text.loop{len(cases)}\0".encode() in cubin and "warning" not in log
+
+
+def test_the_compiler_does_not_reason_across_the_ops_of_a_loop(cupy, compile_for_h100):
+    def ptx(program):
+        return compile_for_h100([program], cupy.cuda.nvrtc.getPTX, "compute_90")[0].decode()
+
+    terms = [Term("a * b", (0, 0), F32, F32), Term("a - b", (2, 1), F32, F32)]
+    program = fused(([F32, F32], terms))
+    assert "mul.rn.ftz.f32" in ptx(program) and "fma." not in ptx(program)  # with .rn, no later stage contracts it
+    program.options = ()
+    assert "mul.rn.ftz.f32" not in ptx(program)
+
+    program = fused(([I64], [Term("a + 1", (0,), I64, I64), Term("a > b", (1, 0), I64, BOOL)]))
+    assert "ld.global" in ptx(program)
+    program.source = program.source.replace("= wrapped(", "= (")
+    assert "ld.global" not in ptx(program)  # which takes it to be always true
+
+
 def public(holder):
     return {name: value for name, value in vars(holder).items() if not name.startswith("_") or name.startswith("__dl")}
 
@@ -157,8 +200,15 @@ def assert_within(ours, real, path):
 
 def test_the_stand_in_has_no_name_or_keyword_that_cupy_lacks(cupy):
     assert_within(stand_in, cupy, "cupy")
-    for ours, real in (stand_in._MemoryPool, cupy.cuda.MemoryPool), (stand_in._Device, cupy.cuda.Device):
-        assert set(public(ours)) <= set(dir(real))
+    assert set(public(stand_in._Device)) <= set(dir(cupy.cuda.Device))
+    for ours in stand_in._MemoryPool, streams.Stream, streams.Event, streams.Graph:
+        real = getattr(cupy.cuda, ours.__name__.strip("_"))
+        assert_within(types.SimpleNamespace(**public(ours)), real, ours.__name__)
+    for name in "Stream", "Event":
+        assert_within(getattr(streams, name).__init__, getattr(cupy.cuda, name).__init__, name)
+    for ours, real in (stand_in.ndarray, cupy.ndarray), (stand_in.RawKernel, cupy.RawKernel):
+        own = parameters(ours)
+        assert parameters(real)[: len(own)] == own or own == re.findall(r"(\w+)[,=]", real.__doc__)[: len(own)]
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
     assert cupy.RawKernel("source", "name").name == "name"
     with pytest.raises(AssertionError, match="mode"):
@@ -187,6 +237,8 @@ def test_views_are_the_stand_ins(cupy, dtype):
         lambda xp, x: x[:, ::-1].diagonal(0, -2, -1),
         lambda xp, x: xp.broadcast_to(x[:, :1], (5, 2, 3, 4, 4)),
         lambda xp, x: x[:1, :1].transpose([1, 0, 2, 3]),
+        lambda xp, x: restride(xp, x[::-1], -x.itemsize, (3, 9, 2), (-x.itemsize, 0, 4 * x.itemsize), dtype),
+        lambda xp, x: restride(xp, x, 8, (), (), np.dtype(np.int8)),
     ]:
         assert describe(view(cupy, real)) == describe(view(stand_in, ours))
     with pytest.raises(ValueError, match="copy"):
@@ -196,6 +248,10 @@ def test_views_are_the_stand_ins(cupy, dtype):
 def test_an_empty_array_has_the_stand_ins_strides(cupy):
     nothing = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(256, 0, None, device_id=0), 0)
     assert cupy.ndarray((2, 0, 3), F32, nothing).strides == stand_in.empty((2, 0, 3), F32).strides
+
+
+def restride(xp, *arguments):
+    return CudaBackend.restride(types.SimpleNamespace(xp=xp), *arguments)
 
 
 def describe(x):

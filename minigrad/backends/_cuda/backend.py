@@ -10,11 +10,13 @@ import numpy as np
 
 from ..._devices import device
 from ..._errors import OutOfMemoryError
+from .. import _program
 from .._interface import Array, Backend, Formula, Pair, Shape, Window
-from . import elementwise, indexing, products
+from . import elementwise, indexing, loops, products, replay
 from .cublas import Cublas
 from .faults import Faults
-from .fused import CudaKernels, geometry, signed
+from .fused import CudaKernels, geometry
+from .graphs import Lane
 from .launch import FLOAT32, Program, is_float, number_dtype, read_source
 from .reduce import reduce
 from .walks import overlap
@@ -29,6 +31,7 @@ class CudaBackend(Backend):
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._kernels: dict[np.dtype, CudaKernels] = {}
         self.faults: Faults = self.run(lambda _: Faults(cupy))
+        self.lane: Lane = self.run(lambda _: Lane(cupy))
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
@@ -127,7 +130,7 @@ class CudaBackend(Backend):
     def random(self, key: int, count: int, dtype: np.dtype) -> Array:
         out, kept = self.empty((count,), dtype), 63 if dtype.kind == "i" else 24 if dtype == FLOAT32 else 53
         scale = 1 if dtype.kind == "i" else 2.0**-kept
-        self.program("random.cu", S=dtype).draw(count, out, count, signed(key), kept, scale)
+        self.program("random.cu", S=dtype).draw(count, out, count, key, kept, scale)
         return out
 
     def kernels(self, dtype: np.dtype) -> Any:
@@ -140,6 +143,12 @@ class CudaBackend(Backend):
 
     def restride(self, array: Array, offset: int, shape: Shape, strides: Shape, dtype: np.dtype) -> Array:
         return self.xp.ndarray(shape, dtype, array.data + offset, strides)
+
+    def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
+        return loops.can_loop(expression, dtypes[0], summed)
+
+    def prepare(self, program: _program.Program, capture: bool) -> _program.Replay:
+        return replay.prepare(self, program, capture)
 
     def require(self, holds: Array, error: Exception) -> None:
         self.program("require.cu", S=holds.dtype).require(holds.size, holds, holds.size, self.faults.number_of(error))

@@ -75,7 +75,7 @@ class Cublas:
         sizes, of_out, of_a, of_b, count, compute, (zero, one), offsets = plan  # type: ignore[misc]
         if a.dtype == np.float32 and get_float32_matmul_precision() != "highest":
             compute = _COMPUTE_TF32
-        handle, out_at, a_at, b_at = self._handle(), out.data.ptr, a.data.ptr, b.data.ptr
+        handle, out_at, a_at, b_at = self.handle(), out.data.ptr, a.data.ptr, b.data.ptr
         for to_out, to_a, to_b in offsets:  # cuBLAS is column-major, so it computes out.T = b.T @ a.T
             self.library.cublasGemmStridedBatchedEx(
                 handle, *sizes, one, b_at + to_b, *of_b, a_at + to_a, *of_a, one if add else zero,
@@ -85,7 +85,8 @@ class Cublas:
     def _readable(self, x: Array) -> Array:
         return x if _matrix(layout_of(x)) else self.backend.copy(distinct(x))
 
-    def _handle(self) -> c_void_p:
+    def handle(self) -> c_void_p:
+        """That of the current stream and thread."""
         key = self.backend.xp.cuda.get_current_stream().ptr, threading.get_ident()
         if key not in self.handles:
             handle, workspace = c_void_p(), self.backend.empty((_WORKSPACE,), np.dtype(np.uint8))

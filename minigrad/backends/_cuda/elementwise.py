@@ -12,7 +12,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .._interface import Array, Formula, Shape
-from .launch import Launcher, Program, arithmetic, is_float, number_dtype, read_source
+from .launch import UNCONTRACTED, Launcher, Program, arithmetic, is_float, number_dtype, read_source
 from .walks import Layout, Walk, layout_of, row_major, strides_over, walk
 
 if TYPE_CHECKING:
@@ -105,4 +105,4 @@ def program_for(
     template = string.Template(read_source("elementwise.cu"))
     text = template.substitute(parameters=parameters, loads=loads, expression=expression)
     types = {"T": arithmetic(dtype), "Number": number_dtype(dtype), "Out": out, **dict(zip(names.upper(), operands))}
-    return Program(backend, text, **types, ARRAYS=1 + len(operands), RANK=rank)
+    return Program(backend, text, UNCONTRACTED, **types, ARRAYS=1 + len(operands), RANK=rank)

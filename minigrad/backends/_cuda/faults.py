@@ -28,6 +28,12 @@ class Faults:
         """Note that a kernel that can fault has just been launched."""
         self._unread.add(self._current_stream().ptr)
 
+    def retract(self) -> bool:
+        """Take back what the current stream was to expect, since it only captured. Say whether there was any."""
+        expected = (stream := self._current_stream().ptr) in self._unread
+        self._unread.discard(stream)
+        return expected
+
     def check(self, device: object, every_stream: bool = False) -> None:
         """Raise the fault, if there is one, and forget it. The current stream, or every one, has been waited for."""
         if not self._unread:

@@ -46,11 +46,6 @@ def geometry(shape: Shape, window: Window) -> tuple[int, Axis, Axis]:
     return shape[0] * shape[1], y, x
 
 
-def signed(key: int) -> int:
-    """The same 64 bits as an int64, which is how a kernel takes them."""
-    return key - (key >> 63 << 64)
-
-
 def _by_rows(launcher: Launcher, shape: Shape, arrays: Sequence[Array], *numbers: float) -> None:
     """Launch a block for each row, with a thread for about four elements."""
     rows, threads = math.prod(shape[:-1]), max(32, power_of_two(shape[-1] // 4, 512))
@@ -152,7 +147,7 @@ class CudaKernels:
 
     def dropout(self, x: Array, key: int, p: float) -> Array:
         out = self._new(x.shape)
-        self._random.dropout(out.size, out, x, out.size, signed(key), p, 1 / (1 - p))
+        self._random.dropout(out.size, out, x, out.size, key, p, 1 / (1 - p))
         return out
 
     def adam(

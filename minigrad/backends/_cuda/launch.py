@@ -3,6 +3,7 @@
 | parameter | argument |
 |---|---|
 | `Index n`, `double x` | a Python number |
+| `Fresh<double> x`, `Fresh<Bits> key` | a Python number, or the `Slot` that holds it |
 | `S* out /* rows * width */` | a contiguous array of that dtype and size; a `const` one is copied if it has gaps |
 | `S* out /* strided */` | any array of that dtype, or None; its walk was planned from its own layout |
 | `List<Index>`, `List<S*>` | a sequence of those |
@@ -14,6 +15,7 @@ from __future__ import annotations
 
 import functools
 import re
+import struct
 from collections.abc import Callable, Sequence
 from importlib import resources
 from typing import TYPE_CHECKING, Any
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 
 THREADS = 256
 MOST_BLOCKS = 1 << 16
+# A product contracted with a later sum would round unlike two ops: a * a - b * b could be negative where a equals b.
+UNCONTRACTED = ("--fmad=false",)
 
 C_TYPES = {
     "bool": "bool", "uint8": "unsigned char", "int8": "signed char", "int16": "short", "int32": "int",
@@ -60,11 +64,23 @@ def read_source(name: str) -> str:
     return (resources.files(__package__) / "source" / name).read_text()
 
 
+class Slot:
+    """The place in device memory of a number that changes between the runs of a graph. Only a kernel can read it."""
+
+    def __init__(self, address: int, kind: type) -> None:
+        self.address, self.kind = address, kind
+
+    def __bool__(self, *other: object) -> bool:
+        raise TypeError("an op decides by a number that changes between runs")
+
+    __eq__ = __bool__
+
+
 class Program:
     """Source text with its types and constants. Each attribute launches the kernel of that name."""
 
-    def __init__(self, backend: CudaBackend, text: str, **names: Any) -> None:
-        self.backend, self.constants = backend, {"RANK": USUAL_RANK, "LENGTH": 1}
+    def __init__(self, backend: CudaBackend, text: str, options: tuple[str, ...] = (), **names: Any) -> None:
+        self.backend, self.options, self.constants = backend, options, {"RANK": USUAL_RANK, "LENGTH": 1}
         self.types = {"Index": INT64, "int": INT32, "double": FLOAT64}
         if "S" in names:
             names = {"T": arithmetic(names["S"]), "Number": number_dtype(names["S"]), **names}
@@ -100,7 +116,7 @@ class Launcher:
         # The sizes are expressions in our own source files. One function for them all costs a launch the least.
         names, wanted = ", ".join(p["name"] for p in parameters), ", ".join(p["size"] for p in sized)
         self.sizes = eval(f"lambda {names}: ([{', '.join(found)}], [{wanted}])", {"lengths": _lengths})
-        self.kernel = self.backend.xp.RawKernel(program.source, name)
+        self.kernel = self.backend.xp.RawKernel(program.source, name, program.options)
 
     def __call__(self, count: int, *arguments: Any, threads: int = THREADS) -> None:
         """Run about `count` threads, in blocks of `threads`."""
@@ -127,6 +143,8 @@ class Launcher:
         if kind in program.types:  # CuPy passes Python's numbers as 64 bits
             cast = {INT64: int, FLOAT64: float}[program.types[kind]]
             return lambda number, _: cast(number)
+        if kind.startswith("Fresh<"):
+            return functools.partial(_fresh, *_FRESH[kind[6:-1]])
         if kind == "List<Index>":
             return lambda numbers, _: _cached_by_value(tuple(numbers), length)
         if kind.startswith("Walk<"):
@@ -163,6 +181,13 @@ class Launcher:
 
 
 _cached_by_value = functools.lru_cache(1024)(by_value)
+_FRESH = {"double": (float, struct.Struct("dQ").pack), "Bits": (int, struct.Struct("QQ").pack)}
+_FRESH_DTYPE = np.dtype("V16")
+
+
+def _fresh(kind: type, pack: Callable[..., bytes], number: Any, copies: list[Array]) -> np.ndarray:
+    there = type(number) is Slot and number.kind is kind
+    return np.frombuffer(pack(0, number.address) if there else pack(kind(number), 0), _FRESH_DTYPE)
 
 
 def _lengths(ends: Sequence[int]) -> list[int]:

@@ -11,6 +11,12 @@ enum { INVALID_VALUE = 7, NOT_SUPPORTED = 15 };
 
 struct Handle { void *stream, *workspace; int math; };
 
+// A product on the stream that is capturing is handed to Python, with alpha and beta frozen, and runs later.
+struct Product { virtual void run() = 0; };
+template <class F> struct Kept : Product { F work; Kept(F work) : work(work) {} void run() { work(); } };
+static void* capturing;
+static void (*keep)(Product*);
+
 static float without_low_bits(float x, int bits) {  // to nearest, and a tie to even
     uint32_t raw = __builtin_bit_cast(uint32_t, x);
     return x != x ? x : __builtin_bit_cast(float, (raw + (1u << (bits - 1)) - 1 + (raw >> bits & 1)) >> bits << bits);
@@ -40,6 +46,9 @@ extern "C" {
 long long gemm_calls;
 void* gemm_stream;
 
+void capture(void* stream, void (*callback)(Product*)) { capturing = stream, keep = callback; }
+void run_product(Product* product) { product->run(); }
+
 int cublasCreate_v2(Handle** handle) { return *handle = new Handle(), 0; }
 int cublasSetMathMode(Handle* handle, int math) { return handle->math = math, 0; }
 int cublasSetStream_v2(Handle* handle, void* stream) { return handle->stream = stream, handle->workspace = 0, 0; }
@@ -64,18 +73,21 @@ int cublasGemmStridedBatchedEx(
         return NOT_SUPPORTED;
     int scalar = compute == COMPUTE_32I ? I32 : compute == COMPUTE_64F ? F64 : F32;
     double scale = load(alpha, scalar, 0), kept = load(beta, scalar, 0);
-    for (long long batch = 0; batch < count; ++batch)
-        for (long long j = 0; j < n; ++j)
-            for (long long i = 0; i < m; ++i) {
-                double total = 0;
-                for (long long p = 0; p < k; ++p) {
-                    double x = load(a, a_type, batch * a_step + (turn_a ? p + i * lda : i + p * lda));
-                    double y = load(b, b_type, batch * b_step + (turn_b ? j + p * ldb : p + j * ldb));
-                    total += compute == COMPUTE_TF32 ? without_low_bits(x, 13) * without_low_bits(y, 13) : x * y;
+    auto work = [=] {
+        for (long long batch = 0; batch < count; ++batch)
+            for (long long j = 0; j < n; ++j)
+                for (long long i = 0; i < m; ++i) {
+                    double total = 0;
+                    for (long long p = 0; p < k; ++p) {
+                        double x = load(a, a_type, batch * a_step + (turn_a ? p + i * lda : i + p * lda));
+                        double y = load(b, b_type, batch * b_step + (turn_b ? j + p * ldb : p + j * ldb));
+                        total += compute == COMPUTE_TF32 ? without_low_bits(x, 13) * without_low_bits(y, 13) : x * y;
+                    }
+                    long long at = batch * c_step + i + j * ldc;
+                    store(c, c_type, at, scale * total + (kept ? kept * load(c, c_type, at) : 0));
                 }
-                long long at = batch * c_step + i + j * ldc;
-                store(c, c_type, at, scale * total + (kept ? kept * load(c, c_type, at) : 0));
-            }
+    };
+    capturing && handle->stream == capturing ? keep(new Kept(work)) : work();
     return 0;
 }
 }

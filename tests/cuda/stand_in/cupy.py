@@ -6,6 +6,7 @@ An empty array has the null pointer and strides of 0.
 """
 
 import collections
+import contextlib
 import ctypes
 import functools
 import re
@@ -15,13 +16,12 @@ import weakref
 
 import numpy as np
 
-from . import compiler
+from . import compiler, streams
 
 _GUARD, _JUNK = 256, 0xFF  # the junk is NaN as any float
-_GPUS = 2
 _counts = collections.Counter()  # of "uploads", "downloads", "waits" and "launches"
-_launched = []  # the names of kernels, which a test may clear
-_settings = types.SimpleNamespace(gpus=_GPUS, memory=1 << 32, stream=0, used=0, pinned=())
+_launched, _settings = streams.launched, streams.settings
+_get_device, _set_device = streams.get_device, streams.set_device
 _thread = threading.local()
 _one_launch = threading.Lock()
 
@@ -45,20 +45,40 @@ def _release(size):
     _settings.used -= size
 
 
+class _Pointer:
+    """`lease` is whatever keeps a pool from handing the memory out again."""
+
+    def __init__(self, memory, offset=0, lease=None):
+        self._memory, self._offset, self._lease = memory, offset, lease
+        self.ptr, self.device_id = memory.bytes.ctypes.data + offset if memory.bytes.size else 0, memory.device
+
+    def __add__(self, offset):
+        assert self.ptr or not offset
+        return _Pointer(self._memory, self._offset + offset, self._lease)
+
+
 class ndarray:
-    def __init__(self, host, memory):
+    def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        if 0 in shape:
+            self._show(np.empty(shape, dtype), memptr)
+        else:  # NumPy refuses a view that leaves the memory
+            self._show(np.ndarray(shape, dtype, memptr._memory.bytes, memptr._offset, strides), memptr)
+
+    def _show(self, host, pointer):
         assert type(host) is np.ndarray
-        self._host, self._memory = host, memory
+        self._host, self._memory, self.data = host, pointer._memory, pointer
         for name in "shape", "strides", "dtype", "size", "ndim", "itemsize", "nbytes":
             setattr(self, name, getattr(host, name))
         self.flags = types.SimpleNamespace(c_contiguous=host.flags.c_contiguous, f_contiguous=host.flags.f_contiguous)
-        self.data = types.SimpleNamespace(ptr=host.ctypes.data if memory.bytes.size else 0, device_id=memory.device)
+        return self
 
-    def _derive(self, host):
+    def _derive(self, function):
         """A view, or the result of one of CuPy's kernels."""
-        if not host.size or np.may_share_memory(host, self._memory.bytes):
-            return ndarray(host, self._memory)
-        return _computed(host, self)
+        host = function(self._host)
+        if host.size and not np.may_share_memory(host, self._memory.bytes):
+            return _computed(function, self)
+        moved = host.ctypes.data - self.data.ptr if host.size else 0
+        return object.__new__(ndarray)._show(host, self.data + moved)
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Implicit conversion to a NumPy array is not allowed")
@@ -81,7 +101,7 @@ class ndarray:
     def __getitem__(self, key):
         key = key if type(key) is tuple else (key,)
         assert all(part is None or part is ... or type(part) in (int, slice) for part in key), "CuPy wraps bad indices"
-        return self._derive(self._host[key if ... in key else (*key, ...)])
+        return self._derive(lambda host: host[key if ... in key else (*key, ...)])
 
     def __dlpack_device__(self):
         return 2, self.data.device_id
@@ -95,43 +115,43 @@ class ndarray:
         return {"shape": self.shape, "typestr": self.dtype.str, "data": (self.data.ptr, False), "version": 3}
 
     def reshape(self, *shape, copy=None):
-        return self._derive(self._host.reshape(*shape, copy=copy))
+        return self._derive(lambda host: host.reshape(*shape, copy=copy))
 
     def transpose(self, *axes):
-        return self._derive(self._host.transpose(*axes))
+        return self._derive(lambda host: host.transpose(*axes))
 
     def swapaxes(self, axis1, axis2):
-        return self._derive(self._host.swapaxes(axis1, axis2))
+        return self._derive(lambda host: host.swapaxes(axis1, axis2))
 
     def diagonal(self, offset=0, axis1=0, axis2=1):
-        return self._derive(self._host.diagonal(offset, axis1, axis2))
+        return self._derive(lambda host: host.diagonal(offset, axis1, axis2))
 
     def view(self, dtype=None):
-        return self._derive(self._host.view(self.dtype if dtype is None else dtype))
+        return self._derive(lambda host: host.view(self.dtype if dtype is None else dtype))
 
     def astype(self, dtype, *, copy=True):
-        return self if dtype == self.dtype and not copy else _computed(self._host.astype(dtype), self)
+        return self if dtype == self.dtype and not copy else _computed(lambda host: host.astype(dtype), self)
 
     def fill(self, value):
         _check_device(self)
-        self._host.fill(value)
+        streams.enqueue(functools.partial(self._host.fill, value), self._memory)
 
     def get(self):
+        streams.refuse_capture("a download")
         _counts.update(["downloads", "waits"])
         return self._host.copy()
 
     def argmax(self, axis=None, *, keepdims=False):
-        return _computed(_full_width(self).argmax(axis, keepdims=keepdims).astype(np.longlong), self)
+        return _computed(lambda x: x.argmax(axis, keepdims=keepdims).astype(np.longlong), _full_width(self))
 
     def argmin(self, axis=None, *, keepdims=False):
-        return _computed(_full_width(self).argmin(axis, keepdims=keepdims).astype(np.longlong), self)
+        return _computed(lambda x: x.argmin(axis, keepdims=keepdims).astype(np.longlong), _full_width(self))
 
     def cumsum(self, axis=None):
-        return _computed(_full_width(self).cumsum(axis), self)
+        return _computed(lambda x: x.cumsum(axis), _full_width(self))
 
-    @np.errstate(all="ignore")
     def cumprod(self, axis=None):
-        return _computed(_full_width(self).cumprod(axis), self)
+        return _computed(lambda x: x.cumprod(axis), _full_width(self))
 
 
 def _check_device(x):
@@ -142,25 +162,37 @@ def _check_device(x):
 def _full_width(x):
     _check_device(x)
     assert x.dtype.name not in ("float16", "bfloat16"), "CuPy's support for halves has gaps"
-    return x._host
+    return x
 
 
-@np.errstate(all="ignore")
 def _ufunc(function, *operands):
-    return _computed(function(*[x if type(x) in (int, float) else _full_width(x) for x in operands]))
+    return _computed(function, *[x if type(x) in (int, float) else _full_width(x) for x in operands])
 
 
-def _computed(values, *inputs):
-    for x in inputs:
+def _computed(function, *operands):
+    """One of CuPy's own kernels."""
+    arrays = [x for x in operands if type(x) is ndarray]
+    for x in arrays:
         _check_device(x)
-    out = empty(np.shape(values), values.dtype)
-    out._host[...] = values
+    hosts = [x._host if type(x) is ndarray else x for x in operands]
+    compute = np.errstate(all="ignore")(lambda: np.asarray(function(*hosts)))
+    model = compute()
+    out = empty(model.shape, model.dtype)
+    target = out._host
+    streams.enqueue(lambda: np.copyto(target, compute()), *[x._memory for x in (out, *arrays)])
     return out
 
 
+def _waited(values):
+    """The result of a routine that needs the host."""
+    streams.refuse_capture("a transfer or a wait")
+    return _computed(lambda: values)
+
+
 def empty(shape, dtype=float):
-    memory = _Memory(int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize)
-    return ndarray(memory.bytes.view(dtype).reshape(shape) if memory.bytes.size else np.empty(shape, dtype), memory)
+    shape = tuple(np.ravel(np.array(shape, object)))
+    malloc = getattr(_thread, "malloc", None) or get_default_memory_pool().malloc
+    return ndarray(shape, dtype, malloc(int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize))
 
 
 def zeros(shape, dtype=float):
@@ -176,7 +208,7 @@ def empty_like(prototype, dtype=None):
 
 
 def arange(start, *, dtype=None):
-    return _computed(np.arange(start, dtype=dtype))
+    return _computed(lambda: np.arange(start, dtype=dtype))
 
 
 def asarray(a, dtype=None, order=None):
@@ -186,7 +218,7 @@ def asarray(a, dtype=None, order=None):
     assert type(a) is np.ndarray and order == "C"
     _counts["uploads"] += 1
     assert a.ctypes.data not in _settings.pinned, "CuPy would read this memory after returning"
-    return _computed(a)
+    return _waited(a)
 
 
 def from_dlpack(array):
@@ -194,33 +226,33 @@ def from_dlpack(array):
 
 
 def broadcast_to(array, shape):
-    return array._derive(np.broadcast_to(array._host, shape))  # no flag of ours says that it is read-only
+    return array._derive(lambda host: np.broadcast_to(host, shape))  # no flag of ours says that it is read-only
 
 
 def argsort(a, axis=-1, kind=None):
     assert kind in (None, "stable")
-    return _computed(np.argsort(_full_width(a), axis, kind="stable"), a)
+    return _waited(np.argsort(_full_width(a)._host, axis, kind="stable"))
 
 
 def count_nonzero(a):
-    return _computed(np.int64(np.count_nonzero(_full_width(a))))
+    return _computed(lambda x: np.int64(np.count_nonzero(x)), _full_width(a))
 
 
 def nonzero(a):
     _counts["waits"] += 1
-    return tuple(_computed(index, a) for index in np.nonzero(_full_width(a)))
+    return tuple(_waited(index) for index in np.nonzero(_full_width(a)._host))
 
 
 def _solver(name):
     """Where NumPy raises LinAlgError, CuPy by default gives no sign but NaN or inf."""
 
     def solve(*arrays, **options):
-        hosts = [_full_width(x) for x in arrays]
+        hosts = [_full_width(x)._host for x in arrays]
         try:
             out = getattr(np.linalg, name)(*hosts, **options)
         except np.linalg.LinAlgError:
             out = np.full(hosts[-1].shape, np.nan, hosts[-1].dtype)
-        return tuple(_computed(part) for part in out) if isinstance(out, tuple) else _computed(out)
+        return tuple(map(_waited, out)) if isinstance(out, tuple) else _waited(out)
 
     return solve
 
@@ -234,7 +266,8 @@ linalg = types.SimpleNamespace(
 
 
 class RawKernel:
-    def __init__(self, code, name):
+    def __init__(self, code, name, options=()):
+        assert options in ((), ("--fmad=false",))
         self._code, self._name, self._backwards = code, name, True
         body = re.search(rf"^KERNEL {name}\(.*?^}}", code, re.DOTALL | re.MULTILINE)[0]
         self._waits = bool(re.search(r"__syncthreads|EACH_BLOCK", body))
@@ -251,14 +284,19 @@ class RawKernel:
         assert type(grid) is type(block) is type(args) is tuple
         assert 0 < blocks < 1 << 31 and 0 < threads <= 1024 and threads % 32 == 0
         values = [_argument(value, kind) for value, kind in zip(args, kinds, strict=True)]
+        memories = [x._memory for x in args if type(x) is ndarray]
+        _counts["launches"] += 1
+        work = functools.partial(self._run, call, values, blocks, threads, [*map(weakref.ref, memories)])
+        streams.enqueue(work, *memories)
+
+    def _run(self, call, values, blocks, threads, memories):
         addresses = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
         with _one_launch:
-            _counts["launches"] += 1
             _launched.append(self._name)
             self._backwards = not self._backwards
             agreed = compiler.threads().launch(call, addresses, blocks, threads, self._waits, self._backwards)
         assert agreed, f"{self._name}: the threads of a block parted ways at a barrier"
-        assert all(x._memory.is_intact() for x in args if type(x) is ndarray), f"{self._name} wrote out of bounds"
+        assert all(memory().is_intact() for memory in memories), f"{self._name} wrote out of bounds"
 
 
 def _argument(value, kind):
@@ -281,15 +319,6 @@ class _OutOfMemoryError(MemoryError):
     pass
 
 
-def _get_device():
-    return getattr(_thread, "device", 0)
-
-
-def _set_device(device):
-    assert 0 <= device < _GPUS
-    _thread.device = device
-
-
 def _count_devices():
     if not _settings.gpus:
         raise RuntimeError("cudaErrorNoDevice: no CUDA-capable device is detected")
@@ -308,10 +337,25 @@ class _Device:
         _set_device(self._before)
 
     def synchronize(self):
+        streams.refuse_capture("a wait")
         _counts["waits"] += 1
 
 
 class _MemoryPool:
+    """The default pool frees memory at once. Another hands it out again, full of junk, until it is trimmed."""
+
+    def __init__(self, allocator=None):
+        self._allocator, self._free = allocator, collections.defaultdict(list)
+
+    def malloc(self, size):
+        if not self._allocator or not size:
+            return _Pointer(_Memory(size))
+        free = self._free[size]
+        block, lease = free.pop() if free else self._allocator(size), set()
+        weakref.finalize(lease, free.append, block)
+        streams.enqueue(functools.partial(block._memory.bytes.fill, _JUNK), block._memory)
+        return _Pointer(block._memory, 0, lease)
+
     def used_bytes(self):
         return _settings.used
 
@@ -319,16 +363,29 @@ class _MemoryPool:
         return _settings.used
 
     def free_all_blocks(self):
-        _counts["trims"] += 1
+        self._free.clear()
 
 
 def get_default_memory_pool():
     return _MemoryPool()
 
 
+@contextlib.contextmanager
+def _using_allocator(allocator=None):
+    before, _thread.malloc = getattr(_thread, "malloc", None), allocator
+    try:
+        yield
+    finally:
+        _thread.malloc = before
+
+
 cuda = types.SimpleNamespace(
     Device=_Device,
-    get_current_stream=lambda: types.SimpleNamespace(ptr=_settings.stream),
+    Event=streams.Event,
+    MemoryPool=_MemoryPool,
+    Stream=streams.Stream,
+    get_current_stream=streams.get_current_stream,
+    using_allocator=_using_allocator,
     memory=types.SimpleNamespace(OutOfMemoryError=_OutOfMemoryError),
     pinned_memory=types.SimpleNamespace(is_memory_pinned=lambda data: data in _settings.pinned),
     runtime=types.SimpleNamespace(

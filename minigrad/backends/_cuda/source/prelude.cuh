@@ -68,6 +68,19 @@ template <int N> __device__ __forceinline__ void locate(const Walk<N>& walk, Ind
 // A list that travels in the kernel's arguments, and so needs no upload.
 template <class X> struct List { X at[LENGTH]; };
 
+// The place of element `i` in array `t`, of several taken end to end. A thread's `i` only grows, and so does `t`.
+__device__ __forceinline__ Index find(const List<Index>& ends, Index i, int& t) {
+    while (i >= ends.at[t]) ++t;
+    return t ? i - ends.at[t - 1] : i;
+}
+
+// A number that can change between the runs of a graph, which freezes its arguments. There it is read from `at`.
+template <class X> struct Fresh {
+    X value;
+    const X* at;
+    __device__ __forceinline__ operator X() const { return at ? *at : value; }
+};
+
 // The first fault since the host last looked: see faults.py.
 enum { BAD_INDEX = 1, BAD_LABEL, ZERO_DIVISOR, UNMET };
 struct Faults { Bits kind; Index value, limit; };
@@ -96,8 +109,8 @@ template <class X> __device__ X block_sum(X value) { return across_block<false>(
 template <class X> __device__ X block_max(X value) { return across_block<true>(value); }
 
 // See Backend.random.
-__device__ inline Bits random_bits(Index key, Index i) {
-    Bits bits = (Bits)key + (Bits)i * 0x9E3779B97F4A7C15ull;
+__device__ inline Bits random_bits(Bits key, Index i) {
+    Bits bits = key + (Bits)i * 0x9E3779B97F4A7C15ull;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ull;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBull;
     return bits ^ bits >> 31;

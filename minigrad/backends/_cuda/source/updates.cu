@@ -1,11 +1,5 @@
 // Optimizer updates of up to LENGTH tensors, taken end to end: tensor t ends at element ends.at[t] of `count`.
 
-// A thread's elements come in order, so `t` only moves forward.
-__device__ __forceinline__ Index find(const List<Index>& ends, Index i, int& t) {
-    while (i >= ends.at[t]) ++t;
-    return t ? i - ends.at[t - 1] : i;
-}
-
 __device__ inline T gradient(T grad, T param, double sign, double l2) {
     return l2 != 0 ? grad * (T)sign + param * (T)l2 : grad * (T)sign;
 }
@@ -13,7 +7,8 @@ __device__ inline T gradient(T grad, T param, double sign, double l2) {
 KERNEL adam(
     List<S*> params /* lengths(ends) */, List<S*> means /* lengths(ends) */, List<S*> squares /* lengths(ends) */,
     List<const S*> grads /* lengths(ends) */, List<Index> ends, Index count,
-    double step_size, double beta1, double beta2, double correction, double eps, double l2, double shrink, double sign
+    Fresh<double> step_size, Fresh<double> beta1, Fresh<double> beta2, Fresh<double> correction, Fresh<double> eps,
+    Fresh<double> l2, Fresh<double> shrink, Fresh<double> sign
 ) {
     int t = 0;
     EACH(i, count) {
@@ -29,7 +24,8 @@ KERNEL adam(
 KERNEL sgd(
     List<S*> params /* lengths(ends) */, List<S*> velocities /* lengths(ends) if velocities else [] */,
     List<const S*> grads /* lengths(ends) */, List<Index> ends, Index count,
-    double lr, double momentum, double dampening, double l2, double nesterov, double sign
+    Fresh<double> lr, Fresh<double> momentum, Fresh<double> dampening, Fresh<double> l2, Fresh<double> nesterov,
+    Fresh<double> sign
 ) {
     int t = 0;
     EACH(i, count) {
