@@ -1,4 +1,4 @@
-"""Times large products and the host's cost per call on a GPU, beside PyTorch: `python benchmarks/gpu.py`."""
+"""Times large products, the cost per call and a compiled step on a GPU, beside PyTorch: `python benchmarks/gpu.py`."""
 
 import argparse
 import functools
@@ -25,6 +25,22 @@ def small(framework, call, requires_grad=False):
     return functools.partial(call, framework.randn(16, 16, device="cuda", requires_grad=requires_grad))
 
 
+def training(framework, mode):
+    """A small step, which is bound by launches. Each framework compiles it in its own `mode`."""
+    framework.set_float32_matmul_precision("highest")
+    nn = framework.nn
+    model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Dropout(0.1), nn.Linear(32, 4)).cuda()
+    optimizer = framework.optim.SGD(model.parameters(), 0.01, momentum=0.9)
+
+    def step(x, y):
+        optimizer.zero_grad()
+        nn.functional.cross_entropy(model(x), y).backward()
+        optimizer.step()
+
+    batch = framework.randn(32, 16, device="cuda"), framework.randint(4, (32,), device="cuda")
+    return functools.partial(framework.compile(step, mode=mode) if mode else step, *batch)
+
+
 def cases(size):
     """(name, calls in a round, a function from a framework to the call)."""
     for name, options in {
@@ -47,6 +63,8 @@ def cases(size):
         yield f"16 x 16, {name}", 200, functools.partial(small, call=call)
     step = functools.partial(small, call=lambda x: (x @ x).relu().sum().backward(), requires_grad=True)
     yield "16 x 16, three ops and backward", 50, step
+    for mode in None, "default", "reduce-overhead":
+        yield f"small training step, {mode or 'eager'}", 50, functools.partial(training, mode=mode)
 
 
 def microseconds(framework, call, calls, rounds):

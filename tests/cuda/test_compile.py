@@ -1,5 +1,6 @@
 """Compiled steps on a GPU: fused loops, and CUDA graphs. `capturing.py` takes the general tests through capture."""
 
+import functools
 import gc
 import threading
 
@@ -10,8 +11,10 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.backends._cuda import graphs
 from minigrad.backends._registry import backend_for
+from minigrad.compiler._trace import Trace
 from minigrad.nn import functional as F
 
+from .. import test_compile_programs as programs
 from ..helpers import assert_close, assert_equal, host
 from .stand_in import counted, streams
 from .test_backend import images, sequences
@@ -82,6 +85,24 @@ def test_training_follows_eager_with_other_allocations_between_steps(cuda, launc
     for got, want in zip(train(lambda step: mg.compile(step, mode=mode)), train(lambda step: step), strict=True):
         assert_close(got, want, 1e-5)
     assert launched == ([True] * 4 if mode else [])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
+def test_every_op_that_does_not_wait_is_captured(device, launched, monkeypatch, dtype):
+    if device == "cpu":
+        pytest.skip("slow over the stand-in: run with --device cuda")
+
+    def waits(record):
+        with Trace(strict=False) as trace:
+            programs.with_gradients(*programs.call_of(record, record.samples[0], dtype))
+        return any(step.op.name in graphs._WAITING or step.backend is backend_for("cpu") for step in trace.steps)
+
+    mg.set_default_device(device)
+    records = [record for record in programs.RECORDS if dtype in record.dtypes and not waits(record)]
+    monkeypatch.setattr(programs, "RECORDS", records)
+    monkeypatch.setattr(mg, "compile", functools.partial(mg.compile, mode=CAPTURE))
+    programs.check_records(dtype, slice(1))
+    assert launched == [True]
 
 
 def test_a_run_is_two_launches_and_draws_new_masks(cuda, launched):

@@ -62,6 +62,33 @@ def test_more_than_2_to_the_31_elements(device):
         pytest.skip("needs 5 GB of free GPU memory")
 
 
+@pytest.mark.filterwarnings("error:compile")
+def test_a_captured_step_keeps_up_with_a_host_that_runs_ahead(device):
+    """Long steps, so that many are queued while the host changes the numbers and frees and reuses memory."""
+
+    def train(compiler):
+        mg.manual_seed(0)
+        model = mg.nn.Sequential(mg.nn.Linear(2048, 2048), mg.nn.GELU(), mg.nn.Dropout(), mg.nn.Linear(2048, 10))
+        optimizer, kept = mg.optim.AdamW(model.to(device).parameters()), []
+
+        @compiler
+        def step(x):
+            optimizer.zero_grad()
+            loss = (out := model(x)).square().mean()
+            loss.backward()
+            optimizer.step()
+            return loss, out[0].detach()
+
+        for i in range(40):
+            optimizer.param_groups[0]["lr"] = 1e-4 * (i % 3)
+            kept += step(mg.randn(4096, 2048, device=device))
+            mg.full((4096, 2048), np.nan, device=device)
+        return [*kept, *model.parameters()]
+
+    for got, want in zip(train(mg.compile(mode="reduce-overhead")), train(lambda step: step)):
+        assert_close(got, want, 1e-4)
+
+
 def test_work_on_another_stream(device):
     cupy = backend_for(device).xp
     with cupy.cuda.Device(backend_for(device).index), cupy.cuda.Stream(non_blocking=True):
