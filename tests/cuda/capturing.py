@@ -1,4 +1,4 @@
-"""A pytest plugin that has every compiled function capture: `python -m pytest -p tests.cuda.capturing --device cuda`."""
+"""A pytest plugin that turns capture on everywhere: `python -m pytest -p tests.cuda.capturing --device cuda`."""
 
 import pytest
 

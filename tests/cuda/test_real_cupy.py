@@ -208,7 +208,7 @@ def test_the_stand_in_has_no_name_or_keyword_that_cupy_lacks(cupy):
         assert_within(getattr(streams, name).__init__, getattr(cupy.cuda, name).__init__, name)
     for ours, real in (stand_in.ndarray, cupy.ndarray), (stand_in.RawKernel, cupy.RawKernel):
         own = parameters(ours)
-        assert parameters(real)[: len(own)] == own or own == re.findall(r"(\w+)[,=]", real.__doc__)[: len(own)]
+        assert own == re.findall(r"[(, ](\w+)[,=]", real.__doc__)[: len(own)]
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
     assert cupy.RawKernel("source", "name").name == "name"
     with pytest.raises(AssertionError, match="mode"):

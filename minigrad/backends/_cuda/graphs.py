@@ -157,7 +157,7 @@ class _Graph:
     def _launch_all(self, program: Program, written: set[Any]) -> None:
         own = {x: maker(x.whole)(self._backend) for x in _used_inputs(program)}
         first = self._table.data.ptr + 8 * len(self._lows)
-        given = {**own, **{x: Slot(first + 8 * i, x.kind) for i, x in enumerate(self._numbers)}}
+        given: Any = {**own, **{x: Slot(first + 8 * i, x.kind) for i, x in enumerate(self._numbers)}}
         rows = [(row, x, own[x]) for row, x in enumerate(self._inputs)]
         self._exchange(rows, inwards=True)
         results = interpret(program._replace(inputs=[*given], outputs=self._outputs)).run([*given.values()])

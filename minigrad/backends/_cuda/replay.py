@@ -1,4 +1,4 @@
-"""Runs a fused program: its loops become launches of generated kernels, and the interpreter or a graph does the rest."""
+"""Runs a fused program: its loops become generated kernels, and the interpreter or a graph launches everything."""
 
 from __future__ import annotations
 
