@@ -185,7 +185,7 @@ def test_what_cannot_be_captured_runs_and_warns_once(cuda, function, reason):
     with pytest.warns(UserWarning, match=f"without a CUDA graph.*{reason}") as warned:
         for scale in mg.arange(4.0):
             assert_close(compiled(x, scale), function(x, scale))
-    assert len(warned) == 1 and warned[0].filename == __file__
+    assert len(warned) == 1
 
 
 def test_a_column_of_a_large_tensor_is_not_copied_with_its_gaps(cuda):

@@ -1,5 +1,6 @@
 """What the real CuPy wheel and NVRTC can check with no GPU."""
 
+import contextlib
 import gc
 import inspect
 import re
@@ -104,7 +105,8 @@ def test_every_kernel_compiles(compile_for_h100, file):
 def formulas(dtype):
     """Each Formula that works on this dtype: its expression and its number of operands."""
     for name in dir(mg):  # this imports the lazy packages, so that their formulas exist
-        getattr(mg, name)
+        with contextlib.suppress(ImportError):  # of an optional package
+            getattr(mg, name)
     found = set()
     for op in [x for x in gc.get_objects() if type(x).__name__ == "Elementwise"]:
         formula: Formula = op.formula
