@@ -176,8 +176,9 @@ def test_a_late_fault_is_raised_and_costs_nothing_otherwise(cuda, launched):
     [
         (lambda x, scale: mg.linalg.inv(x), "solve waits"),
         (lambda x, scale: x.sort().values, "argsort waits"),
-        (lambda x, scale: x * scale, "through the host"),
+        (lambda x, scale: x * scale, "(through the host|several devices)"),
         (lambda x, scale: x.cpu().neg().to(x.device), "several devices"),
+        (lambda x, scale: x.cpu(), "several devices"),
     ],
 )
 def test_what_cannot_be_captured_runs_and_warns_once(cuda, function, reason):
