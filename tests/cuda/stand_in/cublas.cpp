@@ -14,8 +14,8 @@ struct Handle { void *stream, *workspace; int math; };
 // A product on the stream that is capturing is handed to Python, with alpha and beta frozen, and runs later.
 struct Product { virtual void run() = 0; };
 template <class F> struct Kept : Product { F work; Kept(F work) : work(work) {} void run() { work(); } };
-static void* capturing;
-static void (*keep)(Product*);
+static thread_local void* capturing;
+static thread_local void (*keep)(Product*);
 
 static float without_low_bits(float x, int bits) {  // to nearest, and a tie to even
     uint32_t raw = __builtin_bit_cast(uint32_t, x);
@@ -49,7 +49,7 @@ void* gemm_stream;
 void capture(void* stream, void (*callback)(Product*)) { capturing = stream, keep = callback; }
 void run_product(Product* product) { product->run(); }
 
-int cublasCreate_v2(Handle** handle) { return *handle = new Handle(), 0; }
+int cublasCreate_v2(Handle** handle) { return *handle = new Handle(), capturing ? NOT_SUPPORTED : 0; }
 int cublasSetMathMode(Handle* handle, int math) { return handle->math = math, 0; }
 int cublasSetStream_v2(Handle* handle, void* stream) { return handle->stream = stream, handle->workspace = 0, 0; }
 int cublasSetWorkspace_v2(Handle* handle, void* workspace, size_t size) {
