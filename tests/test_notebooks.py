@@ -1,8 +1,12 @@
-"""The notebooks run from the top, and are committed with small, clean outputs."""
+"""The notebooks run from the top, and are committed with small, clean outputs.
+
+`python -m tests.test_notebooks [NOTEBOOK ...]` runs them, by default all, and stores their new outputs.
+"""
 
 import json
 import os
 import re
+import sys
 
 import pytest
 
@@ -17,6 +21,18 @@ def pictures(notebook):
     return sum(any(kind.startswith("image/") for kind in out.get("data", ())) for out in outputs)
 
 
+def run(path, folder):
+    """The notebook after one run in `folder`, with no trace of when or where that was."""
+    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+    notebook = nbformat.read(path, as_version=4)
+    environment = {name: value for name, value in os.environ.items() if name != "MPLBACKEND"}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    client = nbclient.NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
+    client.execute(cwd=folder, env=environment)
+    notebook.metadata.language_info = {"name": "python"}
+    return notebook
+
+
 @each
 def test_it_is_committed_as_one_clean_run(path):
     text = path.read_text("utf-8")
@@ -28,13 +44,14 @@ def test_it_is_committed_as_one_clean_run(path):
 
 
 @each
-def test_it_runs(path, tmp_path, monkeypatch):
-    nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbformat")
+def test_it_runs(path, tmp_path):
     for name in "ipykernel", "matplotlib", "pygraphviz", "sklearn":
         pytest.importorskip(name)
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
-    monkeypatch.delenv("MPLBACKEND", raising=False)
-    notebook = nbformat.read(path, as_version=4)
-    committed = pictures(notebook)
-    nbclient.NotebookClient(notebook, timeout=600, resources={"metadata": {"path": tmp_path}}).execute()
-    assert pictures(notebook) == committed and not os.listdir(tmp_path)
+    assert pictures(run(path, tmp_path)) == pictures(json.loads(path.read_bytes())) and not os.listdir(tmp_path)
+
+
+if __name__ == "__main__":
+    import nbformat
+
+    for path in sys.argv[1:] or NOTEBOOKS:
+        nbformat.write(run(path, ROOT / "examples/notebooks"), path)
