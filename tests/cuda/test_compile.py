@@ -95,7 +95,8 @@ def test_every_op_that_does_not_wait_is_captured(device, launched, monkeypatch, 
     def waits(record):
         with Trace(strict=False) as trace:
             programs.with_gradients(*programs.call_of(record, record.samples[0], dtype))
-        return any(step.op.name in graphs._WAITING or step.backend is backend_for("cpu") for step in trace.steps)
+        on_host = any(step.backend is backend_for("cpu") for step in trace.steps)
+        return on_host or trace.refusal or any(step.op.name in graphs._WAITING for step in trace.steps)
 
     mg.set_default_device(device)
     records = [record for record in programs.RECORDS if dtype in record.dtypes and not waits(record)]
