@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 import warnings
 from types import FrameType
 
 PACKAGE = os.path.dirname(__file__) + os.sep
+_OURS = PACKAGE, functools.__file__, contextlib.__file__  # our decorators run through the last two
 
 
 def user_frame() -> tuple[FrameType, int]:
     """The newest frame outside minigrad, and how many frames lie between it and the caller."""
     frame, depth = sys._getframe(1), 0
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and frame.f_code.co_filename.startswith(_OURS):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -248,7 +248,7 @@ def test_a_label_out_of_range_raises_and_changes_nothing(alike):
         for i in range(6):
             x, y = batch(i)
             if i == 4:
-                with pytest.raises(IndexError, match="range"):
+                with pytest.raises(IndexError, match="range" if x.is_cuda else r"(?s)\b[345]\b.*F\.cross_entropy"):
                     float(step(x, y + 3))
             else:
                 yield step(x, y)
@@ -357,6 +357,22 @@ def test_an_optimizer_that_is_made_inside_starts_anew_in_each_call(alike):
         return [nearest(floats(3, seed=i)) for i in range(4)]
 
     alike(program, at_least=3)
+
+
+def test_the_closure_of_lbfgs(alike):
+    def program(compiler):
+        weight, target = mg.zeros(3, requires_grad=True), floats(3)
+        opt = optim.LBFGS([weight], 0.1, max_iter=4)
+
+        @compiler
+        def closure():
+            opt.zero_grad()
+            (loss := (weight - target).cosh().sum()).backward()
+            return loss
+
+        return [opt.step(closure) for _ in range(2)]
+
+    alike(program, at_least=6)
 
 
 def test_a_number_keeps_its_type_and_its_sign():

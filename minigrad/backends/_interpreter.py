@@ -34,7 +34,7 @@ def interpret(program: Program) -> Replay:
 
 def _action(step: Step, fixed: Mapping[Any, Any]) -> Callable[[Any, Values], None]:
     known = list(step.inputs)  # the operands that are the same in every run
-    reads: list[tuple[int, Variable, Any]] = []  # the others: a place, a variable, and the layout of a view
+    reads: list[tuple[int, Any, Any]] = []  # the others: a place, a variable, and the layout of a view
     for place, x in enumerate(step.inputs):
         if type(x) is Number:
             reads.append((place, x, None))
@@ -42,14 +42,12 @@ def _action(step: Step, fixed: Mapping[Any, Any]) -> Callable[[Any, Values], Non
             known[place] = x.view(fixed[x.storage])
         elif type(x) is Ref:
             reads.append((place, x.storage, None if x == x.storage.whole else x[1:]))
-    forward, outputs = step.op.forward, step.outputs
 
     def run(backend: Any, values: Values) -> None:
         operands = known.copy()
         for place, x, layout in reads:
-            operands[place] = x.backend.restride(values[x], *layout) if layout else values[x]  # type: ignore[union-attr]
-        results = forward(backend, *operands)
-        for out, result in zip(outputs, results if isinstance(results, tuple) else (results,)):
+            operands[place] = x.backend.restride(values[x], *layout) if layout else values[x]
+        for out, result in zip(step.outputs, step.forward(backend, operands)):
             if isinstance(out, Number):
                 values[out] = result
             elif out is not None and type(result) is backend.array_type and out.is_laid_out_as(result):

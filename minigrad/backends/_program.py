@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .._caller import describe_line
+
 if TYPE_CHECKING:
     from ._interface import Array, Backend, Shape
 
@@ -88,6 +90,15 @@ class Step(NamedTuple):
     def written(self) -> list[Variable]:
         """What it makes or overwrites."""
         return list(variables((*self.inputs[: self.op.writes], *self.outputs)))
+
+    def forward(self, backend: Backend | None, operands: Sequence[Any]) -> Sequence[Any]:
+        """The op's results. An error gets the user's line, since a replay's traceback lacks it."""
+        try:
+            results = self.op.forward(backend, *operands)
+        except Exception as error:
+            error.add_note(f"In the compiled {self.op.name} from {describe_line(*self.line)}")
+            raise
+        return results if isinstance(results, tuple) else (results,)
 
 
 def variables(operands: Sequence[Any]) -> Iterator[Variable]:

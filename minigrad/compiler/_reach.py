@@ -27,6 +27,7 @@ from .._dtypes import dtype
 from .._tensor import Tensor
 from ..nn._module import Module
 from ..ops._random import Generator
+from ..optim._lbfgs import LBFGS
 from ..optim.optimizer import Optimizer
 
 # These are told apart by their values, and everything else by its identity.
@@ -214,7 +215,7 @@ class Reach:
                 self._slot(Slot(place := f"{path}.param_groups[{i}]", value.param_groups, i, True), follow=False)
                 for key in sorted({"params", *(self.names & group.keys() if by_hand else ())}):
                     self._slot(Slot(f"{place}[{key!r}]", group, key, True))
-            return named - {"param_groups"} | {"state"}
+            return named - {"param_groups"} | (set() if isinstance(value, LBFGS) else {"state"})  # it never steps here
         ours = any(name.startswith("minigrad.") and cls is not Module for name, cls in packages.items())
         if ours or "__dict__" in self.names or isinstance(value, UserDict | UserList):
             return attributes.keys() - {"_kinds", "_unsaved_buffers"}

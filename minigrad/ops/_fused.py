@@ -58,7 +58,7 @@ class Fused(Kernel):
                 fused = fused and x._array.size
         if tracing and not has_rules(self) and innermost(inputs):
             fused = False
-        if watching and not fused:
+        if watching and not fused and not (tracing and innermost(inputs)):
             return watched("twin", functools.partial(self.twin, *inputs), self, inputs)
         return apply(self, *inputs) if fused else self.twin(*inputs)
 

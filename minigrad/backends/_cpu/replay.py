@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..._caller import describe_line
 from .._interface import Backend
 from .._program import Number, Program, Ref, Replay, Step, Storage, row_major
 from . import memory, native
@@ -152,12 +151,7 @@ class _Runner:
         targets = [None if x is None else self._reader(x) for x in step.outputs]
 
         def run(backend: Backend, arrays: list[Any]) -> None:
-            try:
-                results = step.op.forward(backend, *[read(arrays) for read in readers])
-            except Exception as error:  # the traceback has no frame of the user's
-                error.add_note(f"In the compiled {step.op.name} from {describe_line(*step.line)}")
-                raise
-            for target, result in zip(targets, results if type(results) is tuple else [results]):
+            for target, result in zip(targets, step.forward(backend, [read(arrays) for read in readers])):
                 if target:
                     backend.assign(target(arrays), result)
 
@@ -217,7 +211,7 @@ class _Runner:
 
     def _fail(self, call: Call, status: int, arrays: list[Any]) -> None:
         if status == native.BAD_INDEX:  # the op itself says which
-            self.backend.run(call.step.op.forward, *[self._reader(x)(arrays) for x in call.step.inputs])
+            self.backend.run(call.step.forward, [self._reader(x)(arrays) for x in call.step.inputs])
         native.fail(call.title, status, ())
 
 
