@@ -248,7 +248,7 @@ def test_a_label_out_of_range_raises_and_changes_nothing(alike):
         for i in range(6):
             x, y = batch(i)
             if i == 4:
-                with pytest.raises(IndexError, match="range" if x.is_cuda else r"(?s)\b[345]\b.*F\.cross_entropy"):
+                with pytest.raises(IndexError, match="range" if x.is_cuda else r"(label|index) [345] is out of"):
                     float(step(x, y + 3))
             else:
                 yield step(x, y)
