@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import types
 from collections import Counter
 from collections.abc import Callable
@@ -17,10 +16,11 @@ from .._graph import modes
 from .._tensor import Tensor
 from .._trees import Structure, flatten
 from ._check import compare, outline
+from ._effects import carried_slots, check_call, find_strangers, is_log
 from ._reach import VALUES, Slot
 from ._signature import current_modes, difference, signature
 from ._state import State
-from ._trace import CompileError, Frozen, Trace
+from ._trace import CompileError, Trace
 from ._variant import Before, Found, Variant
 
 _SETTLING = 3  # calls in a row that may change the same Python state, as lazy initialisation does
@@ -135,8 +135,8 @@ class Compiled:
         # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
         variant = None
         with contextlib.suppress(CompileError):
-            _check_call(trace, state, arguments, call)
-            carried = _carried(state)
+            check_call(trace, state, arguments, call)
+            carried = carried_slots(state)
             if not trace.refusal and self._settled(trace, state, carried, found, returned, key):
                 state = self._state(arguments, structure, [slot for slot, _ in carried])
                 before = Before(arguments, carried, found, signatures)
@@ -160,12 +160,12 @@ class Compiled:
         if any(group.get(name) is not value for group, then in trace.options for name, value in then.items()):
             doings.append("changed an optimizer's options after its step")
         doings += ["left grad mode, autocast or a default changed"] * (current_modes() != key[0])
-        if strangers := _strangers(trace, found, returned):
+        if strangers := find_strangers(trace, found, returned):
             self._strangers = [*self._strangers, *strangers][-10_000:]
             doings.append("trained, wrote or returned a tensor that cannot be found from the function")
         for path, container, length in state.resized():
             doing = f"changed the length of {path}"
-            if self._unsettled[doing] and _is_log(container, length):
+            if self._unsettled[doing] and is_log(container, length):
                 self._logs[id(container)] = container
                 warn(f"compile: the function appends to {path}, which a replay does not do; append outside it")
             else:
@@ -179,53 +179,3 @@ class Compiled:
 def _kinds(structure: Structure) -> set[type]:
     """The types of the containers among the arguments, whose methods may run."""
     return set() if structure is None else {structure[0]}.union(*map(_kinds, structure[2]))
-
-
-def _check_call(trace: Trace, state: State, arguments: list[Any], call: functools.partial[Any]) -> None:
-    if any(a is not b for a, b in itertools.zip_longest(arguments, flatten((call.args, call.keywords))[0])):
-        trace.refuse("a change to a list, a dict or a dataclass among the arguments", "return a new one")
-    if any(isinstance(x, Tensor) and not state.names.isdisjoint(vars(x)) for x in arguments):
-        trace.refuse("an attribute of your own on a tensor argument", "pass it as an argument too")
-    if trace.unfinished:
-        trace.refuse("catching the error of an op", "catch it outside the compiled function")
-    if state.unwatched and any(type(step.op) is Frozen for step in trace.steps):
-        trace.refuse(f"tensor() beside {state.unwatched[0]}, which is too long to watch,", "pass a tensor instead")
-
-
-def _carried(state: State) -> list[tuple[Slot, Any]]:
-    """The slots where the call only stored tensors or flags, as `self.h = h` or `train()` do, and what they held."""
-    changed = list(state.changed_slots())
-    inner = {id(slot.holder) for slot, _ in changed} | {id(container) for _, container, _ in state.resized()}
-
-    def carries(slot: Slot, then: Any) -> bool:
-        if not slot.is_item and slot.key in ("_array", "_node", "hooks"):
-            return False
-        if isinstance(slot.holder, dict) and "params" in slot.holder and "lr" in slot.holder:
-            return False  # the update would read it too early
-        if not inner.isdisjoint(map(id, _containers(then))):
-            return False  # what it held is gone
-        return all(isinstance(x, Tensor | bool | None) for x in flatten((then, slot.get()))[0])
-
-    return [(slot, then) for slot, then in changed if carries(slot, then)]
-
-
-def _containers(tree: Any) -> list[Any]:
-    children = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
-    return [tree, getattr(tree, "__dict__", tree), *[x for child in children for x in _containers(child)]]
-
-
-def _is_log(container: Any, length: int) -> bool:
-    return type(container) is list and len(container) > length and all(
-        isinstance(x, VALUES) for x in flatten(container[length:])[0]
-    )  # fmt: skip
-
-
-def _strangers(trace: Trace, found: Any, returned: Any) -> list[Tensor]:
-    """Tensors from outside the call that no guard would watch, and that are more than constants to it."""
-    known = {x._version for owner, then in found.items() for x in (owner, then.grad) if x is not None}
-    touched = {x for step in trace.steps if not step.op.is_view for x in step.written}
-    touched |= {trace.ref(x).storage for x in flatten(returned)[0] if isinstance(x, Tensor)}
-    return [
-        x for storage, x in trace.outside.items()
-        if x._version not in known and (storage in touched or (x._node and x._node.order > trace.start))
-    ]  # fmt: skip
