@@ -42,21 +42,26 @@ def train(model: nn.Module, loader: DataLoader, epochs: int) -> None:
     scheduler = optim.lr_scheduler.OneCycleLR(optimizer, max_lr=4e-3, total_steps=epochs * len(loader))
     # Rank 0 alone shows progress, and in ASCII, which is all that mpiexec.gforker can pass on.
     display = {"disable": distributed.get_rank() > 0, "ascii": True} if distributed.get_world_size() > 1 else {}
+
+    @mg.compile
+    def step(images: mg.Tensor, labels: mg.Tensor) -> mg.Tensor:
+        optimizer.zero_grad()
+        loss = nn.functional.cross_entropy(model(images), labels, label_smoothing=0.05)
+        loss.backward()
+        optimizer.step()
+        return loss.detach()
+
     model.train()
     for epoch in range(1, epochs + 1):
         if isinstance(loader.sampler, DistributedSampler):
             loader.sampler.set_epoch(epoch)
         progress = tqdm(loader, desc=f"epoch {epoch}/{epochs}", unit="batch", **display)
         total = 0.0
-        for step, (images, labels) in enumerate(progress, 1):
-            optimizer.zero_grad()
-            loss = nn.functional.cross_entropy(model(images), labels, label_smoothing=0.05)
-            loss.backward()
-            optimizer.step()
+        for count, (images, labels) in enumerate(progress, 1):
+            total += step(images, labels)
             scheduler.step()
-            total += loss.detach()
-            if step % 50 == 0 or step == len(loader):  # reading a number makes a GPU wait, so do it seldom
-                progress.set_postfix(loss=f"{total.item() / step:.4f}", refresh=False)
+            if count % 50 == 0 or count == len(loader):  # reading a number makes a GPU wait, so do it seldom
+                progress.set_postfix(loss=f"{total.item() / count:.4f}", refresh=False)
 
 
 @mg.no_grad()

@@ -64,6 +64,7 @@ def test_train_images_as_a_script(device, tmp_path):
     done = as_script("train_images", "--device", device, folder=tmp_path)
     last = done.stdout.splitlines()[-1]
     assert last.startswith("test accuracy") and last_number(last) >= 97 and "epoch 1/" in done.stderr
+    assert "compile:" not in done.stderr  # the warning that the step runs eagerly
 
 
 def test_train_images_cnn_learns_and_follows_its_seed(run, device):
