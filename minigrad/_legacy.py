@@ -58,12 +58,16 @@ _PREFIXES = {
     "Long": _dtypes.int64, "Half": _dtypes.float16, "BFloat16": _dtypes.bfloat16, "Float": _dtypes.float32,
     "Double": _dtypes.float64,
 }  # fmt: skip
+
+
+def _make_type(prefix: str, place: str) -> TensorType:
+    dtype, where = _PREFIXES[prefix], "a GPU" if place else "the CPU"
+    doc = f"The old type of {dtype} tensors on {where}, for `isinstance`. It makes one from data, or zeros from sizes."
+    return TensorType(f"{prefix}Tensor", (), {"__doc__": doc, "dtype": dtype, "is_cuda": bool(place)})
+
+
 # By names such as "FloatTensor" and "cuda.FloatTensor".
-TYPES = {
-    f"{place}{prefix}Tensor": TensorType(f"{prefix}Tensor", (), {"dtype": dtype, "is_cuda": bool(place)})
-    for place in ("", "cuda.")
-    for prefix, dtype in _PREFIXES.items()
-}
+TYPES = {f"{place}{prefix}Tensor": _make_type(prefix, place) for place in ("", "cuda.") for prefix in _PREFIXES}
 (
     BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, HalfTensor, BFloat16Tensor, FloatTensor,
     DoubleTensor,
