@@ -117,8 +117,9 @@ def test_parameters_without_gradients_keep_their_values_and_counts():
 
 def test_a_parameter_listed_twice_is_stepped_once():
     param = leaf([2.0])
-    with pytest.warns(UserWarning, match="duplicate"):
+    with pytest.warns(UserWarning, match="duplicate") as caught:
         optimizer = optim.SGD([param, param], lr=0.125)
+    assert caught[0].filename == __file__
     descend(optimizer)
     assert_equal(param, [1])
 

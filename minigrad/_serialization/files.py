@@ -31,7 +31,10 @@ def save(obj: Any, f: File) -> None:
     With a path, the file there is either the old one or the complete new one, whenever the process or the disk fails.
     """
     _check_file("save", f, "write", "save(obj, path)")
-    data = native.encode(obj)
+    _write(f, native.encode(obj))
+
+
+def _write(f: File, data: bytes) -> None:
     if isinstance(f, str | os.PathLike):
         _replace(os.fspath(f), data)
         return

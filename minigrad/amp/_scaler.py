@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .. import _devices, _dtypes
+from .._caller import warn
 from .._errors import DeviceError
 from .._graph import grad_mode, untraceable
 from .._tensor import Tensor
@@ -36,7 +36,7 @@ class GradScaler:
             try:
                 _cuda.find_gpus()
             except DeviceError:
-                warnings.warn("GradScaler: there is no GPU, so it is disabled; for the CPU pass 'cpu'", stacklevel=2)
+                warn("GradScaler: there is no GPU, so it is disabled; for the CPU pass 'cpu'")
                 enabled = False
         self._enabled = enabled
         self._scale, self._growth_tracker = _float32(init_scale), 0

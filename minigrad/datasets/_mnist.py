@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from .._caller import warn
 from .._devices import DeviceLike
 from ..ops import as_tensor
 from ..utils.data import TensorDataset
@@ -131,6 +131,6 @@ def _load(
             )
     if verify and checksums != source.checksums:  # of another size, so nobody has mistaken it for the real set
         sizes = f"{len(arrays[0])} and {len(arrays[2])}"
-        warnings.warn(f"{paths[0].parent} holds {sizes} images, so it is not the published {source.name}", stacklevel=3)
+        warn(f"{paths[0].parent} holds {sizes} images, so it is not the published {source.name}")
     tensors = [as_tensor(array, device=device) for array in arrays]
     return TensorDataset(*tensors[:2]), TensorDataset(*tensors[2:])

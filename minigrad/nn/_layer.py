@@ -18,7 +18,6 @@ Device: TypeAlias = DeviceLike | None
 DType: TypeAlias = dtype | None
 
 
-
 class ArgumentError(RuntimeError, ValueError):
     """A setting that makes no sense. PyTorch raises now one of these kinds, now the other."""
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import copy
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 from .. import _dtypes
+from .._caller import warn
 from .._graph import grad_mode
 from .._tensor import Tensor
 
@@ -64,7 +64,7 @@ class Optimizer:
         if any(not set(params).isdisjoint(other["params"]) for other in self.param_groups):
             raise ValueError(f"{name}: some parameters appear in more than one parameter group; list each once")
         if len(set(params)) < len(params):
-            warnings.warn(f"{name}: a parameter group has duplicate parameters; list each once", stacklevel=2)
+            warn(f"{name}: a parameter group has duplicate parameters; list each once")
         self._check_options(group)
         param_group.update(group)  # the caller's dict is the group, so changes to it take effect
         self.param_groups.append(param_group)

@@ -10,12 +10,12 @@ import collections
 import dataclasses
 import functools
 import itertools
-import warnings
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from ..._caller import warn
 from ...ops._random import Generator, default_generator, randint
 from ._collate import default_collate, default_convert
 from ._fetch import Fetcher, PrivateStreams
@@ -137,10 +137,9 @@ class DataLoader(Generic[T]):
         """The place in the epoch that was read last, if it is unfinished, and the state of our own generators."""
         progress, epoch = self._progress, self._to_resume
         if any(owner() is self and other is not progress and not other.finished for other, owner in _epochs.items()):
-            warnings.warn(
+            warn(
                 "DataLoader.state_dict: an unfinished iterator of this loader was not the last one read, so its place "
-                "is not saved; use a second loader to evaluate or look at samples",
-                stacklevel=2,
+                "is not saved; use a second loader to evaluate or look at samples"
             )
         if epoch is None and progress is not None and not progress.finished:
             fingerprint = self._fingerprint(progress)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import bisect
 import itertools
 import math
-import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
+from ..._caller import warn
 from ..._errors import ShapeError
 from ..._tensor import Tensor
 from ...ops._random import Generator, randperm
@@ -112,7 +112,7 @@ def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | 
         for turn in range(total - sum(sizes)):
             sizes[turn % len(sizes)] += 1
         if 0 in sizes:
-            warnings.warn(f"random_split: part {sizes.index(0)} of {total} samples is empty", stacklevel=2)
+            warn(f"random_split: part {sizes.index(0)} of {total} samples is empty")
     if sum(sizes) != total or min(lengths, default=0) < 0:
         raise ValueError(
             f"random_split: the lengths {list(lengths)} must be counts that sum to {total}, or fractions that sum to 1"
