@@ -258,7 +258,7 @@ def test_no_op_trips_it_on_the_way_to_finite_results():
                     tripped.add(record.name)
             except mg.GradientError:  # it writes to its argument, which is a leaf here
                 continue
-    assert tripped <= {"isclose", "allclose"}
+    assert tripped == set()
 
 
 def test_a_nan_in_the_data_is_caught_only_if_it_reaches_a_gradient():

@@ -617,3 +617,36 @@ def test_a_compiled_function_inside_a_transform_and_a_gradient_through_a_compile
         slopes(x).sum().backward()
         assert_close(x.grad, 2 * x.cos() - x * x.sin(), 1e-5)
     assert replays
+
+
+def scaled_by_a_hook(x, factor):
+    y = x.clone()
+    y.register_hook(lambda gradient: gradient * factor)
+    return y
+
+
+def scaled_by_a_function(x, factor):
+    class Scaled(mg.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x.clone())
+        backward = staticmethod(lambda ctx, gradient: gradient * factor)
+
+    return Scaled.apply(x)
+
+
+@pytest.mark.parametrize("outer", [grad, jacrev])
+@pytest.mark.parametrize("scaled", [scaled_by_a_hook, scaled_by_a_function])
+def test_an_outer_gradient_reaches_what_only_the_inner_backward_reads(scaled, outer):
+    def size_of_gradient(factor):
+        return grad(lambda x: scaled(x, factor).sum())(data(3, seed=1)).square().sum()
+
+    assert_close(outer(size_of_gradient)(data(3)), 2 * data(3))
+
+
+def test_a_write_to_a_picked_copy_counts_only_if_it_is_assigned_to_the_source():
+    def write(row, i):
+        row, other = row.clone(), mg.zeros(3)
+        other[0] = row[i].add_(1)
+        return row
+
+    with pytest.raises(RuntimeError, match="is a copy, not a view"):
+        vmap(write)(data(2, 3), mg.tensor([0, 2]))

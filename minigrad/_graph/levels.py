@@ -30,8 +30,8 @@ class Level:
     def __init__(self, name: str) -> None:
         self.name = name
         self.moved: set[Version] = set()  # memory that `lift` has left behind
-        # Copies that would be views in a loop, each with its count of writes that have been assigned back.
-        self.picked: dict[Version, int] = {}
+        # Copies that would be views in a loop, each with its source and how many writes were assigned back to that.
+        self.picked: dict[Version, tuple[Version, int]] = {}
 
     def __enter__(self) -> Self:
         modes.transforms += (self,)

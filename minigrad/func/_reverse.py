@@ -31,8 +31,10 @@ class Recording:
         self.outs, self.out_structure = tensors_in(name, "the function's outputs", output, floating=True)
         self.roots = [node_of(x) for x in self.outs]
         # Unless something outside is being differentiated too, the graph stays private and backward can use kernels.
+        # Within another recording it never does: a hook or a user's backward may read what that one differentiates.
         returned = self.roots + [node_of(x) for x in flatten(aux)[0] if is_tensor(x)]
-        self.is_nested = modes.grad_enabled and _reaches_before(returned, start)
+        within = any(not level.rule for level in modes.transforms)
+        self.is_nested = modes.grad_enabled and (within or _reaches_before(returned, start))
         self.output, self.aux = (output, aux) if self.is_nested else map_leaves(_without_graph, (output, aux))
 
     def pull(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool | None = None) -> Any:

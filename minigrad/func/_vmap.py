@@ -173,7 +173,7 @@ def mapped(
                 leaves[place] = level.argument(stack if step == size else stack[start : start + step])
             outs, out_structure = flatten(func(*unflatten(leaves, structure)))
             innermost(outs)
-        if any(version.count != count for version, count in level.picked.items()):
+        if any(version.count != count for version, (_, count) in level.picked.items()):
             raise RuntimeError(
                 f"{name}: x[i] with a mapped integer i is a copy, not a view, so a write to it does not reach x; "
                 "assign to x[i] or x[i, j] instead, or write to x[i].clone()"

@@ -225,7 +225,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     x, axis, indices, _ = _gather_axes(x, tensors)
     out = apply(Take(axis, len(indices)), x, *indices)
     if tracing and not any(index.ndim for index in indices) and (level := innermost(indices)):
-        level.picked[out._version] = 0
+        level.picked[out._version] = input._version, 0
     return out
 
 
@@ -237,8 +237,8 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         value = tensor(value, dtype=input.dtype, device=input.device)
     if is_tensor(value):
         for level in modes.transforms if tracing else ():
-            if value._version in level.picked:  # as in `x[i] += 1`
-                level.picked[value._version] = value._version.count
+            if level.picked.get(value._version, [None])[0] is input._version:  # as in `x[i] += 1`
+                level.picked[value._version] = input._version, value._version.count
         value = move(value, input._backend).to(input.dtype)
     else:
         value = filled((), number_for("index_put_", as_number("index_put_", value), input.dtype), input.dtype,

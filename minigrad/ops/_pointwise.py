@@ -126,8 +126,9 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     if rtol < 0 or atol < 0:
         raise ValueError(f"isclose: rtol and atol cannot be negative, got {rtol} and {atol}")
     a, b = (widened(x.detach()) if x.dtype.is_floating_point else x.double() for x in (input, other))
-    gap = (a - b).abs()
-    close = (a == b) | (gap.isfinite() & (gap <= atol + rtol * b.abs()))
+    differ = a != b  # no inf - inf or 0 * inf on the way, which `detect_anomaly` would stop at
+    gap = (a.where(differ, 0) - b.where(differ, 0)).abs()
+    close = ~differ | (gap.isfinite() & (gap <= atol + rtol * b.abs().where(b.isfinite(), 0)))
     return close | (a.isnan() & b.isnan()) if equal_nan else close
 
 
