@@ -62,8 +62,10 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
         if tracked:
             record(op, inputs, parents, out)
         return out
-    ready = op.keeps_layout and type(result) is backend.array_type  # most ops, so they skip a call
-    out = wrap(result, backend) if ready else _tensor(op, result, backend, inputs, 0)
+    if type(result) is backend.array_type and (op.keeps_layout or (not op.is_view and result.flags.c_contiguous)):
+        out = wrap(result, backend)  # most ops, so they skip a call
+    else:
+        out = _tensor(op, result, backend, inputs, 0)
     if tracked:
         out._node = node = Node(op, parents, out)
         if op.reads:

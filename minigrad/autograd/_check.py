@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from .._caller import warn
 from .._dtypes import float64
 from .._engine import grad
 from .._errors import GradientError
@@ -78,7 +78,7 @@ def gradcheck(
     if not variables:
         raise ValueError("gradcheck: no input requires grad; call requires_grad_() on those to check")
     if any(x.dtype is not float64 for x in variables):
-        warnings.warn("gradcheck: finite differences are too coarse below float64; use .double()", stacklevel=2)
+        warn("gradcheck: finite differences are too coarse below float64; use .double()")
     with grad_mode(True):
         analytic = _analytic(_floats(func(*inputs)), variables)
         columns = _numeric(lambda: _flat(_floats(func(*inputs))), variables, eps)

@@ -62,6 +62,16 @@ def axes_of(name: str, dims: Dims, shape: Sequence[int], empty_is_all: bool = Tr
     return tuple(axes) if shape else ()
 
 
+def length_of(name: str, dim: int, shape: Sequence[int]) -> int:
+    """The size of `dim`, which is 1 for a 0-d tensor."""
+    return (shape or [1])[axis_of(name, dim, shape)]
+
+
+def kept_shape(shape: Sequence[int], axes: Sequence[int]) -> Shape:
+    """The shape of a reduction over `axes` with `keepdim`."""
+    return tuple([1 if axis in axes else n for axis, n in enumerate(shape)])
+
+
 def broadcast(name: str, *shapes: Sequence[int]) -> Shape:
     """The shape that all of `shapes` broadcast to."""
     result = [1] * max(map(len, shapes), default=0)

@@ -163,7 +163,7 @@ _POW = Elementwise(
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
     input, exponent = for_range(input, exponent)
-    if is_tensor(input) and isinstance(exponent, int | float | np.number):
+    if is_tensor(input) and isinstance(exponent, (int, float, np.number)):
         exponent = as_number("pow", exponent)
         if input.dtype.is_floating_point:
             if exponent == 2:

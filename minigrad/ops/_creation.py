@@ -52,6 +52,8 @@ def like(x: Tensor, options: Options) -> Options:
 
 def as_number(name: str, value: Any) -> Any:
     """A Python number, from one or from a NumPy scalar or a tensor with one element."""
+    if type(value) is int or type(value) is float:
+        return value
     if is_tensor(value) or (isinstance(value, np.generic | np.ndarray) and value.size == 1):
         value = value.item()
     if not isinstance(value, int | float):

@@ -51,15 +51,18 @@ class Elementwise(Op):
     ) -> None:
         self.name, self.domain, self.masks, self.scales = name, domain, masks, scales
         self.formula = Formula(name, numpy, c, c_integer, predicate)
-        self.partials = partials
         self.differentiable = int(bool(partials))
         codes = [partial and partial.__code__ for partial in partials]
-        self.reads = [[_SLOTS[n] for n in code.co_varnames[1 : code.co_argcount]] if code else [] for code in codes]
+        reads = [[_SLOTS[n] for n in code.co_varnames[1 : code.co_argcount]] if code else [] for code in codes]
+        self.rules = list(zip(partials, reads))
+        self.reads = reads if any(reads) else ()  # so that `apply` does not look for something to save
 
     def forward(self, backend: Backend, *operands: Array | float) -> Array:
         x: Any = operands[self.masks]
         if type(x) is not backend.array_type:
-            x = next(x for x in operands[self.masks :] if isinstance(x, backend.array_type))
+            for x in operands[self.masks :]:
+                if isinstance(x, backend.array_type):
+                    break
         try:
             return backend.elementwise(self.formula, operands, x.dtype)
         except (ValueError, TypeError):
@@ -72,16 +75,20 @@ class Elementwise(Op):
             raise
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        pick = [*inputs, out].__getitem__  # so that OUT, which is -1, finds `out`
-        grads = []
-        for partial, slots, needed in zip(self.partials, self.reads, needs):
-            grads.append(partial(grad, *map(pick, slots)) if needed and partial else None)
+        known = [*inputs, out]  # so that OUT, which is -1, finds `out`
+        grads: list[Tensor | None] = []
+        for (partial, slots), needed in zip(self.rules, needs):
+            if not (needed and partial):
+                grads.append(None)
+            elif len(slots) > 1:
+                grads.append(partial(grad, *map(known.__getitem__, slots)))
+            else:  # most partials, and a call without * is several times quicker
+                grads.append(partial(grad, known[slots[0]]) if slots else partial(grad))
         return grads
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
-        pick = [*inputs, out].__getitem__
-        rules = zip(self.partials, self.reads, tangents)
-        return total(*[partial(t, *map(pick, slots)) for partial, slots, t in rules if partial and t is not None])
+        pick, rules = [*inputs, out].__getitem__, zip(self.rules, tangents)
+        return total(*[partial(t, *map(pick, slots)) for (partial, slots), t in rules if partial and t is not None])
 
     def batch(self, inputs: Inputs, batched: Batched) -> Any:
         out = apply(self, *all_aligned(inputs, batched))

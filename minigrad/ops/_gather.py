@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from .._dtypes import INTEGER
 from .._errors import DTypeError, ShapeError
 from .._graph import apply
-from ._arguments import axis_of, numpy_keywords
+from ._arguments import axis_of
 from ._creation import count
 from ._indexing import Take
 
@@ -32,9 +32,8 @@ def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     ]
 
 
-@numpy_keywords
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
-    """`out[i][j] = input[index[i][j]][j]` for dim 0, and likewise for the others."""
+    """`minigrad.gather` without its check for negative indices, for ops that made the indices themselves."""
     x = input if input.ndim else input.reshape(1)
     places = coordinates("gather", x, dim, index if index.ndim else index.reshape(1))
     out = apply(Take(0, x.ndim), x, *places)

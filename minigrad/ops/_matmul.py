@@ -100,12 +100,13 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
             f"the inner sizes {inner} and {other_inner} must be equal, at dim {len(left) - 1 - ta} of the first and "
             f"dim {max(len(right) - 2 + tb, 0)} of the second; transpose or reshape an operand"
         )
-    if any(n != m and 1 not in (n, m) for n, m in zip(left[-3::-1], right[-3::-1])):
-        dim = next(-3 - i for i, (n, m) in enumerate(zip(left[-3::-1], right[-3::-1])) if n != m and 1 not in (n, m))
-        raise ShapeError(
-            f"matmul: the batch axes of shapes {left} and {right} do not broadcast: sizes {left[dim]} and "
-            f"{right[dim]} meet at dim {dim}, where they must be equal or 1"
-        )
+    if len(right) > 2 and left[:-2] != right[:-2]:
+        for dim in range(-3, -1 - min(len(left), len(right)), -1):
+            if left[dim] != right[dim] and 1 not in (left[dim], right[dim]):
+                raise ShapeError(
+                    f"matmul: the batch axes of shapes {left} and {right} do not broadcast: sizes {left[dim]} and "
+                    f"{right[dim]} meet at dim {dim}, where they must be equal or 1"
+                )
     a = input if len(left) > 1 else reshape(input, 1, inner)
     b = other if len(right) > 1 else reshape(other, inner, 1)
     if len(left) > 2 >= len(right) and not ta:  # one tall product, whose gradient needs no sum over the batch

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
 from .._errors import ShapeError, mismatch
-from ._arguments import Dims, axes_of, axis_of, broadcast, integers, numpy_keywords
+from ._arguments import Dims, axes_of, axis_of, broadcast, integers, kept_shape, numpy_keywords
 from ._compare import where
 from ._convert import cast
 from ._reduce import check_floating, safe_sqrt, widened
@@ -71,7 +71,7 @@ def matrix_norm(
         out = sizes.sum(-1)
     else:
         out = sizes.amax(-1) if ord > 0 else sizes.amin(-1)
-    return out.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)]) if keepdim else out
+    return out.reshape(kept_shape(x.shape, axes)) if keepdim else out
 
 
 @numpy_keywords

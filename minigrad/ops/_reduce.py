@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import builtins
 import math
-import warnings
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from .. import _dtypes
+from .._caller import warn
 from .._errors import DTypeError, ShapeError
 from .._graph import OUT, Batched, Grads, Inputs, Needs, Op, apply, is_tensor, modes
 from ..backends._interface import Array, Backend, Shape
-from ._arguments import Dims, axes_of, axis_of, numpy_keywords
+from ._arguments import Dims, axes_of, axis_of, kept_shape, numpy_keywords
 from ._arithmetic import maximum, minimum
 from ._autocast import for_range
 from ._compare import where
@@ -42,7 +42,7 @@ class Reduction(Op):
         """A tensor shaped like the result, made to broadcast against the input."""
         if self.keepdim or len(self.axes) == len(shape):
             return reduced
-        return apply(Reshape(tuple([1 if axis in self.axes else n for axis, n in enumerate(shape)])), reduced)
+        return apply(Reshape(kept_shape(shape, self.axes)), reduced)
 
 
 class Sum(Reduction):
@@ -143,7 +143,7 @@ def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: b
     correction = unbiased in (None, True) if correction is None else correction
     freedom = math.prod([x.shape[axis] for axis in axes]) - correction
     if freedom <= 0:
-        warnings.warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0", stacklevel=4)
+        warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0")
     x = widened(x)
     return sum((x - mean(x, axes, keepdim=True)).square(), axes, keepdim) / builtins.max(freedom, 0)
 
@@ -211,8 +211,8 @@ def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tens
     return _position("argmin", input, dim, keepdim)
 
 
-def _picked(name: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
-    places = _position(name, x, dim, keepdim=True)
+def picked(x: Tensor, dim: int, places: Tensor, keepdim: bool = True) -> ValuesAndIndices:
+    """The elements at `places` along `dim`, beside those places."""
     values = gather(x, dim, places)
     return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
 
@@ -222,7 +222,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
     if other is not None or is_tensor(dim):
         return maximum(input, dim if other is None else other)
-    return amax(input, None, keepdim) if dim is None else _picked("argmax", input, dim, keepdim)
+    return amax(input, None, keepdim) if dim is None else picked(input, dim, argmax(input, dim, True), keepdim)
 
 
 @numpy_keywords
@@ -230,7 +230,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""
     if other is not None or is_tensor(dim):
         return minimum(input, dim if other is None else other)
-    return amin(input, None, keepdim) if dim is None else _picked("argmin", input, dim, keepdim)
+    return amin(input, None, keepdim) if dim is None else picked(input, dim, argmin(input, dim, True), keepdim)
 
 
 @numpy_keywords

@@ -10,7 +10,7 @@ from .. import _dtypes
 from .._errors import ShapeError
 from .._graph import OUT, Grads, Inputs, Needs, Op, apply
 from ..backends._interface import Array, Backend
-from ._arguments import axes_of, axis_of, numpy_keywords
+from ._arguments import axes_of, axis_of, kept_shape, numpy_keywords
 from ._join import cat
 from ._reduce import Reduction, accumulator
 from ._rules import linear_jvp, next_axis
@@ -116,7 +116,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     others = [axis for axis in range(x.ndim) if axis not in axes]
     rows = x.permute(*others, *axes).flatten(len(others)) if axes else x[None]
     out = apply(Prod("prod", (len(others),), keepdim=False), rows)
-    return out.reshape([1 if axis in axes else n for axis, n in enumerate(x.shape)]) if keepdim else out
+    return out.reshape(kept_shape(x.shape, axes)) if keepdim else out
 
 
 @numpy_keywords

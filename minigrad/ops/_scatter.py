@@ -12,7 +12,7 @@ from .._graph import Op, apply, is_tensor
 from .._graph.tracers import untraced
 from ..backends._interface import Array, Backend
 from . import _gather
-from ._arguments import axis_of, broadcast, numpy_keywords
+from ._arguments import axis_of, broadcast, kept_shape, length_of, numpy_keywords
 from ._elementwise import Operand
 from ._indexing import Put, Take
 from ._rules import any_leading_axes
@@ -52,7 +52,7 @@ def check_index(name: str, index: Tensor) -> None:
 def _in_range(name: str, x: Tensor, dim: int, index: Tensor) -> Iterator[Tensor]:
     """`index` with its negative elements moved out of range, so that using it fails with no wait for a GPU."""
     check_index(name, index)
-    length = (x.shape or [1])[axis_of(name, dim, x.shape)]
+    length = length_of(name, dim, x.shape)
     index = index.long()
     try:
         yield index.where(index >= 0, length)
@@ -90,7 +90,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     axis = axis_of("take_along_dim", dim, input.shape)
     if input.ndim != indices.ndim:
         raise ShapeError(f"take_along_dim: shapes {input.shape} and {indices.shape} must have equally many axes")
-    shapes = [[1 if i == axis else n for i, n in enumerate(x.shape)] for x in (input, indices)]
+    shapes = [kept_shape(x.shape, [axis]) for x in (input, indices)]
     shape = [-1 if i == axis else n for i, n in enumerate(broadcast("take_along_dim", *shapes))]
     return _gather.gather(input.expand(shape), dim, indices.expand(shape))
 

@@ -12,12 +12,12 @@ from .. import _dtypes
 from .._errors import DTypeError, ShapeError
 from .._graph import Op, apply, is_tensor
 from ..backends._interface import Array, Backend
-from ._arguments import axes_of, axis_of, integers, numpy_keywords
+from ._arguments import axes_of, axis_of, integers, kept_shape, length_of, numpy_keywords
 from ._creation import count, filled
 from ._elementwise import Operand
 from ._gather import gather
 from ._indexing import Take
-from ._reduce import ValuesAndIndices, check_floating, widened
+from ._reduce import ValuesAndIndices, check_floating, picked, widened
 from ._rules import next_axis
 from ._scatter import check_index, require
 
@@ -57,32 +57,21 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 @numpy_keywords
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """The elements in order along `dim`, and where they were. Equal elements always keep their order."""
-    places = _order("sort", input, dim, descending)
-    return ValuesAndIndices(gather(input, dim, places), places)
-
-
-def _length(name: str, x: Tensor, dim: int) -> int:
-    return (x.shape or [1])[axis_of(name, dim, x.shape)]
+    return picked(input, dim, _order("sort", input, dim, descending))
 
 
 @numpy_keywords
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """The `k` largest or smallest elements along `dim`, always in order, and where they were."""
     (k,) = integers("topk", [k])
-    if not 0 <= k <= _length("topk", input, dim):
+    if not 0 <= k <= length_of("topk", dim, input.shape):
         raise ShapeError(f"topk: k = {k} is out of range for dim {dim} of shape {input.shape}")
     places = _order("topk", input, dim, largest)
-    places = places.narrow(dim, 0, k).clone() if input.ndim else places
-    return ValuesAndIndices(gather(input, dim, places), places)
-
-
-def _picked(x: Tensor, dim: int, places: Tensor, keepdim: bool) -> ValuesAndIndices:
-    values = gather(x, dim, places)
-    return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
+    return picked(input, dim, places.narrow(dim, 0, k).clone() if input.ndim else places)
 
 
 def _place_of_rank(name: str, x: Tensor, rank: int, dim: int) -> Tensor:
-    if not 0 <= rank < _length(name, x, dim):
+    if not 0 <= rank < length_of(name, dim, x.shape):
         raise ShapeError(f"{name}: dim {dim} of shape {x.shape} has no element number {rank + 1}, counting from 1")
     places = _order(name, x, dim, descending=False)
     return places.narrow(dim, rank, 1).clone() if x.ndim else places
@@ -91,7 +80,7 @@ def _place_of_rank(name: str, x: Tensor, rank: int, dim: int) -> Tensor:
 @numpy_keywords
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`th smallest element along `dim`, counting from 1, and where it was."""
-    return _picked(input, dim, _place_of_rank("kthvalue", input, k - 1, dim), keepdim)
+    return picked(input, dim, _place_of_rank("kthvalue", input, k - 1, dim), keepdim)
 
 
 @numpy_keywords
@@ -104,9 +93,9 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
         if not input.dtype.is_floating_point:
             return middle
         return input.masked_fill(input > middle, -math.inf).amax()  # so that ties share the gradient
-    places = _place_of_rank("median", input, max(_length("median", input, dim) - 1, 0) // 2, dim)
+    places = _place_of_rank("median", input, max(length_of("median", dim, input.shape) - 1, 0) // 2, dim)
     missing = input.isnan()
-    return _picked(input, dim, places.where(~missing.any(dim, True), missing.argmax(dim, True)), keepdim)
+    return picked(input, dim, places.where(~missing.any(dim, True), missing.argmax(dim, True)), keepdim)
 
 
 @numpy_keywords
@@ -127,7 +116,7 @@ def quantile(
     low, high = (apply(Take(0, 1), rows, whole.long()) for whole in (rank.floor(), rank.ceil()))
     out = low.lerp(high, rank.frac().to(input.dtype).reshape(rank.shape + (1,) * (rows.ndim - 1)))
     out = out.where(~rows[-1].isnan(), math.nan)
-    return out.reshape(*rank.shape, *[1 if i in axes else n for i, n in enumerate(input.shape)]) if keepdim else out
+    return out.reshape(*rank.shape, *kept_shape(input.shape, axes)) if keepdim else out
 
 
 _ROUNDINGS: dict[str, Callable[[Any], Tensor]] = {
