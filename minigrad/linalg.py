@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from . import _dtypes
 from ._errors import ShapeError
-from .ops._arguments import Dims, explain_exports, integers, numpy_keywords
+from .ops._arguments import Dims, integers, numpy_keywords
+from .ops._exports import explain_exports
 from .ops._matmul import matmul
 from .ops._norms import matrix_norm, vector_norm
 from .ops._solve import LinAlgError as LinAlgError

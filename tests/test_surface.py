@@ -50,6 +50,21 @@ def test_tensor_of_an_array_shares_its_memory_if_the_dtype_fits():
     assert (single[0], double[0]) == (1, 0)
 
 
+def test_anything_that_converts_to_an_array_is_an_index():
+    class Column:
+        def __init__(self, *values):
+            self.values = values
+
+        def __array__(self, dtype=None, copy=None):
+            return np.array(self.values, dtype)
+
+    x = mg.arange(3.0)
+    x[Column(1)] = 5
+    assert x[Column(False, True, True)].tolist() == [5, 2]
+    assert x[Column(2, 0)].tolist() == [2, 0]
+    assert x[np.int64(1)].data_ptr() == x[1].data_ptr()
+
+
 def test_a_tensor_in_a_list_is_one_number():
     values = [mg.ones(1), mg.zeros(1, 1), 2]
     assert mg.tensor(values).tolist() == mg.Tensor(values).tolist() == [1, 0, 2]

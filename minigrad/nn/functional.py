@@ -1,6 +1,6 @@
 """The layers and losses as functions, which are given their parameters and keep no state."""
 
-from ..ops._arguments import explain_exports as _explain_exports
+from ..ops._exports import explain_exports as _explain_exports
 from ..ops import sigmoid, tanh
 from ..ops._linear import linear
 from ._activations import (

@@ -1,7 +1,6 @@
 """The mathematics: every function here is also `minigrad.<name>`, and most are Tensor methods."""
 
 from ._activations import relu
-from ._arguments import explain_exports
 from ._arithmetic import (
     abs, add, clamp, div, floor_divide, fmod, maximum, minimum, mul, neg, pow, remainder, sign, square, sub,
 )  # fmt: skip
@@ -20,6 +19,7 @@ from ._creation import (
 )  # fmt: skip
 from ._diagonals import diag, diag_embed, diagonal, trace, tril, triu
 from ._einsum import einsum
+from ._exports import explain_exports
 from ._indexing import nonzero
 from ._join import cat, chunk, split, stack, unbind
 from ._math import (

@@ -289,8 +289,8 @@ def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
         raise ShapeError(f"tensor: the nested sequences differ in length; pad or stack them ({error})") from None
     if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
         raise DTypeError(
-            f"tensor: cannot make a tensor from a {type(data).__name__} that holds {array.dtype} items; "
-            "pass real numbers that fit in 64 bits"
+            f"tensor: cannot make a tensor from this {type(data).__name__}, which holds {array.dtype} items; "
+            "pass real numbers that fit in 64 bits, or convert an array of mixed columns with .astype(np.float32)"
         )
     if array.dtype.name not in _dtypes.BY_NAME:
         return array, array.dtype

@@ -130,7 +130,8 @@ def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
 
 def _read_item(item: Any) -> Any:
     """One part of a key as None, an ellipsis, a slice, an int, or a tensor of integers or bool."""
-    if isinstance(item, list | tuple | range | np.ndarray | bool | np.bool_):
+    is_array = hasattr(item, "__array__") and not (is_tensor(item) or isinstance(item, np.generic))  # a Series too
+    if is_array or isinstance(item, (list, tuple, range, bool, np.bool_)):
         item = tensor(item, device="cpu")
         item = item if item.numel() or item.dtype is _dtypes.bool else item.long()
     if not is_tensor(item):
