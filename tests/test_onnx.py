@@ -265,10 +265,14 @@ def test_a_fixed_batch_size_is_freed_only_where_the_batch_stays_first():
 
     x = data(4, 3, 2)
     assert_equal(fixed("y = Reshape(x, shape)", shape=[2, -1])(x), host(x).reshape(4, 6))
+    assert_equal(fixed("y = Gather<axis = 1>(x, at)", at=2)(x), host(x)[:, 2])
     for model in (
         fixed("y = Reshape(x, shape)", shape=[-1, 2, 3, 1, 2]),
         fixed("y = Slice(x, start, end)", start=[0], end=[2]),
         fixed("y = Add(x, rows)", rows=noise(2, 1, 1)),
+        fixed("y = ScatterElements<axis = 1>(x, at, new)", at=[[[0]], [[0]]], new=noise(2, 1, 1)),
+        fixed("y = ScatterND(x, at, new)", at=[[0, 1], [1, 1]], new=noise(2, 2)),
+        fixed("y = Gather<axis = -3>(x, at)", at=[0, 0, 1, 1]),
     ):
         model(x[:2])
         with pytest.raises(mg.ShapeError, match="only at its batch size of 2; export it again"):
@@ -403,6 +407,46 @@ def test_external_data_that_is_elsewhere_or_incomplete_is_refused(location, exte
     (path.parent / "cut").write_bytes(b"0" * 10)
     with pytest.raises(ValueError, match="external data must be whole, in plain files within its folder"):
         load(path)
+
+
+def test_bernoulli_gives_one_with_its_probability_but_not_through_the_backend(device):
+    model = parse("(float[3, 2000] p) => (y) { y = Bernoulli<dtype = 9>(p) }")
+    mg.manual_seed(0)
+    drawn = host(load(model)(mg.tensor([[0], [0.9], [1]]).expand(3, 2000)))
+    assert drawn.dtype == bool and not drawn[0].any() and drawn[2].all() and abs(drawn[1].mean() - 0.9) < 0.03
+    with pytest.raises(NotImplementedError, match=r"draws random numbers \(Bernoulli\)"):
+        backend.prepare(model, device.upper())
+
+
+@pytest.mark.parametrize(
+    "node", ["GroupNormalization<num_groups = 1>(x, w, b)", "MeanVarianceNormalization<axes = [1, 2]>(x)"]
+)
+def test_a_norm_survives_a_large_mean(node):
+    x = (noise(2, 4, 30) + 1000).astype(np.float32)
+    model = load(parse(f"(float[2, 4, 30] x) => (y) {{ y = {node} }}", 21, w=np.ones(4), b=np.zeros(4)))
+    centred = x - x.mean((1, 2), float, keepdims=True)
+    assert_close(model(mg.tensor(x)), centred / centred.std((1, 2), keepdims=True), 1e-3)
+
+
+def test_the_log_of_a_sum_of_exponentials_keeps_tiny_and_huge_results():
+    text = "(float[2, 2] x) => (y, e) { e = Exp(x) s = ReduceSum<keepdims = 0>(e, axes) y = Log(s) }"
+    x = mg.tensor([[0.0, -20], [100, 100]], requires_grad=True)
+    y, e = load(parse(text, axes=[1]))(x)
+    y.sum().backward()
+    np.testing.assert_allclose(host(y), [np.exp(-20), 100 + np.log(2)], 1e-6)
+    np.testing.assert_allclose(host(x.grad), [[1, np.exp(-20)], [0.5, 0.5]], 1e-6)
+    assert_equal(e, host(x.exp()))
+
+
+def test_a_float16_softmax_over_more_elements_than_float16_can_count():
+    model = load(parse("(float16[N] x) => (y) { y = Softmax(x) }"))
+    assert_equal(model(mg.zeros(2**17).half()), np.full(2**17, 2.0**-17, np.float16))
+
+
+def test_a_cubic_resize_of_integers_saturates():
+    text = '(uint8[4] x) => (y) { y = Resize<mode = "cubic">(x, , scales) }'
+    y = host(load(parse(text, scales=[2.0]))(mg.tensor([0, 0, 255, 255], dtype=mg.uint8)))
+    assert y.tolist() == [0, 0, 0, 58, 197, 255, 255, 255]
 
 
 def test_the_backend_takes_arrays_in_each_form(device):

@@ -134,6 +134,9 @@ def edges():
     yield case("OneHot", 11, ints(0, -1, 7, -9), np.int64(3), np.float32([2, 5]), axis=0)
     yield case("Asinh", 11, np.float32([0, 1e-20, -1e-3, -5, 3e38]))
     yield case("Gemm", 11, x, floats(3, 5), floats(4, 1), transB=1)
+    yield case("AffineGrid", 20, floats(1, 2, 3), ints(1, 1, 7, 13), align_corners=1)
+    yield case("AffineGrid", 20, floats(1, 3, 4), ints(1, 2, 3, 1, 5))
+    yield case("ReduceLogSumExp", 18, np.float32([[-np.inf, 1], [1e30, 1e30], [-200, -201], [3, 3]]), ints(1))
     yield case("Range", 11, np.float32(1), np.float32(-2.1), np.float32(-0.5))
 
 

@@ -1,4 +1,4 @@
-"""ONNX's layers. Those that ONNX defines by a function body are here only if ours is quicker or safer to train."""
+"""ONNX's layers. Those that ONNX defines by a function body are here only if ours is quicker or more accurate."""
 
 import functools
 import math
@@ -19,7 +19,7 @@ from ..ops._reduce import widened
 from ..ops._windows import Unfold, conv, max_pool, window_over
 from ._rules import DType, Host, rule
 from ._running import Run, scalar
-from ._tensor_ops import flatten, take
+from ._tensor_ops import flatten, log_sum_exp, take
 
 AutoPad = Literal["NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -51,20 +51,26 @@ def _over_axis(function: Callable[..., Tensor], x: Tensor, *, axis: int, opset: 
     return function(flatten(x, axis=axis), 1).reshape(x.shape)  # older opsets take all the later axes together
 
 
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    """ONNX defines it by steps in the input's own dtype, and in float16 their rounding exceeds its tolerance."""
+    if x.dtype is not _dtypes.float16 or not 0 < x.shape[axis] < _dtypes.finfo(x.dtype).max:  # the sum must be finite
+        return ops.softmax(x, axis)
+    powers = (x - x.detach().amax(axis, keepdim=True)).exp()
+    return powers / powers.sum(axis, keepdim=True)
+
+
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
-    """ONNX wants the largest element's tiny result too, which `log(1 + rest)` would round to zero."""
     if not x.numel():
         return x
-    top, place = widened(x).max(axis, keepdim=True)
-    shifted = x - top
-    return (shifted - shifted.exp().scatter(axis, place, 0).sum(axis, keepdim=True).log1p()).to(x.dtype)
+    shifted = widened(x) - x.detach().amax(axis, keepdim=True)
+    return (shifted - log_sum_exp(shifted, [axis], True)).to(x.dtype)
 
 
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return ops.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1)
 
 
-for _name, _function in ("Softmax", ops.softmax), ("LogSoftmax", _log_softmax), ("Hardmax", _hardmax):
+for _name, _function in ("Softmax", _softmax), ("LogSoftmax", _log_softmax), ("Hardmax", _hardmax):
     rule(_name)(functools.partial(_over_axis, _function))
 
 
@@ -114,6 +120,18 @@ def _batch_norm(
 @rule("InstanceNormalization")
 def _instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
     return functional.group_norm(x, x.shape[1], scale, bias, epsilon)
+
+
+# ONNX's bodies for these two subtract the squared mean from the mean square, which cancels when the mean is large.
+@rule("GroupNormalization")
+def _group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float) -> Tensor:
+    return functional.group_norm(x, num_groups, scale, bias, epsilon)
+
+
+@rule("MeanVarianceNormalization")
+def _mean_variance_norm(x: Tensor, *, axes: list[int], epsilon: float = 1e-9) -> Tensor:
+    deviation, mean = ops.std_mean(widened(x), axes, correction=0, keepdim=True)
+    return ((x - mean) / (deviation + epsilon)).to(x.dtype)
 
 
 @rule("LpNormalization")
@@ -254,7 +272,19 @@ def _resize(
         weights = weights.where((places >= 0) & (places < length), 0) if exclude_outside else weights
         weights = _along((weights / weights.sum(1, keepdim=True)).to(widened(out).dtype), x, axis)
         out = (take(out, places.clamp(0, length - 1), axis=axis) * weights).sum(axis + 1)
-    return (out if out.dtype is x.dtype or x.dtype.is_floating_point else out.round()).to(x.dtype)
+    # A cubic overshoots, which must not wrap around in integers.
+    return out.to(x.dtype) if out.dtype is x.dtype or x.dtype.is_floating_point else _saturated(out, 0, x.dtype)
+
+
+@rule("AffineGrid")
+def _affine_grid(theta: Tensor, size: Host, *, align_corners: int) -> Tensor:
+    def centres(n: int) -> Tensor:  # ONNX's body fails where a size is 1, even the batch's
+        doubled = ops.arange(1 - n, n, 2, dtype=widened(theta).dtype, device=theta.device)
+        return doubled / max(n - align_corners, 1)
+
+    places = ops.meshgrid(*map(centres, size[2:]), indexing="ij")
+    points = ops.stack([*reversed(places), ops.ones_like(places[0])], -1)
+    return (points.flatten(0, -2) @ widened(theta).mT).reshape(size[0], *size[2:], len(places)).to(theta.dtype)
 
 
 # Recurrent layers. A state is [h], or [h, c] for the LSTM.

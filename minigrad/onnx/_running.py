@@ -158,6 +158,8 @@ class Rebatched(Run):
         if step.op == "Reshape" and (shape := _needed(self.values[step.inputs[1]], Host).numbers)[:1] == [self.fixed]:
             step = Step(step.op, step.label, step.inputs[:1], step.outputs, {"shape": [self.size, *shape[1:]]})
         problem = f"this ONNX file runs only at its batch size of {self.fixed}; export it again with a dynamic axis"
+        if self._names_samples(step):
+            raise ShapeError(problem)
         try:
             out = super()._step(step)
         except ShapeError as error:
@@ -165,6 +167,15 @@ class Rebatched(Run):
         if tuple(out[0].shape[:1]) != (self.size,):
             raise ShapeError(problem)
         return out
+
+    def _names_samples(self, step: Step) -> bool:
+        """Whether it goes by indices into the batch, which would reach only the samples that the exporter saw."""
+        if not step.op.startswith(("Gather", "Scatter")) or step.inputs[0] in self.constant:
+            return False
+        if step.op.endswith("Elements") and step.inputs[1] in self.constant:
+            return True
+        first = step.attributes.get("axis", step.attributes.get("batch_dims", 0))
+        return first in (0, -len(self.values[step.inputs[0]].shape))
 
 
 def _needed(value: Any, role: Any) -> Any:

@@ -13,6 +13,7 @@ from ..ops._arguments import axis_of
 from ..ops._gather import coordinates, gather
 from ..ops._indexing import Put, Take
 from ..ops._norms import vector_norm
+from ..ops._reduce import widened
 from ._rules import DType, Host, HostTensor, Number, ShapeOf, TypeOf, rule
 from ._running import Run, scalar
 
@@ -115,6 +116,17 @@ def _product(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
     return x if keepdim else x.squeeze(axes)
 
 
+def log_sum_exp(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
+    """ONNX wants the share of the lesser elements however small it is, which `log(1 + rest)` would round away."""
+    wide = widened(x)
+    top = _extreme(wide.detach(), axes, True, largest=True)
+    top = top.where(top.isfinite(), 0)
+    ones = (wide == top).to(wide.dtype)
+    rest = ((wide - top).exp() - ones).sum(axes, True) + (ones.sum(axes, True) - 1)
+    out = (top + rest.log1p()).to(x.dtype)
+    return out if keepdim else out.squeeze(axes)
+
+
 def _reduction(function: Callable[..., Tensor], needs_floats: bool) -> Callable[..., Tensor]:
     def reduce(x: Tensor, axes: Host = None, *, keepdims: int, noop_with_empty_axes: int = 0) -> Tensor:
         if not x.ndim or (noop_with_empty_axes and not axes):  # each element is still squared, or made positive
@@ -128,7 +140,7 @@ def _reduction(function: Callable[..., Tensor], needs_floats: bool) -> Callable[
 
 
 _REDUCTIONS: dict[str, Callable[..., Tensor]] = {
-    "Sum": ops.sum, "Mean": ops.mean, "Prod": _product, "LogSumExp": ops.logsumexp,
+    "Sum": ops.sum, "Mean": ops.mean, "Prod": _product, "LogSumExp": log_sum_exp,
     "Max": functools.partial(_extreme, largest=True), "Min": functools.partial(_extreme, largest=False),
     "L1": lambda x, *how: x.abs().sum(*how), "L2": lambda x, *how: vector_norm(x, 2, *how),
     "LogSum": lambda x, *how: x.sum(*how).log(), "SumSquare": lambda x, *how: x.square().sum(*how),
@@ -200,6 +212,12 @@ def _one_hot(indices: Tensor, depth: Host, values: Tensor, *, axis: int) -> Tens
     depth, indices = int(scalar(depth)), indices.long()[..., None]
     hot = indices.where(indices >= 0, indices + depth) == ops.arange(depth, device=indices.device)
     return ops.where(hot, values[1], values[0]).movedim(-1, axis)
+
+
+@rule("Bernoulli")
+def _bernoulli(p: Tensor, *, dtype: DType = None, run: Run) -> Tensor:
+    # Against its own text, ONNX's body for this gives 1 with probability 1 - p.
+    return (ops.rand_like(widened(p)) < p).to(dtype or p.dtype)
 
 
 @rule("RandomNormal", "RandomNormalLike")

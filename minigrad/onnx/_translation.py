@@ -106,6 +106,7 @@ class Translator:
                 steps.append(Step("Constant", name, [], [name], {"value": self.tensor(proto)}))
         for node in graph.node:
             steps += self._node(node, opset, rename)
+        _join_log_sum_exp(steps)
         return Graph(inputs, steps, outputs)
 
     def _node(self, node: NodeProto, opset: int, rename: Rename) -> list[Step]:
@@ -178,6 +179,14 @@ class Translator:
         for step in steps:
             step.label = f"{node.name or ', '.join(outputs)!r} ({node.op_type})"
         return steps
+
+
+def _join_log_sum_exp(steps: list[Step]) -> None:
+    """Run each `Log(ReduceSum(Exp(x)))` as one op, which neither overflows nor rounds a small result to zero."""
+    powers, totals = ({step.outputs[0]: step for step in steps if step.op == op} for op in ("Exp", "ReduceSum"))
+    for step in steps:
+        if step.op == "Log" and (total := totals.get(step.inputs[0])) and (power := powers.get(total.inputs[0])):
+            step.op, step.inputs, step.attributes = "ReduceLogSumExp", power.inputs + total.inputs[1:], total.attributes
 
 
 def _opset(imports: Sequence[Any]) -> int:

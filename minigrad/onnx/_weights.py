@@ -42,17 +42,18 @@ class Uses:
             self.untrained.update(inputs)
 
 
-def _all_steps(graph: Graph) -> Iterator[Step]:
+def all_steps(graph: Graph) -> Iterator[Step]:
+    """Those of its branches and bodies too."""
     for step in graph.steps:
         for inner in step.graphs():
-            yield from _all_steps(inner)
+            yield from all_steps(inner)
         yield step
 
 
 def sources_of(graph: Graph, initializers: Iterable[str]) -> Sources:
     """For each value that does not depend on the inputs' elements, the initializers that it is worked out from."""
     sources: Sources = {name: {name} for name in initializers} | {"": set()}
-    for step in _all_steps(graph):
+    for step in all_steps(graph):
         read = [name for name, role in step.operands() if role is not ShapeOf and role is not TypeOf]
         if all(name in sources for name in read) and not step.graphs():
             sources.update(dict.fromkeys(filter(None, step.outputs), _behind(read, sources)))
@@ -65,7 +66,7 @@ def _behind(names: Iterable[str], sources: Sources) -> set[str]:
 
 def sort(graph: Graph, tensors: dict[str, Tensor], sources: Sources, uses: Uses) -> dict[str, Tensor | Known]:
     """Each initializer: known if it is a shape, an axis or the like, and else a parameter or a plain tensor."""
-    operands = [operand for step in _all_steps(graph) for operand in step.operands()]
+    operands = [operand for step in all_steps(graph) for operand in step.operands()]
     settings = _behind([name for name, role in operands if role is Host or role is HostTensor], sources)
     numbers = {name for name, role in operands if role is Number}
     untrained, in_layers = _behind(uses.untrained, sources), _behind(uses.in_layers, sources)

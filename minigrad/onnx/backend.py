@@ -13,6 +13,7 @@ from .._errors import DeviceError
 from ..autograd import no_grad
 from ..nn import Module
 from ._model import load
+from ._weights import all_steps
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 
@@ -44,8 +45,19 @@ class Backend(base.Backend):
 
     @classmethod
     def prepare(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> BackendRep:
-        """See `minigrad.onnx.load`. ONNX's test runner passes its tolerances as keywords, which mean nothing here."""
-        return BackendRep(load(model, device=device.lower()))
+        """As `minigrad.onnx.load`, but a model with a `Bernoulli` or `Random` op is refused too.
+
+        A backend's results are compared with those of others, and ONNX names no generator by which draws could agree.
+        ONNX's test runner passes its tolerances as keywords, which mean nothing here.
+        """
+        module: Any = load(model, device=device.lower())
+        used = {step.op for step in all_steps(module._plan._sealed_plan.graph)}
+        if drawing := ", ".join(sorted(op for op in used if op.startswith(("Bernoulli", "Random")))):
+            raise NotImplementedError(
+                f"onnx.backend: the model draws random numbers ({drawing}), so no other backend could reproduce its "
+                "outputs; run it with minigrad.onnx.load"
+            )
+        return BackendRep(module)
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
