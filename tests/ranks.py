@@ -125,6 +125,9 @@ def reductions():
     assert_equal(large, [60000, 60000])
     dist.reduce(x := mg.tensor(1.0), dst=SIZE - 1)
     assert x.item() == (SIZE if RANK == SIZE - 1 else 1)
+    for op in ReduceOp.MIN, ReduceOp.MAX:
+        dist.all_reduce(x := mg.ones(SIZE + 1).masked_fill(mg.arange(SIZE + 1) == RANK, np.nan), op)
+        assert x.isnan().tolist() == [True] * SIZE + [False]
     dist.all_reduce(mg.zeros(0, 3))
 
 

@@ -155,7 +155,7 @@ print(*map(os.environ.get, ["RANK", "WORLD_SIZE", "LOCAL_RANK"]))
 dist.init_process_group()
 """
     done = launch(1, "-c", code, folder=ROOT, **variables)
-    assert done.stdout.strip() == want and done.returncode == 1 and "minigrad[mpi]" in done.stderr.splitlines()[-1]
+    assert done.stdout.strip() == want and done.returncode == 1 and "install mpi4py" in done.stderr.splitlines()[-1]
 
 
 # In this process, as the only rank

@@ -23,7 +23,7 @@ from ..backends._cuda import find_gpus
 from ._ranks import EXIT, DistError, Ranks
 
 _TIMEOUT = 1800.0
-_INSTALL = "pip install 'minigrad[mpi]', and `pip install mpich` if this machine has no MPI"
+_INSTALL = "`pip install mpi4py threadpoolctl`, and `pip install mpich` if this machine has no MPI"
 # What launchers call the rank, the number of ranks, and the rank on this host. mpiexec may itself run under Slurm.
 _PLACES = [
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"), ("PMI_RANK", "PMI_SIZE"),

@@ -64,17 +64,24 @@ class Ranks:
         staged = backend is not CPU and not self.cuda_aware
         if staged:
             wire = backend.to_host(wire)
-        elif backend is not CPU:
+        flat = wire.reshape(-1)
+        # MPI's MIN and MAX keep or drop a NaN by the order of their operands, which differs from rank to rank.
+        nans = flat != flat if argument in ("MIN", "MAX") and flat.dtype.kind == "f" else None
+        if backend is not CPU and not staged:
             backend.synchronize()  # type: ignore[attr-defined]  # MPI knows nothing of streams
 
         def deliver(backend: Backend) -> None:
             nonlocal wire
             if argument == "AVG":
                 wire /= self.size
+            if nans is not None:
+                flat[nans] = np.nan
             if wire is not array:
                 backend.assign(array, backend.from_host(wire) if staged else wire)
 
-        requests, flat = self._announce(label, lambda: backend.run(deliver)), wire.reshape(-1)
+        requests = self._announce(label, lambda: backend.run(deliver))
+        if nans is not None:
+            requests.append(self.data.Iallreduce(mpi.IN_PLACE, nans, mpi.LOR))
         if kind == "reduce":
             names = {"PRODUCT": "LAND", "MIN": "LAND"} if array.dtype == bool else {"PRODUCT": "PROD", "AVG": "SUM"}
             operator = getattr(mpi, names.get(argument, "LOR" if array.dtype == bool else argument))
