@@ -107,7 +107,7 @@ def test_without_the_extra_dot_is_saved_and_nothing_is_lost(tmp_path, monkeypatc
     drawing.save(tmp_path / "graph.dot")
     assert (tmp_path / "graph.dot").read_text() == drawing.dot
     (tmp_path / "graph.svg").write_text("old")
-    with pytest.raises(ImportError, match=r"minigrad\[viz\]"):
+    with pytest.raises(ImportError, match="pip install pygraphviz"):
         drawing.save(tmp_path / "graph.svg")
     assert (tmp_path / "graph.svg").read_text() == "old"
 
@@ -142,6 +142,8 @@ def test_summary_counts_shared_frozen_and_unused_layers():
         ("head", "Linear", [(4, 2, 5)], 1, 15, 15), ("spare", "Linear", [], 0, 2, 2),
     ]  # fmt: skip
     assert all(part in str(table) for part in ["2 calls", "(frozen) 72", "not called", "89 parameters (356 B)"])
+    holder = Apply(lambda m, x: x * m.weights[0], weights=nn.ParameterList([mg.ones(2)]))
+    assert "not called" not in str(viz.summary(holder, mg.ones(2)))
     assert [row.path for row in viz.summary(residual(2), mg.ones(1, 2), depth=2).rows][2:] == ["blocks.0", "blocks.1"]
 
 

@@ -12,6 +12,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
+def few(items: list[str]) -> str:
+    """The first three, and dots if there are more."""
+    return ", ".join(items[:3] + ["..."] * (len(items) > 3))
+
+
 def in_bytes(size: float) -> str:
     """Such as "1.5 MiB"."""
     power = min((int(size).bit_length() - 1) // 10, 3)

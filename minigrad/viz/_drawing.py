@@ -15,7 +15,7 @@ from .._caller import user_frame
 from .._dtypes import BY_NUMPY, get_default_dtype
 from .._errors import GradientError
 from .._graph import Node, node_of
-from .._profile.table import printable
+from .._profile.table import few, printable
 from .._tensor import Tensor
 from .._trees import flatten
 from ..nn import Module
@@ -52,7 +52,7 @@ class Drawing:
             import pygraphviz
         except ImportError as error:
             raise ImportError(
-                'viz.graph: drawing needs pygraphviz: pip install "minigrad[viz]"; save("graph.dot") works without it'
+                'viz.graph: drawing needs pygraphviz: pip install pygraphviz; save("graph.dot") works without it'
             ) from error
         return pygraphviz.AGraph(string=self.dot).draw(format=kind, prog="dot")
 
@@ -103,7 +103,7 @@ def graph(
         f'node [shape=box style="rounded,filled" {_FONT} fontsize=11 margin="0.08,0.03" height=0.3]',
         f'edge [color="#777777" arrowsize=0.6 {_FONT} fontsize=9 fontcolor="#555555"]',
         *_statements(whole, box_of, titles, set(map(source, roots)), itertools.count()),
-        *(f"{edge} [label=< {_text(_few(list(carried)))}>]" if carried else edge for edge, carried in edges.items()),
+        *(f"{edge} [label=< {_text(few(list(carried)))}>]" if carried else edge for edge, carried in edges.items()),
     ]
     return Drawing("digraph minigrad {\n" + "".join(f"  {line}\n" for line in lines) + "}\n")
 
@@ -149,7 +149,7 @@ def _statements(
         else:
             style, title = "folded", part.title or ".".join(part.path)
             common = Counter(op.name for op in ops if not op.is_view).most_common()
-            details = [_few([f"{n:,} {name}" if n > 1 else name for name, n in common]), _shape(part.nodes[-1])]
+            details = [few([f"{n:,} {name}" if n > 1 else name for name, n in common]), _shape(part.nodes[-1])]
         lines = [f"<b>{_text(title)}</b>", *(f'<font point-size="9">{_text(line)}</font>' for line in details if line)]
         rows = "".join(f"<tr><td>{line}</td></tr>" for line in lines)  # with <br/> the lines would touch
         label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
@@ -173,10 +173,6 @@ def _describe(node: Node, titles: Mapping[Node, str]) -> tuple[str, str, list[st
     shape = _shape(node) if op.differentiable == 1 else f"{op.differentiable} outputs"
     title = f"{name} = {op.name}" if name else op.name
     return style, title, [shape + f", {style}" * (style in ("view", "in place"))]
-
-
-def _few(items: list[str]) -> str:
-    return ", ".join(items[:3] + ["..."] * (len(items) > 3))
 
 
 def _shape(node: Node) -> str:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from .._graph import Inputs, Op, Version, Watcher, is_tensor
-from .._profile.table import Table, in_bytes
+from .._profile.table import Table, few, in_bytes
 from .._tensor import Tensor
 from .._trees import flatten
 from ..nn import Module
@@ -56,7 +56,8 @@ def summary(model: Module, /, *args: Any, depth: int | None = None, **kwargs: An
             count, trainable = _count(parameters), _count([p for p in parameters if p.requires_grad])
             rows.append(Row(path, type(module).__name__, outputs[0] if outputs else [], len(outputs), count, trainable))
             frozen = "" if trainable == count else f"({count - trainable:,} frozen) " if trainable else "(frozen) "
-            output = _output(outputs) if outputs else "not called" * turns.keys().isdisjoint(module.modules())
+            layers = [inner for inner in module.modules() if type(inner).forward is not Module.forward]  # not holders
+            output = _output(outputs) if outputs else "not called" * (bool(layers) and turns.keys().isdisjoint(layers))
             name = "  " * level + (path or "(model)")
             cells.append([name, rows[-1].kind, output, f"{frozen}{count:,}" if count else ""])
     sizes = [in_bytes(sum(x.numel() * x.dtype.itemsize for x in xs)) for xs in (model.parameters(), model.buffers())]
@@ -69,7 +70,7 @@ def _count(parameters: list[Any]) -> int:
 
 
 def _output(calls: list[list[tuple[int, ...]]]) -> str:
-    text = ", ".join([*map(str, calls[0][:3]), *["..."] * (len(calls[0]) > 3)])
+    text = few(list(map(str, calls[0])))
     varies = any(shapes != calls[0] for shapes in calls)
     return text + f"{' and others' * varies}, {len(calls)} calls" * (len(calls) > 1)
 
