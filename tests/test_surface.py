@@ -157,6 +157,7 @@ def test_print_options():
         mg.set_printoptions(profile="default")
 
 
+@pytest.mark.skipif(np.lib.NumpyVersion(np.__version__) < "2.2.5", reason="older NumPy's from_dlpack is read-only")
 def test_dlpack_shares_memory_both_ways():
     array = np.zeros((2, 3), "float32")
     x = mg.from_dlpack(array[:, ::2])
