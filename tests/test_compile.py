@@ -806,3 +806,21 @@ def test_bad_options():
         mg.compile(3)
     with warnings.catch_warnings(action="error"):
         assert mg.compile(disable=True)(abs) is abs
+
+
+@pytest.mark.parametrize(
+    ("read", "traces"),
+    [
+        (lambda options, name: getattr(options, "gain" + str(len(name) - 4)), 3),
+        (lambda options, name: getattr(options, name.lower()) * len("x".strip()), 3),
+        (lambda options, name: getattr(options, "gain1", None), 2),
+    ],
+)
+def test_getattr_guards_every_attribute_unless_its_name_is_spelt_out(read, traces):
+    options, x = types.SimpleNamespace(gain1=1.0, unread=0), mg.ones(1)
+    fast = mg.compile(lambda x: x * read(options, "GAIN1"))
+    for change in {}, {"gain1": 2.0}, {"unread": 1}:
+        vars(options).update(change)
+        for _ in range(2):
+            assert fast(x).item() == options.gain1
+    assert len(fast.traces) == traces

@@ -13,6 +13,7 @@ import io
 import operator
 import queue
 import random
+import re
 import sys
 import types
 from collections import UserDict, UserList, deque
@@ -254,6 +255,8 @@ _USES = {
     "LOAD_GLOBAL": "global", "LOAD_NAME": "global", "STORE_GLOBAL": "new global", "IMPORT_NAME": "import",
     "LOAD_METHOD": "call",
 }  # fmt: skip
+# `getattr(a.b, "name")`, perhaps with a plain default. In any other use, the name may be computed.
+_SPELT = re.compile("getattr variable (dot )*constant (call2 |(variable |constant )(dot )*call3 )")
 
 
 @functools.lru_cache(4096)
@@ -271,11 +274,19 @@ def _used(code: types.CodeType) -> dict[str, set[str]]:
                 used[use] |= names
         else:
             used["attribute"].update(x for x in (constant if type(constant) is tuple else [constant]) if type(x) is str)
-    spelt = any(type(x) is str and x.isidentifier() for x in code.co_consts)
-    computed = not spelt or any(x.opname.startswith("FORMAT") for x in instructions)
-    if "vars" in used["global"] or ("getattr" in used["global"] and computed):
+    sites = sum(x.opname in ("LOAD_GLOBAL", "LOAD_NAME") and x.argval == "getattr" for x in instructions)
+    if "vars" in used["global"] or (sites and sites > len(_SPELT.findall("".join(map(_word, instructions))))):
         used["attribute"].add("__dict__")  # any attribute may be read
     return used
+
+
+def _word(x: dis.Instruction) -> str:
+    """What `_SPELT` needs to know of an instruction, in any version of Python."""
+    if x.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST"):
+        return "getattr " if x.argval == "getattr" else "variable "
+    if x.opname in ("PRECALL", "CALL"):
+        return f"call{x.arg} "
+    return {"LOAD_CONST": "constant ", "LOAD_ATTR": "dot ", "PUSH_NULL": ""}.get(x.opname, "other ")
 
 
 def _position(value: Any) -> Callable[[], Any] | None:
