@@ -752,7 +752,8 @@ def test_retraces_are_capped_and_explained(replays):
     with pytest.warns(UserWarning, match=r"(?s)after 3 traces.*argument 1 changed from 2 to 9") as caught:
         for size, by in (1, 1), (2, 1), (2, 2), (2, 9), (2, 8), (1, 1):
             assert function(mg.ones(size), by).tolist() == [by] * size
-    assert function.traces[1:] == ["argument 0's shape changed from (1,) to (2,)", "argument 1 changed from 1 to 2"]
+    assert function.traces[1] == "the shape of argument 0 changed from (1,) to (2,)"
+    assert function.traces[2:] == ["argument 1 changed from 1 to 2"]
     assert len(caught) == len(replays) == 1
 
 

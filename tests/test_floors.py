@@ -17,8 +17,8 @@ FLOORS = [
     ["_engine"],
     ["_interop", "_legacy", "_printing", "_tensor", "autograd", "distributed"],
     [
-        "_profile", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
-        "optim", "utils",
+        "_profile", "_serialization", "_undo", "accelerator", "amp", "compiler", "cuda", "distributions", "func",
+        "linalg", "nn", "optim", "utils",
     ],
     ["datasets", "onnx", "quant", "viz"],
     ["__init__", "__main__"],

@@ -30,11 +30,12 @@ def save(obj: Any, f: File) -> None:
 
     With a path, the file there is either the old one or the complete new one, whenever the process or the disk fails.
     """
-    _check_file("save", f, "write", "save(obj, path)")
-    _write(f, native.encode(obj))
+    check_file("save", f, "write", "save(obj, path)")
+    write_file(f, native.encode(obj))
 
 
-def _write(f: File, data: bytes) -> None:
+def write_file(f: File, data: bytes) -> None:
+    """Write to an open file, or replace a path in one step."""
     if isinstance(f, str | os.PathLike):
         _replace(os.fspath(f), data)
         return
@@ -52,7 +53,7 @@ def load(
     Tensors return to the device that they were saved from, unless `map_location` gives a device, a dict from saved
     names to devices, or a function of a CPU tensor and its saved name. `weights_only` and `mmap` change nothing.
     """
-    _check_file("load", f, "read", "load(path)")
+    check_file("load", f, "read", "load(path)")
     restorer = Restorer(map_location)
     if isinstance(f, str | os.PathLike):
         name, data = os.fspath(f), Path(f).read_bytes()
@@ -75,7 +76,7 @@ def _refusal(name: object, cause: str, kind: type[RuntimeError] = RuntimeError) 
     return kind(f"load: {name} " + "".join(letter if letter.isprintable() else "?" for letter in cause))
 
 
-def _check_file(name: str, f: object, method: str, usage: str) -> None:
+def check_file(name: str, f: object, method: str, usage: str) -> None:
     if isinstance(f, io.TextIOBase):
         raise TypeError(f"{name}: the file is open in text mode; open it with mode '{method[0]}b'")
     if not isinstance(f, str | os.PathLike) and not hasattr(f, method):

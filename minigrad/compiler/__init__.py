@@ -30,7 +30,7 @@ def compile(model: Callable[..., Any], **options: Any) -> Compiled: ...
 def compile(model: None = None, **options: Any) -> Callable[[Callable[..., Any]], Compiled]: ...
 def compile(  # type: ignore[misc]
     model: Any = None, *, fullgraph: bool | None = None, mode: str | None = None, dynamic: bool | None = None,
-    disable: bool = False, check: bool = False, max_traces: int = 16,
+    backend: str | None = None, disable: bool = False, check: bool = False, max_traces: int = 16,
 ) -> Any:  # fmt: skip
     """A function or a Module that gives the same results, faster. The function may be a whole training step.
 
@@ -39,7 +39,7 @@ def compile(  # type: ignore[misc]
 
     With `check`, nothing is replayed: each call is traced again, and a difference from its first trace is an error.
     After `max_traces` traces, calls that fit none of them run eagerly. `mode="reduce-overhead"` captures a CUDA graph
-    on a GPU. `dynamic` is a hint: every shape gets its own trace.
+    on a GPU. `dynamic` and `backend` are hints: every shape gets its own trace, and there is one backend.
     """
     if mode not in _MODES:
         raise ValueError(f"compile: mode must be one of {_MODES}, got {mode!r}")

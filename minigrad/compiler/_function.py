@@ -98,7 +98,7 @@ class Compiled:
         for other, variant in self._variants:
             if other == key:
                 return next(variant.state.changes(), None) or str(variant.match(arguments))
-        return difference(self._variants[0][0], key) if self._variants else "the first call"
+        return difference([other for other, _ in self._variants], key) if self._variants else "the first call"
 
     def _warn_of_cap(self, reason: str) -> None:
         if not self._warned_of_cap:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,18 +41,20 @@ def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
     return tuple(entries)
 
 
-def difference(then: tuple[Any, ...], now: tuple[Any, ...]) -> str:
-    """In words, how two keys of (modes, structure, signature) differ."""
+def difference(keys: Sequence[tuple[Any, ...]], now: tuple[Any, ...]) -> str:
+    """In words, how a key of (modes, structure, signature) differs from the nearest of some others."""
+    then = min(keys, key=lambda key: (key[1] != now[1], sum(map(operator.ne, key[0] + key[2], now[0] + now[2]))))
     for name, old, new in zip(_MODES, then[0], now[0]):
         if old != new:
             return f"{name} changed"
     if then[1] != now[1]:
         return "the number or the nesting of the arguments changed"
     place, old, new = next((i, old, new) for i, (old, new) in enumerate(zip(then[2], now[2])) if old != new)
+    which = f"item {place} of the flattened arguments" if any(now[1][0][2]) else f"argument {place}"
     if len(old) == len(new) == 2:
-        return f"argument {place} changed from {old[1]:.40} to {new[1]:.40}"
+        return f"{which} changed from {old[1]:.40} to {new[1]:.40}"
     if len(old) == len(new) == len(_ASPECTS):
         name, was, became = next(row for row in zip(_ASPECTS, old, new) if row[1] != row[2])
         values = f" from {was} to {became}" if name in ("shape", "dtype", "strides") else ""
-        return f"argument {place}'s {name} changed{values}"
-    return f"argument {place} is another object"
+        return f"the {name} of {which} changed{values}"
+    return f"{which} is another object"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -12,12 +11,12 @@ import onnx
 from .. import ops
 from .._caller import user_frame
 from .._graph import grad_mode, is_tensor
-from .._serialization.files import File, _check_file, _replace
+from .._serialization.files import File, check_file, write_file
 from .._tensor import Tensor
 from .._trees import flatten, unflatten
+from .._undo import Undo
 from ..nn import Module
 from ..ops._random import default_generator
-from ..viz._summary import _Undo
 from ._export_graph import ExportError, Graph, refuse
 from ._export_sizes import Writer, first_difference, spell
 from ._export_trace import Lowering, Recorder
@@ -49,7 +48,7 @@ def export(
     if not isinstance(model, Module):
         raise TypeError(f"onnx.export: expected a Module, got {type(model).__name__}")
     if f is not None:
-        _check_file("onnx.export", f, "write", "export(model, args, path)")
+        check_file("onnx.export", f, "write", "export(model, args, path)")
     if (opset := 18 if opset_version is None else opset_version) not in _OPSETS:
         raise ValueError(f"onnx.export: opset_version must be from {_OPSETS[0]} to {_OPSETS[-1]}, got {opset!r}")
     if not export_params:
@@ -58,7 +57,7 @@ def export(
     if kwargs is None and args and type(args[-1]) is dict:  # PyTorch's older way to pass keywords
         args, kwargs = args[:-1], args[-1]
 
-    with _Undo() as undo:
+    with Undo() as undo:
         undo.remember([model, default_generator])  # `eval` may be the user's own
         call = _Call(model.eval(), (args, dict(kwargs or {})), input_names, dynamic_axes or {}, opset)
         graphs, sizes = [call.graph(call.sizes)], [call.sizes]
@@ -77,13 +76,8 @@ def export(
     version = onnx.helper.find_min_ir_version_for(opsets)  # the oldest, so that the most runtimes read it
     proto = onnx.helper.make_model(body, opset_imports=opsets, ir_version=version, producer_name="minigrad")
     onnx.checker.check_model(data := proto.SerializeToString(), full_check=True)
-    if isinstance(f, str | os.PathLike):
-        _replace(os.fspath(f), data)
-    elif f is not None:
-        rest = memoryview(data)
-        while rest:  # an unbuffered file may take only a part
-            taken = f.write(rest)
-            rest = rest[len(rest) if taken is None else taken :]
+    if f is not None:
+        write_file(f, data)
     return proto
 
 
@@ -150,7 +144,7 @@ class _Call:
         for i, name in zip(places, self.names):
             leaves[i] = _resized(leaves[i], {axis: sizes[label] for axis, label in self.axes[name].items()})
         args, kwargs = unflatten(leaves, structure)
-        with _Undo() as undo, grad_mode(any(leaves[i].requires_grad for i in places)):
+        with Undo() as undo, grad_mode(any(leaves[i].requires_grad for i in places)):
             undo.remember([self.model, default_generator, leaves])
             with Recorder(self.opset) as trace:
                 inputs = [trace.ref(leaves[i]) for i in places]

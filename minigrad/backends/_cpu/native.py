@@ -6,13 +6,13 @@ import ctypes
 import functools
 import os
 import re
-import warnings
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 
+from ..._caller import warn
 from . import threads
 
 _TYPES = {
@@ -41,7 +41,7 @@ def compiled(name: str, source: str, shared: bool = False, flags: Sequence[str] 
         return build.load(name, source, shared, flags)
     except build.BuildError as error:
         failure = str(error)
-        warnings.warn(f"minigrad runs on NumPy alone, which is slower: {error}", stacklevel=2)
+        warn(f"minigrad runs on NumPy alone, which is slower: {error}")
         return None
 
 

@@ -1,5 +1,5 @@
-// Convolution and max pooling of NCHW images. Both work on a tile of output rows at a time, whose patches are
-// unfolded into the cache rather than into memory.
+// Convolution and max pooling of NCHW images. Both work on a tile of output rows at a time. Convolution unfolds its
+// patches into the cache rather than into memory.
 #include <stdlib.h>
 
 #include "common.h"
@@ -61,16 +61,22 @@ INLINE Vector spread(Vector v) {
 #endif
 }
 
-// Writes a row of `patches` for each tap over one plane. The band's padding must be filled already.
+// Copies the input rows that a part reads. The band's padding must be filled already.
+INLINE void fill_band(const Sliding *s, const float *plane, Part p, float *band) {
+    long origin = p.top * s->w.stride[0] - s->w.padding[0];
+    for (long y = MAX(origin, 0); y < MIN(s->height, origin + band_height(&s->w, p.rows)); y++)
+        copy_row(band + (y - origin) * s->band_width + s->w.padding[1], plane + y * s->width, s->width);
+}
+
+// Writes a row of `patches` for each tap over one plane.
 static void unfold_plane(const Sliding *s, const float *plane, Part p, float *band, float *patches) {
     const Window w = s->w;
-    long wide = s->band_width, n = w.out[1], origin = p.top * w.stride[0] - w.padding[0], pitch = s->pitch;
+    long wide = s->band_width, n = w.out[1], pitch = s->pitch;
     if (s->pointwise) {
         copy_row(patches + p.column, plane + p.top * n, p.rows * n);
         return;
     }
-    for (long y = MAX(origin, 0); y < MIN(s->height, origin + band_height(&w, p.rows)); y++)
-        copy_row(band + (y - origin) * wide + w.padding[1], plane + y * s->width, s->width);
+    fill_band(s, plane, p, band);
     long down = w.stride[0] * wide;
     for (long i = 0; i < w.size[0]; i++)
         for (long j = 0; j < w.size[1]; j++, patches += pitch) {
@@ -305,30 +311,58 @@ KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array 
     return status;
 }
 
+// Every `stride`th float. Only the first n lanes mean anything.
+INLINE Vector every(const float *in, long stride, long n) {
+    if (stride <= 2) return stride == 1 ? AT(in) : evens(in);
+    Vector v;
+    for (int lane = 0; lane < LANES; lane++) v[lane] = in[MIN(lane, n - 1) * stride];
+    return v;
+}
+
 // `origins` has two rows: for each window, the place of its first tap, and of its first tap inside the image.
+INLINE void pool_rows(const Sliding *s, Window w, Part p, const float *in, long wide, float *best, float *where) {
+    const int32_t *origins = s->origins + p.top * w.out[1];
+    for (long y = 0; y < p.rows; y++)
+        for (long x = 0, at = y * w.out[1]; x < w.out[1]; x += LANES, at += LANES) {
+            Vector value = splat(-INFINITY), place = AT(origins + s->places + at);
+            Mask origin = (Mask)AT(origins + at);
+            for (long i = 0; i < w.size[0]; i++)
+                for (long j = 0; j < w.size[1]; j++) {
+                    long row = i * w.dilation[0], column = j * w.dilation[1];
+                    Vector tap = every(in + (y * w.stride[0] + row) * wide + x * w.stride[1] + column, w.stride[1],
+                                       w.out[1] - x);
+                    Mask wins = ~(tap <= value) & (value == value);
+                    value = choose(wins, tap, value);
+                    place = choose(wins, (Vector)(origin + (int32_t)(row * s->width + column)), place);
+                }
+            AT(best + at) = value, AT(where + at) = place;
+        }
+}
+
 static void pool_planes(const void *job, long index, float *band) {
-    const Sliding *s = job;
-    float *patches = band + band_floats(s), *best = patches + s->taps * s->pitch, *where = best + s->pitch;
-    for (long top = 0; top < s->w.out[0]; top += s->tile_rows) {
-        Part p = {0, top, MIN(s->tile_rows, s->w.out[0] - top), 0};
-        long first = top * s->w.out[1], n = p.rows * s->w.out[1];
-        fill(band, band_floats(s), -INFINITY);
-        for (long plane = index * s->each; plane < MIN(s->images * s->channels, (index + 1) * s->each); plane++) {
-            unfold_plane(s, s->x + plane * s->height * s->width, p, band, patches);
-            for (long at = 0; at < n; at += LANES) {
-                Vector value = splat(-INFINITY), place = AT(s->origins + s->places + first + at);
-                Mask origin = (Mask)AT(s->origins + first + at);
-                const float *tap = patches + at;
-                for (long i = 0; i < s->w.size[0]; i++)
-                    for (long j = 0; j < s->w.size[1]; j++, tap += s->pitch) {
-                        Mask wins = ~(AT(tap) <= value) & (value == value);
-                        int32_t offset = i * s->w.dilation[0] * s->width + j * s->w.dilation[1];
-                        value = choose(wins, AT(tap), value), place = choose(wins, (Vector)(origin + offset), place);
-                    }
-                AT(best + at) = value, AT(where + at) = place;
-            }
-            memcpy(s->out + plane * s->places + first, best, n * sizeof(float));
-            memcpy(s->chosen + plane * s->places + first, where, n * sizeof(int32_t));
+    const Sliding s = *(const Sliding *)job;
+    float *best = band + band_floats(&s), *where = best + s.pitch;
+    long area = s.height * s.width, planes = s.images * s.channels;
+    long reach = (s.w.out[1] - 1) * s.w.stride[1] + (s.w.size[1] - 1) * s.w.dilation[1] + 1;
+    int inside = !s.w.padding[0] && !s.w.padding[1] && reach <= s.width && band_height(&s.w, s.w.out[0]) <= s.height;
+    Window halving = {{2, 2}, {2, 2}, {0, 0}, {1, 1}, {s.w.out[0], s.w.out[1]}};  // the usual one, with its loops unrolled
+    int halves = !memcmp(&halving, &s.w, sizeof halving);
+    for (long top = 0; top < s.w.out[0]; top += s.tile_rows) {
+        Part p = {0, top, MIN(s.tile_rows, s.w.out[0] - top), 0};
+        long first = top * s.w.out[1], n = p.rows * s.w.out[1];
+        fill(band, band_floats(&s), -INFINITY);
+        for (long plane = index * s.each; plane < MIN(planes, (index + 1) * s.each); plane++) {
+            // Whole vectors run over the end of a plane, so the last planes are copied even if they need no padding.
+            int in_place = inside && (planes - plane - 1) * area >= SLACK;
+            const float *in = in_place ? s.x + plane * area + top * s.w.stride[0] * s.width : band;
+            long wide = in_place ? s.width : s.band_width;
+            if (!in_place) fill_band(&s, s.x + plane * area, p, band);
+            if (halves)
+                pool_rows(&s, (Window){{2, 2}, {2, 2}, {0, 0}, {1, 1}, {0, s.w.out[1]}}, p, in, wide, best, where);
+            else
+                pool_rows(&s, s.w, p, in, wide, best, where);
+            memcpy(s.out + plane * s.places + first, best, n * sizeof(float));
+            memcpy(s.chosen + plane * s.places + first, where, n * sizeof(int32_t));
         }
     }
 }
@@ -347,7 +381,7 @@ KERNEL max_pool(Array *x, Array *out, Array *chosen, Array *window) {
     }
     set_tile(&s, MIN(s.w.out[0], 4096 / s.taps / s.w.out[1]));
     s.out = out->data, s.chosen = chosen->data, s.each = pieces(1 << 14, s.height * s.width);
-    int status = mg_parallel(pool_planes, &s, pieces(planes, s.each), band_floats(&s) + (s.taps + 2) * s.pitch,
+    int status = mg_parallel(pool_planes, &s, pieces(planes, s.each), band_floats(&s) + 2 * s.pitch,
                              MEMORY_COST * planes * s.places * s.taps);
     free(s.origins);
     return status;
