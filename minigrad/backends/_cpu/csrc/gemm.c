@@ -4,7 +4,8 @@
 
 #include "common.h"
 
-enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS, WHOLE_BLOCK = 100 << 10 };  // the last in floats: most of an L2 cache
+enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
+enum { WHOLE_BLOCK = 100 << 10, GOOD_BLOCK = 64 << 10 };  // in floats: most of an L2 cache, and half of it
 
 // With only 16 registers, a compiler that loads ahead has to spill the sums, which costs a third of the speed.
 #if defined(__AVX__) && !defined(__AVX512F__)
@@ -226,7 +227,7 @@ KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
     Product p = {turn ? b : a, turn ? a : b, out, data_or_null(bias), m, n, k, turn};
     if (packed_size(k, MIN(n, 128)) <= WHOLE_BLOCK) {
         static atomic_long products;
-        across = pieces(n, WHOLE_BLOCK / k / PANEL * PANEL);
+        across = pieces(n, MAX(GOOD_BLOCK / k / PANEL * PANEL, 64));
         if (batches == 1 && work >= 4e5 && (across > 1 || n > m)) across = round_up(across, mg_threads);
         p.serial = ++products, p.width = round_up(pieces(n, across), PANEL);
         p.height = LEFT_BLOCK * pieces(1 << 14, k * p.width);
