@@ -1,0 +1,135 @@
+"""The norms, softmax, cross-entropy, attention, dropout and the optimizers' updates."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from ..._interface import Array
+from ..._kernels import AdamStep, SgdStep
+from .workshop import kernel
+
+
+def _by_channel(c: Any, x: Array) -> Array:
+    """(N, C, ...) as (N, C, L), or as (1, C, N * L) if runs of L would be too short for vectors."""
+    if math.prod(x.shape[2:]) >= 16:
+        return c.dense(x).reshape(*x.shape[:2], -1)
+    return c.dense(x.swapaxes(0, 1)).reshape(1, x.shape[1], -1)
+
+
+def _by_image(c: Any, out: Array, shape: tuple[int, ...]) -> Array:
+    """Undoes `_by_channel`."""
+    if len(out) == shape[0]:
+        return out.reshape(shape)
+    return c.dense(out.reshape(shape[1], shape[0], *shape[2:]).swapaxes(0, 1))
+
+
+@kernel("norms")
+def _batch_norm(c: Any, x: Array, weight: Array, bias: Array, eps: float) -> Any:
+    runs = _by_channel(c, x)
+    out, mean, variance = c.new(*runs.shape), c.new(len(weight)), c.new(len(weight))
+    c.norm(runs, c.dense(weight), c.dense(bias), out, mean, variance, eps, False)
+    return _by_image(c, out, x.shape), mean, variance
+
+
+@kernel("norms")
+def _batch_norm_backward(c: Any, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float) -> Any:
+    runs = _by_channel(c, x)
+    grad_x, grad_weight, grad_bias = c.new(*runs.shape), c.new(len(weight)), c.new(len(weight))
+    c.norm_backward(_by_channel(c, grad), runs, c.dense(weight), mean, variance, grad_x, grad_weight, grad_bias, eps, 0)
+    return _by_image(c, grad_x, x.shape), grad_weight, grad_bias
+
+
+@kernel("norms")
+def _layer_norm(c: Any, x: Array, weight: Array, bias: Array, eps: float) -> Any:
+    rows = c.dense(x).reshape(-1, x.shape[-1], 1)
+    results = c.new(*x.shape), c.new(len(rows)), c.new(len(rows))
+    c.norm(rows, c.dense(weight), c.dense(bias), *results, eps, True)
+    return results
+
+
+@kernel("norms")
+def _layer_norm_backward(c: Any, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float) -> Any:
+    rows, each = c.dense(x).reshape(-1, x.shape[-1], 1), 64
+    grad_x, partial = c.new(*x.shape), c.new(2, -(-len(rows) // each), len(weight))
+    c.norm_backward(c.dense(grad), rows, c.dense(weight), mean, variance, grad_x, *partial, eps, each)
+    return grad_x, *c.total(partial, 1)
+
+
+@kernel("softmax")
+def _softmax(c: Any, x: Array, log: bool) -> Array:
+    c.softmax(c.dense(x), out := c.new(*x.shape), log)
+    return out
+
+
+@kernel("softmax")
+def _softmax_backward(c: Any, grad: Array, out: Array, log: bool) -> Array:
+    c.softmax_backward(c.dense(grad), out, grad_x := c.new(*out.shape), log)
+    return grad_x
+
+
+@kernel("softmax")
+def _cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int, mean: Array | None = None) -> Any:
+    results, classes = (c.new(len(logits)), c.new(*logits.shape)), logits.shape[1]
+    try:
+        c.cross_entropy(c.dense(logits), c.dense(target), *results, mean, ignore_index)
+    except IndexError:
+        label = target[(target != ignore_index) & ((target < 0) | (target >= classes))][0]
+        raise IndexError(
+            f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
+        ) from None
+    return results
+
+
+@kernel("softmax")
+def _mean_cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int) -> Any:
+    return (mean := c.new()), c.kernels.cross_entropy(logits, target, ignore_index, mean)[1]
+
+
+@kernel("softmax")
+def _mean_cross_entropy_backward(c: Any, *arguments: Any) -> Array:
+    return c.kernels.cross_entropy_backward(*arguments)  # which tells a mean by its 0-d gradient
+
+
+@kernel("softmax")
+def _cross_entropy_backward(c: Any, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
+    c.cross_entropy_backward(c.dense(grad), log_probs, c.dense(target), grad_x := c.new(*log_probs.shape), ignore_index)
+    return grad_x
+
+
+def _like_heads(c: Any, x: Array) -> Array:
+    """(B, H, T, D), with the heads inside the positions in memory if that is where `x` has them."""
+    batch, heads, length, width = x.shape
+    interleaved = x.strides[3] == x.itemsize and 0 < x.strides[1] < x.strides[2] and not x.flags.c_contiguous
+    return c.new(batch, length, heads, width).swapaxes(1, 2) if interleaved else c.new(*x.shape)
+
+
+@kernel("attention")
+def _attention(c: Any, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
+    out = _like_heads(c, q) if q.shape[3] == v.shape[3] else c.new(*q.shape[:3], v.shape[3])
+    c.attention(q, k, v, out, scale, causal)
+    return out
+
+
+@kernel("attention")
+def _attention_backward(c: Any, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Any:
+    grads = _like_heads(c, q), _like_heads(c, k), _like_heads(c, v)
+    c.attention_backward(grad, q, k, v, *grads, scale, causal)
+    return grads
+
+
+@kernel("arrays")
+def _dropout(c: Any, x: Array, key: int, p: float) -> Array:
+    c.dropout(c.dense(x), out := c.new(*x.shape), key, x.size, p)
+    return out
+
+
+@kernel("updates")
+def _adam(c: Any, params: Sequence[Array], means: Any, squares: Any, grads: Any, step: AdamStep) -> None:
+    c.adam([*params, *means, *squares, *map(c.dense, grads)], len(params), *step)
+
+
+@kernel("updates")
+def _sgd(c: Any, params: Sequence[Array], velocities: Any, grads: Any, step: SgdStep) -> None:
+    c.sgd([*params, *velocities, *map(c.dense, grads)], len(params), len(velocities), *step)

@@ -1,0 +1,57 @@
+"""The linear layer, and the time loops of the recurrent ones."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..._interface import Array
+from .workshop import kernel, optional
+
+
+@kernel("runtime")
+def _linear(c: Any, x: Array, weight: Array, bias: Array | None) -> Array:
+    rows, out = _as_rows(c, x), c.new(*x.shape[:-1], len(weight))
+    c.multiply(rows, weight.T, optional(c, bias), _as_rows(c, out))
+    return out
+
+
+@kernel("runtime")
+def _linear_backward(c: Any, grad: Array, x: Array | None, weight: Array | None, of_bias: bool) -> Any:
+    rows, grad_x, grad_weight = _as_rows(c, grad), None, None
+    if weight is not None:
+        c.multiply(rows, weight, None, _as_rows(c, grad_x := c.new(*grad.shape[:-1], weight.shape[1])))
+    if x is not None:
+        c.multiply(rows.T, _as_rows(c, x), None, grad_weight := c.new(rows.shape[1], x.shape[-1]))
+    return grad_x, grad_weight, c.total(rows, 0) if of_bias else None
+
+
+def _as_rows(c: Any, x: Array) -> Array:
+    return x if x.ndim == 2 else c.dense(x).reshape(-1, x.shape[-1])
+
+
+@kernel("recurrent")
+def _lstm(c: Any, gates: Array, weight: Array, h0: Array, c0: Array) -> Any:
+    hs, cs, activated = c.new(len(gates), *h0.shape), c.new(len(gates), *h0.shape), c.new(*gates.shape)
+    c.lstm(c.dense(gates), weight, c.dense(h0), c.dense(c0), hs, cs, activated)
+    return hs, c.copy(cs[-1]), cs, activated
+
+
+@kernel("recurrent")
+def _lstm_backward(c: Any, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array) -> Any:
+    grads = c.new(*activated.shape), c.new(*c0.shape), c.copy(grad_c)
+    c.lstm_backward(c.dense(grad_hs), weight, c.dense(c0), cs, activated, *grads)
+    return grads
+
+
+@kernel("recurrent")
+def _gru(c: Any, gates: Array, weight: Array, bias: Array | None, h0: Array) -> Any:
+    results = c.new(len(gates), *h0.shape), c.new(*gates.shape[:2], 4 * h0.shape[1])
+    c.gru(c.dense(gates), weight, optional(c, bias), c.dense(h0), *results)
+    return results
+
+
+@kernel("recurrent")
+def _gru_backward(c: Any, grad: Array, weight: Array, h0: Array, hs: Array, activated: Array) -> Any:
+    grads = c.new(*hs.shape[:2], len(weight)), c.new(*hs.shape[:2], len(weight)), c.new(*h0.shape)
+    c.gru_backward(c.dense(grad), weight, c.dense(h0), hs, activated, *grads)
+    return grads

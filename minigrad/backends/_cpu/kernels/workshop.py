@@ -1,0 +1,68 @@
+"""How kernels are registered, and the tools that they work with."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from ..._interface import Array
+from .. import memory, native, products, sums
+from ..elementwise import F32, dense
+
+_REGISTRY: dict[str, tuple[str, Callable[..., Any]]] = {}
+
+
+class Workshop:
+    """All that a kernel does in Python besides taking views. A compiled step records it instead: see calls.py."""
+
+    dense = staticmethod(dense)
+
+    def launcher(self, launch: Any) -> Any:
+        """What to call for a C kernel."""
+        return launch
+
+    def new(self, *shape: int, dtype: np.dtype = F32) -> Array:
+        """An array to fill."""
+        return memory.empty(shape, dtype)
+
+    def copy(self, array: Array) -> Array:
+        """A contiguous copy."""
+        return array.copy()
+
+    def total(self, array: Array, axis: int) -> Array:
+        """The sum along an axis."""
+        return sums.total(array, (axis,), False)
+
+    def multiply(self, a: Array, b: Array, bias: Array | None, out: Array) -> None:
+        """`out = a @ b + bias`."""
+        products.multiply(native.library("runtime"), a, b, bias, out)
+
+
+class Kernels:
+    """A kernel becomes an attribute when it is first asked for, if its library can be had."""
+
+    def __init__(self, workshop: Workshop) -> None:
+        self._workshop = workshop
+
+    def __getattr__(self, name: str) -> Any:
+        file, function = _REGISTRY.get(name, (None, None))
+        if function is None or (library := native.library(file)) is None:
+            raise AttributeError(name)
+        tools = {key: self._workshop.launcher(launch) for key, launch in vars(library).items()}
+        tools.update({key: getattr(self._workshop, key) for key in ("new", "dense", "copy", "total", "multiply")})
+        self.__dict__[name] = bound = functools.partial(function, SimpleNamespace(kernels=self, **tools))
+        return bound
+
+
+def kernel(file: str) -> Callable[[Callable[..., Any]], None]:
+    """Registers a kernel, which gets the functions of `csrc/<file>.c` and of a `Workshop` as its first argument."""
+    return lambda function: _REGISTRY.__setitem__(function.__name__.removeprefix("_"), (file, function))
+
+
+def optional(c: Any, array: Array | None) -> Array | None:
+    """`c.dense` for an array that may be absent."""
+    return None if array is None else c.dense(array)
