@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from heapq import heappop, heappush
-from operator import attrgetter
+from operator import attrgetter, truth
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from ._dtypes import BY_NUMPY
@@ -144,7 +144,7 @@ class Walk:
         """The gradients of the targets, or without targets of every node that has an owner."""
         targets, pending, heap = self.targets, self.pending, self.heap
         useful = None if targets is None else _leading_to(targets, roots)
-        is_needed: Callable[[Any], bool] = bool if useful is None else useful.__contains__
+        is_needed: Callable[[Any], bool] = truth if useful is None else useful.__contains__
         found = {}
         with grad_mode(self.create_graph), autocast_mode():  # the forward pass has settled every dtype
             for root, seed in zip(roots, seeds):
@@ -196,7 +196,7 @@ class Walk:
         array = grad._array
         if array.shape != node.shape:
             grad = sum_to_shape(grad, node.shape)
-        if array.dtype != node.dtype:
+        if array.dtype is not node.dtype:
             grad = cast(grad, BY_NUMPY[node.dtype])
         earlier = self.pending.get(node)
         if earlier is None:

@@ -292,7 +292,7 @@ def test_bytes_become_floats(key):
 def vectorised_ops():
     modules = [module for name, module in vars(mg.ops).items() if name.startswith("_") and hasattr(module, "__file__")]
     found = {op.formula.c: op for m in modules for op in vars(m).values() if isinstance(op, Elementwise)}
-    return [op for op in found.values() if elementwise.worthwhile_size(op.formula.c) < math.inf and not op.masks]
+    return [op for op in found.values() if elementwise.vectorises(op.formula.c) and not op.masks]
 
 
 @pytest.mark.parametrize("op", vectorised_ops(), ids=lambda op: op.name)
@@ -301,7 +301,7 @@ def test_formula_in_c_is_its_numpy_function(op):
     values = np.concatenate([specials, np.geomspace(1e-6, 90, 150), -np.geomspace(1e-6, 80, 150)]).astype("f")
     count = max("abcd".index(word) for word in "abcd" if word in op.formula.c.translate(SPACED).split()) + 1
     operands = [np.roll(grid, i // 2) for i, grid in enumerate([*np.meshgrid(values, values)] * 2)][:count]
-    got = elementwise.evaluate(op.formula, operands, operands[0])
+    got = elementwise.first_evaluation(op.formula, operands)
     with np.errstate(all="ignore"):
         narrow, wide = op.formula.numpy(*operands), op.formula.numpy(*[x.astype(float) for x in operands])
         # Where a formula cancels or overflows in float32, NumPy does too, so C is held to a few times NumPy's error.

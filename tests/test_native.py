@@ -1,6 +1,5 @@
 """The kernels' surroundings: the build cache, the thread pool and the reuse of buffers."""
 
-import gc
 import os
 import shutil
 import signal
@@ -9,11 +8,10 @@ import sys
 import threading
 from pathlib import Path
 
-import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.backends._cpu import build, memory
+from minigrad.backends._cpu import build
 
 ROOT = str(Path(mg.__file__).parent.parent)
 needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
@@ -167,36 +165,92 @@ def test_a_bad_thread_count_changes_nothing():
     assert mg.get_num_threads() == before
 
 
+@needs_compiler
 def test_a_buffer_is_reused_only_when_its_last_view_is_gone():
-    gc.collect()
-    shape, dtype = (777, 333), np.dtype("f")
-    first = memory.empty(shape, dtype)
-    address, view = first.ctypes.data, first[5:].T[::2]
-    del first
-    second = memory.empty(shape, dtype)
-    assert second.ctypes.data != address
-    del view
-    assert memory.empty(shape, dtype).ctypes.data == address
+    code = """
+step()
+first = mg.empty(777, 333)
+address, view = first.data_ptr(), first[5:].T[::2]
+del first
+second = mg.empty(777, 333)
+del view
+print(second.data_ptr() == address, mg.empty(770, 333).data_ptr() == address, address % 64)
+"""
+    assert finish(start(WORK + code))[0] == "False True 0"
 
 
-def test_freeing_an_array_runs_no_python_that_could_swallow_ctrl_c():
-    array, events = memory.empty((1 << 20,), np.dtype("f")), []
-    sys.setprofile(lambda frame, event, argument: events.append(event))
-    del array
-    sys.setprofile(None)
-    assert "call" not in events
-
-
-def test_idle_buffers_are_bounded_by_the_most_ever_in_use():
+@needs_compiler
+def test_ops_allocate_from_the_pool_and_the_users_numpy_does_not():
     code = """
 import numpy as np
-from minigrad.backends._cpu import build, memory
-for size in range(100_000, 20_000_000, 100_000):
-    memory.empty((size,), np.dtype("u1"))
-held = [buffer for buffers in memory._idle.values() for buffer in buffers] + [x[1] for x in memory._lent.values()]
-print(sum(map(len, held)))
+from numpy._core.multiarray import get_handler_name
+step()
+made = [x.detach() + 1, x.detach() + 1, x.detach().double().sin()]  # the second takes the shortcut
+print(*[get_handler_name(tensor._array) for tensor in made], get_handler_name(np.ones(9)), np.geterr()["divide"])
 """
-    assert 20e6 <= int(finish(start(code))[0]) <= 2 * 20e6
+    assert finish(start(WORK + code))[0] == "minigrad minigrad minigrad default_allocator warn"
+
+
+@needs_compiler
+def test_the_pool_zeroes_and_resizes_what_numpy_asks_it_to():
+    code = """
+import numpy as np
+step()
+def work(backend, size):
+    np.full(size, 7.0)
+    assert not np.zeros(size).any()
+    grown = np.arange(size)
+    grown.resize(3 * size, refcheck=False)
+    assert (grown[:size] == np.arange(size)).all() and not grown[size:].any()
+for size in 0, 1, 100, 5000, 1 << 20:
+    x._backend.run(work, size)
+try:
+    mg.empty(1 << 60, dtype=mg.uint8)
+except MemoryError:
+    print(step())
+"""
+    assert finish(start(WORK + code))[0] == "600.0"
+
+
+@needs_compiler
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_idle_buffers_are_bounded_by_the_most_ever_in_use():
+    code = """
+import resource
+def mapped():
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[0]) * resource.getpagesize()
+step()
+before = mapped()
+for size in range(1_000_000, 200_000_000, 1_000_000):
+    mg.empty(size, dtype=mg.uint8)
+print(mapped() - before)
+"""
+    assert 190e6 <= int(finish(start(WORK + code))[0]) <= 2 * 200e6
+
+
+@needs_compiler
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two cores")
+def test_kernels_give_the_same_bits_on_the_threads_that_a_product_woke():
+    code = """
+import os, threading, time
+import minigrad as mg
+x, w = mg.randn(600, 300), mg.randn(500, 300)
+def layer():
+    return mg.nn.functional.linear(x, w).tanh().numpy().tobytes()
+def after_products():
+    return {(x @ w.T, layer())[1] for _ in range(30)}
+mg.set_num_threads(2)
+want, found = layer(), []
+threads = [threading.Thread(target=lambda: found.append(after_products())) for _ in range(3)]
+[thread.start() for thread in threads], [thread.join() for thread in threads]
+found.append(after_products())
+if (child := os.fork()) == 0:
+    os._exit(int({layer()} | after_products() != {want}))
+time.sleep(0.15)
+print(found == [{want}] * 4, os.waitpid(child, 0)[1], layer() == want)
+"""
+    assert finish(start(code, OPENBLAS_NUM_THREADS="2"))[0] == "True 0 True"
 
 
 @needs_compiler

@@ -22,27 +22,21 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
     """Run `op`, record it if a gradient is wanted, and return its tensor or tuple of tensors."""
     backend: Any = None
     dtype = None
-    mixed = tracked = False
-    arrays, parents = [], []
+    mixed = False
+    arrays = []
     for x in inputs:
         if isinstance(x, Value):
-            array = x._array
-            if backend is None:
+            arrays.append(array := x._array)
+            if x._backend is not backend:
+                if backend is not None:
+                    return apply(op, *op.colocate(inputs))
                 backend, dtype = x._backend, array.dtype
-            elif x._backend is not backend:
-                return apply(op, *op.colocate(inputs))
             elif array.dtype is not dtype:
                 mixed = True
-            parent = x._node if x._view is None else node_of(x)
-            if parent is not None:
-                tracked = True
-            arrays.append(array)
-            parents.append(parent)
         else:
+            arrays.append(x)
             if type(x) not in _PLAIN:
                 mixed = True
-            arrays.append(x)
-            parents.append(None)
     if (mixed or dtype not in NUMPY_FLOATS) and not promoted and (converted := op.promote(inputs)) is not inputs:
         return apply(op, *converted, promoted=True)
     backend = op.backend or backend
@@ -52,40 +46,58 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
         return modes.transforms[-1].intercept(op, inputs)
     if watching and not seen:
         return watched("op", functools.partial(apply, op, *inputs, promoted=True, seen=True), op, inputs)
-    tracked = tracked and op.differentiable > 0 and modes.grad_enabled
+    parents = _parents(inputs) if op.differentiable and modes.grad_enabled else None
     if op.writes:
-        return _write(op, inputs, arrays, parents if tracked else None)
+        return _write(op, inputs, arrays, parents)
 
-    result = backend.run(op.forward, *arrays)
-    if type(result) is tuple:
-        out: Any = tuple([_tensor(op, array, backend, inputs, i) for i, array in enumerate(result)])
-        if tracked:
+    if op.formula in backend.shortcuts and (result := backend.shortcuts[op.formula](*arrays)) is not None:
+        out: Any = wrap(result, backend)
+    elif type(result := backend.run(op.forward, *arrays)) is tuple:
+        out = _tensors(op, result, backend, inputs)
+        if parents:
             record(op, inputs, parents, out)
         return out
-    if type(result) is backend.array_type and (op.keeps_layout or (not op.is_view and result.flags.c_contiguous)):
+    elif op.is_view:
+        out = _view(inputs[0], op.view_step(0), result)
+    elif type(result) is backend.array_type and (op.keeps_layout or result.flags.c_contiguous):
         out = wrap(result, backend)  # most ops, so they skip a call
     else:
-        out = _tensor(op, result, backend, inputs, 0)
-    if tracked:
+        (out,) = _tensors(op, (result,), backend, inputs)
+    if parents:
         out._node = node = Node(op, parents, out)
         if op.reads:
             save(node, op, inputs, (out,))
     return out
 
 
-def _tensor(op: Op, array: Any, backend: Any, inputs: Inputs, index: int) -> Any:
+def _parents(inputs: Inputs) -> list[Node | None] | None:
+    """The node of each input, or None if none has one."""
+    parents = []
+    for x in inputs:
+        parents.append(None if not isinstance(x, Value) else x._node if x._view is None else node_of(x))
+    return parents if any(parents) else None
+
+
+def _view(source: Any, step: Op, array: Any) -> Any:
+    out = wrap(array, source._backend, source._version)
+    out._view = View(source, step)
+    return out
+
+
+def _tensors(op: Op, arrays: Sequence[Any], backend: Any, inputs: Inputs) -> tuple[Any, ...]:
     if op.is_view:
-        source = inputs[0]
-        out = wrap(array, backend, source._version)
-        out._view = View(source, op.view_step(index))
-        return out
-    if type(array) is not backend.array_type:
-        if array is None:
-            return None
-        array = backend.xp.asarray(array)  # NumPy gives a scalar in place of a 0-d array
-    elif not op.keeps_layout and not array.flags.c_contiguous:
-        array = backend.run(type(backend).copy, array)
-    return wrap(array, backend)
+        return tuple(map(functools.partial(_view, inputs[0]), map(op.view_step, range(len(arrays))), arrays))
+    outs: list[Any] = []
+    for array in arrays:
+        if type(array) is not backend.array_type:
+            if array is None:
+                outs.append(None)
+                continue
+            array = backend.xp.asarray(array)  # NumPy gives a scalar in place of a 0-d array
+        elif not op.keeps_layout and not array.flags.c_contiguous:
+            array = backend.run(type(backend).copy, array)
+        outs.append(wrap(array, backend))
+    return tuple(outs)
 
 
 def record(op: Op, inputs: Inputs, parents: Sequence[Node | None], outs: Sequence[Any]) -> None:
@@ -121,8 +133,9 @@ def save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
 def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Sequence[Node | None] | None) -> Any:
     target, written = inputs[0], inputs[: op.writes]
     tracked = parents is not None and target._array.dtype in NUMPY_FLOATS
-    for x in written:
-        check_writable(op.name, x, tracked)
+    if not op.has_checked_targets:
+        for x in written:
+            check_writable(op.name, x, tracked)
     if parents is not None and tracked:
         node = Node(op, parents, target)
         save(node, op, inputs, ())

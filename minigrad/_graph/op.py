@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._errors import DeviceError
-from ..backends._interface import Backend
+from ..backends._interface import Backend, Formula
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -25,6 +25,8 @@ class Op:
     name: str
     # `forward(backend, *arrays)` gives an array or a tuple of them: new ones, unless the op is a view or writes.
     forward: Callable[..., Any]
+    # What `forward` evaluates, if it is elementwise. The backend may know a shortcut for it.
+    formula: Formula | None = None
     # For each input, the inputs (by position) and outputs that its gradient reads. Nothing else is kept alive.
     reads: Sequence[Sequence[int]] = ()
     # How many leading outputs have a gradient. The rest are by-products.
@@ -35,6 +37,8 @@ class Op:
     keeps_layout = False
     # How many leading inputs `forward` overwrites. Such an op returns its first input.
     writes = 0
+    # Its caller has seen that they are contiguous and writable, and that gradients are off.
+    has_checked_targets = False
     # It does more than compute its results, as a check or a message to another process does: it is never left out.
     has_effects = False
     # Where the op runs, if its inputs do not say.

@@ -7,7 +7,9 @@ unless it says so. Half-precision arithmetic is done in float32 and rounded once
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -24,7 +26,8 @@ Pair: TypeAlias = tuple[int, int]
 RANDOM_STEP = 0x9E3779B97F4A7C15  # SplitMix64's increment: see Backend.random
 
 
-class Formula(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Formula:
     """An elementwise function, stated once for every backend.
 
     `c` is an expression that is valid in both C and CUDA. Its operands are `a`, `b`, `c` and `d`, all converted to
@@ -54,6 +57,9 @@ class Backend(ABC):
     device: device
     xp: Any  # NumPy or CuPy, for the calls that mean the same in both
     array_type: type
+    # For some formulas, `elementwise` as one quick call of the operands that needs no `run`. It may give None instead.
+    shortcuts: Mapping[Formula, Callable[..., Array | None]] = {}
+    is_plain: Callable[[Array], bool] = attrgetter("flags.c_contiguous")  # whether a kernel may write it as one run
 
     @abstractmethod
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -35,6 +35,7 @@ class Elementwise(Op):
     or `out`, that it reads, and only those are saved. An operand may be a Python number.
     """
 
+    formula: Formula
     keeps_layout = True
 
     def __init__(

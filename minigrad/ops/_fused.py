@@ -44,18 +44,21 @@ class Fused(Kernel):
     def __call__(self, *inputs: Any) -> Any:
         if modes.autocast and self.name in _PRODUCTS:
             inputs = tuple(for_product(*inputs))
-        first = inputs[0]._array
-        fused = first.size and hasattr(inputs[0]._backend.kernels(first.dtype), self.name)
+        first, backend = inputs[0]._array, inputs[0]._backend
+        dtype = first.dtype
+        fused = first.size and hasattr(backend.kernels(dtype), self.name)
         for x in inputs[1 : self.floats]:
             if x is not None:
-                if x._array.dtype != first.dtype:
+                array = x._array
+                if array.dtype is not dtype and array.dtype != dtype:
                     raise DTypeError(
                         f"{self.name}: the input is {inputs[0].dtype} but the weights are {x.dtype}, of shapes "
                         f"{first.shape} and {x.shape}; convert one of them with .to(dtype)"
                     )
-                if x._backend is not inputs[0]._backend:
+                if x._backend is not backend:
                     self.colocate(inputs)
-                fused = fused and x._array.size
+                if not array.size:
+                    fused = False
         if tracing and not has_rules(self) and innermost(inputs):
             fused = False
         if watching and not fused and not (tracing and innermost(inputs)):

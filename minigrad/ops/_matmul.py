@@ -18,8 +18,6 @@ from ._views import reshape
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-_BLAS_THREADS_FROM = 1 << 19  # multiply-adds
-
 
 class MatMul(Op):
     """The product of two stacks of matrices, each perhaps transposed first."""
@@ -44,10 +42,10 @@ class MatMul(Op):
         (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
         grad_a = grad_b = None
         if needs[0]:
-            how = self._for_gradient(grad, a.shape[-2 if ta else -1], 0)
+            how = False, self.operand_layouts[0]
             grad_a = apply(MatMul(tb, True, *how), b, grad) if ta else apply(MatMul(False, not tb, *how), grad, b)
         if needs[1]:
-            how = self._for_gradient(grad, b.shape[-1 if tb else -2], 1)
+            how = False, self.operand_layouts[1]
             grad_b = apply(MatMul(True, ta, *how), grad, a) if tb else apply(MatMul(not ta, False, *how), a, grad)
         return grad_a, grad_b
 
@@ -63,11 +61,6 @@ class MatMul(Op):
         if not batched[0] and a.ndim == 2 and b.shape[-2 if tb else -1] == 1:  # and so is a matrix times vectors
             return apply(MatMul(False, not ta), b.flatten(-2).flatten(0, -2), a).unflatten(0, b.shape[:-2])[..., None]
         return apply(MatMul(ta, tb), *all_aligned(inputs, batched))
-
-    def _for_gradient(self, grad: Tensor, inner: int, operand: int) -> tuple[bool, Shape | None]:
-        # NumPy's BLAS threads spin long after a large product, so its gradients use them rather than compete.
-        woke_blas = self.like_numpy and math.prod(grad._array.shape[-2:]) * inner >= _BLAS_THREADS_FROM
-        return woke_blas, self.operand_layouts[operand]
 
     def promote(self, inputs: Inputs) -> Inputs:
         a, b = (x.dtype for x in inputs)

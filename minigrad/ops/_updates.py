@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 from collections.abc import Sequence
+from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
 from .._graph import Op, afresh, apply
@@ -12,11 +15,14 @@ from ..backends._kernels import AdamStep, SgdStep
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
+_ARRAY, _BACKEND, _DTYPE, _SHAPE = map(attrgetter, ("_array", "_backend", "dtype", "shape"))
+
 
 class Update(Op):
     """(*params, *each kind of state, *grads, *numbers): one call of the "adam" or "sgd" kernel."""
 
     differentiable = 0
+    has_checked_targets = True
 
     def __init__(self, name: str, lengths: Sequence[int], numbers: type[Any]) -> None:
         self.name, self.lengths, self.numbers = name, lengths, numbers
@@ -34,21 +40,21 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
     """Run the kernel if it can take these tensors, and say whether it did."""
     if not columns[0]:
         return True
-    backend, dtype = columns[0][0]._backend, columns[0][0]._array.dtype
-    if not hasattr(backend.kernels(dtype), name):
-        return False
-    shapes = [param._array.shape for param in columns[0]]
-    for column in columns:
-        written = column is not columns[-1]
-        for x, shape in zip(column, shapes):
-            array = x._array
-            if x._backend is not backend or array.dtype != dtype or array.shape != shape or 0 in shape:
-                return False
-            if written and not array.flags.c_contiguous:
-                return False
-    op = Update(name, [len(column) for column in columns], type(step))
-    apply(op, *[x for column in columns for x in column], *map(float, step))
-    return True
+    backend, dtype, count = columns[0][0]._backend, columns[0][0]._array.dtype, len(columns[0])
+    # A model has many parameters, so these loops are left to `map`.
+    tensors = [*itertools.chain(*columns)]
+    arrays = [*map(_ARRAY, tensors)]
+    shapes = [*map(_SHAPE, arrays)]
+    fits = (
+        hasattr(backend.kernels(dtype), name)
+        and countOf(map(_BACKEND, tensors), backend) == countOf(map(_DTYPE, arrays), dtype) == len(arrays)
+        and shapes == shapes[:count] * (len(arrays) // count)
+        and all(map(math.prod, shapes[:count]))
+        and all(map(backend.is_plain, arrays[:-count]))
+    )
+    if fits:
+        apply(Update(name, [*map(len, columns)], type(step)), *tensors, *map(float, step))
+    return fits
 
 
 def _complements(*shares: float) -> tuple[float, ...]:

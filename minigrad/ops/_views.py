@@ -81,7 +81,8 @@ class Reshape(Op):
         return x.reshape(self.shape)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return (reshape(grad, inputs[0].shape),)
+        shape = tuple(inputs[0].shape)
+        return (apply(Reshape(shape), grad) if grad._array.flags.c_contiguous else reshape(grad, shape),)
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
         return reshape(tangents[0], self.shape)  # the tangent of an argument may have other strides

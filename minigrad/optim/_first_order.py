@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from operator import itemgetter
 from typing import Any
 
 from .. import _dtypes
@@ -69,8 +70,8 @@ class FirstOrder(Optimizer):
                 buffers = self._buffers(group)
                 for (count, _, dtype), params in self._batches(group, buffers).items():
                     grads: list[Any] = [param._grad for param in params]
-                    states = [self.state[param] for param in params] if buffers else []
-                    columns = [[state[key] for state in states] for key in buffers]
+                    states = [*map(self.state.__getitem__, params)] if buffers else []
+                    columns = [[*map(itemgetter(key), states)] for key in buffers]
                     counters = [state["step"]._array for state in states] if self._counts_steps else []
                     assume("an optimizer's options or step counts", functools.partial(_outline, group, counters))
                     numbers = afresh(self._advance, group, counters, 0 if counters else count)
@@ -97,12 +98,13 @@ class FirstOrder(Optimizer):
             if param._grad is None:
                 continue
             count = 2.0  # without a counter, a step is known only as the first or a later one
+            state = self.state[param] if buffers or self._counts_steps else {}
             for key in buffers:
-                if self.state[param].get(key) is None:
-                    self.state[param][key] = filled(param.shape, buffers[key], widened(param.dtype), param._backend)
+                if state.get(key) is None:
+                    state[key] = filled(param.shape, buffers[key], widened(param.dtype), param._backend)
                     count = 1.0
             if self._counts_steps:
-                count = _steps_taken(self.state[param])
+                count = _steps_taken(state)
             batches.setdefault((count, param._backend, param._array.dtype), []).append(param)
         return batches
 

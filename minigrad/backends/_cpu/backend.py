@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
 import math
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,16 +13,12 @@ from numpy.lib.stride_tricks import as_strided
 from ..._devices import device
 from ..._dtypes import NUMPY_HALVES
 from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
-from . import elementwise, memory, native, products, sums
-from .elementwise import F32, dense
+from . import elementwise, native, products, sums
+from .elementwise import F32, dense, evaluators
 from .kernels import KERNELS
 
 if TYPE_CHECKING:
     from .._program import Program, Replay
-
-# NumPy keeps its error state in a context variable. Running in this context costs a tenth of `np.errstate`.
-_QUIET = contextvars.Context()
-_QUIET.run(np.seterr, all="ignore")
 
 _REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
@@ -33,9 +29,11 @@ class NumpyBackend(Backend):
     device = device("cpu")
     xp = np
     array_type = np.ndarray
+    shortcuts = evaluators
+    is_plain = attrgetter("flags.carray")  # aligned and writable too
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return _QUIET.copy().run(function, self, *arguments)
+        return native.CONTEXT.copy().run(function, self, *arguments)
 
     def from_host(self, array: np.ndarray) -> Array:
         return array
@@ -44,7 +42,7 @@ class NumpyBackend(Backend):
         return array
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Array:
-        return memory.empty(shape, dtype)
+        return np.empty(shape, dtype)
 
     def broadcast(self, array: Array, shape: Shape) -> Array:
         new = len(shape) - array.ndim
@@ -64,11 +62,10 @@ class NumpyBackend(Backend):
 
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
         if dtype is F32:
-            enough = elementwise.worthwhile_size(formula.c)
-            for x in operands:
-                if type(x) is np.ndarray and x.size >= enough:
-                    out = elementwise.evaluate(formula, operands, x)
-                    return formula.numpy(*operands) if out is None else out
+            evaluate = evaluators.get(formula)
+            out = evaluate(*operands) if evaluate else elementwise.first_evaluation(formula, operands)
+            if out is not None:
+                return out
         elif dtype in NUMPY_HALVES:
             wide = [self.copy(x, F32, "K") if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in operands]
             out = self.elementwise(formula, wide, F32)
@@ -108,7 +105,7 @@ class NumpyBackend(Backend):
 
     def random(self, key: int, count: int, dtype: np.dtype) -> Array:
         if count > 256 and (kernels := native.library("arrays")):
-            kernels.draw(out := memory.empty((count,), dtype), key, count)
+            kernels.draw(out := np.empty((count,), dtype), key, count)
             return out
         bits = np.arange(count, dtype=np.uint64)
         bits *= RANDOM_STEP
@@ -122,7 +119,7 @@ class NumpyBackend(Backend):
         return out if dtype.kind == "i" else out * 2.0**-kept
 
     def kernels(self, dtype: np.dtype) -> Any:
-        return KERNELS if dtype == F32 else None
+        return KERNELS if dtype is F32 or dtype == F32 else None
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

@@ -8,9 +8,7 @@ does anything with NumPy, that shows, and the step stays a call of Python.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import functools
-import math
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -21,9 +19,6 @@ from .._program import Loop, Ref, Step, Storage, Term, row_major, variables
 from . import loops, native
 from .elementwise import F32
 from .kernels import Kernels, Workshop
-
-_KINDS = {ctypes.py_object: "Array *", ctypes.c_long: "long", ctypes.c_double: "double", ctypes.c_uint64: "uint64_t"}
-_LARGE_MATRIX = 1 << 14  # beside a vector, packing it costs more than a call of BLAS
 
 
 class Call(NamedTuple):
@@ -78,16 +73,19 @@ class Recorder(Workshop):
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         out: Any = self._step.outputs[0]
         out = self._stand_in(out) if out.shape == shape else self.new(*shape)
-        self.multiply(a, b, None, out)
+        self._launch(native.library("products").matmul.__self__, a, b, out)
         return out
 
     # As the workshop
 
     def launcher(self, launch: Any) -> Any:
-        return functools.partial(self._launch, launch.function)
+        return functools.partial(self._launch, launch.__self__)
 
     def new(self, *shape: int, dtype: np.dtype = F32) -> Array:
         return self._stand_in(self._buffer(shape, dtype))
+
+    def new_indices(self, *shape: int) -> Array:
+        return self.new(*shape, dtype=np.dtype(np.int32))
 
     def copy(self, array: Array) -> Array:
         out = self.new(*array.shape, dtype=array.dtype)
@@ -101,11 +99,6 @@ class Recorder(Workshop):
         out = self.new(*array.shape[:axis], *array.shape[axis + 1 :])
         self._transfer("sum", self._ref(array), self._ref(np.expand_dims(out, axis)))
         return out
-
-    def multiply(self, a: Array, b: Array, bias: Array | None, out: Array) -> None:
-        if 1 in out.shape[-2:] and max(math.prod(a.shape[-2:]), math.prod(b.shape[-2:])) > _LARGE_MATRIX:
-            raise _NeedsPython
-        self._launch(native.library("runtime").matmul.function, a, b, bias, out)
 
     # Recording
 
@@ -127,8 +120,8 @@ class Recorder(Workshop):
         raise _NeedsPython
 
     def _launch(self, function: Any, *arguments: Any) -> bool:
-        kinds = [_KINDS[kind] for kind in function.argtypes]
-        slots: list[tuple[str, Any]] = [("function", ctypes.cast(function, ctypes.c_void_p).value)]
+        kinds = ["Array *" if "*" in kind else kind for kind in function.types]
+        slots: list[tuple[str, Any]] = [("function", function.kernel)]
         for kind, x in zip(kinds, arguments):
             if type(x) is list:
                 x = [*map(self._ref, x)]
@@ -138,7 +131,7 @@ class Recorder(Workshop):
         taken = [f"slots[{i}]" if "*" in kind else f"*({kind} *)slots[{i}]" for i, kind in enumerate(kinds, 1)]
         text = f"int NAME(void **slots) {{\n    int (*kernel)({', '.join(kinds)}) = slots[0];\n"
         text += f"    return kernel({', '.join(taken)});\n}}"
-        self._calls.append(Call(self._step, native.name_of(function), text, slots))
+        self._calls.append(Call(self._step, function.name, text, slots))
         return True
 
     def _transfer(self, name: str, source: Ref, target: Ref) -> None:

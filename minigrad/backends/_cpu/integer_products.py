@@ -12,7 +12,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import memory
 from .elementwise import F32, empty_like
 
 _F64, _I32, _I64 = np.dtype(np.float64), np.dtype(np.int32), np.dtype(np.int64)
@@ -26,8 +25,8 @@ def matmul(a: np.ndarray, b: np.ndarray, multiply: Callable[[np.ndarray, np.ndar
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     inner, result = a.shape[-1], _I32 if a.itemsize in (1, 4) else _I64
     if math.prod(shape) * inner <= _FEW:
-        return np.matmul(a, b, memory.empty(shape, result), dtype=result)
-    total = memory.empty(shape, _I32 if a.itemsize == 1 else _I64)  # wide enough for any one chunk
+        return np.matmul(a, b, np.empty(shape, result), dtype=result)
+    total = np.empty(shape, _I32 if a.itemsize == 1 else _I64)  # wide enough for any one chunk
     digits_of_b, first = _digits(b), True
     for shift_a, left, largest_a in _digits(a):
         for shift_b, right, largest_b in digits_of_b:

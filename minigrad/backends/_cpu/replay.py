@@ -16,12 +16,13 @@ from numpy.lib.stride_tricks import as_strided
 
 from .._interface import Backend
 from .._program import Number, Program, Ref, Replay, Step, Storage, row_major
-from . import memory, native
+from . import native
 from .calls import Call, Recorder
 
 _BYTE = np.dtype(np.uint8)
 _LINE = 64  # bytes
 _KEPT_ARENA = 1 << 20  # a larger one goes back to the pool after each run, where other programs find it
+_POOLED = 1 << 16  # malloc recycles smaller outputs well, and is quicker to reach
 _PACKED = {"double": "d", "long": "q", "uint64_t": "Q", float: "d", int: "Q"}
 # A product fused with a later sum would round unlike eager's: a * a - b * b could be negative where a equals b.
 _FLAGS = ("-ffp-contract=off", "-fwrapv")
@@ -45,7 +46,7 @@ def prepare(backend: Backend, program: Program) -> Replay | None:
     library = native.compiled("program", source, flags=_FLAGS)
     if library is None:
         return None
-    memory.release()  # the buffers of the traced call, which the arena replaces
+    native.library("runtime").release()  # the buffers of the traced call, which the arena replaces
     return Replay(_Runner(backend, program, calls, recorder.renamed, library, names).run, source)
 
 
@@ -89,10 +90,10 @@ class _Runner:
                 if (storage := renamed.get(ref.storage, ref.storage)) not in self.homes:
                     lives.setdefault(storage, [time, time])[1] = time
         offsets, size = plan(lives)
-        self.makers = [_maker(x) for x in program.outputs]
+        self.makers = [self._maker(x) for x in program.outputs]
         arena: Any = len(ends)
         if size > _KEPT_ARENA:
-            self.makers.append(functools.partial(memory.empty, (size,), _BYTE))
+            self.makers.append(functools.partial(self.backend.run, type(backend).empty, (size,), _BYTE))
         else:
             arena = np.empty(size + _LINE, _BYTE)
             arena = arena[-arena.ctypes.data % _LINE :]
@@ -169,7 +170,7 @@ class _Runner:
                     self._point(slots.ctypes.data + 8 * i, x, patches)
                 else:
                     slots[i] = self._slot(kind, x, patches)
-            function = ctypes.cast(self.library[self.names[call.text]], ctypes.c_void_p).value
+            function = native.address(self.library[self.names[call.text]])
             rows.append((function, self._keep(slots).ctypes.data))
         tables = [self._keep(np.array(table, np.int64)) for table in (rows, patches)]
         stretch = self._keep(np.array([tables[0].ctypes.data, len(rows), tables[1].ctypes.data, len(patches), 0]))
@@ -214,9 +215,10 @@ class _Runner:
             self.backend.run(call.step.forward, [self._reader(x)(arrays) for x in call.step.inputs])
         native.fail(call.title, status, ())
 
-
-def _maker(x: Storage | Number) -> Callable[[], Any]:
-    if isinstance(x, Number):
-        return int
-    shape, strides, dtype = x.whole[2:]
-    return memory.maker(shape, dtype) if strides == row_major(shape, dtype.itemsize) else x.whole.allocate
+    def _maker(self, x: Storage | Number) -> Callable[[], Any]:
+        if isinstance(x, Number):
+            return int
+        shape, strides, dtype = x.whole[2:]
+        if strides == row_major(shape, dtype.itemsize) and x.whole.span()[1] < _POOLED:
+            return functools.partial(np.empty, shape, dtype)
+        return functools.partial(self.backend.run, lambda backend: x.whole.allocate())

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from .._interface import Shape
-from . import memory, native
+from . import native
 from .elementwise import F32, dense
 
 _LONG = 1024  # up to this many elements, any order of adding is good enough
@@ -22,7 +22,7 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
     if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > _LONG:
         return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
     too_large_to_copy = array.size > _MOST_REPEATED and 0 in array.strides
-    if not too_large_to_copy and (kernels := native.library("arrays")):
+    if not too_large_to_copy and (kernels := native.library("runtime")):
         out, end = dense(array), len(axes)
         while end:  # one pass for each run of neighbouring axes, the last run first
             start = end - 1
@@ -31,7 +31,7 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
             first, last = axes[start], axes[end - 1] + 1
             before, length, after = shape[:first], math.prod(shape[first:last]), shape[last:]
             shape = before + (1,) * (last - first) * keepdims + after
-            kernels.sum(out, out := memory.empty(shape, F32), math.prod(before), length, math.prod(after))
+            kernels.sum(out, out := np.empty(shape, F32), math.prod(before), length, math.prod(after))
             end = start
         return out
     # Elsewhere NumPy adds one by one, so a long float32 sum drifts, and stalls at 2**24.

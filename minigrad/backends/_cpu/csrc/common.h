@@ -29,11 +29,11 @@ typedef struct {
     Dtype *dtype;
     int flags;
 } Array;
-enum { CONTIGUOUS = 0x1, ALIGNED = 0x100, WRITABLE = 0x400 };
+enum { MOST_AXES = 64, CONTIGUOUS = 0x1, ALIGNED = 0x100, WRITABLE = 0x400 };
 enum { F32 = 'f', F64 = 'd', I32 = 'i', I64 = 'l', U8 = 'B', BOOL = '?' };
 typedef struct { char head[OBJECT_HEAD]; double value; } PythonFloat;
 typedef struct { char head[OBJECT_HEAD - sizeof(void *)]; void *type; long length; Array **items; } List;
-extern void *mg_ndarray, *mg_float, *mg_list, *mg_none;
+extern void *mg_ndarray, *mg_float, *mg_int, *mg_list, *mg_none;
 
 // No kernel touches an array's data before it has passed one of these checks.
 INLINE int is_array(const Array *a, char code) {
@@ -98,6 +98,11 @@ typedef void Task(const void *job, long index, float *scratch);
 int mg_parallel(Task *task, const void *job, long count, long scratch, double work);
 extern long mg_threads;
 #define MEMORY_COST 16.  // reading and writing one element, in multiply-adds
+#define WORTH_SHARING 1000000
+
+// sums.c: the sums of up to SUM_COLUMNS columns, whose rows are `pitch` apart.
+#define SUM_COLUMNS 256
+void mg_sum_columns(const float *x, long rows, long n, long pitch, float *out);
 
 // gemm.c: products on the calling thread.
 #define PANEL (2 * LANES)

@@ -1,17 +1,14 @@
-// Matrix products. The right operand is packed into panels that stream from the L2 cache, while a few rows of the
-// left stay in L1 and a tile of the result stays in registers.
-#include <stdatomic.h>
-
+// Products on one thread. The right operand is packed into panels that stream from the L2 cache, while a few rows of
+// the left stay in L1 and a tile of the result stays in registers.
 #include "common.h"
 
 enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
-enum { WHOLE_BLOCK = 100 << 10, GOOD_BLOCK = 64 << 10 };  // in floats: most of an L2 cache, and half of it
 
-// With only 16 registers, a compiler that loads ahead has to spill the sums, which costs a third of the speed.
-#if defined(__AVX__) && !defined(__AVX512F__)
-#define KEEP_IN_REGISTER(x) __asm__ volatile("" : "+x"(x))
+// With only 16 registers, a compiler that loads ahead spills the sums or copies them about, which costs up to a third.
+#if defined(__FMA__) && LANES == 8
+#define ADD_PRODUCT(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #else
-#define KEEP_IN_REGISTER(x)
+#define ADD_PRODUCT(sum, a, b) (sum += a * b)
 #endif
 
 typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
@@ -84,10 +81,7 @@ INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const 
 #pragma GCC unroll 6
         for (int i = 0; i < rows; i++) {
             Vector factor = splat(left[i][at]);
-            for (int v = 0; v < vectors; v++) {
-                sums[i][v] += factor * right[v];
-                KEEP_IN_REGISTER(sums[i][v]);
-            }
+            for (int v = 0; v < vectors; v++) ADD_PRODUCT(sums[i][v], factor, right[v]);
         }
     }
     if (n == vectors * LANES) {
@@ -161,86 +155,4 @@ void mg_gemm(long m, long n, long k, Matrix a, Matrix b, float *c, long c_row, c
             mg_multiply(m, width, part, from(a, 0, p), right, c + j, c_row, p ? c + j : start ? start + j : NULL,
                         p ? c_row : start_row);
         }
-}
-
-typedef struct {
-    const Array *a, *b, *out;
-    const float *bias;
-    long m, n, k, turn, height, width;  // with `turn`, the transposed product, for a result that is stored by columns
-    long serial;                        // if not 0, a block of `b` is packed whole, and tasks go down before across
-} Product;
-
-static Matrix in_batch(const Product *p, const Array *x, long batch) {
-    const float *data = x->data;
-    for (int back = 3; back <= p->out->ndim; back++) {
-        long size = p->out->shape[p->out->ndim - back], axis = x->ndim - back;
-        if (axis >= 0 && x->shape[axis] > 1) data += batch % size * step(x, axis);
-        batch /= size;
-    }
-    Matrix matrix = {data, step(x, x->ndim - 2), step(x, x->ndim - 1)};
-    return p->turn ? turned(matrix) : matrix;
-}
-
-static void product_block(const void *job, long index, float *scratch) {
-    const Product *p = job;
-    long across = pieces(p->n, p->width), down = pieces(p->m, p->height), batch = index / across / down;
-    long i = index / across % down * p->height, j = index % across * p->width;
-    Matrix out = from(in_batch(p, p->out, batch), i, j);
-    mg_gemm(MIN(p->height, p->m - i), MIN(p->width, p->n - j), p->k, from(in_batch(p, p->a, batch), i, 0),
-            from(in_batch(p, p->b, batch), 0, j), (float *)out.data, out.row, p->bias ? p->bias + j : NULL, 0, scratch);
-}
-
-// A thread packs a block of `b` once for all the rows that it takes. So tasks can be small, which spares a slow core.
-static void product_rows(const void *job, long index, float *scratch) {
-    static _Thread_local struct { long serial, block; Panels panels; } packed;
-    const Product *p = job;
-    long across = pieces(p->n, p->width), down = pieces(p->m, p->height), block = index / down, batch = block / across;
-    long i = index % down * p->height, j = block % across * p->width, width = MIN(p->width, p->n - j);
-    if (packed.serial != p->serial || packed.block != block) {
-        packed.panels = mg_pack(scratch, from(in_batch(p, p->b, batch), 0, j), p->k, width);
-        packed.serial = p->serial, packed.block = block;
-    }
-    Matrix out = from(in_batch(p, p->out, batch), i, j);
-    mg_multiply(MIN(p->height, p->m - i), width, p->k, from(in_batch(p, p->a, batch), i, 0), packed.panels,
-                (float *)out.data, out.row, p->bias ? p->bias + j : NULL, 0);
-}
-
-static int broadcasts(const Array *x, const Array *out) {
-    if (!is_array(x, F32) || x->ndim < 2 || x->ndim > out->ndim) return 0;
-    for (int back = 3; back <= x->ndim; back++)
-        if (x->shape[x->ndim - back] != 1 && x->shape[x->ndim - back] != out->shape[out->ndim - back]) return 0;
-    return 1;
-}
-
-// out = a @ b + bias, over broadcast batches. The bias is a row, or None. It declines an `out` with gaps in both rows
-// and columns.
-KERNEL matmul(Array *a, Array *b, Array *bias, Array *out) {
-    REQUIRE(is_array(out, F32) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out));
-    long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
-    REQUIRE(m && n && k && a->shape[a->ndim - 2] == m && b->shape[b->ndim - 2] == k && b->shape[b->ndim - 1] == n);
-    REQUIRE(bias == mg_none || input(bias, F32, n));
-    long turn = n > 1 && step(out, out->ndim - 1) != 1;
-    if (turn && (bias != mg_none || step(out, out->ndim - 2) != 1)) return DECLINED;
-    if (turn) m = n, n = out->shape[out->ndim - 2];
-    long batches = size_of(out) / (m * n), down = 1, across = pieces(n, GEMM_WIDTH);
-    double work = (double)batches * m * round_up(n, LANES) * (k + 4);
-    Product p = {turn ? b : a, turn ? a : b, out, data_or_null(bias), m, n, k, turn};
-    if (packed_size(k, MIN(n, 128)) <= WHOLE_BLOCK) {
-        static atomic_long products;
-        across = pieces(n, MAX(GOOD_BLOCK / k / PANEL * PANEL, 64));
-        if (batches == 1 && work >= 4e5 && (across > 1 || n > m)) across = round_up(across, mg_threads);
-        p.serial = ++products, p.width = round_up(pieces(n, across), PANEL);
-        p.height = LEFT_BLOCK * pieces(1 << 14, k * p.width);
-        return mg_parallel(product_rows, &p, batches * pieces(m, p.height) * pieces(n, p.width),
-                           packed_size(k, p.width), work);
-    }
-    // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
-    long wanted = work < 2e8 ? mg_threads : 2 * mg_threads;
-    for (long count; (count = batches * down * across) < wanted || (count % mg_threads && count < 4 * wanted);) {
-        if (m / down > n / across && m / down >= 2 * ROWS) down++;
-        else if (n / across >= 2 * PANEL) across++;
-        else break;
-    }
-    p.height = round_up(pieces(m, down), ROWS), p.width = round_up(pieces(n, across), PANEL);
-    return mg_parallel(product_block, &p, batches * pieces(m, p.height) * pieces(n, p.width), GEMM_SCRATCH, work);
 }

@@ -9,10 +9,9 @@
 
 #include "common.h"
 
-enum { WORTH_SHARING = 200000, KEPT_SCRATCH = 1 << 23 };  // in multiply-adds, and in floats
-static const double SECONDS_AWAKE = 1e-3;
+enum { MOST_THREADS = 512, KEPT_SCRATCH = 1 << 23 };  // the second in floats
+static const double SECONDS_AWAKE = 1e-3, SECONDS_BLAS_SPINS = 0.1;
 
-void *mg_ndarray, *mg_float, *mg_list, *mg_none;
 long mg_threads = 1;
 
 static struct {
@@ -24,11 +23,20 @@ static struct {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     atomic_long threads, sleepers;
-    // The tasks not yet begun: the first in the high half, and one past the last in the low. The caller takes from
-    // the front and the workers from the back, so that kernel after kernel each finds its data in its own cache.
-    _Alignas(64) _Atomic uint64_t unclaimed;
     _Alignas(64) atomic_long unfinished;
+    // Each thread's tasks not yet begun: the first in the high half, and one past the last in the low. A thread takes
+    // its own from the front, so that kernel after kernel it finds its data in its cache, then others' from the back.
+    struct { _Alignas(64) _Atomic uint64_t range; } unclaimed[MOST_THREADS];
 } pool = {.lock = PTHREAD_MUTEX_INITIALIZER, .wake = PTHREAD_COND_INITIALIZER};
+
+// After a large product, the threads of NumPy's OpenBLAS spin for a while and give way to nobody. For that while they
+// take our tasks, and our workers sleep.
+static struct {
+    int (*run)(int threads, void (*function)(char *), char *argument, int stride);
+    const int *threads;
+    _Atomic double awake_until;
+    char seats[MOST_THREADS];  // each thread is handed one, and so learns its number
+} blas;
 
 INLINE int any_left(uint64_t range) { return range >> 32 < (uint32_t)range; }
 
@@ -47,25 +55,33 @@ static double now(void) {
     return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
-// A job cannot end while a claimed task is unfinished, so the job is read only after the claim.
-static void run_tasks(long thread) {
-    for (uint64_t range = pool.unclaimed; any_left(range) && thread < pool.threads; range = pool.unclaimed) {
-        if (!atomic_compare_exchange_weak(&pool.unclaimed, &range, thread ? range - 1 : range + (1ull << 32))) continue;
-        pool.task(pool.job, thread ? (uint32_t)range - 1 : range >> 32, pool.scratch + thread * pool.scratch_each);
-        pool.unfinished--;
+// A job cannot end while a claimed task is counted as unfinished, so the job is read only after a claim.
+static void run_tasks(long thread, long workspace) {
+    long done = 0, threads = pool.threads;
+    for (long i = 0; i < threads; i++) {
+        _Atomic uint64_t *tasks = &pool.unclaimed[(thread + i) % threads].range;
+        for (uint64_t range = *tasks; any_left(range) && thread < pool.threads; range = *tasks) {
+            if (!atomic_compare_exchange_weak(tasks, &range, i ? range - 1 : range + (1ull << 32))) continue;
+            pool.task(pool.job, i ? (uint32_t)range - 1 : range >> 32, pool.scratch + workspace * pool.scratch_each);
+            done++;
+        }
     }
+    if (done) pool.unfinished -= done;
 }
 
 static void *work(void *argument) {
     long thread = (long)argument;
+    _Atomic uint64_t *own = &pool.unclaimed[thread].range;
     for (;;) {
-        run_tasks(thread);
-        double bedtime = now() + SECONDS_AWAKE;
-        for (long spins = 1; !any_left(pool.unclaimed) && (spins % 1024 || now() < bedtime); spins++) relax(spins);
-        if (any_left(pool.unclaimed) && thread < pool.threads) continue;
+        run_tasks(thread, thread);
+        double start = now();
+        int wanted = thread < mg_threads && start >= blas.awake_until;
+        for (long spins = 1; wanted && !any_left(*own) && (spins % 1024 || now() < start + SECONDS_AWAKE); spins++)
+            relax(spins);
+        if (wanted && any_left(*own)) continue;
         pthread_mutex_lock(&pool.lock);
         pool.sleepers++;
-        if (!any_left(pool.unclaimed) || thread >= pool.threads) pthread_cond_wait(&pool.wake, &pool.lock);
+        if (!wanted || !any_left(*own)) pthread_cond_wait(&pool.wake, &pool.lock);
         pool.sleepers--;
         pthread_mutex_unlock(&pool.lock);
     }
@@ -89,6 +105,7 @@ static void start_workers(long threads) {
 
 static void forget_workers(void) {  // a forked child has none of them
     memset(&pool, 0, sizeof pool);
+    blas.awake_until = 0;
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.wake, NULL);
 }
@@ -107,33 +124,55 @@ static int run_apart(Task *task, const void *job, long count, long scratch) {
     return status;
 }
 
-static void share(Task *task, const void *job, long count, long threads) {
-    if (pool.workers + 1 < threads) start_workers(threads);
-    pool.task = task, pool.job = job;
-    pool.threads = threads;
-    pool.unfinished = count;
-    pool.unclaimed = count;  // last: this publishes the job
+static double caller_finished;
+
+static void work_on_blas_thread(char *seat) {
+    long thread = seat - blas.seats;
+    run_tasks(thread, thread ? pool.workers + thread : 0);  // a worker of ours may still be about
+    if (!thread) caller_finished = now();
+}
+
+static void work_with_blas(long threads) {
+    double start = now();
+    blas.run(threads, work_on_blas_thread, blas.seats, 1);
+    // OpenBLAS waits for threads that have not begun, which on a busy machine is worse than doing without them.
+    if (now() - caller_finished > SECONDS_AWAKE + caller_finished - start) blas.awake_until = 0;
+}
+
+static void work_with_own(long threads) {
     if (pool.sleepers > pool.workers + 1 - threads) {
         pthread_mutex_lock(&pool.lock);
         pthread_cond_broadcast(&pool.wake);
         pthread_mutex_unlock(&pool.lock);
     }
-    run_tasks(0);
+    run_tasks(0, 0);
+}
+
+static void share(Task *task, const void *job, long count, long threads, int with_blas) {
+    if (!with_blas && pool.workers + 1 < threads) start_workers(threads);
+    pool.task = task, pool.job = job;
+    pool.threads = threads;
+    pool.unfinished = count;
+    for (long t = threads - 1; t >= 0; t--)  // last: this publishes the job
+        pool.unclaimed[t].range = (uint64_t)(count * t / threads) << 32 | count * (t + 1) / threads;
+    (with_blas ? work_with_blas : work_with_own)(threads);
     for (long spins = 1; pool.unfinished; spins++) relax(spins);
 }
 
 int mg_parallel(Task *task, const void *job, long count, long scratch, double work) {
     int status = OK;
     if (atomic_flag_test_and_set(&pool.in_use)) return run_apart(task, job, count, scratch);
-    long threads = mg_threads;
+    long threads = work < WORTH_SHARING || count > INT32_MAX ? 1 : MIN(mg_threads, MAX(count, 1));
+    int with_blas = threads > 1 && blas.run && *blas.threads >= threads && now() < blas.awake_until;
     pool.scratch_each = round_up(scratch, 16);
-    long size = pool.scratch_each * MAX(threads, pool.workers + 1);  // a worker that is late may still claim a task
+    // A worker that is late from an earlier job may still claim a task.
+    long size = pool.scratch_each * (with_blas ? pool.workers + threads : threads > 1 ? MAX(threads, pool.workers + 1) : 1);
     if (!pool.scratch || pool.scratch_size < size) {
         free(pool.scratch);
         pool.scratch = floats(pool.scratch_size = size);
     }
-    if (pool.scratch && threads > 1 && count > 1 && count <= INT32_MAX && work >= WORTH_SHARING)
-        share(task, job, count, threads);
+    if (pool.scratch && threads > 1)
+        share(task, job, count, threads, with_blas);
     else if (pool.scratch)
         status = run_alone(task, job, count, pool.scratch);
     else  // there may still be room for one thread's scratch
@@ -146,18 +185,19 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     return status;
 }
 
-// `sample` is a (2, 3) float32 array of 0 to 5, and `list` is [0.5]: they show that objects are laid out as we expect.
-KERNEL start(Array *sample, List *list, Array *none) {
-    REQUIRE(list->length == 1);
-    Array *half = list->items[0];
-    mg_ndarray = sample->type, mg_float = half->type, mg_list = list->type, mg_none = none;
-    REQUIRE(output(sample, F32, 6) && sample->ndim == 2 && step(sample, 0) == 3 && ((float *)sample->data)[5] == 5);
-    REQUIRE(((PythonFloat *)half)->value == 0.5);
-    return pthread_atfork(NULL, NULL, forget_workers) ? NO_MEMORY : OK;
-}
-
 KERNEL set_threads(long count) {
     REQUIRE(count > 0);
-    mg_threads = count;
+    mg_threads = MIN(count, MOST_THREADS);
+    return OK;
+}
+
+// The addresses of OpenBLAS's `gotoblas_pthread` and `blas_cpu_number`.
+KERNEL meet_blas(uint64_t run, uint64_t threads) {
+    blas.threads = (void *)threads, blas.run = (void *)run;
+    return OK;
+}
+
+KERNEL blas_has_woken(void) {
+    if (blas.run && *blas.threads >= mg_threads) blas.awake_until = now() + SECONDS_BLAS_SPINS;
     return OK;
 }

@@ -8,25 +8,22 @@ from ..._interface import Array
 from .workshop import kernel, optional
 
 
-@kernel("runtime")
+@kernel("products")
 def _linear(c: Any, x: Array, weight: Array, bias: Array | None) -> Array:
-    rows, out = _as_rows(c, x), c.new(*x.shape[:-1], len(weight))
-    c.multiply(rows, weight.T, optional(c, bias), _as_rows(c, out))
+    out = c.new(*x.shape[:-1], len(weight))
+    c.linear(x if x.ndim == 2 else c.dense(x), weight, None if bias is None else c.dense(bias), out)
     return out
 
 
-@kernel("runtime")
+@kernel("products")
 def _linear_backward(c: Any, grad: Array, x: Array | None, weight: Array | None, of_bias: bool) -> Any:
-    rows, grad_x, grad_weight = _as_rows(c, grad), None, None
-    if weight is not None:
-        c.multiply(rows, weight, None, _as_rows(c, grad_x := c.new(*grad.shape[:-1], weight.shape[1])))
-    if x is not None:
-        c.multiply(rows.T, _as_rows(c, x), None, grad_weight := c.new(rows.shape[1], x.shape[-1]))
-    return grad_x, grad_weight, c.total(rows, 0) if of_bias else None
-
-
-def _as_rows(c: Any, x: Array) -> Array:
-    return x if x.ndim == 2 else c.dense(x).reshape(-1, x.shape[-1])
+    shape = grad.shape
+    grad_x = None if weight is None else c.new(*shape[:-1], weight.shape[1])
+    grad_weight = None if x is None else c.new(shape[-1], x.shape[-1])
+    grad_bias = c.new(shape[-1]) if of_bias else None
+    rows = x if x is None or x.ndim == 2 else c.dense(x)
+    c.linear_backward(c.dense(grad), rows, weight, grad_x, grad_weight, grad_bias)
+    return grad_x, grad_weight, grad_bias
 
 
 @kernel("recurrent")

@@ -74,7 +74,7 @@ def _conv_backward(c: Any, grad: Array, x: Array, weight: Array, window: Window,
 @kernel("windows")
 def _max_pool(c: Any, x: Array, window: Window) -> Any:
     out = c.new(*x.shape[:2], *window.out)
-    c.max_pool(c.dense(x), out, places := c.new(*out.shape, dtype=np.dtype(np.int32)), _numbers(window))
+    c.max_pool(c.dense(x), out, places := c.new_indices(*out.shape), _numbers(window))
     return out, places
 
 

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from ..._interface import Array
-from .. import memory, native, products, sums
-from ..elementwise import F32, dense
+from .. import native, sums
+from ..elementwise import dense
 
 _REGISTRY: dict[str, tuple[str, Callable[..., Any]]] = {}
 
@@ -25,9 +25,14 @@ class Workshop:
         """What to call for a C kernel."""
         return launch
 
-    def new(self, *shape: int, dtype: np.dtype = F32) -> Array:
-        """An array to fill."""
-        return memory.empty(shape, dtype)
+    @property
+    def new(self) -> Callable[..., Array]:
+        """`new(*shape)` is a float32 array to fill."""
+        return native.library("runtime").new
+
+    def new_indices(self, *shape: int) -> Array:
+        """An int32 array to fill."""
+        return np.empty(shape, np.int32)
 
     def copy(self, array: Array) -> Array:
         """A contiguous copy."""
@@ -36,10 +41,6 @@ class Workshop:
     def total(self, array: Array, axis: int) -> Array:
         """The sum along an axis."""
         return sums.total(array, (axis,), False)
-
-    def multiply(self, a: Array, b: Array, bias: Array | None, out: Array) -> None:
-        """`out = a @ b + bias`."""
-        products.multiply(native.library("runtime"), a, b, bias, out)
 
 
 class Kernels:
@@ -53,7 +54,7 @@ class Kernels:
         if function is None or (library := native.library(file)) is None:
             raise AttributeError(name)
         tools = {key: self._workshop.launcher(launch) for key, launch in vars(library).items()}
-        tools.update({key: getattr(self._workshop, key) for key in ("new", "dense", "copy", "total", "multiply")})
+        tools.update({key: getattr(self._workshop, key) for key in ("new", "new_indices", "dense", "copy", "total")})
         self.__dict__[name] = bound = functools.partial(function, SimpleNamespace(kernels=self, **tools))
         return bound
 

@@ -1,0 +1,121 @@
+// The allocator of the arrays that ops make. It keeps freed buffers for reuse, because the page faults of fresh ones
+// can cost a third of a training step, and it starts each at a cache line.
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "common.h"
+
+enum { LINE = 64, CLASSES = 4 * 64 };
+enum { MAPPED = 1 << 16, HUGE_PAGES = 1 << 22, MOST_IDLE = 1 << 30 };  // in bytes. Below MAPPED, malloc provides.
+
+typedef struct Buffer { _Alignas(LINE) struct Buffer *next; size_t size; } Buffer;  // its data follows
+
+static struct {
+    pthread_mutex_t lock;
+    struct { Buffer *newest; uint64_t used; } idle[CLASSES];
+    uint64_t clock;
+    size_t idle_bytes, lent_bytes, peak_bytes;
+} buffers = {PTHREAD_MUTEX_INITIALIZER};
+
+static void lock_buffers(void) { pthread_mutex_lock(&buffers.lock); }
+static void unlock_buffers(void) { pthread_mutex_unlock(&buffers.lock); }
+
+// Rounds a size up to one of four in its octave, so that near misses share buffers, and returns that one's number.
+static int class_of(size_t *size) {
+    size_t last = MAX(*size, 4 * LINE + 1) - 1;
+    int shift = 61 - __builtin_clzl(last);
+    *size = ((last >> shift) + 1) << shift;
+    return 4 * shift + (last >> shift & 3);
+}
+
+static Buffer *from_system(size_t size) {
+    if (size < MAPPED) return aligned_alloc(LINE, LINE + size);
+    void *pages = mmap(NULL, LINE + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED) return NULL;
+#ifdef MADV_HUGEPAGE
+    if (size >= HUGE_PAGES) madvise(pages, LINE + size, MADV_HUGEPAGE);
+#endif
+    return pages;
+}
+
+static void to_system(Buffer *buffer) {
+    if (buffer->size < MAPPED) free(buffer);
+    else munmap(buffer, LINE + buffer->size);
+}
+
+static Buffer *take_idle(int class) {
+    Buffer *buffer = buffers.idle[class].newest;
+    if (buffer) buffers.idle[class].newest = buffer->next, buffers.idle_bytes -= buffer->size;
+    return buffer;
+}
+
+// Gives buffers back, those of the longest-unused size first, until at most `allowed` bytes are idle.
+static void trim(size_t allowed) {
+    while (buffers.idle_bytes > allowed) {
+        int oldest = -1;
+        for (int class = 0; class < CLASSES; class++)
+            if (buffers.idle[class].newest && (oldest < 0 || buffers.idle[class].used < buffers.idle[oldest].used))
+                oldest = class;
+        for (Buffer *buffer; buffers.idle_bytes > allowed && (buffer = take_idle(oldest));) to_system(buffer);
+    }
+}
+
+static void *lend(size_t asked, int zeroed) {
+    size_t size = asked;
+    if (size > PTRDIFF_MAX / 2) return NULL;
+    int class = class_of(&size);
+    if (size > MOST_IDLE) size = asked;  // it will not be kept
+    lock_buffers();
+    Buffer *buffer = size > MOST_IDLE ? NULL : take_idle(class);
+    if (!buffer) {
+        size_t lent = buffers.lent_bytes + size, peak = MAX(buffers.peak_bytes, lent);
+        trim(peak + peak / 2 - lent);
+        if (!(buffer = from_system(size))) trim(0), buffer = from_system(size);
+        if (buffer) buffer->size = size, buffers.peak_bytes = peak;
+        zeroed = zeroed && size < MAPPED;  // fresh pages are zero
+    }
+    if (buffer) buffers.lent_bytes += size;
+    unlock_buffers();
+    return !buffer ? NULL : zeroed ? memset(buffer + 1, 0, asked) : buffer + 1;
+}
+
+static void take_back(void *context, void *data, size_t asked) {
+    if (!data) return;
+    Buffer *buffer = (Buffer *)data - 1;
+    size_t size = buffer->size;
+    lock_buffers();
+    buffers.lent_bytes -= size;
+    if (buffers.idle_bytes + size > MOST_IDLE) {
+        to_system(buffer);
+    } else {
+        int class = class_of(&size);
+        buffer->next = buffers.idle[class].newest;
+        buffers.idle[class].newest = buffer, buffers.idle[class].used = ++buffers.clock, buffers.idle_bytes += size;
+    }
+    unlock_buffers();
+}
+
+static void *lend_any(void *context, size_t size) { return lend(size, 0); }
+static void *lend_zeros(void *context, size_t count, size_t each) { return lend(count * each, 1); }
+static void *exchange(void *context, void *old, size_t size) {
+    void *data = lend(size, 0);
+    if (data && old) memcpy(data, old, MIN(size, ((Buffer *)old - 1)->size)), take_back(context, old, 0);
+    return data;
+}
+
+// NumPy's PyDataMem_Handler.
+static struct {
+    char name[127];
+    uint8_t version;
+    void *context, *malloc, *calloc, *realloc, *free;
+} allocator = {"minigrad", 1, NULL, lend_any, lend_zeros, exchange, take_back};
+
+// Gives all idle memory back to the system.
+KERNEL release(void) {
+    lock_buffers();
+    trim(0);
+    buffers.peak_bytes = buffers.lent_bytes;
+    unlock_buffers();
+    return OK;
+}
