@@ -73,12 +73,17 @@ def _prefix(name: str, source: str) -> str:
 
 
 def _cached(prefix: str, folder: Path | None) -> Path | None:
-    for entry in folder.glob(prefix + "*.so") if folder else ():
-        with contextlib.suppress(OSError):
+    with contextlib.suppress(OSError):
+        for entry in [folder / name for name in os.listdir(folder) if name.startswith(prefix)] if folder else ():
             if entry.stem == prefix + _digest(entry.read_bytes()):
                 return entry
             entry.unlink()
     return None
+
+
+def is_cached(name: str, source: str) -> bool:
+    """Whether `load` will have nothing to compile."""
+    return _cached(_prefix(name, source), cache_folder()) is not None
 
 
 def _prune(folder: Path) -> None:

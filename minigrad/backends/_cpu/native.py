@@ -19,7 +19,7 @@ from . import threads
 
 _NO_MEMORY, BAD_INDEX = -1, -2
 _RUNTIME = ("pool", "memory", "python", "map", "sums", "gemm")  # every other library calls these
-_COMMON = ("windows", "runtime", "products", "arrays", "softmax", "norms", "updates")  # the slowest to compile first
+_COMMON = ("runtime", "conv", "products", "softmax", "norms", "pooling", "updates", "arrays")  # the slowest first
 # The runtime's symbols are global, so a plain name like `release` would replace that of any library loaded later.
 _KERNEL, _BUILTIN = "mg_kernel_", "mg_builtin_"
 _CHECKED = "({}); if (PyErr_Occurred()) return NULL"
@@ -57,7 +57,7 @@ def compiled(name: str, source: str, shared: bool = False, flags: Sequence[str] 
     from . import build
 
     try:
-        if name == "runtime":
+        if name == "runtime" and not build.is_cached(name, source):
             build.fill_cache({common: _launchable(_read(common)) for common in _COMMON}, threads.get_num_threads())
         return build.load(name, source, shared, flags)
     except build.BuildError as error:

@@ -68,8 +68,14 @@ INLINE Mask first_lanes(long n) {
     static const int32_t lane[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     return *(Mask *)lane < (int32_t)MIN(n, LANES);
 }
-// Exactly n floats, without the call that memcpy would cost for a short row.
 typedef float Quad __attribute__((vector_size(16), aligned(4), may_alias));
+INLINE float sum_of_lanes(Vector v) {
+    union { Vector whole; Quad quads[LANES / 4]; } parts = {v};
+    Quad sum = parts.quads[0];
+    for (int i = 1; i < LANES / 4; i++) sum += parts.quads[i];
+    return sum[0] + sum[2] + (sum[1] + sum[3]);
+}
+// Exactly n floats, without the call that memcpy would cost for a short row.
 INLINE void copy_row(float *out, const float *in, long n) {
     if (n >= LANES) {
         for (long i = 0; i < n - LANES; i += LANES) {
@@ -99,6 +105,10 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
 extern long mg_threads;
 #define MEMORY_COST 16.  // reading and writing one element, in multiply-adds
 #define WORTH_SHARING 1000000
+
+// memory.c: workspace that all threads of a kernel share, or NULL.
+float *mg_borrow(long floats);
+void mg_give_back(float *buffer);
 
 // sums.c: the sums of up to SUM_COLUMNS columns, whose rows are `pitch` apart.
 #define SUM_COLUMNS 256

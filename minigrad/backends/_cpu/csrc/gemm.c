@@ -1,35 +1,8 @@
 // Products on one thread. The right operand is packed into panels that stream from the L2 cache, while a few rows of
 // the left stay in L1 and a tile of the result stays in registers.
-#include "common.h"
+#include "product.h"
 
-enum { ROWS = 6, LEFT_BLOCK = 4 * ROWS };
-
-// With only 16 registers, a compiler that loads ahead spills the sums or copies them about, which costs up to a third.
-#if defined(__FMA__) && LANES == 8
-#define ADD_PRODUCT(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
-#else
-#define ADD_PRODUCT(sum, a, b) (sum += a * b)
-#endif
-
-typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
-typedef int32_t OctetOrder __attribute__((vector_size(32)));
-
-// out[j][i] = in[i][j] for 8 values of i and 4 of j. Rows i and i + 4 share a register, so no shuffle crosses halves.
-INLINE void transpose_block(float *out, long out_row, const float *in, long in_row) {
-    Octet r[4], t[4];
-    for (int i = 0; i < 4; i++) {
-        Quad low = *(Quad *)(in + i * in_row), high = *(Quad *)(in + (i + 4) * in_row);
-        r[i] = (Octet){low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
-    }
-    for (int i = 0; i < 4; i += 2) {
-        t[i] = SHUFFLE(OctetOrder, r[i], r[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
-        t[i + 1] = SHUFFLE(OctetOrder, r[i], r[i + 1], 2, 10, 3, 11, 6, 14, 7, 15);
-    }
-    for (int i = 0; i < 2; i++) {
-        *(Octet *)(out + 2 * i * out_row) = SHUFFLE(OctetOrder, t[i], t[i + 2], 0, 1, 8, 9, 4, 5, 12, 13);
-        *(Octet *)(out + (2 * i + 1) * out_row) = SHUFFLE(OctetOrder, t[i], t[i + 2], 2, 3, 10, 11, 6, 7, 14, 15);
-    }
-}
+enum { LEFT_BLOCK = 4 * ROWS };
 
 Panels mg_pack(float *buffer, Matrix b, long k, long n) {
     long whole = b.column == 1 ? n / PANEL * PANEL : 0;
@@ -72,18 +45,9 @@ INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const 
     const float *left[ROWS];
     for (int i = 0; i < rows; i++) {
         left[i] = a.data + MIN(i, m - 1) * a.row;
-        sums[i][0] = sums[i][1] = splat(0);
         __builtin_prefetch(c + MIN(i, m - 1) * c_row, 1);
     }
-#pragma GCC unroll 2
-    for (long p = 0, at = 0; p < k; p++, at += a.column, b += b_row) {
-        Vector right[2] = {AT(b), AT(b + (vectors - 1) * LANES)};
-#pragma GCC unroll 6
-        for (int i = 0; i < rows; i++) {
-            Vector factor = splat(left[i][at]);
-            for (int v = 0; v < vectors; v++) ADD_PRODUCT(sums[i][v], factor, right[v]);
-        }
-    }
+    sum_products(rows, vectors, k, left, a.column, NULL, b, b_row, sums);
     if (n == vectors * LANES) {
         for (int i = 0; i < rows; i++)
             for (int v = 0; v < vectors && (i < rows - 1 || m == rows); v++) {

@@ -121,8 +121,8 @@ static int merge_axes(const Map *m, const int *order, Map *merged) {
         int merges = last >= 0;
         for (int i = 0; merges && i <= m->operands; i++)
             merges = m->strides[*axis][i] == merged->strides[last][i] * merged->shape[last];
-        if (merges) merged->shape[last] *= m->shape[*axis];
-        else merged->shape[++last] = m->shape[*axis], memcpy(merged->strides[last], m->strides[*axis], sizeof *m->strides);
+        if (!merges) merged->shape[++last] = 1, memcpy(merged->strides[last], m->strides[*axis], sizeof *m->strides);
+        merged->shape[last] *= m->shape[*axis];
     }
     merged->axes = last + 1;
     return merged->shape[0] >= SHORTEST_ROW;
@@ -133,6 +133,8 @@ static int run_map(Map *m, Formula *loop, double cost) {
     return mg_parallel(map_share, m, pieces(m->size, MAP_SHARE), OPERANDS * RUN, cost * m->size);
 }
 
+static void *none(void) { return Py_IncRef(mg_none), mg_none; }
+
 void *mg_evaluate(Formula *loop, char code, long least, long cost, void *fail, Array **operands, long count) {
     Map m, merged;
     long largest = 0, floats = 0, shape[MOST_AXES], strides[MOST_AXES];
@@ -140,13 +142,13 @@ void *mg_evaluate(Formula *loop, char code, long least, long cost, void *fail, A
     for (int i = 0; i < count; i++)
         if (operands[i]->type == mg_ndarray)
             largest = MAX(largest, size_of(operands[i])), floats += is_array(operands[i], F32);
-    if (largest < least || !floats || count > OPERANDS || !read_operands(&m, operands, count)) return Py_IncRef(mg_none), mg_none;
+    if (largest < least || !floats || count > OPERANDS || !read_operands(&m, operands, count)) return none();
     order_axes(&m, 0, count, order);
     for (long i = 0, stride = code == BOOL ? 1 : sizeof(float); i < m.axes; stride *= m.shape[order[i++]]) {
         shape[m.axes - 1 - order[i]] = m.shape[order[i]];
         strides[m.axes - 1 - order[i]] = m.strides[order[i]][count] = stride;
     }
-    if (!merge_axes(&m, order, &merged)) return Py_IncRef(mg_none), mg_none;
+    if (!merge_axes(&m, order, &merged)) return none();
     Array *out = new_pooled_array(code, m.axes, shape, strides);
     if (!out) return NULL;
     merged.data[count] = out->data;

@@ -104,6 +104,14 @@ static void *exchange(void *context, void *old, size_t size) {
     return data;
 }
 
+#ifdef __SANITIZE_ADDRESS__
+float *mg_borrow(long floats) { return malloc(floats * sizeof(float)); }
+void mg_give_back(float *buffer) { free(buffer); }
+#else
+float *mg_borrow(long floats) { return lend(floats * sizeof(float), 0); }
+void mg_give_back(float *buffer) { take_back(NULL, buffer, 0); }
+#endif
+
 // NumPy's PyDataMem_Handler.
 static struct {
     char name[127];

@@ -166,7 +166,8 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     int with_blas = threads > 1 && blas.run && *blas.threads >= threads && now() < blas.awake_until;
     pool.scratch_each = round_up(scratch, 16);
     // A worker that is late from an earlier job may still claim a task.
-    long size = pool.scratch_each * (with_blas ? pool.workers + threads : threads > 1 ? MAX(threads, pool.workers + 1) : 1);
+    long workspaces = with_blas ? pool.workers + threads : threads > 1 ? MAX(threads, pool.workers + 1) : 1;
+    long size = pool.scratch_each * workspaces;
     if (!pool.scratch || pool.scratch_size < size) {
         free(pool.scratch);
         pool.scratch = floats(pool.scratch_size = size);

@@ -53,7 +53,8 @@ BUILTIN keep_buffers(void *fail, Array **arguments, long count) {
 }
 
 static Array *new_array(char code, int ndim, const long *shape, const long *strides) {
-    Array *(*make)(void *, int, const long *, int, const long *, void *, int, int, void *) = numpy_functions[PYARRAY_NEW];
+    typedef Array *Maker(void *, int, const long *, int, const long *, void *, int, int, void *);
+    Maker *make = numpy_functions[PYARRAY_NEW];
     return make(mg_ndarray, ndim, shape, code == BOOL ? NPY_BOOL : NPY_FLOAT, strides, NULL, 0, 0, NULL);
 }
 

@@ -31,7 +31,8 @@ static void lstm_rows(const void *job, long index, float *scratch) {
             for (long i = 2 * n; i < 3 * n; i++) g[i] = vector_tanh(g[i]);
             for (long i = 3 * n; i < 4 * n; i++) g[i] = vector_sigmoid(g[i]);
 #pragma omp simd
-            for (long i = 0; i < n; i++) h[i] = g[3 * n + i] * vector_tanh(c[i] = g[n + i] * old[i] + g[i] * g[2 * n + i]);
+            for (long i = 0; i < n; i++)
+                h[i] = g[3 * n + i] * vector_tanh(c[i] = g[n + i] * old[i] + g[i] * g[2 * n + i]);
         }
     }
 }

@@ -1,0 +1,394 @@
+// Convolution of NCHW images, with no unfolding. A tile of the images is padded into the cache, and the product reads
+// each tap there through a table of offsets. The input's gradient is the same sweep, over the output's gradient.
+#include <stdlib.h>
+
+#include "product.h"
+#include "window.h"
+
+enum { TILE_FLOATS = 48 << 10, DEPTH = 320, RUN = 4 * LANES };
+
+// Along one axis, a sweep reads tap t of place j at index `first + j * step` of its source, and writes index
+// `phase + j * spread` of its target. Only a strided convolution's gradient has several phases, each with some of the
+// taps. In a tile, tap t of place j is at `slot + j`: taps that read the same indices share a stretch of slots.
+typedef struct { long first, phase, stretch, slot; } Tap;
+typedef struct { long first, slot, length; } Stretch;
+typedef struct {
+    long source, target, step, spread, places, tile, slots, taps, stretches;
+    Tap *tap;
+    Stretch *stretch;
+} Axis;
+
+// Which places a phase writes, and which rows of the packed weights it takes.
+typedef struct { long y, x, first, depth; } Phase;
+
+typedef struct {
+    Axis y, x;
+    long images, groups, inputs, outputs;  // the channels of one group, in the source and in the target
+    long backward, tile_images, tiles, area, pitch, depth, phases, narrow, each;
+    const float *source, *weight, *bias, *grad;
+    float *target, *panels;  // the second holds the packed weights, or each task's sum for their gradient
+    Phase *phase;
+    long *offsets, *weights;  // for each row of the right operand, where its factor is in a tile, and its weights
+} Sweep;
+
+typedef struct { long group, image, images, top, rows, left, columns, size; } Tile;
+
+static void lay_out(Axis *a, int backward) {
+    a->stretches = a->slots = 0;
+    for (long i = 0; i < a->taps; i++) {
+        Tap *t = a->tap + (backward ? a->taps - 1 - i : i);  // by rising `first`
+        Stretch *s = a->stretch + a->stretches - 1;
+        while (s >= a->stretch && ((t->first - s->first) % a->step || (t->first - s->first) / a->step > s->length)) s--;
+        if (s < a->stretch) *(s = a->stretch + a->stretches++) = (Stretch){t->first};
+        t->stretch = s - a->stretch, t->slot = (t->first - s->first) / a->step, s->length = t->slot + a->tile;
+    }
+    for (Stretch *s = a->stretch; s < a->stretch + a->stretches; s++) s->slot = a->slots, a->slots += s->length;
+    for (Tap *t = a->tap; t < a->tap + a->taps; t++) t->slot += a->stretch[t->stretch].slot;
+}
+
+static void read_axis(Axis *a, const Window *w, int axis, long size, int backward) {
+    long stride = w->stride[axis], out = w->out[axis];
+    a->source = backward ? out : size, a->target = backward ? size : out;
+    a->step = backward ? 1 : stride, a->spread = backward ? stride : 1, a->places = pieces(a->target, a->spread);
+    for (long t = 0; t < a->taps; t++) {
+        long first = t * w->dilation[axis] - w->padding[axis], phase = (first % stride + stride) % stride;
+        a->tap[t] = backward ? (Tap){(phase - first) / stride, phase} : (Tap){first};
+    }
+}
+
+INLINE long evenly(long total, long most) { return pieces(total, pieces(total, MAX(most, 1))); }
+
+static void choose_tile(Sweep *s) {
+    long reads = MIN(s->y.step, s->y.taps) * MIN(s->x.step, s->x.taps), whole = s->y.places * s->x.places;
+    long size = MIN(MAX(TILE_FLOATS / (s->inputs * reads * 3 / 2 + 2 * PANEL), 96), 1024);
+    size = MIN(size, MAX(pieces(s->images * whole * s->groups, mg_threads), 24));
+    s->x.tile = evenly(s->x.places, size), s->y.tile = evenly(s->y.places, size * 5 / 4 / s->x.tile);
+    s->tile_images = evenly(s->images, size / whole);
+    s->tiles = pieces(s->images, s->tile_images) * pieces(s->y.places, s->y.tile) * pieces(s->x.places, s->x.tile);
+    lay_out(&s->y, s->backward), lay_out(&s->x, s->backward);
+    s->area = s->y.slots * s->x.slots;
+    s->pitch = round_up(s->tile_images * s->area, 32) + 16;  // odd in cache lines, to spread over the sets
+    // With few channels to write, as in a depthwise convolution, vectors run along the image instead of across them.
+    s->narrow = s->outputs * round_up(s->y.tile * s->x.slots, RUN) < s->y.tile * s->x.tile * LANES;
+}
+
+static void list_phases(Sweep *s) {
+    long taps = s->y.taps * s->x.taps, row = 0;
+    for (long y = 0; y < MIN(s->y.spread, s->y.target); y++)
+        for (long x = 0; x < MIN(s->x.spread, s->x.target); x++) {
+            long first = row;
+            for (Tap *i = s->y.tap; i < s->y.tap + s->y.taps; i++)
+                for (Tap *j = s->x.tap; i->phase == y && j < s->x.tap + s->x.taps; j++) {
+                    if (j->phase != x) continue;
+                    s->offsets[row] = i->slot * s->x.slots + j->slot;
+                    s->weights[row++] = (i - s->y.tap) * s->x.taps + (j - s->x.tap);
+                }
+            if (row == first) continue;
+            for (long end = first + (row - first) * s->inputs, earlier = first; row < end; row++, earlier++) {
+                s->offsets[row] = s->offsets[earlier] + s->pitch;
+                s->weights[row] = s->weights[earlier] + (s->backward ? s->outputs * taps : taps);
+            }
+            s->phase[s->phases++] = (Phase){y, x, first, row - first};
+        }
+    s->depth = row;
+    for (int i = 0; i < ROWS; i++) s->offsets[row + i] = 0;  // for the last tile of the weight's gradient
+}
+
+// `x` and `weight` are the convolution's own, whichever way the sweep goes. Free `offsets` afterwards.
+static int plan(Sweep *s, const Array *x, const Array *weight, const Window *w, long groups, int backward) {
+    long inputs = weight->shape[1], outputs = weight->shape[0] / groups, taps = w->size[0] * w->size[1];
+    *s = (Sweep){.images = x->shape[0], groups, backward ? outputs : inputs, backward ? inputs : outputs, backward};
+    long rows = s->inputs * taps + ROWS, both = (s->y.taps = w->size[0]) + (s->x.taps = w->size[1]);
+    s->offsets = malloc(2 * rows * sizeof(long) + taps * sizeof(Phase) + both * (sizeof(Tap) + sizeof(Stretch)));
+    if (!s->offsets) return NO_MEMORY;
+    s->weights = s->offsets + rows, s->phase = (Phase *)(s->weights + rows), s->weight = weight->data;
+    s->y.tap = (Tap *)(s->phase + taps), s->x.tap = s->y.tap + s->y.taps;
+    s->y.stretch = (Stretch *)(s->y.tap + both), s->x.stretch = s->y.stretch + s->y.taps;
+    read_axis(&s->y, w, 0, x->shape[2], backward), read_axis(&s->x, w, 1, x->shape[3], backward);
+    choose_tile(s), list_phases(s);
+    return OK;
+}
+
+static Tile tile_at(const Sweep *s, long group, long index) {
+    long across = pieces(s->x.places, s->x.tile), down = pieces(s->y.places, s->y.tile);
+    Tile t = {group, index / across / down * s->tile_images, .top = index / across % down * s->y.tile,
+              .left = index % across * s->x.tile};
+    t.images = MIN(s->tile_images, s->images - t.image), t.rows = MIN(s->y.tile, s->y.places - t.top);
+    t.columns = MIN(s->x.tile, s->x.places - t.left), t.size = t.images * t.rows * t.columns;
+    return t;
+}
+
+// A thread's scratch: where each place of a tile is in `padded`, the tile, and two buffers of a panel's width.
+typedef struct { long *places; float *padded, *first, *second; } Scratch;
+
+INLINE long buffer_length(const Sweep *s) {
+    return round_up(s->narrow ? s->y.tile * s->x.slots : s->tile_images * s->y.tile * s->x.tile + ROWS, RUN) + 16;
+}
+INLINE long padded_floats(const Sweep *s) { return s->inputs * s->pitch + round_up(s->x.slots + RUN, 16); }
+INLINE long scratch_floats(const Sweep *s) { return padded_floats(s) + (2 + 2 * PANEL) * buffer_length(s); }
+
+// The slots of a stretch that lie inside the source, from `*from` to before the result.
+INLINE long inside(const Axis *a, const Stretch *s, long place, long *from) {
+    long first = s->first + place * a->step;
+    *from = first < 0 ? pieces(-first, a->step) : 0;
+    return first < a->source ? MIN(s->length, pieces(a->source - first, a->step)) : 0;
+}
+
+INLINE void copy_every(float *out, const float *in, long n, long step) {
+    if (step == 1) copy_row(out, in, n);
+    else if (step == 2 && n >= LANES)
+        for (long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = evens(in + 2 * MIN(i, n - LANES));
+    else
+        for (long i = 0; i < n; i++) out[i] = in[i * step];
+}
+
+static Scratch fill_tile(const Sweep *s, Tile t, float *floats) {
+    float *first = floats + 2 * buffer_length(s), *second = first + PANEL * buffer_length(s);
+    Scratch scratch = {(long *)floats, second + PANEL * buffer_length(s), first, second};
+    memset(scratch.padded, 0, padded_floats(s) * sizeof(float));
+    long width = s->x.source, plane = s->y.source * width, slots = s->x.slots, step = s->x.step, top, left;
+    for (const Stretch *y = s->y.stretch; y < s->y.stretch + s->y.stretches; y++)
+        for (const Stretch *x = s->x.stretch; x < s->x.stretch + s->x.stretches; x++) {
+            long rows = inside(&s->y, y, t.top, &top) - top, n = inside(&s->x, x, t.left, &left) - left;
+            long start = (y->first + (t.top + top) * s->y.step) * width + x->first + (t.left + left) * step;
+            float *corner = scratch.padded + (y->slot + top) * slots + x->slot + left;
+            for (long image = 0; image < t.images && n > 0; image++)
+                for (long c = 0, channels = ((t.image + image) * s->groups + t.group) * s->inputs; c < s->inputs; c++) {
+                    const float *in = s->source + (channels + c) * plane + start;
+                    float *out = corner + c * s->pitch + image * s->area;
+                    for (long row = 0; row < rows; row++, in += s->y.step * width, out += slots)
+                        copy_every(out, in, n, step);
+                }
+        }
+    if (s->narrow) return scratch;
+    long *place = scratch.places;
+    for (long image = 0; image < t.images; image++)
+        for (long row = 0; row < t.rows; row++)
+            for (long column = 0; column < t.columns; column++) *place++ = image * s->area + row * slots + column;
+    memset(place, 0, ROWS * sizeof(long));
+    return scratch;
+}
+
+// c[i][j] (+)= the sum over p of tile[rows[i] + columns[p]] * panel[p][j]. Both `rows` and `c` run on to whole tiles.
+INLINE void multiply_vectors(int vectors, long m, long k, const float *tile, const long *rows, const long *columns,
+                             const float *panel, float *c, int adds) {
+    for (long first = 0, depth = evenly(k, DEPTH); first < k; first += depth, adds = 1)
+        for (long top = 0; top < m; top += ROWS) {
+            Vector sums[ROWS][2];
+            const float *left[ROWS];
+            for (int i = 0; i < ROWS; i++) left[i] = tile + rows[top + i];
+            long part = MIN(depth, k - first);
+            sum_products(ROWS, vectors, part, left, 0, columns + first, panel + first * PANEL, PANEL, sums);
+            for (int i = 0; i < ROWS; i++)
+                for (int v = 0; v < vectors; v++) {
+                    float *out = c + (top + i) * PANEL + v * LANES;
+                    if (adds) sums[i][v] += AT(out);
+                    AT(out) = sums[i][v];
+                }
+        }
+}
+
+static __attribute__((noinline, nonnull)) void multiply(long m, long n, long k, const float *tile, const long *rows,
+                                                        const long *columns, const float *panel, float *c, int adds) {
+    if (n > LANES) multiply_vectors(2, m, k, tile, rows, columns, panel, c, adds);
+    else multiply_vectors(1, m, k, tile, rows, columns, panel, c, adds);
+}
+
+INLINE long target_start(const Sweep *s, Tile t, long image, long channel) {
+    long plane = ((t.image + image) * s->groups + t.group) * s->outputs + channel;
+    return (plane * s->y.target + t.top * s->y.spread) * s->x.target + t.left * s->x.spread;
+}
+
+// Writes one channel of one image of a tile, whose rows are `pitch` apart.
+static void store(const Sweep *s, Tile t, Phase p, long image, long channel, const float *restrict in, long pitch) {
+    float *restrict out = s->target + target_start(s, t, image, channel) + p.y * s->x.target + p.x;
+    float bias = s->bias ? s->bias[t.group * s->outputs + channel] : 0;
+    long spread = s->x.spread, down = s->y.spread * s->x.target, rows = t.rows, n = t.columns;
+    if (s->y.spread > 1) rows = MIN(rows, pieces(s->y.target - p.y, s->y.spread) - t.top);
+    if (spread > 1) n = MIN(n, pieces(s->x.target - p.x, spread) - t.left);
+    else if (n == pitch && n == down) n *= rows, rows = 1;
+    for (long row = 0; row < rows; row++, in += pitch, out += down)
+        if (spread == 1 && n >= LANES)
+            for (long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = AT(in + MIN(i, n - LANES)) + bias;
+        else
+            for (long i = 0; i < n; i++) out[i * spread] = in[i] + bias;
+}
+
+static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, long channel, const float *weights) {
+    for (long image = 0; image < t.images; image++) {
+        for (long at = 0; at < t.rows * s->x.slots; at += RUN) {
+            Vector sums[4] = {0};
+            for (long row = 0; row < p.depth; row++) {
+                const float *in = scratch.padded + image * s->area + at + s->offsets[p.first + row];
+                for (int v = 0; v < 4; v++) sums[v] += weights[row * PANEL] * AT(in + v * LANES);
+            }
+            for (int v = 0; v < 4; v++) AT(scratch.first + at + v * LANES) = sums[v];
+        }
+        store(s, t, p, image, channel, scratch.first, s->x.slots);
+    }
+}
+
+static void sweep_tile(const void *job, long index, float *floats) {
+    const Sweep *s = job;
+    Tile t = tile_at(s, index % s->groups, index / s->groups);
+    Scratch scratch = fill_tile(s, t, floats);
+    long length = buffer_length(s), each = t.rows * t.columns;
+    const float *panels = s->panels + t.group * packed_size(s->depth, s->outputs);
+    for (long first = 0; first < s->outputs; first += PANEL)
+        for (const Phase *p = s->phase; p < s->phase + s->phases; p++) {
+            const float *panel = panels + first * s->depth + p->first * PANEL;
+            long n = MIN(PANEL, s->outputs - first);
+            if (s->narrow) {
+                for (long c = 0; c < n; c++) sweep_narrow(s, t, *p, scratch, first + c, panel + c);
+                continue;
+            }
+            const long *taps = s->offsets + p->first;
+            multiply(t.size, n, p->depth, scratch.padded, scratch.places, taps, panel, scratch.first, 0);
+            for (long c = 0; c < n; c += 4) {
+                for (long at = 0; at < t.size; at += 8)
+                    transpose_block(scratch.second + at, length, scratch.first + at * PANEL + c, PANEL);
+                for (long i = 0; i < MIN(4, n - c); i++)
+                    for (long image = 0; image < t.images; image++)
+                        store(s, t, *p, image, first + c + i, scratch.second + i * length + image * each, t.columns);
+            }
+        }
+}
+
+static void pack_weights(const void *job, long index, float *scratch) {
+    const Sweep *s = job;
+    long across = pieces(s->outputs, PANEL), first = index % across * PANEL, n = MIN(PANEL, s->outputs - first);
+    long taps = s->y.taps * s->x.taps;
+    const float *weight = s->weight + index / across * s->inputs * s->outputs * taps;
+    float *panel = s->panels + index * s->depth * PANEL;
+    if (!s->backward) {
+        mg_pack(panel, (Matrix){weight + first * s->depth, 1, s->depth}, s->depth, n);
+        return;
+    }
+    if (n < PANEL) memset(panel, 0, s->depth * PANEL * sizeof(float));
+    for (long row = 0; row < s->depth; row++)
+        for (long c = 0; c < n; c++) panel[row * PANEL + c] = weight[s->weights[row] + (first + c) * taps];
+}
+
+INLINE double work_of(const Sweep *s) {
+    return (double)s->images * s->y.places * s->x.places * s->groups * (s->depth + 16) * (s->outputs + 4);
+}
+
+static int sweep(Sweep *s) {
+    long size = s->groups * packed_size(s->depth, s->outputs);
+    if (s->phases < MIN(s->y.spread, s->y.target) * MIN(s->x.spread, s->x.target))  // no tap reaches some places
+        memset(s->target, 0, s->images * s->groups * s->outputs * s->y.target * s->x.target * sizeof(float));
+    int status = (s->panels = mg_borrow(size)) ? OK : NO_MEMORY;
+    if (!status) status = mg_parallel(pack_weights, s, s->groups * pieces(s->outputs, PANEL), 0, MEMORY_COST * size);
+    if (!status) status = mg_parallel(sweep_tile, s, s->tiles * s->groups, scratch_floats(s), work_of(s));
+    mg_give_back(s->panels), free(s->offsets);
+    return status;
+}
+
+INLINE long summed_size(const Sweep *s) { return packed_size(round_up(s->depth, ROWS), s->outputs); }
+
+// What lies between the rows of a tile is masked, since an infinity there times zero would not be nothing.
+static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, long channel, float *sums) {
+    long slots = s->x.slots, length = round_up(t.rows * slots, RUN);
+    float *grad = memset(scratch.first, 0, length * sizeof(float));
+    float *mask = memset(scratch.second, 0, length * sizeof(float));
+    for (long row = 0; row < t.rows; row++) memset(mask + row * slots, -1, t.columns * sizeof(float));
+    for (long image = 0; image < t.images; image++) {
+        const float *given = s->grad + target_start(s, t, image, channel);
+        for (long row = 0; row < t.rows; row++) copy_row(grad + row * slots, given + row * s->x.target, t.columns);
+        for (long row = 0; row < s->depth; row++) {
+            const float *in = scratch.padded + image * s->area + s->offsets[row];
+            Vector parts[4] = {0};
+            for (long at = 0; at < length; at += RUN)
+                for (long v = 0, i = at; v < 4; v++, i += LANES)
+                    parts[v] += (Vector)((Mask)AT(in + i) & (Mask)AT(mask + i)) * AT(grad + i);
+            sums[row * PANEL] += sum_of_lanes(parts[0] + parts[1] + (parts[2] + parts[3]));
+        }
+    }
+}
+
+// A task has some tiles of one group, and its own sum for the weight's gradient, laid out as packed weights are.
+static void weigh_tiles(const void *job, long index, float *floats) {
+    const Sweep *s = job;
+    float *sums = memset(s->panels + index * summed_size(s), 0, summed_size(s) * sizeof(float));
+    for (long i = index / s->groups * s->each, end = MIN(s->tiles, i + s->each); i < end; i++) {
+        Tile t = tile_at(s, index % s->groups, i);
+        Scratch scratch = fill_tile(s, t, floats);
+        long run = t.columns == s->x.target ? t.rows * t.columns : t.columns;  // of places that are neighbours
+        for (long first = 0; first < s->outputs; first += PANEL) {
+            float *panel = sums + first * round_up(s->depth, ROWS), *packed = scratch.first;
+            long n = MIN(PANEL, s->outputs - first);
+            if (s->narrow) {
+                for (long c = 0; c < n; c++) weigh_narrow(s, t, scratch, first + c, panel + c);
+                continue;
+            }
+            for (long image = 0; image < t.images; image++)
+                for (long row = 0; row < t.rows; row += run / t.columns, packed += run * PANEL) {
+                    const float *grad = s->grad + target_start(s, t, image, first) + row * s->x.target;
+                    mg_pack(packed, (Matrix){grad, 1, s->y.target * s->x.target}, run, n);
+                }
+            multiply(s->depth, n, t.size, scratch.padded, s->offsets, scratch.places, scratch.first, panel, 1);
+        }
+    }
+}
+
+// One panel of the tasks' sums, added up in a fixed order into rows of the weight's gradient.
+static void add_sums(const void *job, long index, float *scratch) {
+    const Sweep *s = job;
+    long group = index % s->groups, first = index / s->groups * PANEL;
+    float *total = s->panels + group * summed_size(s) + first * round_up(s->depth, ROWS);
+    for (long task = 1; task < pieces(s->tiles, s->each); task++) {
+        const float *part = total + task * s->groups * summed_size(s);
+        for (long i = 0; i < s->depth * PANEL; i += LANES) AT(total + i) += AT(part + i);
+    }
+    float *out = s->target + (group * s->outputs + first) * s->depth;
+    for (long top = 0; top < s->depth; top += 64)
+        for (long c = 0; c < MIN(PANEL, s->outputs - first); c++)
+            for (long row = top; row < MIN(s->depth, top + 64); row++) out[c * s->depth + row] = total[row * PANEL + c];
+}
+
+static int weigh(Sweep *s) {
+    long wanted = mg_threads * (s->groups * summed_size(s) <= TILE_FLOATS ? 4 : 1);  // each task costs a sum
+    s->each = pieces(s->tiles, pieces(wanted, s->groups));
+    long tasks = pieces(s->tiles, s->each) * s->groups, size = tasks * summed_size(s);
+    int status = (s->panels = mg_borrow(size)) ? OK : NO_MEMORY;
+    if (!status) status = mg_parallel(weigh_tiles, s, tasks, scratch_floats(s), work_of(s));
+    if (!status) status = mg_parallel(add_sums, s, s->groups * pieces(s->outputs, PANEL), 0, MEMORY_COST * size);
+    mg_give_back(s->panels), free(s->offsets);
+    return status;
+}
+
+static int check(Array *x, Array *weight, Array *out, Array *window, long groups) {
+    REQUIRE(slides_over(window, x) && dense(weight, F32) && weight->ndim == 4 && size_of(weight));
+    const Window *w = window->data;
+    REQUIRE(groups > 0 && weight->shape[0] % groups == 0 && weight->shape[1] * groups == x->shape[1]);
+    REQUIRE(weight->shape[2] == w->size[0] && weight->shape[3] == w->size[1]);
+    REQUIRE(input(out, F32, x->shape[0] * weight->shape[0] * w->out[0] * w->out[1]));
+    return OK;
+}
+
+KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, long groups) {
+    REQUIRE(check(x, weight, out, window, groups) == OK && out->flags & WRITABLE);
+    REQUIRE(bias == mg_none || input(bias, F32, weight->shape[0]));
+    Sweep s;
+    if (plan(&s, x, weight, window->data, groups, 0)) return NO_MEMORY;
+    s.source = x->data, s.bias = data_or_null(bias), s.target = out->data;
+    return sweep(&s);
+}
+
+// Either gradient may be None.
+KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *window,
+                     long groups) {
+    REQUIRE(check(x, weight, grad, window, groups) == OK);
+    REQUIRE(grad_x == mg_none || output(grad_x, F32, size_of(x)));
+    REQUIRE(grad_weight == mg_none || output(grad_weight, F32, size_of(weight)));
+    Sweep s;
+    if (grad_weight != mg_none) {
+        if (plan(&s, x, weight, window->data, groups, 0)) return NO_MEMORY;
+        s.source = x->data, s.grad = grad->data, s.target = grad_weight->data;
+        if (weigh(&s)) return NO_MEMORY;
+    }
+    if (grad_x == mg_none) return OK;
+    if (plan(&s, x, weight, window->data, groups, 1)) return NO_MEMORY;
+    s.source = grad->data, s.target = grad_x->data;
+    return sweep(&s);
+}
