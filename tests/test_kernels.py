@@ -112,6 +112,12 @@ def test_linear_in_several_blocks(shape, threads):
     agree(make, _linear.linear, make(rows, inputs), make(outputs, inputs), make(outputs))
 
 
+@given(makers, st.permutations([1, 5003, 270]) | st.permutations([1, 1, 9001]))
+def test_products_with_a_vector(make, shape):
+    m, k, n = shape
+    agree(make, lambda a, b: apply(MatMul(False, False), a, b), make(m, k, spoil=True), make(k, n))
+
+
 @given(makers, sizes, sizes, sizes, st.sampled_from([((2, 1), (3,)), ((), (4,)), ((2, 3), (2, 3)), ((5,), (1,))]))
 def test_batched_products(make, m, k, n, batches):
     a, b = make(*batches[0], m, k, spoil=True), make(*batches[1], k, n)
@@ -152,10 +158,20 @@ def test_conv_deeper_than_one_block_of_the_product():
 
 
 @pytest.mark.parametrize(("stride", "padding", "dilation"), [(1, 7, 1), (2, 0, 3), (3, 9000, 1)])
-def test_conv_of_rows_too_long_to_unfold_at_once(stride, padding, dilation):
+def test_conv_of_rows_longer_than_a_tile(stride, padding, dilation):
     make = Maker(0, 2, None)
     window = _windows.window_over("test", (2, 12001), (2, 15), (1, stride), (0, padding), (1, dilation))
     agree(make, lambda *x: _windows.conv("conv", *x, window, 1), make(2, 8, 2, 12001), make(3, 8, 2, 15), make(3))
+
+
+steps = st.tuples(*[st.sampled_from([1, 2, 3, 5, 11, 16])] * 2)
+
+
+@given(makers, steps, steps, st.tuples(few, few), st.sampled_from([1, 40]), channel_counts, channel_counts)
+def test_conv_with_taps_and_places_far_apart(make, stride, dilation, size, images, inputs, outputs):
+    window = _windows.window_over("test", (19, 23), size, stride, (7, 5), dilation)
+    arrays = make(images, inputs, 19, 23, spoil=True), make(outputs, inputs, *size)
+    agree(make, lambda *x: _windows.conv("conv", *x, None, window, 1), *arrays)
 
 
 @given(makers, windows(pooling=True), few, sizes, st.booleans())
@@ -171,6 +187,14 @@ def test_norms(make, name, shape):
     features = shape[1 if name == "batch_norm" else -1]
     assume(math.prod(shape) < 3e5 and (math.prod(shape) // features if name == "batch_norm" else features) > 2)
     agree(make, Normalize(name, 1e-3), make(*shape, spoil=True) + 3, make(features), make(features), tolerance=1e-4)
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_batch_norm_when_the_first_image_is_unlike_the_rest(offset):
+    x = Maker(0, 1, None)(3000, 2, 40) + np.float32(offset)
+    x[0] += 50
+    variance = Normalize("batch_norm", 1e-5)(mg.from_numpy(x), mg.ones(2), mg.zeros(2))[2]
+    np.testing.assert_allclose(host(variance).ravel(), x.astype(float).var((0, 2)), rtol=3e-6)
 
 
 @given(makers, sizes, long_sizes | st.just(5000), st.booleans(), st.sampled_from([1, 30]))
@@ -280,6 +304,31 @@ def test_elementwise_results_are_laid_out_as_numpys(make, shape, data):
     a, b = data.draw(st.permutations([make(*shape), make(*other)]))
     got, want = (mg.from_numpy(a) + mg.from_numpy(b)).numpy(), a + b
     assert got.squeeze().strides == want.squeeze().strides
+
+
+@pytest.mark.parametrize("dtype", [mg.float64, mg.float16, mg.bfloat16, mg.int64, mg.uint8, mg.bool])
+@pytest.mark.parametrize("function", [mg.add, mg.mul, mg.maximum, mg.eq, lambda a, b: mg.where(a > 1, a, b)])
+def test_a_formula_compiled_for_float32_leaves_other_dtypes_as_they_were(function, dtype):
+    x = mg.arange(200.0).reshape(2, 100)
+    function(x, x)
+    other = (x % 3).to(dtype)
+    for a, b in (other, other), (x, other), (other, x), (other, x[0, 1]), (x, other[0, 1]):
+        few_elements = [y[:, :5] if y.ndim else y for y in (a, b)]  # which NumPy takes
+        assert_equal(function(a, b)[:, :5], function(*few_elements))
+        assert function(a, b).dtype is function(*few_elements).dtype
+
+
+@pytest.mark.parametrize("number", [True, 3, -(2**40) - 1, 2**70, 1e300, 0.1, math.nan])
+def test_python_numbers_count_the_same_in_c_and_numpy(number):
+    x = mg.arange(200.0)
+    for function in mg.mul, mg.lt, mg.sub:
+        assert_equal(function(x, number)[:5], function(x[:5], number))
+
+
+def test_an_optimizer_refuses_a_read_only_parameter():
+    frozen = mg.from_numpy(np.frombuffer(bytes(400), "f"))
+    with pytest.raises(RuntimeError, match="read-only"):
+        _updates.sgd([frozen], [], [mg.ones(100)], SgdStep(0.5, 0, 0, 0, 0, 1))
 
 
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[:, ::-2], np.s_[:, :1]])

@@ -1,4 +1,5 @@
-// Batch norm and layer norm. Statistics take two passes, because one pass cancels when the mean dwarfs the spread.
+// Batch norm and layer norm. Statistics are summed about a centre, because plain sums cancel when the mean dwarfs the
+// spread.
 #include "common.h"
 
 enum { STRETCH = 1024, SHARE = 1 << 13 };  // float32 sums run this far before they join a float64 one
@@ -10,24 +11,48 @@ typedef struct {
     float eps;
 } Norm;
 
-// Adds to `totals` the sums of `first` and of `second`, expressions of i, for i below n.
-#define ADD_SUMS(totals, n, first, second)                      \
-    for (long start = 0; start < (n); start += STRETCH) {       \
-        float one = 0, two = 0;                                 \
-        long stop = MIN(n, start + STRETCH);                    \
-        _Pragma("omp simd reduction(+ : one, two)")             \
-        for (long i = start; i < stop; i++) one += (first), two += (second); \
-        totals[0] += one, totals[1] += two;                     \
+// Adds to `totals` the sums of u and of u * (x - centre), where u is x - centre, or else grad, times any weight.
+INLINE void add_sums(double *totals, long n, const float *x, float centre, const float *grad, const float *weight) {
+    long i = 0;
+    while (i + PANEL <= n) {
+        Vector ones[2] = {0}, twos[2] = {0};  // two of each, as an addition must wait for the one before it
+        for (long stop = MIN(n, i + STRETCH); i + PANEL <= stop;)
+            for (int v = 0; v < 2; v++, i += LANES) {
+                Vector off = AT(x + i) - centre, u = off;
+                if (grad) u = AT(grad + i);
+                if (weight) u *= AT(weight + i);
+                ones[v] += u, twos[v] += u * off;
+            }
+        totals[0] += sum_of_lanes(ones[0] + ones[1]), totals[1] += sum_of_lanes(twos[0] + twos[1]);
     }
+    float one = 0, two = 0;
+    for (; i < n; i++) {
+        float off = x[i] - centre, u = !grad ? off : weight ? grad[i] * weight[i] : grad[i];
+        one += u, two += u * off;
+    }
+    totals[0] += one, totals[1] += two;
+}
 
-// The mean and variance of `runs` runs of n floats, `apart` from each other.
+// A channel's runs are far apart, so the processor would find each one late.
+INLINE void fetch(const float *run, long n) {
+    for (long i = 0; i < MIN(n, 256); i += 16) __builtin_prefetch(run + i);
+}
+
+// The mean and variance of `runs` runs of n floats, `apart` from each other. The first run's mean is usually a good
+// enough centre, so that one pass over the others does.
 INLINE void moments(const float *first, long runs, long apart, long n, float *mean, float *variance) {
-    double rough[2] = {0}, fine[2] = {0}, count = (double)runs * n;
-    for (const float *x = first; x < first + runs * apart; x += apart) ADD_SUMS(rough, n, x[i], 0)
-    float centre = rough[0] / count;
-    for (const float *x = first; x < first + runs * apart; x += apart)
-        ADD_SUMS(fine, n, x[i] - centre, (x[i] - centre) * (x[i] - centre))
-    double off = fine[0] / count, spread = fine[1] / count - off * off;
+    double rough[2] = {0}, off, spread, share = 1 / ((double)runs * n);
+    add_sums(rough, n, first, 0, NULL, NULL);
+    float centre = rough[0] * share * runs;
+    for (int pass = 0;; pass++, centre += off) {
+        double sums[2] = {0};
+        for (const float *x = first; x < first + runs * apart; x += apart) {
+            if (runs > 1) fetch(x + 2 * apart, n);
+            add_sums(sums, n, x, centre, NULL, NULL);
+        }
+        off = sums[0] * share, spread = sums[1] * share - off * off;
+        if (runs == 1 || pass || !isfinite(off) || off * off <= spread) break;
+    }
     *mean = isfinite(centre) ? centre + off : centre, *variance = spread < 0 ? 0 : spread;
 }
 
@@ -36,8 +61,10 @@ static void batch_channel(const void *job, long c, float *scratch) {
     long apart = n.channels * n.inner;
     moments(n.x + c * n.inner, n.outer, apart, n.inner, n.mean + c, n.variance + c);
     float mean = n.mean[c], scale = n.weight[c] / sqrtf(n.variance[c] + n.eps), bias = n.bias[c];
-    for (long at = c * n.inner; at < n.outer * apart; at += apart)
+    for (long at = c * n.inner; at < n.outer * apart; at += apart) {
+        fetch(n.out + at + 2 * apart, n.inner);
         for (long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] - mean) * scale + bias;
+    }
 }
 
 static void batch_channel_backward(const void *job, long c, float *scratch) {
@@ -45,12 +72,16 @@ static void batch_channel_backward(const void *job, long c, float *scratch) {
     long apart = n.channels * n.inner;
     float mean = n.mean[c], inverse = 1 / sqrtf(n.variance[c] + n.eps), scale = inverse * n.weight[c];
     double sums[2] = {0}, count = (double)n.outer * n.inner;
-    for (long at = c * n.inner; at < n.outer * apart; at += apart)
-        ADD_SUMS(sums, n.inner, n.grad[at + i], n.grad[at + i] * (n.x[at + i] - mean))
+    for (long at = c * n.inner; at < n.outer * apart; at += apart) {
+        fetch(n.x + at + 2 * apart, n.inner), fetch(n.grad + at + 2 * apart, n.inner);
+        add_sums(sums, n.inner, n.x + at, mean, n.grad + at, NULL);
+    }
     n.grad_bias[c] = sums[0], n.grad_weight[c] = sums[1] * inverse;
     float level = sums[0] / count, slope = sums[1] / count * inverse * inverse;
-    for (long at = c * n.inner; at < n.outer * apart; at += apart)
+    for (long at = c * n.inner; at < n.outer * apart; at += apart) {
+        fetch(n.out + at + 2 * apart, n.inner);
         for (long i = at; i < at + n.inner; i++) n.out[i] = (n.grad[i] - level - (n.x[i] - mean) * slope) * scale;
+    }
 }
 
 static void layer_rows(const void *job, long index, float *scratch) {
@@ -72,7 +103,7 @@ static void layer_rows_backward(const void *job, long index, float *scratch) {
         const float *x = n.x + row * n.channels, *grad = n.grad + row * n.channels;
         float *out = n.out + row * n.channels, mean = n.mean[row], inverse = 1 / sqrtf(n.variance[row] + n.eps);
         double sums[2] = {0};
-        ADD_SUMS(sums, n.channels, grad[i] * n.weight[i], grad[i] * n.weight[i] * (x[i] - mean))
+        add_sums(sums, n.channels, x, mean, grad, n.weight);
         float level = sums[0] / n.channels, slope = sums[1] / n.channels * inverse;
 #pragma omp simd
         for (long i = 0; i < n.channels; i++) {
