@@ -52,17 +52,19 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
 
     if op.formula in backend.shortcuts and (result := backend.shortcuts[op.formula](*arrays)) is not None:
         out: Any = wrap(result, backend)
-    elif type(result := backend.run(op.forward, *arrays)) is tuple:
-        out = _tensors(op, result, backend, inputs)
-        if parents:
-            record(op, inputs, parents, out)
-        return out
-    elif op.is_view:
-        out = _view(inputs[0], op.view_step(0), result)
-    elif type(result) is backend.array_type and (op.keeps_layout or result.flags.c_contiguous):
-        out = wrap(result, backend)  # most ops, so they skip a call
-    else:
-        (out,) = _tensors(op, (result,), backend, inputs)
+    else:  # a view computes nothing, so it needs no device made current
+        result = op.forward(backend, *arrays) if op.is_view else backend.run(op.forward, *arrays)
+        if type(result) is tuple:
+            out = _tensors(op, result, backend, inputs)
+            if parents:
+                record(op, inputs, parents, out)
+            return out
+        if op.is_view:
+            out = _view(inputs[0], op, result)
+        elif type(result) is backend.array_type and (op.keeps_layout or result.flags.c_contiguous):
+            out = wrap(result, backend)  # most ops, so they skip a call
+        else:
+            (out,) = _tensors(op, (result,), backend, inputs)
     if parents:
         out._node = node = Node(op, parents, out)
         if op.reads:

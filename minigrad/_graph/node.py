@@ -95,7 +95,8 @@ class Node:
         self.op = op
         self.parents = parents
         self.order = next_order()
-        self.shape, self.dtype, self.backend = like._array.shape, like._array.dtype, like._backend
+        array, self.backend = like._array, like._backend
+        self.shape, self.dtype = array.shape, array.dtype
         # (slot, array, backend, version, count then) of each value that the gradient reads. None once freed.
         self.saved: list[tuple[int, Any, Any, Any, int]] | None = []
         # Only for an op with several outputs: a weak reference to the node of each, if it has one.

@@ -42,11 +42,11 @@ class MatMul(Op):
         (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
         grad_a = grad_b = None
         if needs[0]:
-            how = False, self.operand_layouts[0]
-            grad_a = apply(MatMul(tb, True, *how), b, grad) if ta else apply(MatMul(False, not tb, *how), grad, b)
+            layout = self.operand_layouts[0]
+            grad_a = _gradient(b, grad, tb, True, layout) if ta else _gradient(grad, b, False, not tb, layout)
         if needs[1]:
-            how = False, self.operand_layouts[1]
-            grad_b = apply(MatMul(True, ta, *how), grad, a) if tb else apply(MatMul(not ta, False, *how), a, grad)
+            layout = self.operand_layouts[1]
+            grad_b = _gradient(grad, a, True, ta, layout) if tb else _gradient(a, grad, not ta, False, layout)
         return grad_a, grad_b
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
@@ -72,6 +72,15 @@ class MatMul(Op):
         return inputs
 
 
+# By whether each operand is transposed.
+_PLAIN = [[MatMul(first, second) for second in (False, True)] for first in (False, True)]
+
+
+def _gradient(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, layout: Shape | None) -> Tensor:
+    op = MatMul(transpose_a, transpose_b, False, layout) if layout else _PLAIN[transpose_a][transpose_b]
+    return apply(op, a, b)
+
+
 def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """The matrix product over the last two axes. The axes before them broadcast, and strides may be anything.
 
@@ -83,6 +92,8 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     if modes.autocast:
         input, other = for_product(input, other)
     left, right = input._array.shape, other._array.shape
+    if len(left) == 2 == len(right) and left[not transpose_a] == right[bool(transpose_b)]:
+        return _product(input, other, transpose_a, transpose_b)
     ta, tb = transpose_a and len(left) > 1, transpose_b and len(right) > 1
     if not left or not right:
         raise ShapeError(f"matmul: shapes {left} and {right} must each have an axis; use * for a 0-d tensor")
@@ -115,9 +126,13 @@ def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tens
     # A product of the user's own tensors rounds as NumPy's does. Stacks of intermediate results, as in attention
     # written by hand, have no NumPy counterpart to match, and are twice as quick on our own threads.
     intermediate = b._array.ndim > 2 and any((x._view.base if x._view else x).grad_fn for x in (a, b))
-    op = MatMul(transpose_a, transpose_b, like_numpy=not intermediate)
-    op.operand_layouts = [None if x._array.flags.c_contiguous else x._array.strides for x in (a, b)]
+    op = MatMul(bool(transpose_a), bool(transpose_b), not intermediate)
+    op.operand_layouts = _layout(a._array), _layout(b._array)
     return apply(op, a, b)
+
+
+def _layout(array: Array) -> Shape | None:
+    return None if array.flags.c_contiguous else array.strides
 
 
 def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], form: str) -> Tensor:

@@ -61,7 +61,7 @@ def transpose(input: Tensor, dim0: int | Sequence[int] | None = None, dim1: int 
     if dim1 is None:
         if isinstance(dim0, int):
             raise TypeError(f"transpose: give two dims or a whole permutation, not just {dim0}")
-        return permute(input, order[::-1] if dim0 is None else dim0)
+        return apply(Permute(order[::-1]), input) if dim0 is None else permute(input, dim0)
     i, j = axis_of("transpose", dim0, shape), axis_of("transpose", dim1, shape)  # type: ignore[arg-type]
     if shape:
         order[i], order[j] = j, i

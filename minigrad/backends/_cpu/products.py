@@ -15,7 +15,6 @@ _TINY = 64 * 64  # the sizes multiplied. Products of operands this small compile
 def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ...] | None = None) -> np.ndarray:
     """See `Backend.matmul`."""
     dtype, left, right = a.dtype, a.shape, b.shape
-    ours = not like_numpy and dtype == F32 and a.size * b.size > _TINY and native.library("products")
     if dtype is not F32:
         if dtype in NUMPY_HALVES:
             return matmul(a.astype(F32), b.astype(F32), False).astype(dtype)
@@ -30,6 +29,7 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ..
         out = laid_out(shape, dtype, layout)
     else:
         out = np.empty(shape, dtype)
+    ours = not like_numpy and dtype == F32 and a.size * b.size > _TINY and native.library("products")
     if ours and ours.matmul(a, b, out):
         return out
     np.matmul(a, b, out)
