@@ -325,10 +325,19 @@ def test_python_numbers_count_the_same_in_c_and_numpy(number):
         assert_equal(function(x, number)[:5], function(x[:5], number))
 
 
-def test_an_optimizer_refuses_a_read_only_parameter():
-    frozen = mg.from_numpy(np.frombuffer(bytes(400), "f"))
-    with pytest.raises(RuntimeError, match="read-only"):
-        _updates.sgd([frozen], [], [mg.ones(100)], SgdStep(0.5, 0, 0, 0, 0, 1))
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_an_update_with_a_read_only_parameter_changes_none(dtype):
+    free, frozen = mg.from_numpy(np.zeros(100, dtype)), mg.from_numpy(np.frombuffer(bytes(800), dtype)[:100])
+    with pytest.raises(RuntimeError, match=r"sgd: .* read-only"):
+        _updates.sgd([free, frozen], [], [free + 1] * 2, SgdStep(0.5, 0, 0, 0, 0, 1))
+    assert not free.any()
+
+
+@pytest.mark.parametrize("name", ["exp", "tanh"])
+def test_functions_of_small_arrays_keep_numpys_bits(name):
+    x = mg.randn(5000)
+    getattr(x, name)()
+    assert_equal(getattr(x[:4000], name)(), getattr(np, name)(x.numpy()[:4000]))
 
 
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[:, ::-2], np.s_[:, :1]])

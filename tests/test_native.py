@@ -254,6 +254,28 @@ print(found == [{want}] * 4, os.waitpid(child, 0)[1], layer() == want)
 
 
 @needs_compiler
+@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two cores")
+@pytest.mark.parametrize("ending", ["pass", "os.waitpid(os.fork() or os._exit(0), 0)"])
+def test_exit_and_fork_while_a_kernel_runs_on_the_threads_that_a_product_woke(ending):
+    code = """
+import os, signal, threading, time
+import minigrad as mg
+signal.alarm(60)
+mg.set_num_threads(2)
+a, x, w, started = mg.ones(128, 128), mg.ones(16, 128, 64, 64), mg.ones(128, 128, 5, 5), threading.Event()
+mg.nn.functional.conv2d(x[:1, :, :8, :8], w)
+threading.Thread(target=lambda: (a @ a, started.set(), mg.nn.functional.conv2d(x, w)), daemon=True).start()
+started.wait(), time.sleep(0.03)
+"""
+    assert finish(start(f"{code}{ending}\nprint('ended')", OPENBLAS_NUM_THREADS="2"))[0] == "ended"
+
+
+def test_arithmetic_on_small_arrays_needs_no_compiler(tmp_path):
+    code = "import minigrad as mg; x = mg.ones(60, 60); print(((x + 1) * x / 2).tanh().max().round().item())"
+    assert finish(start(code, tmp_path, CC="false")) == ("1.0", "")
+
+
+@needs_compiler
 def test_a_library_loaded_later_keeps_its_own_functions(tmp_path):
     code = """
 from minigrad.backends._cpu import build

@@ -9,6 +9,7 @@ from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
 from .._graph import Op, afresh, apply
+from .._graph.aliasing import check_writable
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
 
@@ -54,7 +55,10 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
     )
     if fits:
         apply(Update(name, [*map(len, columns)], type(step)), *tensors, *map(float, step))
-    return fits
+        return True
+    for x in tensors[:-count]:  # before the first is changed
+        check_writable(name, x, False)
+    return False
 
 
 def _complements(*shares: float) -> tuple[float, ...]:

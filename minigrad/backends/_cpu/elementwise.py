@@ -12,7 +12,7 @@ from .._interface import Formula
 from . import native
 
 F32 = np.dtype(np.float32)
-_LEAST = 64  # elements. Smaller arrays stay with NumPy, so that trying a few numbers compiles nothing.
+_SMALL, _LARGE = 64, 1 << 12  # elements, from which on C takes a formula over
 _LARGE_COPY = 1 << 15
 
 # The functions that vectorise. A formula with any other stays with NumPy.
@@ -48,16 +48,22 @@ def vectorises(expression: str) -> bool:
 
 def first_evaluation(formula: Formula, operands: Sequence[Any]) -> np.ndarray | None:
     """For a formula that has no evaluator yet. It gets one when an operand is first large enough."""
-    for x in operands:
-        if type(x) is np.ndarray and x.size >= _LEAST:
-            evaluators[formula] = evaluate = _evaluator(formula, len(operands))
-            return evaluate(*operands)
-    return None
+    size = max([x.size for x in operands if type(x) is np.ndarray], default=0)
+    if size < _SMALL:
+        return None
+    # One NumPy call is quick on a small array. So that is not worth starting the compiler for, and `exp` and the like,
+    # which round otherwise in C, keep NumPy's bits there.
+    single_call = isinstance(formula.numpy, np.ufunc)
+    if single_call and size < _LARGE and not native.running:
+        return None
+    least = _LARGE if single_call and CALL.search(formula.c) else _SMALL
+    evaluators[formula] = evaluate = _evaluator(formula, len(operands), least)
+    return evaluate(*operands)
 
 
-def _evaluator(formula: Formula, count: int) -> Callable[..., np.ndarray | None]:
+def _evaluator(formula: Formula, count: int, least: int) -> Callable[..., np.ndarray | None]:
     loaded = vectorises(formula.c) and native.library("formula", _SOURCE.format(
-        loads=", ".join(f"{name} = {name}s[i]" for name in "abcd"[:count]), count=count, least=_LEAST,
+        loads=", ".join(f"{name} = {name}s[i]" for name in "abcd"[:count]), count=count, least=least,
         expression=CALL.sub(lambda call: VECTOR_FUNCTIONS[call[1]] + "(", formula.c),
         result="uint8_t" if formula.predicate else "T", code="BOOL" if formula.predicate else "F32",
         cost=24 if CALL.search(formula.c) else 8,

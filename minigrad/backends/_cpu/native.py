@@ -45,6 +45,7 @@ CONTEXT = contextvars.Context()
 CONTEXT.run(np.seterr, all="ignore")
 
 failure: str | None = None  # why kernels are off, once that is known
+running: Any = None  # the runtime, once something has needed it
 
 
 def compiled(name: str, source: str, shared: bool = False, flags: Sequence[str] = ()) -> ctypes.CDLL | None:
@@ -99,6 +100,7 @@ def library(name: str, source: str | None = None) -> Any:
 
     A kernel says whether it did the work, and raises if it could not.
     """
+    global running
     if name != "runtime" and library("runtime") is None:
         return None
     source = source or _read(name)
@@ -116,6 +118,7 @@ def library(name: str, source: str | None = None) -> Any:
         with contextlib.suppress(OSError, AttributeError):  # NumPy may have another BLAS
             blas = ctypes.CDLL(core.__file__)
             functions.meet_blas(address(blas["gotoblas_pthread"]), address(blas["blas_cpu_number"]))
+        running = functions
     return functions
 
 

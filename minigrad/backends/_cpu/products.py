@@ -33,6 +33,6 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ..
     if ours and ours.matmul(a, b, out):
         return out
     np.matmul(a, b, out)
-    if left[-2] * left[-1] * right[-1] >= _WAKES_BLAS and (runtime := native.library("runtime")):
-        runtime.blas_has_woken()
+    if left[-2] * left[-1] * right[-1] >= _WAKES_BLAS and native.running:
+        native.running.blas_has_woken()
     return out

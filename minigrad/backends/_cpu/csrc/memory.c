@@ -7,9 +7,12 @@
 #include "common.h"
 
 enum { LINE = 64, CLASSES = 4 * 64 };
-enum { MAPPED = 1 << 16, HUGE_PAGES = 1 << 22, MOST_IDLE = 1 << 30 };  // in bytes. Below MAPPED, malloc provides.
+enum { KEPT = 1 << 10, MAPPED = 1 << 16, HUGE_PAGES = 1 << 22, MOST_IDLE = 1 << 30 };  // from these sizes on, in bytes
 
-typedef struct Buffer { _Alignas(LINE) struct Buffer *next; size_t size; } Buffer;  // its data follows
+// An array's data follows its Label. Below KEPT, malloc reuses memory well and the Label is all that we add.
+typedef struct { struct Buffer *next; size_t size; } Label;
+typedef struct Buffer { char padding[LINE - sizeof(Label)]; Label label; } Buffer;
+INLINE Label *label_of(void *data) { return (Label *)data - 1; }
 
 static struct {
     pthread_mutex_t lock;
@@ -23,7 +26,7 @@ static void unlock_buffers(void) { pthread_mutex_unlock(&buffers.lock); }
 
 // Rounds a size up to one of four in its octave, so that near misses share buffers, and returns that one's number.
 static int class_of(size_t *size) {
-    size_t last = MAX(*size, 4 * LINE + 1) - 1;
+    size_t last = *size - 1;
     int shift = 61 - __builtin_clzl(last);
     *size = ((last >> shift) + 1) << shift;
     return 4 * shift + (last >> shift & 3);
@@ -40,13 +43,13 @@ static Buffer *from_system(size_t size) {
 }
 
 static void to_system(Buffer *buffer) {
-    if (buffer->size < MAPPED) free(buffer);
-    else munmap(buffer, LINE + buffer->size);
+    if (buffer->label.size < MAPPED) free(buffer);
+    else munmap(buffer, LINE + buffer->label.size);
 }
 
 static Buffer *take_idle(int class) {
     Buffer *buffer = buffers.idle[class].newest;
-    if (buffer) buffers.idle[class].newest = buffer->next, buffers.idle_bytes -= buffer->size;
+    if (buffer) buffers.idle[class].newest = buffer->label.next, buffers.idle_bytes -= buffer->label.size;
     return buffer;
 }
 
@@ -62,6 +65,10 @@ static void trim(size_t allowed) {
 }
 
 static void *lend(size_t asked, int zeroed) {
+    if (asked < KEPT) {
+        Label *label = zeroed ? calloc(1, sizeof *label + asked) : malloc(sizeof *label + asked);
+        return label ? label->size = asked, label + 1 : NULL;
+    }
     size_t size = asked;
     if (size > PTRDIFF_MAX / 2) return NULL;
     int class = class_of(&size);
@@ -72,7 +79,7 @@ static void *lend(size_t asked, int zeroed) {
         size_t lent = buffers.lent_bytes + size, peak = MAX(buffers.peak_bytes, lent);
         trim(peak + peak / 2 - lent);
         if (!(buffer = from_system(size))) trim(0), buffer = from_system(size);
-        if (buffer) buffer->size = size, buffers.peak_bytes = peak;
+        if (buffer) buffer->label.size = size, buffers.peak_bytes = peak;
         zeroed = zeroed && size < MAPPED;  // fresh pages are zero
     }
     if (buffer) buffers.lent_bytes += size;
@@ -82,15 +89,16 @@ static void *lend(size_t asked, int zeroed) {
 
 static void take_back(void *context, void *data, size_t asked) {
     if (!data) return;
+    size_t size = label_of(data)->size;
+    if (size < KEPT) return free(label_of(data));
     Buffer *buffer = (Buffer *)data - 1;
-    size_t size = buffer->size;
     lock_buffers();
     buffers.lent_bytes -= size;
     if (buffers.idle_bytes + size > MOST_IDLE) {
         to_system(buffer);
     } else {
         int class = class_of(&size);
-        buffer->next = buffers.idle[class].newest;
+        buffer->label.next = buffers.idle[class].newest;
         buffers.idle[class].newest = buffer, buffers.idle[class].used = ++buffers.clock, buffers.idle_bytes += size;
     }
     unlock_buffers();
@@ -100,7 +108,7 @@ static void *lend_any(void *context, size_t size) { return lend(size, 0); }
 static void *lend_zeros(void *context, size_t count, size_t each) { return lend(count * each, 1); }
 static void *exchange(void *context, void *old, size_t size) {
     void *data = lend(size, 0);
-    if (data && old) memcpy(data, old, MIN(size, ((Buffer *)old - 1)->size)), take_back(context, old, 0);
+    if (data && old) memcpy(data, old, MIN(size, label_of(old)->size)), take_back(context, old, 0);
     return data;
 }
 

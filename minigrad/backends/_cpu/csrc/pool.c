@@ -32,11 +32,16 @@ static struct {
 // After a large product, the threads of NumPy's OpenBLAS spin for a while and give way to nobody. For that while they
 // take our tasks, and our workers sleep.
 static struct {
+    pthread_mutex_t lock;  // held for a job: OpenBLAS hangs if it stops busy threads at a fork or at exit
     int (*run)(int threads, void (*function)(char *), char *argument, int stride);
     const int *threads;
     _Atomic double awake_until;
     char seats[MOST_THREADS];  // each thread is handed one, and so learns its number
-} blas;
+} blas = {PTHREAD_MUTEX_INITIALIZER};
+
+static void lock_blas(void) { blas.awake_until = 0, pthread_mutex_lock(&blas.lock); }
+static void unlock_blas(void) { pthread_mutex_unlock(&blas.lock); }
+static void leave_blas(void) { lock_blas(), blas.run = NULL, unlock_blas(); }
 
 INLINE int any_left(uint64_t range) { return range >> 32 < (uint32_t)range; }
 
@@ -105,7 +110,6 @@ static void start_workers(long threads) {
 
 static void forget_workers(void) {  // a forked child has none of them
     memset(&pool, 0, sizeof pool);
-    blas.awake_until = 0;
     pthread_mutex_init(&pool.lock, NULL);
     pthread_cond_init(&pool.wake, NULL);
 }
@@ -122,6 +126,14 @@ static int run_apart(Task *task, const void *job, long count, long scratch) {
     int status = run_alone(task, job, count, own);
     free(own);
     return status;
+}
+
+// Says whether it took the lock.
+static int borrow_blas(long threads) {
+    if (now() >= blas.awake_until || pthread_mutex_trylock(&blas.lock)) return 0;
+    if (blas.run && *blas.threads >= threads) return 1;
+    unlock_blas();
+    return 0;
 }
 
 static double caller_finished;
@@ -163,7 +175,7 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     int status = OK;
     if (atomic_flag_test_and_set(&pool.in_use)) return run_apart(task, job, count, scratch);
     long threads = work < WORTH_SHARING || count > INT32_MAX ? 1 : MIN(mg_threads, MAX(count, 1));
-    int with_blas = threads > 1 && blas.run && *blas.threads >= threads && now() < blas.awake_until;
+    int with_blas = threads > 1 && borrow_blas(threads);
     pool.scratch_each = round_up(scratch, 16);
     // A worker that is late from an earlier job may still claim a task.
     long workspaces = with_blas ? pool.workers + threads : threads > 1 ? MAX(threads, pool.workers + 1) : 1;
@@ -182,6 +194,7 @@ int mg_parallel(Task *task, const void *job, long count, long scratch, double wo
     if (size > KEPT_SCRATCH)
 #endif
         free(pool.scratch), pool.scratch = NULL;
+    if (with_blas) unlock_blas();
     atomic_flag_clear(&pool.in_use);
     return status;
 }

@@ -30,14 +30,17 @@ static int learn_types(Array *sample, List *list, void *numpy) {
     return OK;
 }
 
-static void prepare_for_forks(void) {
+// These run before OpenBLAS's own handlers, which were registered earlier.
+static void prepare_for_fork_and_exit(void) {
     pthread_atfork(NULL, NULL, forget_workers);
     pthread_atfork(lock_buffers, unlock_buffers, unlock_buffers);
+    pthread_atfork(lock_blas, unlock_blas, unlock_blas);
+    atexit(leave_blas);
 }
 
 BUILTIN start(void *fail, Array **arguments, long count) {
     static pthread_once_t once = PTHREAD_ONCE_INIT;  // two threads may load the library at the same time
-    pthread_once(&once, prepare_for_forks);
+    pthread_once(&once, prepare_for_fork_and_exit);
     return mg_outcome(learn_types(arguments[0], (List *)arguments[1], arguments[2]), fail, arguments, count);
 }
 
