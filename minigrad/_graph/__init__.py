@@ -1,7 +1,7 @@
 """The graph that ops record as they run. Read `op`, `node`, `doorway`, `aliasing` and `levels`, in that order."""
 
 from .aliasing import check_writable, node_of
-from .doorway import apply, record
+from .doorway import apply, apply_checked, record
 from .modes import grad_mode, modes
 from .node import Node, Output, Value, Version, is_tensor, set_tensor_class, wrap
 from .op import OUT, Batched, Grads, Inputs, Needs, Op
@@ -9,6 +9,6 @@ from .watchers import Watcher, afresh, assume, untraceable
 
 __all__ = [
     "OUT", "Batched", "Grads", "Inputs", "Needs", "Node", "Op", "Output", "Value", "Version", "Watcher", "afresh",
-    "apply", "assume", "check_writable", "grad_mode", "is_tensor", "modes", "node_of", "record", "set_tensor_class",
-    "untraceable", "wrap",
+    "apply", "apply_checked", "assume", "check_writable", "grad_mode", "is_tensor", "modes", "node_of", "record",
+    "set_tensor_class", "untraceable", "wrap",
 ]  # fmt: skip

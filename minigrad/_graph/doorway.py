@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import weakref
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from .tracers import tracing
 from .watchers import watched, watching
 
 _PLAIN = frozenset({float, int, bool, type(None)})
+_ARRAY_FIELD = itertools.repeat("_array")
 
 
 def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> Any:
@@ -50,7 +52,7 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
     if op.writes:
         return _write(op, inputs, arrays, parents)
 
-    if op.formula in backend.shortcuts and (result := backend.shortcuts[op.formula](*arrays)) is not None:
+    if (shortcut := backend.shortcuts.get(op.formula)) and (result := shortcut(*arrays)) is not None:
         out: Any = wrap(result, backend)
     else:  # a view computes nothing, so it needs no device made current
         result = op.forward(backend, *arrays) if op.is_view else backend.run(op.forward, *arrays)
@@ -70,6 +72,19 @@ def apply(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> A
         if op.reads:
             save(node, op, inputs, (out,))
     return out
+
+
+def apply_checked(op: Op, inputs: Inputs) -> Any:
+    """`apply` for a kernel with no gradient, whose caller has checked the devices, the dtypes and what it writes."""
+    if tracing or watching:
+        return apply(op, *inputs)
+    backend = inputs[0]._backend
+    result = backend.run(op.forward, *map(getattr, inputs, _ARRAY_FIELD, inputs))
+    if type(result) is tuple:
+        return _tensors(op, result, backend, inputs)
+    for x in inputs[: op.writes]:
+        x._version.count += 1
+    return inputs[0] if op.writes else _tensors(op, (result,), backend, inputs)[0]
 
 
 def _parents(inputs: Inputs) -> list[Node | None] | None:
@@ -135,9 +150,8 @@ def save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
 def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Sequence[Node | None] | None) -> Any:
     target, written = inputs[0], inputs[: op.writes]
     tracked = parents is not None and target._array.dtype in NUMPY_FLOATS
-    if not op.has_checked_targets:
-        for x in written:
-            check_writable(op.name, x, tracked)
+    for x in written:
+        check_writable(op.name, x, tracked)
     if parents is not None and tracked:
         node = Node(op, parents, target)
         save(node, op, inputs, ())

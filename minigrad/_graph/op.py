@@ -37,8 +37,6 @@ class Op:
     keeps_layout = False
     # How many leading inputs `forward` overwrites. Such an op returns its first input.
     writes = 0
-    # Its caller has seen that they are contiguous and writable, and that gradients are off.
-    has_checked_targets = False
     # It does more than compute its results, as a check or a message to another process does: it is never left out.
     has_effects = False
     # Where the op runs, if its inputs do not say.

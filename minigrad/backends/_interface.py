@@ -58,7 +58,7 @@ class Backend(ABC):
     xp: Any  # NumPy or CuPy, for the calls that mean the same in both
     array_type: type
     # For some formulas, `elementwise` as one quick call of the operands that needs no `run`. It may give None instead.
-    shortcuts: Mapping[Formula, Callable[..., Array | None]] = {}
+    shortcuts: Mapping[Formula | None, Callable[..., Array | None]] = {}
     is_plain: Callable[[Array], bool] = attrgetter("flags.c_contiguous")  # whether a kernel may write it as one run
 
     @abstractmethod

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._errors import DTypeError
-from .._graph import Op, apply, modes
+from .._graph import Op, apply, apply_checked, modes
 from .._graph.levels import innermost
 from .._graph.tracers import has_rules, tracing
 from .._graph.watchers import watched, watching
@@ -71,7 +71,7 @@ class Fused(Kernel):
         kernel.keeps_layout = self.keeps_layout
         if tracing and hasattr(self, "batch_backward"):
             kernel.batch = functools.partial(self.batch_backward, kernel)
-        return apply(kernel, *inputs)
+        return apply_checked(kernel, inputs)
 
     def backward_is_plain(self) -> bool:
         """Whether nothing will differentiate or batch the gradient, so that any kernel may compute it."""

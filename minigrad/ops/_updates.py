@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
-from .._graph import Op, afresh, apply
-from .._graph.aliasing import check_writable
+from .._graph import Op, afresh, apply_checked, check_writable
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
 
@@ -23,7 +22,6 @@ class Update(Op):
     """(*params, *each kind of state, *grads, *numbers): one call of the "adam" or "sgd" kernel."""
 
     differentiable = 0
-    has_checked_targets = True
 
     def __init__(self, name: str, lengths: Sequence[int], numbers: type[Any]) -> None:
         self.name, self.lengths, self.numbers = name, lengths, numbers
@@ -54,7 +52,7 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
         and all(map(backend.is_plain, arrays[:-count]))
     )
     if fits:
-        apply(Update(name, [*map(len, columns)], type(step)), *tensors, *map(float, step))
+        apply_checked(Update(name, [*map(len, columns)], type(step)), [*tensors, *map(float, step)])
         return True
     for x in tensors[:-count]:  # before the first is changed
         check_writable(name, x, False)

@@ -38,7 +38,7 @@ BUILTIN evaluate(void *fail, Array **operands, long count) {{
 """
 
 # For each formula, a function of its operands that gives the result, or None where NumPy should compute it.
-evaluators: dict[Formula, Callable[..., np.ndarray | None]] = {}
+evaluators: dict[Formula | None, Callable[..., np.ndarray | None]] = {}
 
 
 def vectorises(expression: str) -> bool:
