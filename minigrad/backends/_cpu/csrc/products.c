@@ -95,7 +95,7 @@ static double plan(Product *p, long threads) {
     if (work < WORTH_SHARING) threads = 1;
     if (by_vector(p)) {
         p->height = 1, p->scratch = p->width = MIN(round_up(pieces(n, threads), PANEL), 2048);
-    } else if (packed_size(k, MIN(n, 128)) <= WHOLE_BLOCK) {
+    } else if (packed_size(k, MIN(n, 128)) <= (p->a.row == 1 ? GOOD_BLOCK : WHOLE_BLOCK)) {
         across = pieces(n, MAX(GOOD_BLOCK / k / PANEL * PANEL, 64));
         if (p->batches == 1 && (across > 1 || n > m)) across = round_up(across, threads);
         p->serial = ++products, p->width = round_up(pieces(n, across), PANEL);
@@ -164,9 +164,9 @@ typedef struct { Product of_x, of_weight; const float *grad; float *of_bias; lon
 
 static void backward_task(const void *job, long index, float *scratch) {
     const Backward *b = job;
-    if (index < b->of_x.tasks) return product_task(&b->of_x, index, scratch);
-    if ((index -= b->of_x.tasks) < b->of_weight.tasks) return product_task(&b->of_weight, index, scratch);
-    long first = (index - b->of_weight.tasks) * SUM_COLUMNS;
+    if (index < b->of_weight.tasks) return product_task(&b->of_weight, index, scratch);  // the larger tasks first
+    if ((index -= b->of_weight.tasks) < b->of_x.tasks) return product_task(&b->of_x, index, scratch);
+    long first = (index - b->of_x.tasks) * SUM_COLUMNS;
     mg_sum_columns(b->grad + first, b->rows, MIN(SUM_COLUMNS, b->outputs - first), b->outputs, b->of_bias + first);
 }
 
