@@ -152,6 +152,36 @@ def test_conv(make, geometry, images, groups, inputs, outputs, bias):
     agree(make, lambda *x: _windows.conv("conv", *x, window, groups), *arrays, make(groups * outputs) if bias else None)
 
 
+@given(makers, st.integers(1, 7), st.tuples(*[st.sampled_from([4, 5, 9, 14, 33])] * 2), st.data())
+def test_conv_of_3_by_3_with_many_channels(make, images, image, data):
+    inputs, outputs = (data.draw(st.sampled_from([16, 17, 24, 43, 70])) for _ in range(2))
+    padding = tuple(data.draw(st.integers(0, 2)) for _ in range(2))
+    window = _windows.window_over("test", image, (3, 3), (1, 1), padding, (1, 1))
+    images += 400 // math.prod(window.out)  # enough for Winograd's method
+    arrays = make(images, inputs, *image, spoil=True), make(outputs, inputs, 3, 3), make(outputs)
+    agree(make, lambda *x: _windows.conv("conv", *x, window, 1), *arrays)
+
+
+def test_a_masked_conv_sees_nothing_of_what_it_masks():
+    x, weight = mg.randn(4, 32, 12, 12, requires_grad=True), mg.randn(32, 32, 3, 3)
+    weight[:, :, 2] = weight[:, :, 1, 1:] = 0
+    changed = x.detach().clone()
+    changed[:, :, 6:] *= 1000
+    out, other = (mg.nn.functional.conv2d(images, weight, padding=1) for images in (x, changed))
+    assert_equal(out[:, :, :6], other[:, :, :6])
+    out[:, :, :5].sum().backward()
+    assert not x.grad[:, :, 5:].any()
+
+
+def test_conv_keeps_an_infinity_and_its_sign():
+    x, weight = mg.ones(4, 16, 12, 12), mg.ones(16, 16, 3, 3, requires_grad=True)
+    x[1, 2, 5, 5] = -math.inf
+    out = mg.nn.functional.conv2d(x, weight)
+    out.sum().backward()
+    assert (out == -math.inf).sum() == 16 * 9 == (weight.grad == -math.inf).sum()
+    assert not out.isnan().any()
+
+
 def test_conv_deeper_than_one_block_of_the_product():
     make, window = Maker(0, 2, None), _windows.window_over("test", (5, 4), (3, 3), (1, 1), (1, 1), (1, 1))
     agree(make, lambda *x: _windows.conv("conv", *x, None, window, 1), make(9, 70, 5, 4), make(270, 70, 3, 3))

@@ -18,7 +18,8 @@ from ..._caller import warn
 from . import threads
 
 _NO_MEMORY, BAD_INDEX = -1, -2
-_RUNTIME = ("pool", "memory", "python", "map", "sums", "gemm")  # every other library calls these
+# The libraries of several files. Every other library calls the first.
+_FILES = {"runtime": ("pool", "memory", "python", "map", "sums", "gemm"), "conv": ("winograd", "conv")}
 _COMMON = ("runtime", "conv", "products", "softmax", "norms", "pooling", "updates", "arrays")  # the slowest first
 # The runtime's symbols are global, so a plain name like `release` would replace that of any library loaded later.
 _KERNEL, _BUILTIN = "mg_kernel_", "mg_builtin_"
@@ -69,7 +70,7 @@ def compiled(name: str, source: str, shared: bool = False, flags: Sequence[str] 
 
 def _read(name: str) -> str:
     source = ""
-    for file in _RUNTIME if name == "runtime" else (name,):
+    for file in _FILES.get(name, (name,)):
         with open(os.path.join(os.path.dirname(__file__), "csrc", f"{file}.c")) as text:
             source += f'#line 1 "{file}.c"\n{text.read()}'
     return source

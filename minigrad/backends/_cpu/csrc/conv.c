@@ -56,8 +56,6 @@ static void read_axis(Axis *a, const Window *w, int axis, long size, int backwar
     }
 }
 
-INLINE long evenly(long total, long most) { return pieces(total, pieces(total, MAX(most, 1))); }
-
 static void choose_tile(Sweep *s) {
     long reads = MIN(s->y.step, s->y.taps) * MIN(s->x.step, s->x.taps), whole = s->y.places * s->x.places;
     long size = MIN(MAX(TILE_FLOATS / (s->inputs * reads * 3 / 2 + 2 * PANEL), 96), 1024);
@@ -369,6 +367,8 @@ static int check(Array *x, Array *weight, Array *out, Array *window, long groups
 KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, long groups) {
     REQUIRE(check(x, weight, out, window, groups) == OK && out->flags & WRITABLE);
     REQUIRE(bias == mg_none || input(bias, F32, weight->shape[0]));
+    int status = winograd(x, weight, data_or_null(bias), out, window->data, 0);
+    if (status != DECLINED) return status;
     Sweep s;
     if (plan(&s, x, weight, window->data, groups, 0)) return NO_MEMORY;
     s.source = x->data, s.bias = data_or_null(bias), s.target = out->data;
@@ -382,12 +382,15 @@ KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array 
     REQUIRE(grad_x == mg_none || output(grad_x, F32, size_of(x)));
     REQUIRE(grad_weight == mg_none || output(grad_weight, F32, size_of(weight)));
     Sweep s;
-    if (grad_weight != mg_none) {
-        if (plan(&s, x, weight, window->data, groups, 0)) return NO_MEMORY;
+    int status = grad_weight == mg_none ? OK : winograd_weigh(x, grad, weight, grad_weight->data, window->data);
+    if (status == DECLINED && !(status = plan(&s, x, weight, window->data, groups, 0))) {
         s.source = x->data, s.grad = grad->data, s.target = grad_weight->data;
-        if (weigh(&s)) return NO_MEMORY;
+        status = weigh(&s);
     }
-    if (grad_x == mg_none) return OK;
+    if (status || grad_x == mg_none) return status;
+    Array target = *x;  // the gradient need only have its size
+    target.data = grad_x->data;
+    if ((status = winograd(&target, weight, NULL, grad, window->data, 1)) != DECLINED) return status;
     if (plan(&s, x, weight, window->data, groups, 1)) return NO_MEMORY;
     s.source = grad->data, s.target = grad_x->data;
     return sweep(&s);

@@ -19,7 +19,11 @@ INLINE void transpose_block(float *out, long out_row, const float *in, long in_r
     Octet r[4], t[4];
     for (int i = 0; i < 4; i++) {
         Quad low = *(Quad *)(in + i * in_row), high = *(Quad *)(in + (i + 4) * in_row);
+#ifdef __AVX__  // where a compiler may load the eight floats one by one
+        __asm__("vinsertf128 $1, %2, %t1, %0" : "=x"(r[i]) : "x"(low), "xm"(high));
+#else
         r[i] = (Octet){low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+#endif
     }
     for (int i = 0; i < 4; i += 2) {
         t[i] = SHUFFLE(OctetOrder, r[i], r[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);

@@ -1,0 +1,314 @@
+// 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): a tile of 2 x 2 results costs 16 products of channels, not 36. It
+// rounds about as well as the direct sum, which is left the cases where the two would visibly differ: a weight of
+// exactly zero, as in a masked layer, must hide its input entirely, and an infinity must not turn into NaN.
+#include <stdatomic.h>
+
+#include "product.h"
+#include "window.h"
+
+enum { POINTS = 16, BAND_FLOATS = 12 << 10, WIDEST_ROW = 192 << 10, SMALL_SUM = 32 << 10 };
+enum { CONVOLVED_AT_ONCE = 24, WEIGHED_AT_ONCE = 48 };  // tiles
+
+typedef struct { float *data; long channels, height, width; } Images;
+
+typedef struct {
+    Images in, out;
+    long images, padding[2], backward;
+    long down, across;  // the tiles of one image
+    long band_images, band_rows, bands, each;  // a band has whole rows of tiles
+    long batch;  // how many of them go through the products together
+    const float *weight, *bias;
+    float *points, *grad_weight;  // the first holds the transformed weights, or each task's sum for their gradient
+    atomic_int unfit;
+} Winograd;
+
+// Some rows of some images, in a thread's scratch, as panels of channels. Pixel 0 stands for all outside the image.
+typedef struct { Images of; long image, images, top, rows, panel; float *data; } Band;
+
+static long band_panel(const Winograd *w, Images of) {
+    return (1 + w->band_images * MIN(2 * w->band_rows + 2, of.height) * of.width) * PANEL;
+}
+static long band_size(const Winograd *w, Images of) { return pieces(of.channels, PANEL) * band_panel(w, of); }
+INLINE long point_size(const Winograd *w, Images of) { return packed_size(w->batch, of.channels) + 16; }
+INLINE float *channel_of(const Band *b, long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
+
+// A thread's scratch: the two bands, and for each a matrix of tiles by channels at every point.
+typedef struct { Band in, out; float *in_points, *out_points; long top, rows, tiles; } Work;
+
+static Work begin_band(const Winograd *w, long index, float *scratch) {
+    long down = pieces(w->down, w->band_rows), image = index / down * w->band_images, top = index % down * w->band_rows;
+    long images = MIN(w->band_images, w->images - image), rows = MIN(w->band_rows, w->down - top);
+    long first = MAX(2 * top - w->padding[0], 0), end = MIN(2 * (top + rows + 1) - w->padding[0], w->in.height);
+    Work k = {{w->in, image, images, first, end - first, band_panel(w, w->in), scratch},
+              {w->out, image, images, 2 * top, MIN(2 * rows, w->out.height - 2 * top), band_panel(w, w->out)},
+              .top = top, rows, images * rows * w->across};
+    k.out.data = k.in.data + band_size(w, w->in), k.in_points = k.out.data + band_size(w, w->out);
+    k.out_points = k.in_points + POINTS * point_size(w, w->in);
+    return k;
+}
+
+INLINE float *run_of(const Band *b, long image, long c) {
+    return b->of.data + (((b->image + image) * b->of.channels + c) * b->of.height + b->top) * b->of.width;
+}
+
+static void load_band(const Band *b) {
+    long pixels = b->rows * b->of.width;
+    for (long c = 0; c < b->of.channels; c += PANEL) {
+        float *panel = memset(channel_of(b, c), 0, PANEL * sizeof(float));
+        for (long image = 0; image < b->images; image++)
+            mg_pack(panel + (1 + image * pixels) * PANEL, (Matrix){run_of(b, image, c), 1, b->of.height * b->of.width},
+                    pixels, MIN(PANEL, b->of.channels - c));
+    }
+}
+
+static void store_band(const Band *b) {
+    long pixels = b->rows * b->of.width, plane = b->of.height * b->of.width;
+    for (long image = 0; image < b->images; image++)
+        for (long c = 0, n; c < b->of.channels; c += n) {
+            const float *in = channel_of(b, c) + (1 + image * pixels) * PANEL;
+            float *out = run_of(b, image, c);
+            n = pixels >= 8 && c + 4 <= b->of.channels ? 4 : 1;
+            for (long i = 0; i < pixels && n == 4; i += 8)
+                transpose_block(out + MIN(i, pixels - 8), plane, in + MIN(i, pixels - 8) * PANEL, PANEL);
+            for (long i = 0; i < pixels && n == 1; i++) out[i] = in[i * PANEL];
+        }
+}
+
+// Where in a band the n x n pixels of a tile are: 4 x 4 for the input's, and 2 x 2 for the output's.
+INLINE void locate(const Winograd *w, const Work *k, int tile, int n, long *pixels) {
+    const Band *b = n == 4 ? &k->in : &k->out;
+    int row = tile / (int)w->across, image = row / (int)k->rows;
+    long top = 2 * (k->top + row - image * k->rows) - b->top - (n == 4 ? w->padding[0] : 0);
+    long left = 2 * (tile - row * w->across) - (n == 4 ? w->padding[1] : 0);
+    long corner = 1 + (image * b->rows + top) * b->of.width + left;
+    for (int i = 0; i < n; i++)
+        for (int j = 0; j < n; j++) {
+            int inside = ((size_t)(top + i) < (size_t)b->rows) & ((size_t)(left + j) < (size_t)b->of.width);
+            pixels[i * n + j] = (corner + i * b->of.width + j) * PANEL & -inside;
+        }
+}
+
+// Each transform is along one axis, in place, of values `s` apart. The last two are the transposes of the two before.
+INLINE void from_input(Vector *v, int s) {
+    Vector a = v[0], b = v[s], c = v[2 * s], d = v[3 * s];
+    v[0] = a - c, v[s] = b + c, v[2 * s] = c - b, v[3 * s] = d - b;
+}
+INLINE void from_weight(Vector *v, int s) {
+    Vector ends = (v[0] + v[2 * s]) * 0.5f, middle = v[s] * 0.5f;
+    v[3 * s] = v[2 * s], v[s] = ends + middle, v[2 * s] = ends - middle;
+}
+INLINE void to_output(Vector *v, int s) { v[0] += v[s] + v[2 * s], v[s] = v[s] - v[2 * s] + v[3 * s]; }
+INLINE void to_weight(Vector *v, int s) {
+    Vector sum = (v[s] + v[2 * s]) * 0.5f;
+    v[0] += sum, v[s] = (v[s] - v[2 * s]) * 0.5f, v[2 * s] = sum + v[3 * s];
+}
+INLINE void from_output(Vector *v, int s) { v[3 * s] = v[s], v[2 * s] = v[0] - v[s], v[s] += v[0]; }
+#define BOTH_AXES(transform, v, columns, rows)                 \
+    for (int i = 0; i < columns; i++) transform(v + i, 4);     \
+    for (int i = 0; i < rows; i++) transform(v + 4 * i, 1)
+
+// Takes some tiles of the input (n = 4) or of the output's gradient (n = 2) to their points.
+INLINE void to_points(const Winograd *w, const Work *k, long first, long tiles, int n) {
+    const Band b = n == 4 ? k->in : k->out;
+    float *out = n == 4 ? k->in_points : k->out_points;
+    long pixels[POINTS], apart = point_size(w, b.of);
+    for (long tile = first; tile < first + tiles; tile++, out += round_up(b.of.channels, PANEL)) {
+        locate(w, k, tile, n, pixels);
+        for (size_t c = 0; c < b.of.channels; c += LANES) {
+            Vector v[POINTS];
+            for (int i = 0; i < n * n; i++) v[i / n * 4 + i % n] = AT(channel_of(&b, c) + pixels[i]);
+            if (n == 4) { BOTH_AXES(from_input, v, 4, 4); } else { BOTH_AXES(from_output, v, 2, 4); }
+            for (int i = 0; i < POINTS; i++) AT(out + i * apart + c) = v[i];
+        }
+    }
+}
+
+static __attribute__((noinline)) void input_to_points(const Winograd *w, const Work *k, long first, long tiles) {
+    to_points(w, k, first, tiles, 4);
+}
+
+// Gives zeros if all was finite.
+static Vector points_to_output(const Winograd *w, const Work *k, long first, long tiles, const float *bias) {
+    const Band b = k->out;
+    const float *in = k->out_points;
+    long pixels[4], apart = point_size(w, b.of);
+    Vector nothing = {0};
+    for (long tile = first; tile < first + tiles; tile++, in += round_up(b.of.channels, PANEL)) {
+        locate(w, k, tile, 2, pixels);
+        for (size_t c = 0; c < b.of.channels; c += LANES) {
+            Vector v[POINTS];
+            for (int i = 0; i < POINTS; i++) v[i] = AT(in + i * apart + c);
+            BOTH_AXES(to_output, v, 4, 2);
+            for (int i = 0; i < 4; i++) AT(channel_of(&b, c) + pixels[i]) = v[i / 2 * 4 + i % 2] + AT(bias + c);
+            nothing += (v[0] + v[1] + (v[4] + v[5])) * 0;
+        }
+    }
+    return nothing;
+}
+
+// A product at each point, c (+)= a b. They are too small to pay for a call of `mg_multiply` each.
+typedef struct { Matrix a; Panels b; float *c; long m, n, k, a_point, b_point, c_point, adds; } Products;
+
+INLINE void multiply_rows(int rows, int vectors, const Products *p, const float *a, const float *b, float *c) {
+    Vector sums[ROWS][2];
+    const float *left[ROWS];
+    for (int i = 0; i < rows; i++) left[i] = a + i * p->a.row;
+    sum_products(rows, vectors, p->k, left, p->a.column, NULL, b, p->b.row, sums);
+    for (int i = 0; i < rows; i++, c += round_up(p->n, PANEL))
+        for (int v = 0; v < vectors; v++) {
+            if (p->adds) sums[i][v] += AT(c + v * LANES);
+            AT(c + v * LANES) = sums[i][v];
+        }
+}
+
+// `m` is even.
+static __attribute__((noinline)) void multiply_points(const Products *given) {
+    const Products p = *given;
+    for (int point = 0; point < POINTS; point++)
+        for (long i = 0, rows; i < p.m; i += rows) {
+            const float *a = p.a.data + point * p.a_point + i * p.a.row, *b = p.b.data + point * p.b_point;
+            float *c = p.c + point * p.c_point + i * round_up(p.n, PANEL);
+            rows = p.m - i == 8 ? 4 : MIN(ROWS, p.m - i);
+            for (long j = 0; j < p.n; j += PANEL, b += p.b.panel)
+                if (rows == ROWS && p.n - j > LANES) multiply_rows(ROWS, 2, &p, a, b, c + j);
+                else if (rows == ROWS) multiply_rows(ROWS, 1, &p, a, b, c + j);
+                else if (rows == 4) multiply_rows(4, 2, &p, a, b, c + j);
+                else multiply_rows(2, 2, &p, a, b, c + j);
+        }
+}
+
+INLINE long weights_size(const Winograd *w) { return packed_size(round_up(w->in.channels, 2), w->out.channels) + 16; }
+
+static void transform_weights(const void *job, long index, float *scratch) {
+    Winograd *w = (Winograd *)job;
+    long first = index * PANEL, n = MIN(PANEL, w->out.channels - first), inputs = w->in.channels;
+    Matrix filters = {w->weight, w->backward ? 9 * w->out.channels : 9, w->backward ? 9 : 9 * inputs};
+    Mask zeros = {0};
+    for (long c = 0; c < inputs; c++) {
+        mg_pack(scratch, (Matrix){from(filters, c, first).data, 1, filters.column}, 9, n);
+        for (long lane = 0; lane < PANEL; lane += LANES) {
+            Vector v[POINTS];
+            for (int i = 0; i < 9; i++) {
+                v[i / 3 * 4 + i % 3] = AT(scratch + (w->backward ? 8 - i : i) * PANEL + lane);
+                zeros |= (v[i / 3 * 4 + i % 3] == 0) & first_lanes(n - lane);
+            }
+            BOTH_AXES(from_weight, v, 3, 4);
+            float *out = w->points + first * inputs + c * PANEL + lane;
+            for (int i = 0; i < POINTS; i++) AT(out + i * weights_size(w)) = v[i];
+        }
+    }
+    if (sum_of_lanes(choose(zeros, splat(1), splat(0)))) w->unfit = 1;
+}
+
+static void convolve_band(const void *job, long index, float *scratch) {
+    Winograd *w = (Winograd *)job;
+    Work k = begin_band(w, index, scratch);
+    long inputs = w->in.channels, outputs = w->out.channels;
+    float *bias = memset(k.out_points + POINTS * point_size(w, w->out), 0, round_up(outputs, PANEL) * sizeof(float));
+    if (w->bias) copy_row(bias, w->bias, outputs);
+    Products p = {{k.in_points, round_up(inputs, PANEL), 1}, {w->points, PANEL, inputs * PANEL}, k.out_points,
+                  .n = outputs, inputs, point_size(w, w->in), weights_size(w), point_size(w, w->out)};
+    load_band(&k.in);
+    for (long first = 0; first < k.tiles; first += w->batch) {
+        long tiles = MIN(w->batch, k.tiles - first);
+        input_to_points(w, &k, first, tiles);
+        p.m = round_up(tiles, 2), multiply_points(&p);
+        if (sum_of_lanes(points_to_output(w, &k, first, tiles, bias)) != 0) w->unfit = 1;
+    }
+    store_band(&k.out);
+}
+
+static void weigh_bands(const void *job, long index, float *scratch) {
+    const Winograd *w = job;
+    long inputs = w->in.channels, outputs = w->out.channels, adds = 0;
+    for (long band = index * w->each; band < MIN(w->bands, (index + 1) * w->each); band++) {
+        Work k = begin_band(w, band, scratch);
+        load_band(&k.in), load_band(&k.out);
+        for (long first = 0, batch = evenly(k.tiles, w->batch); first < k.tiles; first += batch, adds = 1) {
+            long tiles = MIN(batch, k.tiles - first);
+            input_to_points(w, &k, first, tiles), to_points(w, &k, first, tiles, 2);
+            multiply_points(&(Products){
+                {k.in_points, 1, round_up(inputs, PANEL)}, {k.out_points, round_up(outputs, PANEL), PANEL},
+                w->points + index * POINTS * weights_size(w), round_up(inputs, 2), outputs, tiles, point_size(w, w->in),
+                point_size(w, w->out), weights_size(w), adds,
+            });
+        }
+    }
+}
+
+// The tasks' sums for one input channel, added in a fixed order.
+static void finish_weights(const void *job, long c, float *scratch) {
+    Winograd *w = (Winograd *)job;
+    long outputs = w->out.channels, tasks = pieces(w->bands, w->each);
+    Vector nothing = {0};
+    for (long first = 0; first < outputs; first += LANES) {
+        Vector v[POINTS] = {0};
+        const float *in = w->points + c * round_up(outputs, PANEL) + first;
+        for (long task = 0; task < tasks; task++)
+            for (int i = 0; i < POINTS; i++, in += weights_size(w)) v[i] += AT(in);
+        BOTH_AXES(to_weight, v, 4, 3);
+        for (int i = 0; i < 9; i++) AT(scratch + i * LANES) = v[i / 3 * 4 + i % 3], nothing += v[i / 3 * 4 + i % 3] * 0;
+        for (long lane = 0; lane < MIN(LANES, outputs - first); lane++) {
+            float *out = w->grad_weight + ((first + lane) * w->in.channels + c) * 9;
+            for (int i = 0; i < 9; i++) out[i] = scratch[i * LANES + lane];
+        }
+    }
+    if (sum_of_lanes(nothing) != 0) w->unfit = 1;
+}
+
+// Says whether the method applies and pays. `x` and `y` are the convolution's own input and output.
+static int plan_bands(Winograd *w, const Array *x, const Array *y, long outputs, const Window *window, int backward) {
+    Images in = {x->data, x->shape[1], x->shape[2], x->shape[3]};
+    Images out = {y->data, outputs, window->out[0], window->out[1]};
+    *w = (Winograd){backward ? out : in, backward ? in : out, x->shape[0], .backward = backward};
+    for (int i = 0; i < 2; i++) {
+        long padding = window->padding[i];
+        if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1 || padding > 2) return 0;
+        if (window->out[i] != x->shape[2 + i] + 2 * padding - 2 || MIN(window->out[i], x->shape[2 + i]) < 4) return 0;
+        w->padding[i] = backward ? 2 - padding : padding;
+    }
+    w->down = pieces(w->out.height, 2), w->across = pieces(w->out.width, 2);
+    long tiles = w->images * w->down * w->across, channels = in.channels + out.channels;
+    if (MIN(in.channels, out.channels) < 16 || tiles < 96 || w->across * channels > WIDEST_ROW) return 0;
+    long size = MIN(MAX(BAND_FLOATS / 4 / channels, 48), pieces(tiles, mg_threads));
+    w->band_rows = evenly(w->down, size * 5 / 4 / w->across);
+    w->band_images = evenly(w->images, size / (w->down * w->across));
+    w->bands = pieces(w->images, w->band_images) * pieces(w->down, w->band_rows);
+    return 1;
+}
+
+static int run_bands(Task *task, const Winograd *w, long count) {
+    long scratch = band_size(w, w->in) + band_size(w, w->out) + round_up(w->out.channels, PANEL);
+    scratch += POINTS * (point_size(w, w->in) + point_size(w, w->out));
+    return mg_parallel(task, w, count, scratch, (double)w->images * w->down * w->across * POINTS * weights_size(w));
+}
+
+// Writes `y`, or going backward the gradient `x`. This and the next may decline.
+static int winograd(const Array *x, const Array *weight, const float *bias, const Array *y, const Window *window,
+                    int backward) {
+    Winograd w;
+    if (weight->shape[1] != x->shape[1] || !plan_bands(&w, x, y, weight->shape[0], window, backward)) return DECLINED;
+    long size = POINTS * weights_size(&w);
+    w.weight = weight->data, w.bias = bias, w.batch = CONVOLVED_AT_ONCE;
+    int status = (w.points = mg_borrow(size)) ? OK : NO_MEMORY;
+    long panels = pieces(w.out.channels, PANEL);
+    if (!status) status = mg_parallel(transform_weights, &w, panels, 9 * PANEL, MEMORY_COST * size);
+    if (!status && !w.unfit) status = run_bands(convolve_band, &w, w.bands);
+    mg_give_back(w.points);
+    return w.unfit ? DECLINED : status;
+}
+
+static int winograd_weigh(const Array *x, const Array *grad, const Array *weight, float *grad_weight,
+                          const Window *window) {
+    Winograd w;
+    if (weight->shape[1] != x->shape[1] || !plan_bands(&w, x, grad, weight->shape[0], window, 0)) return DECLINED;
+    long size = POINTS * weights_size(&w);
+    w.grad_weight = grad_weight, w.batch = WEIGHED_AT_ONCE;
+    w.each = pieces(w.bands, mg_threads * (size <= SMALL_SUM ? 4 : 1));  // each task costs a sum
+    long tasks = pieces(w.bands, w.each);
+    int status = (w.points = mg_borrow(tasks * size)) ? OK : NO_MEMORY;
+    if (!status) status = run_bands(weigh_bands, &w, tasks);
+    if (!status) status = mg_parallel(finish_weights, &w, w.in.channels, 9 * LANES, MEMORY_COST * tasks * size);
+    mg_give_back(w.points);
+    return w.unfit ? DECLINED : status;
+}
