@@ -9,7 +9,6 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -59,7 +58,6 @@ class Backend(ABC):
     array_type: type
     # For some formulas, `elementwise` as one quick call of the operands that needs no `run`. It may give None instead.
     shortcuts: Mapping[Formula | None, Callable[..., Array | None]] = {}
-    is_plain: Callable[[Array], bool] = attrgetter("flags.c_contiguous")  # whether a kernel may write it as one run
 
     @abstractmethod
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -100,6 +98,12 @@ class Backend(ABC):
         Two 8-bit operands give int32, and int16 gives int64. With `like_numpy`, the CPU rounds as `np.matmul` does.
         `layout` is a hint: the strides of an array whose order of axes in memory the result may take.
         """
+
+    def can_update(self, arrays: list[Array], count: int) -> bool:
+        """Whether an optimizer's kernel takes these columns of `count` arrays, of which it writes all but the last."""
+        shapes = [x.shape for x in arrays]
+        alike = shapes == shapes[:count] * (len(arrays) // count) and len({x.dtype for x in arrays}) == 1
+        return alike and all(x.size for x in arrays[:count]) and all(x.flags.c_contiguous for x in arrays[:-count])
 
     @abstractmethod
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
@@ -15,7 +14,7 @@ from ..backends._kernels import AdamStep, SgdStep
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-_ARRAY, _BACKEND, _DTYPE, _SHAPE = map(attrgetter, ("_array", "_backend", "dtype", "shape"))
+_ARRAY, _BACKEND = attrgetter("_array"), attrgetter("_backend")
 
 
 class Update(Op):
@@ -39,19 +38,10 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
     """Run the kernel if it can take these tensors, and say whether it did."""
     if not columns[0]:
         return True
-    backend, dtype, count = columns[0][0]._backend, columns[0][0]._array.dtype, len(columns[0])
-    # A model has many parameters, so these loops are left to `map`.
-    tensors = [*itertools.chain(*columns)]
-    arrays = [*map(_ARRAY, tensors)]
-    shapes = [*map(_SHAPE, arrays)]
-    fits = (
-        hasattr(backend.kernels(dtype), name)
-        and countOf(map(_BACKEND, tensors), backend) == countOf(map(_DTYPE, arrays), dtype) == len(arrays)
-        and shapes == shapes[:count] * (len(arrays) // count)
-        and all(map(math.prod, shapes[:count]))
-        and all(map(backend.is_plain, arrays[:-count]))
-    )
-    if fits:
+    tensors, count = [*itertools.chain(*columns)], len(columns[0])
+    backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
+    together = countOf(map(_BACKEND, tensors), backend) == len(tensors)
+    if together and hasattr(backend.kernels(arrays[0].dtype), name) and backend.can_update(arrays, count):
         apply_checked(Update(name, [*map(len, columns)], type(step)), [*tensors, *map(float, step)])
         return True
     for x in tensors[:-count]:  # before the first is changed

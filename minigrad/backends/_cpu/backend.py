@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +29,6 @@ class NumpyBackend(Backend):
     xp = np
     array_type = np.ndarray
     shortcuts = evaluators
-    is_plain = attrgetter("flags.carray")  # aligned and writable too
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return native.CONTEXT.copy().run(function, self, *arguments)
@@ -82,6 +80,9 @@ class NumpyBackend(Backend):
 
     def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         return products.matmul(a, b, like_numpy, layout)
+
+    def can_update(self, arrays: list[Array], count: int) -> bool:
+        return native.library("updates").can_update(arrays, count)
 
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
         if len(indices) == 1 and array.flags.c_contiguous:

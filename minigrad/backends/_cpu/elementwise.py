@@ -48,7 +48,10 @@ def vectorises(expression: str) -> bool:
 
 def first_evaluation(formula: Formula, operands: Sequence[Any]) -> np.ndarray | None:
     """For a formula that has no evaluator yet. It gets one when an operand is first large enough."""
-    size = max([x.size for x in operands if type(x) is np.ndarray], default=0)
+    size = 0
+    for x in operands:
+        if type(x) is np.ndarray and x.size > size:
+            size = x.size
     if size < _SMALL:
         return None
     # One NumPy call is quick on a small array. So that is not worth starting the compiler for, and `exp` and the like,

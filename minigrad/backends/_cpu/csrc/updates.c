@@ -61,6 +61,18 @@ static int update_all(const Update *u) {
     return mg_parallel(update_share, u, pieces(total, SHARE), 0, apart(u) ? MEMORY_COST * total : 0);
 }
 
+// See Backend.can_update. In Python this would take longer than the update of a small model.
+KERNEL can_update(List *arrays, long count) {
+    REQUIRE(arrays->type == mg_list && count > 0);
+    for (long i = 0; i < arrays->length; i++) {
+        const Array *x = arrays->items[i], *param = arrays->items[i % count];
+        if (!is_array(x, F32) || !size_of(x) || x->ndim != param->ndim) return DECLINED;
+        if (x->ndim && memcmp(x->shape, param->shape, x->ndim * sizeof(long))) return DECLINED;
+        if (i < arrays->length - count && !output(x, F32, size_of(x))) return DECLINED;
+    }
+    return OK;
+}
+
 static void adam_update(long n, float **at, const double *numbers) {
     float *param = at[0], *mean = at[1], *square = at[2], *grad = at[3];
     float step_size = numbers[0], mean_gain = 1 - numbers[1], beta2 = numbers[2], square_gain = 1 - numbers[2];
