@@ -173,6 +173,35 @@ def test_a_masked_conv_sees_nothing_of_what_it_masks():
     assert not x.grad[:, :, 5:].any()
 
 
+def test_a_faint_tap_of_a_conv_is_not_drowned_by_the_others():
+    x, weight = mg.randn(8, 16, 8, 8), mg.randn(16, 16, 3, 3)
+    weight[:, :, 2] *= 1e-9
+    x[:, :, 5] = 1e9
+    got, want = (mg.nn.functional.conv2d(x.to(d), weight.to(d), padding=1)[:, :, 4] for d in (mg.float32, mg.float64))
+    assert_like(got, want)
+
+
+@pytest.mark.parametrize("padding", [0, 1, 2])
+@pytest.mark.parametrize("case", ["one edge", "every edge", "sentinel", "corner", "sparse"])
+def test_each_tap_of_a_convs_weight_gets_only_its_own_gradient(case, padding):
+    x, grad = mg.randn(12, 19, 8, 9), mg.randn(12, 21, 6 + 2 * padding, 7 + 2 * padding)
+    if case == "sparse":
+        x, grad = x * (mg.rand_like(x) < 0.03), grad * (mg.rand_like(grad) < 0.2)
+    elif case == "sentinel":
+        x[:, 0, 0] = -1e9
+    elif case == "corner":
+        grad[:, 3, 1:] = grad[:, 3, :, 1:] = 0
+    else:
+        x[:, : 1 if case == "one edge" else None, 1:] = 0
+
+    def slope(x, grad):
+        weight = x.new_ones(21, 19, 3, 3, requires_grad=True)
+        return mg.autograd.grad(mg.nn.functional.conv2d(x, weight, padding=padding), weight, grad)[0]
+
+    error = (slope(x, grad) - slope(x.double(), grad.double())).abs()
+    assert (error <= 4e-3 * slope(x.double().abs(), grad.double().abs())).all()  # of each tap's own terms
+
+
 def test_conv_keeps_an_infinity_and_its_sign():
     x, weight = mg.ones(4, 16, 12, 12), mg.ones(16, 16, 3, 3, requires_grad=True)
     x[1, 2, 5, 5] = -math.inf

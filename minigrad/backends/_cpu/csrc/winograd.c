@@ -1,6 +1,6 @@
-// 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): a tile of 2 x 2 results costs 16 products of channels, not 36. It
-// rounds about as well as the direct sum, which is left the cases where the two would visibly differ: a weight of
-// exactly zero, as in a masked layer, must hide its input entirely, and an infinity must not turn into NaN.
+// 3 x 3 convolution by Winograd's F(2 x 2, 3 x 3): a tile of 2 x 2 results costs 16 products of channels, not 36.
+// It adds a filter's taps together, so a tap that is faint beside the others drowns in their rounding, and an infinity
+// turns into NaN. Wherever that would show, the direct sum takes over.
 #include <stdatomic.h>
 
 #include "product.h"
@@ -8,6 +8,7 @@
 
 enum { POINTS = 16, BAND_FLOATS = 12 << 10, WIDEST_ROW = 192 << 10, SMALL_SUM = 32 << 10 };
 enum { CONVOLVED_AT_ONCE = 24, WEIGHED_AT_ONCE = 48 };  // tiles
+static const float FAINT = 0x1p-15f;  // as a share of a filter's magnitudes. Rounding is about 2^-23 of them.
 
 typedef struct { float *data; long channels, height, width; } Images;
 
@@ -19,7 +20,7 @@ typedef struct {
     long batch;  // how many of them go through the products together
     const float *weight, *bias;
     float *points, *grad_weight;  // the first holds the transformed weights, or each task's sum for their gradient
-    atomic_int unfit;
+    atomic_long unfit, faint_taps;
 } Winograd;
 
 // Some rows of some images, in a thread's scratch, as panels of channels. Pixel 0 stands for all outside the image.
@@ -30,6 +31,7 @@ static long band_panel(const Winograd *w, Images of) {
 }
 static long band_size(const Winograd *w, Images of) { return pieces(of.channels, PANEL) * band_panel(w, of); }
 INLINE long point_size(const Winograd *w, Images of) { return packed_size(w->batch, of.channels) + 16; }
+INLINE Vector magnitude(Vector v) { return (Vector)((Mask)v & INT32_MAX); }
 INLINE float *channel_of(const Band *b, long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
 
 // A thread's scratch: the two bands, and for each a matrix of tiles by channels at every point.
@@ -183,21 +185,25 @@ static void transform_weights(const void *job, long index, float *scratch) {
     Winograd *w = (Winograd *)job;
     long first = index * PANEL, n = MIN(PANEL, w->out.channels - first), inputs = w->in.channels;
     Matrix filters = {w->weight, w->backward ? 9 * w->out.channels : 9, w->backward ? 9 : 9 * inputs};
-    Mask zeros = {0};
+    Mask masked = {0};
     for (long c = 0; c < inputs; c++) {
         mg_pack(scratch, (Matrix){from(filters, c, first).data, 1, filters.column}, 9, n);
         for (long lane = 0; lane < PANEL; lane += LANES) {
-            Vector v[POINTS];
+            Vector v[POINTS], scale = {0};
+            for (int i = 0; i < 9; i++)
+                scale += magnitude(v[i / 3 * 4 + i % 3] = AT(scratch + (w->backward ? 8 - i : i) * PANEL + lane));
+            Mask faint = {0};  // one or two faint taps are chance, but three, or a zero, are a mask
             for (int i = 0; i < 9; i++) {
-                v[i / 3 * 4 + i % 3] = AT(scratch + (w->backward ? 8 - i : i) * PANEL + lane);
-                zeros |= (v[i / 3 * 4 + i % 3] == 0) & first_lanes(n - lane);
+                Vector tap = magnitude(v[i / 3 * 4 + i % 3]);
+                faint -= (tap < scale * FAINT) + 3 * (tap == 0);
             }
+            masked |= (faint >= 3) & first_lanes(n - lane);
             BOTH_AXES(from_weight, v, 3, 4);
             float *out = w->points + first * inputs + c * PANEL + lane;
             for (int i = 0; i < POINTS; i++) AT(out + i * weights_size(w)) = v[i];
         }
     }
-    if (sum_of_lanes(choose(zeros, splat(1), splat(0)))) w->unfit = 1;
+    if (sum_of_lanes(choose(masked, splat(1), splat(0)))) w->unfit = 1;
 }
 
 static void convolve_band(const void *job, long index, float *scratch) {
@@ -236,24 +242,46 @@ static void weigh_bands(const void *job, long index, float *scratch) {
     }
 }
 
-// The tasks' sums for one input channel, added in a fixed order.
+// One number of the weight's gradient, by the direct sum.
+static float weigh_tap(const Winograd *w, long input, long output, int tap) {
+    Images in = w->in, out = w->out;
+    long down = tap / 3 - w->padding[0], right = tap % 3 - w->padding[1], end = MIN(out.width, in.width - right);
+    double total = 0;
+    for (long image = 0; image < w->images; image++)
+        for (long y = MAX(-down, 0); y < MIN(out.height, in.height - down); y++) {
+            const float *x = in.data + ((image * in.channels + input) * in.height + y + down) * in.width;
+            const float *grad = out.data + ((image * out.channels + output) * out.height + y) * out.width;
+            float sum = 0;
+#pragma omp simd reduction(+ : sum) simdlen(4)
+            for (long i = MAX(-right, 0); i < end; i++) sum += x[i + right] * grad[i];
+            total += sum;
+        }
+    return total;
+}
+
+// The tasks' sums for one input channel, added in a fixed order. A faint tap is summed again: it may be exactly zero,
+// and Adam would take full steps along the rounding. If many are, it is quicker to start again.
 static void finish_weights(const void *job, long c, float *scratch) {
     Winograd *w = (Winograd *)job;
-    long outputs = w->out.channels, tasks = pieces(w->bands, w->each);
-    Vector nothing = {0};
-    for (long first = 0; first < outputs; first += LANES) {
-        Vector v[POINTS] = {0};
+    long outputs = w->out.channels, tasks = pieces(w->bands, w->each), most = 9 * w->in.channels * outputs / 32;
+    for (long first = 0; first < outputs && !w->unfit; first += LANES) {
+        Vector v[POINTS] = {0}, scale = {0};
         const float *in = w->points + c * round_up(outputs, PANEL) + first;
         for (long task = 0; task < tasks; task++)
             for (int i = 0; i < POINTS; i++, in += weights_size(w)) v[i] += AT(in);
+        for (int i = 0; i < POINTS; i++) scale += magnitude(v[i]);
+        if (!isfinite(sum_of_lanes(scale))) w->unfit = 1;
         BOTH_AXES(to_weight, v, 4, 3);
-        for (int i = 0; i < 9; i++) AT(scratch + i * LANES) = v[i / 3 * 4 + i % 3], nothing += v[i / 3 * 4 + i % 3] * 0;
+        for (int i = 0; i < 9; i++) AT(scratch + i * LANES) = v[i / 3 * 4 + i % 3];
         for (long lane = 0; lane < MIN(LANES, outputs - first); lane++) {
-            float *out = w->grad_weight + ((first + lane) * w->in.channels + c) * 9;
-            for (int i = 0; i < 9; i++) out[i] = scratch[i * LANES + lane];
+            float *out = w->grad_weight + ((first + lane) * w->in.channels + c) * 9, least = scale[lane] * FAINT;
+            for (int i = 0; i < 9; i++) {
+                if (!(fabsf(out[i] = scratch[i * LANES + lane]) < least)) continue;
+                if (++w->faint_taps > most) w->unfit = 1;
+                else out[i] = weigh_tap(w, c, first + lane, i);
+            }
         }
     }
-    if (sum_of_lanes(nothing) != 0) w->unfit = 1;
 }
 
 // Says whether the method applies and pays. `x` and `y` are the convolution's own input and output.
@@ -308,7 +336,8 @@ static int winograd_weigh(const Array *x, const Array *grad, const Array *weight
     long tasks = pieces(w.bands, w.each);
     int status = (w.points = mg_borrow(tasks * size)) ? OK : NO_MEMORY;
     if (!status) status = run_bands(weigh_bands, &w, tasks);
-    if (!status) status = mg_parallel(finish_weights, &w, w.in.channels, 9 * LANES, MEMORY_COST * tasks * size);
+    double work = (MEMORY_COST * tasks + w.images * w.down * w.across / 32) * size;  // the second for faint taps
+    if (!status) status = mg_parallel(finish_weights, &w, w.in.channels, 9 * LANES, work);
     mg_give_back(w.points);
     return w.unfit ? DECLINED : status;
 }
