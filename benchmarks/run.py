@@ -1,9 +1,10 @@
 """Times training steps beside PyTorch, prints the table and draws the chart. Run it on an idle machine.
 
-Each side has a process of its own, and the sides take turns, so that a drifting machine slows them alike.
+Each side has a process of its own. They take short turns at one model, so that a drifting machine slows them alike.
 """
 
 import argparse
+import contextlib
 import importlib
 import json
 import math
@@ -27,31 +28,49 @@ CHARTED = {"minigrad": "#8fb8d8", "mg.compile": "#1f5f96"}
 
 
 def measure(step, seconds):
-    losses = [float(step()) for _ in range(4)]
+    float(step())  # the other sides have had the caches
     times, end = [], time.perf_counter() + seconds
-    while len(times) < 3 or time.perf_counter() < end:
+    while not times or time.perf_counter() < end:
         start = time.perf_counter()
         step(), step(), float(step())  # reading the loss waits for a GPU
         times.append((time.perf_counter() - start) / 3)
-    return {"ms": 1e3 * statistics.median(times), "losses": losses}
+    return 1e3 * statistics.median(times)
 
 
-def measure_side(side, args):
+def serve(side, args):
+    """Takes a turn at each model named on standard input."""
     module, compiled, _ = SIDES[side]
-    framework, found = importlib.import_module(module), {}
-    for name in args.only:
-        step = MODELS[name](Problem(framework, args.device))
-        if side == "torch.compile":
-            framework.compiler.reset()
-        if compiled and (side, name) != ("torch.compile", "pinn"):  # which has no second derivatives
-            step = framework.compile(step)
-        found[name] = measure(step, args.seconds)
-    return found
+    framework, current = importlib.import_module(module), None
+    for name in map(str.strip, sys.stdin):
+        if name != current:
+            step, current = MODELS[name](Problem(framework, args.device)), name
+            if side == "torch.compile":
+                framework.compiler.reset()
+            if compiled and (side, name) != ("torch.compile", "pinn"):  # which has no second derivatives
+                step = framework.compile(step)
+            losses = [float(step()) for _ in range(4)]
+        print(json.dumps({"ms": measure(step, args.seconds), "losses": losses}), flush=True)
 
 
-def run_side(side):
-    command = [sys.executable, *sys.argv, "--measure", side]
-    return json.loads(subprocess.check_output(command, env=os.environ | SIDES[side][2]).splitlines()[-1])
+def start_side(side):
+    command, environment = [sys.executable, *sys.argv, "--serve", side], os.environ | SIDES[side][2]
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=environment)
+
+
+def take_turn(side, process, name):
+    time.sleep(0.15)  # until the threads of the last side have stopped spinning
+    print(name, file=process.stdin, flush=True)
+    return json.loads(process.stdout.readline() or sys.exit(f"{side} failed on {name}"))
+
+
+def time_models(sides, args):
+    """For each model, the result of each side in each round."""
+    with contextlib.ExitStack() as stack:
+        processes = {side: stack.enter_context(start_side(side)) for side in sides}
+        return {
+            name: [{side: take_turn(side, processes[side], name) for side in sides} for _ in range(args.rounds)]
+            for name in args.only
+        }
 
 
 def draw(speedups, path):
@@ -81,28 +100,28 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=MODELS, default=list(MODELS))
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=7)
-    parser.add_argument("--seconds", type=float, default=0.6, help="for each model, side and round")
+    parser.add_argument("--rounds", type=int, default=15)
+    parser.add_argument("--seconds", type=float, default=0.25, help="for each model, side and round")
     parser.add_argument("--no-compiler", action="store_true", help="also time minigrad without its C kernels")
     parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile, which takes minutes")
     parser.add_argument("--chart", default="benchmark.png", help="where to draw the chart, which needs matplotlib")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser.add_argument("--serve", help=argparse.SUPPRESS)
     args = parser.parse_args()
-    if args.measure:
-        print(json.dumps(measure_side(args.measure, args)))
+    if args.serve:
+        serve(args.serve, args)
         return
 
     sides = [*list(SIDES)[: 3 + args.torch_compile], *(list(SIDES)[4:] if args.no_compiler else [])]
-    rounds = [{side: run_side(side) for side in sides} for _ in range(args.rounds)]
+    results = time_models(sides, args)
     print("| model | step |", *(f"{side}, ms |" for side in sides), "speed-up | compiled |")
     print("|---|---|" + "--:|" * (len(sides) + 2))
     speedups, differing = {side: {} for side in CHARTED}, []
-    for name in args.only:
+    for name, rounds in results.items():
         for side, ratios in speedups.items():
-            ratios[name] = statistics.median(r["PyTorch"][name]["ms"] / r[side][name]["ms"] for r in rounds)
-        times = [f"{statistics.median(r[side][name]['ms'] for r in rounds):.3g} |" for side in sides]
+            ratios[name] = statistics.median(r["PyTorch"]["ms"] / r[side]["ms"] for r in rounds)
+        times = [f"{statistics.median(r[side]['ms'] for r in rounds):.3g} |" for side in sides]
         print(f"| {name} | {MODELS[name].__doc__} |", *times, *(f"{x[name]:.2f} |" for x in speedups.values()))
-        for losses in zip(*(rounds[0][side][name]["losses"] for side in sides)):
+        for losses in zip(*(rounds[0][side]["losses"] for side in sides)):
             if not all(math.isclose(loss, losses[0], rel_tol=5e-3) for loss in losses):
                 differing.append(f"{name}: {losses}")
     means = [f"{side} {statistics.geometric_mean(ratios.values()):.2f}" for side, ratios in speedups.items()]
