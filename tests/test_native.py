@@ -230,6 +230,20 @@ print(mapped() - before)
 
 
 @needs_compiler
+def test_a_loop_over_several_sizes_comes_to_keep_them_all():
+    code = """
+import resource
+step()
+for _ in range(5):
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    for size in 1 << 19, 3 << 18:
+        mg.ones(size)
+print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
+"""
+    assert int(finish(start(WORK.replace("300, 400", "30, 40") + code))[0]) < 100
+
+
+@needs_compiler
 @pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two cores")
 def test_kernels_give_the_same_bits_on_the_threads_that_a_product_woke():
     code = """

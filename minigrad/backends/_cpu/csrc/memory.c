@@ -16,7 +16,7 @@ INLINE Label *label_of(void *data) { return (Label *)data - 1; }
 
 static struct {
     pthread_mutex_t lock;
-    struct { Buffer *newest; uint64_t used; } idle[CLASSES];
+    struct { Buffer *newest; uint64_t used; int trimmed; } idle[CLASSES];
     uint64_t clock;
     size_t idle_bytes, lent_bytes, peak_bytes;
 } buffers = {PTHREAD_MUTEX_INITIALIZER};
@@ -60,6 +60,7 @@ static void trim(size_t allowed) {
         for (int class = 0; class < CLASSES; class++)
             if (buffers.idle[class].newest && (oldest < 0 || buffers.idle[class].used < buffers.idle[oldest].used))
                 oldest = class;
+        buffers.idle[oldest].trimmed = 1;
         for (Buffer *buffer; buffers.idle_bytes > allowed && (buffer = take_idle(oldest));) to_system(buffer);
     }
 }
@@ -77,7 +78,8 @@ static void *lend(size_t asked, int zeroed) {
     Buffer *buffer = size > MOST_IDLE ? NULL : take_idle(class);
     if (!buffer) {
         size_t lent = buffers.lent_bytes + size, peak = MAX(buffers.peak_bytes, lent);
-        trim(peak + peak / 2 - lent);
+        // A size that was given back and is wanted again shows that a step's sizes need more room.
+        trim(peak + peak / 2 + buffers.idle[class].trimmed * peak - lent);
         if (!(buffer = from_system(size))) trim(0), buffer = from_system(size);
         if (buffer) buffer->label.size = size, buffers.peak_bytes = peak;
         zeroed = zeroed && size < MAPPED;  // fresh pages are zero
@@ -132,6 +134,7 @@ KERNEL release(void) {
     lock_buffers();
     trim(0);
     buffers.peak_bytes = buffers.lent_bytes;
+    for (int class = 0; class < CLASSES; class++) buffers.idle[class].trimmed = 0;
     unlock_buffers();
     return OK;
 }
