@@ -162,6 +162,14 @@ def test_conv_of_3_by_3_with_many_channels(make, images, image, data):
     agree(make, lambda *x: _windows.conv("conv", *x, window, 1), *arrays)
 
 
+@given(makers, st.integers(1, 9), st.sampled_from([(7, 7), (1, 50), (23, 25)]), long_sizes, sizes, st.booleans())
+def test_conv_of_1_by_1(make, images, image, wide, narrow, bias):
+    inputs, outputs = (wide, narrow) if images % 2 else (narrow, wide)
+    window = _windows.window_over("test", image, (1, 1), (1, 1), (0, 0), (1, 1))
+    arrays = make(images, inputs, *image, spoil=True), make(outputs, inputs, 1, 1), make(outputs) if bias else None
+    agree(make, lambda *x: _windows.conv("conv", *x, window, 1), *arrays)
+
+
 def test_a_masked_conv_sees_nothing_of_what_it_masks():
     x, weight = mg.randn(4, 32, 12, 12, requires_grad=True), mg.randn(32, 32, 3, 3)
     weight[:, :, 2] = weight[:, :, 1, 1:] = 0

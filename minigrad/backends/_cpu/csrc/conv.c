@@ -367,6 +367,8 @@ static int check(Array *x, Array *weight, Array *out, Array *window, long groups
 KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, long groups) {
     REQUIRE(check(x, weight, out, window, groups) == OK && out->flags & WRITABLE);
     REQUIRE(bias == mg_none || input(bias, F32, weight->shape[0]));
+    Pointwise p;
+    if (plan_strips(&p, x, weight, window->data)) return pointwise(p, x->data, data_or_null(bias), out->data);
     int status = winograd(x, weight, data_or_null(bias), out, window->data, 0);
     if (status != DECLINED) return status;
     Sweep s;
@@ -381,6 +383,9 @@ KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array 
     REQUIRE(check(x, weight, grad, window, groups) == OK);
     REQUIRE(grad_x == mg_none || output(grad_x, F32, size_of(x)));
     REQUIRE(grad_weight == mg_none || output(grad_weight, F32, size_of(weight)));
+    Pointwise p;
+    if (plan_strips(&p, x, weight, window->data))
+        return pointwise_backward(p, grad->data, x->data, data_or_null(grad_x), data_or_null(grad_weight));
     Sweep s;
     int status = grad_weight == mg_none ? OK : winograd_weigh(x, grad, weight, grad_weight->data, window->data);
     if (status == DECLINED && !(status = plan(&s, x, weight, window->data, groups, 0))) {
