@@ -546,6 +546,9 @@ def main(device, *names):
 
             stack.enter_context(stand_in.installed())
         if early := {"early_kill": kill_self, "early_exception": lambda: 1 / 0, "early_exit": sys.exit}.get(names[0]):
+            open(f"started-{RANK}", "w").close()
+            while not os.path.exists("started-0"):  # the launcher exits with 0 if it interrupts a rank's imports
+                time.sleep(0.01)
             cause(early)
         dist.init_process_group("gloo")
         mg.set_default_device("cuda" if device == "stand-in" else device)
