@@ -205,6 +205,29 @@ def gru(p):
 
 
 @timed
+def rnn(p):
+    """a plain RNN of 128 units, 32 x 40 steps"""
+    return p.last_state(p.nn.RNN(64, 128, batch_first=True), 32, 40)
+
+
+@timed
+def normed_mlp(p):
+    """MLP 100-300-300-10 with batch norm and ELU, batch 256"""
+    nn = p.nn
+    model = p.dense(lambda: nn.Sequential(nn.BatchNorm1d(300), nn.ELU()), 100, 300, 300, 10)
+    return p.classify(model, p.normal(256, 100), 10)
+
+
+@timed
+def decoder(p):
+    """three transposed convolutions and a binary cross-entropy, to 32 images of 32 x 32"""
+    nn, target = p.nn, p.normal(32, 1, 32, 32).sigmoid()
+    layers = [nn.ConvTranspose2d(n, m, 4, 2, 1) for n, m in itertools.pairwise([64, 32, 16, 1])]
+    model, x = nn.Sequential(layers[0], nn.ReLU(), layers[1], nn.ReLU(), layers[2]), p.normal(32, 64, 4, 4)
+    return p.minimise(model, lambda: p.F.binary_cross_entropy_with_logits(model(x), target))
+
+
+@timed
 def encoder(p):
     """nn.TransformerEncoder, 3 layers of width 96, 16 x 50 tokens"""
     layer = p.nn.TransformerEncoderLayer(96, 4, 256, dropout=0.0, batch_first=True)

@@ -170,6 +170,15 @@ def test_conv_of_1_by_1(make, images, image, wide, narrow, bias):
     agree(make, lambda *x: _windows.conv("conv", *x, window, 1), *arrays)
 
 
+@given(makers, windows(), st.integers(1, 9), few, channel_counts, channel_counts, st.integers(0, 1))
+def test_conv_transposed(make, geometry, images, groups, inputs, outputs, extra):
+    image, window = geometry
+    assume(images * groups * outputs * math.prod(image) < 3e5)
+    op = _windows.ConvTransposed("conv_transpose", window, groups, (image[0] + extra, image[1]))
+    arrays = make(images, groups * inputs, *window.out, spoil=True), make(groups * inputs, outputs, *window.size)
+    agree(make, op, *arrays)
+
+
 def test_a_masked_conv_sees_nothing_of_what_it_masks():
     x, weight = mg.randn(4, 32, 12, 12, requires_grad=True), mg.randn(32, 32, 3, 3)
     weight[:, :, 2] = weight[:, :, 1, 1:] = 0
@@ -257,10 +266,11 @@ def test_norms(make, name, shape):
 
 
 @pytest.mark.parametrize("offset", [0, 1e4])
-def test_batch_norm_when_the_first_image_is_unlike_the_rest(offset):
-    x = Maker(0, 1, None)(3000, 2, 40) + np.float32(offset)
+@pytest.mark.parametrize(("channels", "length"), [(2, 40), (70, 1)])
+def test_batch_norm_when_the_first_image_is_unlike_the_rest(offset, channels, length):
+    x = Maker(0, 1, None)(3000, channels, length) + np.float32(offset)
     x[0] += 50
-    variance = Normalize("batch_norm", 1e-5)(mg.from_numpy(x), mg.ones(2), mg.zeros(2))[2]
+    variance = Normalize("batch_norm", 1e-5)(mg.from_numpy(x), mg.ones(channels), mg.zeros(channels))[2]
     np.testing.assert_allclose(host(variance).ravel(), x.astype(float).var((0, 2)), rtol=3e-6)
 
 
@@ -422,7 +432,7 @@ def vectorised_ops():
 
 @pytest.mark.parametrize("op", vectorised_ops(), ids=lambda op: op.name)
 def test_formula_in_c_is_its_numpy_function(op):
-    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.5, 89, -103, -200, 1e-30, 3e38]
+    specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.5, 88.7, 89, -0.9999999, -103, -200, 1e-30, 3e38]
     values = np.concatenate([specials, np.geomspace(1e-6, 90, 150), -np.geomspace(1e-6, 80, 150)]).astype("f")
     count = max("abcd".index(word) for word in "abcd" if word in op.formula.c.translate(SPACED).split()) + 1
     operands = [np.roll(grid, i // 2) for i, grid in enumerate([*np.meshgrid(values, values)] * 2)][:count]

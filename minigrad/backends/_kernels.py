@@ -55,6 +55,9 @@ class Kernels(Protocol):
     ) -> tuple[Array | None, Array | None]:
         """The gradients of `x` and `weight`, each only if it is needed."""
 
+    def conv_transpose(self, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> Array:
+        """What `conv_backward` gives for an input of this size, when its `grad` is `x`. This one is optional."""
+
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
         """Each window's maximum, and its int32 place in the H * W plane: the first of ties. NaN wins."""
 

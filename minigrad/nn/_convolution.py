@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, ClassVar
 
 from .._errors import DTypeError, ShapeError
-from .._graph import apply
 from .._tensor import Tensor
 from ..backends._interface import Pair, Window
-from ..ops import matmul
 from ..ops._autocast import for_product
 from ..ops._reduce import check_floating
-from ..ops._windows import Fold, conv, window_over
+from ..ops._windows import conv, conv_transposed, window_over
 from ._layer import Device, DType, Sizes, check_choice, per_axis, settings
 from ._linear import Affine
 from ._resample import pad
@@ -98,7 +95,7 @@ def _convolve_transposed(
     input, weight, bias = for_product(input, weight, bias)
     x, filters = lifted(name, input, axes), _filters(name, weight, axes)
     check_floating(name, x)
-    (images, channels, *places), (_, outputs, *size) = x.shape, filters.shape
+    (_, channels, *places), (_, outputs, *size) = x.shape, filters.shape
     if groups < 1 or channels != len(weight) or channels % groups:
         raise ShapeError(
             f"{name}: an input of shape {input.shape} does not fit a weight of shape {weight.shape} in {groups} "
@@ -120,9 +117,7 @@ def _convolve_transposed(
             f"dilation {dilation} gives no output; the padding must be small and not negative, and the rest positive"
         )
     window = Window((size[0], size[1]), steps, margins, gaps, (places[0], places[1]))
-    filters = filters.reshape(groups, channels // groups, outputs * math.prod(size))
-    patches = matmul(filters, x.reshape(images, groups, channels // groups, math.prod(places)), transpose_a=True)
-    out = apply(Fold(window, (height, width)), patches.reshape(images, outputs * groups, *size, *places))
+    out = conv_transposed(x, filters, window, groups, (height, width))
     return lowered(out if bias is None else out + bias.reshape(-1, 1, 1), input, axes)
 
 

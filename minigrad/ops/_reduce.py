@@ -18,6 +18,7 @@ from ._arithmetic import maximum, minimum
 from ._autocast import for_range
 from ._compare import where
 from ._convert import cast
+from ._elementwise import Elementwise
 from ._gather import gather
 from ._rules import linear_jvp, next_axis
 from ._views import Expand, Reshape
@@ -166,10 +167,17 @@ def std(
     return cast(safe_sqrt(_variance("std", input, dim, unbiased, keepdim, correction)), input.dtype)
 
 
+def _root_slope(grad: Tensor, out: Tensor) -> Tensor:
+    zero = out == 0
+    return where(zero, 0, grad / where(zero, 1, out * 2))
+
+
+_SAFE_SQRT = Elementwise("sqrt", np.sqrt, "sqrt(a)", _root_slope, domain="float")
+
+
 def safe_sqrt(x: Tensor) -> Tensor:
     """The square root, with a gradient of 0 rather than infinity at 0."""
-    zero = x == 0
-    return where(zero, 0, where(zero, 1, x).sqrt())
+    return apply(_SAFE_SQRT, x)
 
 
 def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:

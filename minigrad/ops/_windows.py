@@ -131,6 +131,34 @@ class Conv(Fused):
         return grad_x, grad_weight
 
 
+class ConvTransposed(Fused):
+    """(x, weight), with a window, a number of groups and the result's size. It is the gradient of a Conv's input."""
+
+    reads = ((0, 1), (0, 1))
+
+    def twin(self, x: Tensor, weight: Tensor) -> Tensor:
+        (window, groups, size), (channels, outputs) = self.static, weight.shape[:2]
+        filters = weight.reshape(groups, channels // groups, math.prod(weight.shape[1:]))
+        columns = x.reshape(len(x), groups, channels // groups, math.prod(window.out))
+        patches = apply(MatMul(True, False), filters, columns)
+        return apply(Fold(window, size), patches.reshape(len(x), outputs * groups, *window.size, *window.out))
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (x, weight), plain = inputs, Conv("conv", *self.static[:2])
+        return (
+            plain(grad, weight, None) if needs[0] else None,
+            plain.backward(x, grad, weight, static=(*plain.static, (False, True)))[1] if needs[1] else None,
+        )
+
+
+def conv_transposed(x: Tensor, weight: Tensor, window: Window, groups: int, size: Pair) -> Tensor:
+    """(N, C, *window.out) and (C, O / groups, *window.size) to (N, O, *size)."""
+    op = ConvTransposed("conv_transpose", window, groups, size)
+    # The kernel would spend most of its time on padding, as when a generator's first layer spreads one pixel.
+    mostly_margin = math.prod(size) > 2 * math.prod(window.out) * math.prod(window.stride)
+    return op.twin(x, weight) if mostly_margin and x.dtype is weight.dtype else op(x, weight)
+
+
 def conv(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
     """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""
     check_floating(name, x)

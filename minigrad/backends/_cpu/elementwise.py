@@ -17,8 +17,8 @@ _LARGE_COPY = 1 << 15
 
 # The functions that vectorise. A formula with any other stays with NumPy.
 VECTOR_FUNCTIONS = {
-    "exp": "vector_exp", "tanh": "vector_tanh", "erf": "vector_erf", "sqrt": "__builtin_sqrtf",
-    "fabs": "__builtin_fabsf",
+    "exp": "vector_exp", "expm1": "vector_expm1", "log1p": "vector_log1p", "tanh": "vector_tanh", "erf": "vector_erf",
+    "sqrt": "__builtin_sqrtf", "fabs": "__builtin_fabsf",
 }  # fmt: skip
 CALL = re.compile(r"\b([a-z]\w*)\(")
 _ON_BITS = re.compile(r" [&|^%] |~|<<|>>")  # not C for floats; NumPy refuses them

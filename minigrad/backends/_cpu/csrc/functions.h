@@ -36,6 +36,24 @@ MATH small_expm1(float x) {  // for |x| < 80
     return mad(fraction, scale, scale - 1);
 }
 
+MATH vector_expm1(float x) {
+    int n;
+    float fraction = reduced_expm1(x < -20 ? -20 : x > 89 ? 89 : x, &n), half = power_of_two(n - 1);
+    return __builtin_copysignf(2 * mad(fraction, half, half - 0.5f), x);  // halved, as 2^128 is no float
+}
+
+// Splits 1 + x into 2^n (1 + f) with 1 + f within a factor of root 2 from 1. Then log(1 + f) is 2 atanh(f / (2 + f)).
+MATH vector_log1p(float x) {
+    FloatBits sum = {1 + x};
+    int n = (int)((unsigned)sum.bits - 0x3F3504F3u) >> 23;
+    float f = (FloatBits){.bits = (int)((unsigned)sum.bits - ((unsigned)n << 23))}.value - 1;
+    float s = f / (2 + f), s2 = s * s, lost = (x - (sum.value - 1)) / sum.value;  // in rounding 1 + x
+    float series = mad(s2 * s2, mad(s2, 2 / 9.f, 2 / 7.f), mad(s2, 2 / 5.f, 2 / 3.f));
+    float value = mad(n, 0.693145752f, f + mad(s, mad(s2, series, -f), mad(n, 1.42860677e-6f, lost)));
+    value = x == -1 ? __builtin_inff() : x < -1 ? __builtin_nanf("") : value;
+    return x < __builtin_inff() ? __builtin_copysignf(value, x) : x;
+}
+
 MATH vector_tanh(float x) {
     float size = __builtin_fabsf(x), grown = small_expm1(2 * (size > 10 ? 10 : size));
     return __builtin_copysignf(grown / (grown + 2), x);

@@ -2,7 +2,8 @@
 // spread.
 #include "common.h"
 
-enum { STRETCH = 1024, SHARE = 1 << 13 };  // float32 sums run this far before they join a float64 one
+enum { STRETCH = 1024 };  // float32 sums run this far before they join a float64 one
+enum { SHARE = 1 << 13, STRIP = 64 };
 
 typedef struct {
     const float *x, *grad, *weight, *bias;
@@ -84,6 +85,61 @@ static void batch_channel_backward(const void *job, long c, float *scratch) {
     }
 }
 
+// Batch norm of (N, C) runs down the columns, a strip of them to a task. This is `add_sums` for each column.
+INLINE void sum_strip(const Norm *n, long first, long width, const float *centre, const float *grad,
+                      double (*totals)[STRIP]) {
+    memset(totals, 0, 2 * sizeof *totals);
+    for (long top = 0; top < n->outer; top += 64) {
+        float ones[STRIP] = {0}, twos[STRIP] = {0};
+        for (long row = top, at = top * n->channels + first; row < MIN(n->outer, top + 64); row++, at += n->channels)
+            for (long i = 0; i < width; i++) {
+                float off = n->x[at + i] - centre[i], u = grad ? grad[at + i] : off;
+                ones[i] += u, twos[i] += u * off;
+            }
+        for (long i = 0; i < width; i++) totals[0][i] += ones[i], totals[1][i] += twos[i];
+    }
+}
+
+static void batch_strip(const void *job, long index, float *scratch) {
+    const Norm n = *(const Norm *)job;
+    long first = index * STRIP, width = MIN(STRIP, n.channels - first);
+    float mean[STRIP] = {0}, scale[STRIP];
+    double sums[2][STRIP];
+    for (int pass = 0; pass < 2; pass++) {  // the first finds the centre
+        sum_strip(&n, first, width, mean, NULL, sums);
+        for (long i = 0; i < width; i++) {
+            double off = sums[0][i] / n.outer, spread = sums[1][i] / n.outer - off * off;
+            n.mean[first + i] = mean[i] += isfinite(mean[i]) ? off : 0, n.variance[first + i] = spread < 0 ? 0 : spread;
+            scale[i] = n.weight[first + i] / sqrtf(n.variance[first + i] + n.eps);
+        }
+    }
+    for (long at = first; at < n.outer * n.channels; at += n.channels)
+        for (long i = 0; i < width; i++) n.out[at + i] = (n.x[at + i] - mean[i]) * scale[i] + n.bias[first + i];
+}
+
+static void batch_strip_backward(const void *job, long index, float *scratch) {
+    const Norm n = *(const Norm *)job;
+    long first = index * STRIP, width = MIN(STRIP, n.channels - first);
+    float mean[STRIP], level[STRIP], slope[STRIP], scale[STRIP];
+    double sums[2][STRIP];
+    sum_strip(&n, first, width, memcpy(mean, n.mean + first, width * sizeof(float)), n.grad, sums);
+    for (long i = 0; i < width; i++) {
+        float inverse = 1 / sqrtf(n.variance[first + i] + n.eps);
+        n.grad_bias[first + i] = sums[0][i], n.grad_weight[first + i] = sums[1][i] * inverse;
+        level[i] = sums[0][i] / n.outer, slope[i] = sums[1][i] / n.outer * inverse * inverse;
+        scale[i] = inverse * n.weight[first + i];
+    }
+    for (long at = first; at < n.outer * n.channels; at += n.channels)
+        for (long i = 0; i < width; i++)
+            n.out[at + i] = (n.grad[at + i] - level[i] - (n.x[at + i] - mean[i]) * slope[i]) * scale[i];
+}
+
+static int run_batch(const Norm *n, Task *of_channel, Task *of_strip) {
+    double work = MEMORY_COST * n->outer * n->channels * n->inner;
+    if (n->inner == 1) return mg_parallel(of_strip, n, pieces(n->channels, STRIP), 0, work);
+    return mg_parallel(of_channel, n, n->channels, 0, work);
+}
+
 static void layer_rows(const void *job, long index, float *scratch) {
     const Norm n = *(const Norm *)job;
     for (long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
@@ -129,8 +185,8 @@ KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array
     Norm n = {.eps = eps};
     REQUIRE(read_norm(&n, x, weight, mean, variance, out, by_row) == OK && input(bias, F32, n.channels));
     n.bias = bias->data, n.each = pieces(SHARE, n.channels);
-    return mg_parallel(by_row ? layer_rows : batch_channel, &n, by_row ? pieces(n.outer, n.each) : n.channels, 0,
-                       MEMORY_COST * size_of(x));
+    if (!by_row) return run_batch(&n, batch_channel, batch_strip);
+    return mg_parallel(layer_rows, &n, pieces(n.outer, n.each), 0, MEMORY_COST * size_of(x));
 }
 
 // By row, each run of `each` rows has its own row of `grad_weight` and `grad_bias`, for the caller to add up.
@@ -141,6 +197,6 @@ KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *v
     long parts = each ? pieces(n.outer, each) : 1;
     REQUIRE(output(grad_weight, F32, parts * n.channels) && output(grad_bias, F32, parts * n.channels));
     n.grad = grad->data, n.grad_weight = grad_weight->data, n.grad_bias = grad_bias->data;
-    return mg_parallel(each ? layer_rows_backward : batch_channel_backward, &n, each ? parts : n.channels, 0,
-                       MEMORY_COST * size_of(x));
+    if (!each) return run_batch(&n, batch_channel_backward, batch_strip_backward);
+    return mg_parallel(layer_rows_backward, &n, parts, 0, MEMORY_COST * size_of(x));
 }

@@ -12,8 +12,9 @@ from .workshop import kernel
 
 
 def _by_channel(c: Any, x: Array) -> Array:
-    """(N, C, ...) as (N, C, L), or as (1, C, N * L) if runs of L would be too short for vectors."""
-    if math.prod(x.shape[2:]) >= 16:
+    """(N, C, ...) as (N, C, L), or as (1, C, N * L) if vectors would fit along neither L nor C."""
+    length = math.prod(x.shape[2:])
+    if length >= 16 or (length == 1 and x.shape[1] >= 8):
         return c.dense(x).reshape(*x.shape[:2], -1)
     return c.dense(x.swapaxes(0, 1)).reshape(1, x.shape[1], -1)
 

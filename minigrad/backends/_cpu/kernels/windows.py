@@ -30,6 +30,13 @@ def _conv_backward(c: Any, grad: Array, x: Array, weight: Array, window: Window,
     return grads
 
 
+@kernel("conv")
+def _conv_transpose(c: Any, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> Array:
+    out = c.new(len(x), weight.shape[1] * groups, *size)
+    c.conv_backward(c.dense(x), out, c.dense(weight), out, None, _numbers(window), groups)  # the first for its shape
+    return out
+
+
 @kernel("pooling")
 def _max_pool(c: Any, x: Array, window: Window) -> Any:
     out = c.new(*x.shape[:2], *window.out)
