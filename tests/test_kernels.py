@@ -322,6 +322,12 @@ def test_gru(make, steps, batch, n, bias):
     agree(make, _recurrent.gru, gates, weight, make(3 * n) if bias else None, make(batch, n))
 
 
+@given(makers, st.integers(1, 5), sizes, sizes, st.booleans())
+def test_rnn(make, steps, batch, n, relu):
+    arrays = make(steps, batch, n, spoil=True), make(n, n, scale=n**-0.5), make(batch, n)
+    agree(make, lambda *x: _recurrent.rnn(*x, relu), *arrays)
+
+
 @given(makers, long_sizes, long_sizes, st.integers(0, 2**64 - 1))
 def test_dropout(make, rows, columns, key):
     agree(make, lambda x: Dropout("dropout", 0.3)(x, key), make(rows, columns, spoil=True))
@@ -504,6 +510,8 @@ def second_derivative_cases():
         "attention": lambda x, w: F.scaled_dot_product_attention(x, x, x.detach(), is_causal=True),
         "cross_entropy": lambda x, w: F.cross_entropy(x.flatten(1), mg.tensor([0, 5])),
         "lstm": lambda x, w: _recurrent.lstm(x[0], x[1, 0, :, :1], x[1, 1, :, :1].detach(), x[1, 2, :, :1])[1],
+        "rnn": lambda x, w: _recurrent.rnn(x[0], x[1, 0], x[1, 1].detach(), False),
+        "conv_transpose": lambda x, w: F.conv_transpose2d(x[:, :2], w, stride=2),
         "gru": lambda x, w: _recurrent.gru(x[0, ..., :3], x[1, 0, :3, :1], None, x[1, 1, :, :1].detach()),
     }
 

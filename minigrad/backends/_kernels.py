@@ -125,6 +125,12 @@ class Kernels(Protocol):
     ) -> tuple[Array, Array, Array]:
         """The gradients of `gates`, of each step's `h @ weight.T + bias`, and of `h0`."""
 
+    def rnn(self, gates: Array, weight: Array, h0: Array, relu: bool) -> Array:
+        """(T, B, H), (H, H) and (B, H) to every h, through tanh or else ReLU. This one is optional."""
+
+    def rnn_backward(self, grad: Array, weight: Array, hs: Array, relu: bool) -> tuple[Array, Array]:
+        """The gradients of `gates` and of `h0`."""
+
     def dropout(self, x: Array, key: int, p: float) -> Array:
         """`x * (1 / (1 - p))` where `Backend.random(key, x.size, float32) >= float32(p)`, and `x * 0` elsewhere."""
 

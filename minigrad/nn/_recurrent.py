@@ -13,7 +13,7 @@ from .._tensor import Tensor
 from ..ops import cat, stack
 from ..ops._autocast import for_product
 from ..ops._linear import linear
-from ..ops._recurrent import gru, lstm
+from ..ops._recurrent import gru, lstm, rnn
 from . import _activations, init
 from ._layer import Device, DType, check_choice, new_parameter, settings
 from ._module import Module
@@ -45,19 +45,17 @@ def _unroll(mode: str, gates: Tensor, state: State, weights: _Weights) -> tuple[
     if mode == "GRU":
         hs = gru(gates, weights.weight_hh, weights.bias_hh, h)
         return hs.clone(), [hs[-1]]  # backward reads `hs`, and PyTorch lets this result be changed in place
-    if mode == "LSTM" and weights.weight_hr is None:
+    if mode != "LSTM":
+        hs = rnn(gates, weights.weight_hh, h, mode == "RNN_RELU")
+        return hs.clone(), [hs[-1].clone()]
+    if weights.weight_hr is None:
         hs, c = lstm(gates, weights.weight_hh, h, *rest)
         return hs, [hs[-1], c]
     steps = []
     for step in gates.unbind():
-        step = step + linear(h, weights.weight_hh)
-        if mode == "LSTM":
-            keep_new, keep_old, new, show = step.chunk(4, 1)
-            rest = [keep_old.sigmoid() * rest[0] + keep_new.sigmoid() * new.tanh()]
-            h = linear(show.sigmoid() * rest[0].tanh(), weights.weight_hr)
-        else:
-            h = step.relu() if mode == "RNN_RELU" else step.tanh()
-        steps.append(h)
+        keep_new, keep_old, new, show = (step + linear(h, weights.weight_hh)).chunk(4, 1)
+        rest = [keep_old.sigmoid() * rest[0] + keep_new.sigmoid() * new.tanh()]
+        steps.append(h := linear(show.sigmoid() * rest[0].tanh(), weights.weight_hr))
     return stack(steps), [h, *rest]
 
 

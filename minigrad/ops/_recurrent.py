@@ -1,4 +1,4 @@
-"""The time loops of the LSTM and the GRU. `nn` checks the shapes and projects the inputs, all steps at once."""
+"""The recurrent layers' time loops. `nn` checks the shapes and projects the inputs, all steps at once."""
 
 from __future__ import annotations
 
@@ -60,6 +60,28 @@ class Gru(Fused):
         (_, weight, _, h0), (hs, activated) = inputs, out
         grad_gates, grad_hidden, grad_h0 = self.backward(grad, weight, h0, hs, activated)
         return grad_gates, _weight_grad(grad_hidden, h0, hs) if needs[1] else None, grad_hidden, grad_h0
+
+
+class Rnn(Fused):
+    """(gates, weight, h0), with ReLU or else tanh: every h."""
+
+    reads = ((0, 1, 2, OUT),) * 3
+
+    def twin(self, gates: Tensor, weight: Tensor, h: Tensor) -> Tensor:
+        hs = []
+        for step in gates.unbind():
+            step = step + linear(h, weight)
+            hs.append(h := step.relu() if self.static[0] else step.tanh())
+        return stack(hs)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        grad_gates, grad_h0 = self.backward(grad, inputs[1], out)
+        return grad_gates, _weight_grad(grad_gates, inputs[2], out) if needs[1] else None, grad_h0
+
+
+def rnn(gates: Tensor, weight_hh: Tensor, h0: Tensor, relu: bool) -> Tensor:
+    """(T, B, H) projected inputs with both biases, (H, H) and (B, H) to every h."""
+    return Rnn("rnn", relu)(gates, weight_hh, h0)
 
 
 def lstm(gates: Tensor, weight_hh: Tensor, h0: Tensor, c0: Tensor) -> tuple[Tensor, Tensor]:

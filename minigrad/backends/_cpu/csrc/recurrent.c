@@ -1,10 +1,10 @@
-// LSTM and GRU time loops. Sequences are independent, so each task takes some of them through every step and the
-// threads never meet in between. Arrays are (steps, batch, ...), and the gates come in PyTorch's order.
+// The recurrent layers' time loops. Sequences are independent, so each task takes some of them through every step and
+// the threads never meet in between. Arrays are (steps, batch, ...), and the gates come in PyTorch's order.
 #include "common.h"
 #include "functions.h"
 
 typedef struct {
-    long steps, batch, size, gates, each;
+    long steps, batch, size, gates, each, relu;
     Matrix weight;
     const float *given, *bias, *h0, *c0, *grad;
     float *hs, *cs, *activated, *grad_given, *grad_hidden, *grad_h, *grad_c;
@@ -108,12 +108,40 @@ static void gru_rows_backward(const void *job, long index, float *scratch) {
     }
 }
 
-// `states` is every h of a GRU, or every c of an LSTM.
+static void rnn_rows(const void *job, long index, float *scratch) {
+    const Loop l = *(const Loop *)job;
+    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Panels weight = mg_pack(scratch, turned(l.weight), n, n);
+    for (long t = 0, at = first * n; t < l.steps; t++, at += l.batch * n) {
+        float *h = l.hs + at;
+        mg_multiply(rows, n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, h, n, l.given + at, n);
+        for (long i = 0; i < rows * n; i++) h[i] = !l.relu ? vector_tanh(h[i]) : h[i] < 0 ? 0 : h[i];
+    }
+}
+
+static void rnn_rows_backward(const void *job, long index, float *scratch) {
+    const Loop l = *(const Loop *)job;
+    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Panels weight = mg_pack(scratch, l.weight, n, n);
+    float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
+    for (long t = l.steps - 1, at = (t * l.batch + first) * n; t >= 0; t--, at -= l.batch * n) {
+#pragma omp simd
+        for (long i = 0; i < rows * n; i++) {
+            float h = l.hs[at + i], dh = l.grad[at + i] + carried[i];
+            l.grad_given[at + i] = !l.relu ? dh * (1 - h * h) : h <= 0 ? 0 : dh;
+        }
+        mg_multiply(rows, n, n, (Matrix){l.grad_given + at, n, 1}, weight, carried, n, NULL, 0);
+    }
+}
+
+// `states` is every c of an LSTM, or else every h. A plain RNN has no `activated`.
 static int read_loop(Loop *l, long gates, Array *weight, Array *states, Array *activated) {
-    REQUIRE(dense(states, F32) && states->ndim == 3 && size_of(states) && output(activated, F32, 4 * size_of(states)));
-    *l = (Loop){states->shape[0], states->shape[1], states->shape[2], gates, .activated = activated->data};
+    REQUIRE(dense(states, F32) && states->ndim == 3 && size_of(states));
+    REQUIRE(!activated || output(activated, F32, 4 * size_of(states)));
+    *l = (Loop){states->shape[0], states->shape[1], states->shape[2], gates};
     REQUIRE(strided(weight, 2) && weight->shape[0] == gates * l->size && weight->shape[1] == l->size);
     l->weight = (Matrix){weight->data, step(weight, 0), step(weight, 1)};
+    l->activated = activated ? activated->data : NULL;
     return OK;
 }
 
@@ -166,4 +194,22 @@ KERNEL gru_backward(Array *grad, Array *weight, Array *h0, Array *hs, Array *act
     l.grad = grad->data, l.h0 = h0->data, l.hs = hs->data;
     l.grad_given = grad_given->data, l.grad_hidden = grad_hidden->data, l.grad_h = grad_h->data;
     return run(gru_rows_backward, &l);
+}
+
+KERNEL rnn(Array *given, Array *weight, Array *h0, Array *hs, long relu) {
+    Loop l;
+    REQUIRE(read_loop(&l, 1, weight, hs, NULL) == OK);
+    long state = l.batch * l.size, all = l.steps * state;
+    REQUIRE(input(given, F32, all) && input(h0, F32, state) && output(hs, F32, all));
+    l.given = given->data, l.h0 = h0->data, l.hs = hs->data, l.relu = relu;
+    return run(rnn_rows, &l);
+}
+
+KERNEL rnn_backward(Array *grad, Array *weight, Array *hs, Array *grad_given, Array *grad_h, long relu) {
+    Loop l;
+    REQUIRE(read_loop(&l, 1, weight, hs, NULL) == OK);
+    long state = l.batch * l.size, all = l.steps * state;
+    REQUIRE(input(grad, F32, all) && output(grad_given, F32, all) && output(grad_h, F32, state));
+    l.grad = grad->data, l.hs = hs->data, l.grad_given = grad_given->data, l.grad_h = grad_h->data, l.relu = relu;
+    return run(rnn_rows_backward, &l);
 }

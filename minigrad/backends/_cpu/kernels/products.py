@@ -52,3 +52,16 @@ def _gru_backward(c: Any, grad: Array, weight: Array, h0: Array, hs: Array, acti
     grads = c.new(*hs.shape[:2], len(weight)), c.new(*hs.shape[:2], len(weight)), c.new(*h0.shape)
     c.gru_backward(c.dense(grad), weight, c.dense(h0), hs, activated, *grads)
     return grads
+
+
+@kernel("recurrent")
+def _rnn(c: Any, gates: Array, weight: Array, h0: Array, relu: bool) -> Array:
+    c.rnn(c.dense(gates), weight, c.dense(h0), hs := c.new(*gates.shape), relu)
+    return hs
+
+
+@kernel("recurrent")
+def _rnn_backward(c: Any, grad: Array, weight: Array, hs: Array, relu: bool) -> Any:
+    grads = c.new(*hs.shape), c.new(*hs.shape[1:])
+    c.rnn_backward(c.dense(grad), weight, hs, *grads, relu)
+    return grads
