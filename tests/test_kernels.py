@@ -364,10 +364,82 @@ def test_sums(make, shape, data, keepdim):
     agree(make, lambda x: x.sum(axes, keepdim), make(*shape, spoil=True) + 1)
 
 
-@given(makers, sizes, long_sizes, long_sizes)
-def test_gradient_of_picked_rows(make, rows, width, picks):
-    index = mg.tensor(make.rng.integers(-rows, rows, (picks, 2)))
-    agree(make, lambda x: x[index], make(rows, width))
+@given(makers, st.sampled_from([1, 40, 900]), st.integers(1, 17), sizes | st.just(300))
+def test_short_sums_and_running_sums(make, outer, length, inner):
+    assume(outer * length * inner < 3e5)
+    x = make(outer, length, inner, spoil=True)
+    agree(make, lambda x: (x.sum(1), x.cumsum(0), x.cumsum(1), x.cumsum(2)), x)
+
+
+def test_a_long_running_sum_does_not_drift():
+    assert mg.full((3_000_000,), 0.1).cumsum(0)[-1] == 300_000
+
+
+@given(makers, st.lists(sizes, min_size=1, max_size=4), st.data())
+def test_lookups(make, shape, data):
+    axis = data.draw(st.integers(0, len(shape) - 1))
+    indexed = shape[axis : data.draw(st.integers(axis + 1, len(shape)))]
+    picked = data.draw(st.sampled_from([(1100,), (40, 33), (70, 2, 9), (600, 1), (5, 1, 3)]))
+    assume(math.prod(shape) * max(math.prod(picked) / math.prod(indexed), 1) < 5e5)
+    shapes = [tuple(n if make.rng.random() < 0.8 else 1 for n in picked) for _ in indexed]
+    key = (slice(None),) * axis + tuple(mg.tensor(make.rng.integers(-n, n, s[::-1])).permute(*range(len(s))[::-1])
+                                        for n, s in zip(indexed, shapes))  # fmt: skip
+
+    def function(x):
+        taken, written = x[key], x.clone()
+        written[key] = taken * mg.arange(taken.numel()).reshape(taken.shape).remainder(3)
+        return taken, written
+
+    agree(make, function, make(*shape, spoil=True))
+
+
+@given(makers, st.tuples(sizes, sizes, sizes), st.integers(0, 2), st.tuples(*[st.booleans()] * 3), st.booleans())
+def test_gather_and_scatter_by_an_expanded_index(make, shape, dim, expanded, narrower):
+    full = [70 if axis == dim else max(n - narrower, 1) for axis, n in enumerate(shape)]
+    distinct = make.rng.integers(shape[dim], size=[1 if repeats else n for repeats, n in zip(expanded, full)])
+    index, x, source = mg.tensor(distinct).expand(full), make(*shape, spoil=True), make(*full)
+
+    def function(x, source):
+        places = index if x.dtype is mg.float32 else index.contiguous()
+        return x.gather(dim, places), x.scatter_add(dim, places, source), x.scatter(dim, places, source)
+
+    agree(make, function, x, source)
+
+
+def test_a_last_index_that_is_no_plain_count_picks_single_elements():
+    x, rows = mg.randn(50, 40), mg.arange(50)[:, None]
+    for columns in mg.arange(40).flip(0), mg.arange(40) - 40, mg.arange(40).clamp(max=38):
+        assert_equal(x[rows, columns], x.numpy()[:, columns.numpy()])
+
+
+@pytest.mark.parametrize("wrong", [50, -51, 2**62, -(2**63)])
+def test_a_large_write_with_one_bad_index_changes_nothing(wrong):
+    x, index = mg.zeros(50, 40), mg.tensor([*range(50), wrong])
+    for write in lambda: x.index_put_((index,), mg.ones(())), lambda: x.index_add_(0, index, mg.ones(51, 40)):
+        with pytest.raises(IndexError, match=str(wrong)):
+            write()
+    assert not x.any()
+
+
+@given(makers, st.sampled_from([(1500,), (40, 33), (7, 130, 3)]), st.booleans(), st.data())
+def test_sorting(make, shape, descending, data):
+    dim = data.draw(st.integers(0, len(shape) - 1))
+    k = min(data.draw(sizes), shape[dim])
+    x = make(*shape).round(1)
+    specials = [np.nan, -np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-45, -1e-45]
+    x.flat[make.rng.integers(x.size, size=200)] = make.rng.choice(specials, 200)
+    agree(make, lambda x: (*x.sort(dim, descending), *x.topk(k, dim, descending)), x)
+
+
+@given(makers, st.sampled_from([(5000,), (3000, 2), (3, 700, 3), (9, 31, 17), (5, 4, 3, 2, 50), (9, 600)]), st.data())
+def test_copies_between_any_strides(make, shape, data):
+    source = make(*[data.draw(st.sampled_from([1, n, n])) for n in shape], spoil=True)
+    key = tuple(data.draw(st.sampled_from([slice(n), slice(1, None, 2), slice(n, 0, -1)])) for n in shape)
+    got = make(*[2 * n for n in shape])
+    want = got.copy()
+    want[key] = source
+    assert native.library("runtime").assign(got[key], source)
+    np.testing.assert_array_equal(got, want)
 
 
 @given(makers, st.sampled_from([(40000,), (300, 130), (9, 70, 65), (5000, 1, 9), (3, 4, 5, 600)]), st.data())

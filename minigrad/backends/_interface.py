@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from .._devices import device
+from .._dtypes import NUMPY_FLOATS
 
 if TYPE_CHECKING:
     from ._program import Program, Replay
@@ -38,6 +39,9 @@ class Formula:
     c: str
     c_integer: str | None = None  # for integers and bool, where `c` would be wrong
     predicate: bool = False  # the result is bool
+
+
+_MIRRORED = Formula("mirrored", lambda a, b: b - a, "b - a")
 
 
 class Window(NamedTuple):
@@ -154,6 +158,19 @@ class Backend(ABC):
         self.assign(out, array)
         return out
 
+    def argsort(self, array: Array, axis: int, descending: bool, count: int) -> Array:
+        """The first `count` int64 indices that sort along an axis. Equals keep their order, and NaN is the largest."""
+        before = (slice(None),) * axis
+        way = (*before, slice(None, None, -1 if descending else 1))  # reversed twice, for the order of equals
+        order = self.xp.argsort(array[way], axis=axis, kind="stable")[way][*before, :count]
+        order = self.copy(order, np.dtype(np.int64))
+        return self.elementwise(_MIRRORED, [order, array.shape[axis] - 1], order.dtype) if descending else order
+
+    def scan(self, name: str, array: Array, axis: int) -> Array:
+        """The "cumsum" or "cumprod" along an axis. Floats run in float64, so that a long one does not drift."""
+        wide = self.copy(array, np.dtype(np.float64 if array.dtype in NUMPY_FLOATS else np.int64))
+        return self.copy(getattr(wide, name)(axis), array.dtype) if array.size else self.copy(array)
+
     def require(self, holds: Array, error: Exception) -> None:
         """Raise `error` unless a bool array is all true. A GPU raises it when a result is next read on the host."""
         if not holds.all():
@@ -162,7 +179,9 @@ class Backend(ABC):
     def unfold(self, images: Array, window: Window, fill: float) -> Array:
         """(N, C, H, W) to (N, C, *window.size, *window.out): what each tap of the window reads at each place."""
         patches = self.empty((*images.shape[:2], *window.size, *window.out), images.dtype)
-        self.assign(patches, fill)
+        reaches = [(n - 1) * step + (taps - 1) * gap for taps, step, _, gap, n in zip(*window)]
+        if any(window.padding) or reaches[0] >= images.shape[2] or reaches[1] >= images.shape[3]:
+            self.assign(patches, fill)
         for in_patches, in_images in _taps(window, images.shape[2:]):
             self.assign(patches[in_patches], images[in_images])
         return patches
@@ -170,8 +189,12 @@ class Backend(ABC):
     def fold(self, patches: Array, window: Window, size: Pair) -> Array:
         """The transpose of `unfold`: add each patch element to the pixel that it would have been read from."""
         images = self.xp.zeros((*patches.shape[:2], *size), np.promote_types(patches.dtype, np.float32))
+        apart = all((taps - 1) * gap < step for taps, step, _, gap, _ in zip(*window))
         for in_patches, in_images in _taps(window, size):
-            images[in_images] += patches[in_patches]
+            if apart:
+                self.assign(images[in_images], patches[in_patches])
+            else:
+                images[in_images] += patches[in_patches]
         return images.astype(patches.dtype, copy=False)
 
 

@@ -122,7 +122,8 @@ def _blend(x: Tensor, axis: int, size: int, step: float, cubic: bool, align_corn
     if antialias:  # the filter stops at the edge; otherwise the edge repeats
         weights = weights.where((places >= 0) & (places < length), 0)
         weights = weights / weights.sum(1, keepdim=True)
-    return (_read(x, axis, places.long().clamp(0, length - 1)) * _along(weights.to(x.dtype), x, axis)).sum(axis + 1)
+    taps = _read(x, axis, places.T.long().clamp(0, length - 1))  # the few taps before the places, so that rows are long
+    return (taps * _along(weights.T.to(x.dtype).contiguous(), x, axis)).sum(axis)
 
 
 _BLENDED_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}

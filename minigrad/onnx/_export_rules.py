@@ -272,8 +272,8 @@ def _position(g: Graph, op: Any, out: Any, x: Node) -> Node:
 
 @rule("argsort")
 def _argsort(g: Graph, op: Any, out: Any, x: Node) -> Node:
-    lowest = g("TopK", *_alike(g, x), [x.shape[op.axis]], axis=op.axis, largest=0)
-    return g.several(lowest, lowest.dtype, INT64)[1]
+    values = g("TopK", *_alike(g, x), [out.shape[op.axis]], axis=op.axis, largest=int(op.descending))
+    return g.several(values, values.dtype, INT64)[1]
 
 
 @rule("cumsum")

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .. import _dtypes
 from .._errors import ShapeError
 from .._graph import OUT, Grads, Inputs, Needs, Op, apply
@@ -21,7 +19,7 @@ if TYPE_CHECKING:
 
 
 class Scan(Op):
-    """The family of running totals along an axis. Floats run in float64, so that a long one does not drift."""
+    """The family of running totals along an axis."""
 
     batch = next_axis
 
@@ -29,8 +27,7 @@ class Scan(Op):
         self.axis = axis
 
     def forward(self, backend: Backend, x: Array) -> Array:
-        wide = backend.copy(x, np.dtype(np.float64 if x.dtype in _dtypes.NUMPY_FLOATS else np.int64))
-        return backend.copy(getattr(wide, self.name)(self.axis), x.dtype) if x.size else backend.copy(x)
+        return backend.scan(self.name, x, self.axis)
 
 
 class CumSum(Scan):

@@ -10,6 +10,7 @@ from .. import _dtypes
 from .._errors import DTypeError, ShapeError, mismatch
 from .._graph import Op, apply, is_tensor
 from .._graph.tracers import untraced
+from .._graph.watchers import watching
 from ..backends._interface import Array, Backend
 from . import _gather
 from ._arguments import axis_of, broadcast, kept_shape, length_of, numpy_keywords
@@ -54,8 +55,12 @@ def _in_range(name: str, x: Tensor, dim: int, index: Tensor) -> Iterator[Tensor]
     check_index(name, index)
     length = length_of(name, dim, x.shape)
     index = index.long()
+    # An expanded index stays so, which lets a backend move whole rows. A trace must not depend on strides.
+    expanded = 0 in index._array.strides and not watching
+    distinct = index[tuple([slice(None if step else 1) for step in index._array.strides])] if expanded else index
+    places = distinct.where(distinct >= 0, length)
     try:
-        yield index.where(index >= 0, length)
+        yield places.expand(index.shape) if expanded else places
     except IndexError:
         index = untraced(index)
         wrong = index[(index < 0) | (index >= length)]

@@ -6,8 +6,6 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from .. import _dtypes
 from .._errors import DTypeError, ShapeError
 from .._graph import Op, apply, is_tensor
@@ -26,26 +24,25 @@ if TYPE_CHECKING:
 
 
 class Order(Op):
-    """The stable order of the elements along an axis, smallest first and NaN last."""
+    """See `Backend.argsort`. Without a count it gives all the indices."""
 
     name = "argsort"
     differentiable = 0
     batch = next_axis
 
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
+    def __init__(self, axis: int, descending: bool = False, count: int | None = None) -> None:
+        self.axis, self.descending, self.count = axis, descending, count
 
     def forward(self, backend: Backend, x: Array) -> Array:
-        return backend.xp.argsort(x, axis=self.axis, kind="stable").astype(np.int64, copy=False)
+        return backend.argsort(x, self.axis, self.descending, x.shape[self.axis] if self.count is None else self.count)
 
 
-def _order(name: str, x: Tensor, dim: int, descending: bool) -> Tensor:
+def _order(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
     x, axis = widened(x.detach()), axis_of(name, dim, x.shape)
-    if not x.ndim or not x.numel():
-        return filled(x.shape, 0, _dtypes.int64, x._backend)
-    if descending:  # reversed twice, so that equal elements keep their order
-        return x.shape[axis] - 1 - apply(Order(axis), x.flip(axis)).flip(axis)
-    return apply(Order(axis), x)
+    if not x.ndim or not x.numel() or count == 0:
+        shape = [count if i == axis and count is not None else n for i, n in enumerate(x.shape)]
+        return filled(tuple(shape), 0, _dtypes.int64, x._backend)
+    return apply(Order(axis, bool(descending), count), x)
 
 
 @numpy_keywords
@@ -66,8 +63,7 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
     (k,) = integers("topk", [k])
     if not 0 <= k <= length_of("topk", dim, input.shape):
         raise ShapeError(f"topk: k = {k} is out of range for dim {dim} of shape {input.shape}")
-    places = _order("topk", input, dim, largest)
-    return picked(input, dim, places.narrow(dim, 0, k).clone() if input.ndim else places)
+    return picked(input, dim, _order("topk", input, dim, largest, k))
 
 
 def _place_of_rank(name: str, x: Tensor, rank: int, dim: int) -> Tensor:

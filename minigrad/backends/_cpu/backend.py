@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,8 +11,8 @@ from numpy.lib.stride_tricks import as_strided
 from ..._devices import device
 from ..._dtypes import NUMPY_HALVES
 from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
-from . import elementwise, native, products, sums
-from .elementwise import F32, dense, evaluators
+from . import elementwise, indexing, native, products, sums
+from .elementwise import F32, evaluators
 from .kernels import KERNELS
 
 if TYPE_CHECKING:
@@ -85,27 +84,21 @@ class NumpyBackend(Backend):
         return native.library("updates").can_update(arrays, count)
 
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
-        if len(indices) == 1 and array.flags.c_contiguous:
-            return array.take(indices[0], axis)
-        return array[(slice(None),) * axis + tuple(index[None] for index in indices)].squeeze(axis)  # never a view
+        return indexing.take(array, axis, indices)
 
     def put(self, target: Array, axis: int, indices: Sequence[Array], values: Array, accumulate: bool) -> None:
-        key: Any = (slice(None),) * axis + tuple(np.ascontiguousarray(index).reshape(index.shape) for index in indices)
-        if np.may_share_memory(target, values):
-            values = values.copy()
-        if accumulate and axis == 0 and len(indices) == 1 and _add_rows(target, indices[0], values):
-            return
-        if not accumulate:
-            target[key] = np.ascontiguousarray(values).reshape(values.shape)  # NumPy writes in memory order
-        elif target.dtype in NUMPY_HALVES:
-            wide = target.astype(np.float32)
-            np.add.at(wide, key, values.astype(np.float32))
-            self.assign(target, wide)
-        else:
-            np.add.at(target, key, values)
+        indexing.put(target, axis, indices, values, accumulate)
+
+    def argsort(self, array: Array, axis: int, descending: bool, count: int) -> Array:
+        order = indexing.argsort(array, axis, descending, count)
+        return super().argsort(array, axis, descending, count) if order is None else order
+
+    def scan(self, name: str, array: Array, axis: int) -> Array:
+        out = sums.running(array, axis) if name == "cumsum" and array.dtype == F32 else None
+        return super().scan(name, array, axis) if out is None else out
 
     def random(self, key: int, count: int, dtype: np.dtype) -> Array:
-        if count > 256 and (kernels := native.library("arrays")):
+        if count > 256 and (kernels := native.library("random")):
             kernels.draw(out := np.empty((count,), dtype), key, count)
             return out
         bits = np.arange(count, dtype=np.uint64)
@@ -145,19 +138,6 @@ class NumpyBackend(Backend):
         from .replay import prepare
 
         return prepare(self, program)
-
-
-def _add_rows(target: Array, index: Array, rows: Array) -> bool:
-    """An embedding's gradient, which `np.add.at` is slow at. Says whether it was done."""
-    fits = target.dtype == F32 and target.flags.c_contiguous and rows.shape == index.shape + target.shape[1:]
-    if not fits or rows.size < 1024 or not (kernels := native.library("arrays")):
-        return False
-    index = dense(index.astype(np.int64, copy=False))
-    try:
-        kernels.add_rows(target, index, dense(rows), len(target), index.size, math.prod(target.shape[1:]))
-    except IndexError:
-        return False  # nothing was written, and NumPy's message names the index
-    return True
 
 
 CPU = NumpyBackend()

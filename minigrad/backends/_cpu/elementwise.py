@@ -90,7 +90,8 @@ def laid_out(shape: tuple[int, ...], dtype: np.dtype, strides: Sequence[int]) ->
 
 def assign(target: np.ndarray, source: Any) -> None:
     """See `Backend.assign`."""
-    if target.size >= _LARGE_COPY and target.dtype == F32 and not np.may_share_memory(target, source):
+    large = target.size >= (_LARGE if native.running else _LARGE_COPY)
+    if large and target.dtype == F32 and not np.may_share_memory(target, source):
         kernels = native.library("runtime")
         if kernels and kernels.assign(target, float(source) if type(source) is int else source):
             return

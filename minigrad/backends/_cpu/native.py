@@ -20,7 +20,8 @@ from . import threads
 _NO_MEMORY, BAD_INDEX = -1, -2
 # The libraries of several files. Every other library calls the first.
 _FILES = {"runtime": ("pool", "memory", "python", "map", "sums", "gemm"), "conv": ("pointwise", "winograd", "conv")}
-_COMMON = ("runtime", "conv", "products", "softmax", "norms", "pooling", "updates", "arrays")  # the slowest first
+# The slowest first.
+_COMMON = ("runtime", "conv", "products", "softmax", "norms", "pooling", "updates", "indexing", "random")
 # The runtime's symbols are global, so a plain name like `release` would replace that of any library loaded later.
 _KERNEL, _BUILTIN = "mg_kernel_", "mg_builtin_"
 _CHECKED = "({}); if (PyErr_Occurred()) return NULL"

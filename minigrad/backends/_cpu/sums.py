@@ -37,3 +37,12 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
     # Elsewhere NumPy adds one by one, so a long float32 sum drifts, and stalls at 2**24.
     wide = math.prod([shape[axis] for axis in axes]) > _LONG
     return array.sum(axes, np.float64 if wide else F32, keepdims=keepdims).astype(F32, copy=False)
+
+
+def running(array: np.ndarray, axis: int) -> np.ndarray | None:
+    """The "cumsum" of `Backend.scan`, or None if it is for NumPy to do."""
+    if array.size <= _LONG or not (kernels := native.library("runtime")):
+        return None
+    shape, out = array.shape, np.empty(array.shape, F32)
+    kernels.running_sum(dense(array), out, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
+    return out

@@ -162,8 +162,41 @@ static void copy_loop(long n, void *out, const float *a, const float *b, const f
     memcpy(out, a, n * sizeof(float));
 }
 
+INLINE void copy_block(float *out, long out_row, long out_step, const float *in, long in_row, long in_step, long rows,
+                       long n) {
+    for (long row = 0; row < rows; row++, out += out_row, in += in_row)
+        for (long j = 0; j < n; j++) out[j * out_step] = in[j * in_step];
+}
+
+// Copies floats two axes at a time, for rows that are strided, or too short to be worth a step of the walk each.
+static void copy_share(const void *job, long index, float *scratch) {
+    const Map *m = job;
+    long n = m->shape[0], each = pieces(MAP_SHARE, n), end = MIN(m->size / n, (index + 1) * each), f = sizeof(float);
+    long in_step = m->strides[0][0] / f, out_step = m->strides[0][1] / f;
+    long in_row = m->strides[1][0] / f, out_row = m->strides[1][1] / f;
+    for (long row = index * each, rows; row < end; row += rows) {
+        const float *in = (float *)m->data[0];
+        float *out = (float *)m->data[1];
+        rows = MIN(end - row, m->shape[1] - row % m->shape[1]);
+        for (long axis = 1, rest = row; rest; rest /= m->shape[axis++]) {
+            long place = rest % m->shape[axis];
+            in += place * m->strides[axis][0] / f, out += place * m->strides[axis][1] / f;
+        }
+        if (n < 4) {
+            copy_block(out, out_step, out_row, in, in_step, in_row, n, rows);
+        } else if (out_step == 1 && in_step == 1) {
+            for (long i = 0; i < rows; i++) copy_row(out + i * out_row, in + i * in_row, n);
+        } else if (out_step == 1 && (in_step == 0 || in_step == -1)) {  // as constants, these vectorise
+            in_step ? copy_block(out, out_row, 1, in, in_row, -1, rows, n)
+                    : copy_block(out, out_row, 1, in, in_row, 0, rows, n);
+        } else {
+            copy_block(out, out_row, out_step, in, in_row, in_step, rows, n);
+        }
+    }
+}
+
 // Writes to `target` a float, or an array that does not overlap it. It declines a source that does not broadcast to
-// it, and rows that are strided or too short.
+// it, and bytes if the rows are strided or too short.
 KERNEL assign(Array *target, Array *source) {
     REQUIRE(is_array(target, F32) && target->flags & WRITABLE && source->type != mg_int);  // which needs the GIL
     Map m, merged;
@@ -172,6 +205,10 @@ KERNEL assign(Array *target, Array *source) {
         return DECLINED;
     m.operands = 1;
     order_axes(&m, 1, 2, order);
-    if (!merge_axes(&m, order, &merged) || merged.strides[0][1] != sizeof(float)) return DECLINED;
-    return run_map(&merged, copy_loop, 8);
+    int has_rows = merge_axes(&m, order, &merged) && merged.strides[0][1] == sizeof(float);
+    if (has_rows && (m.highest[0] || merged.shape[0] > RUN)) return run_map(&merged, copy_loop, 8);
+    if (m.highest[0]) return DECLINED;
+    if (merged.axes == 1) merged.shape[1] = 1, merged.strides[1][0] = merged.strides[1][1] = 0;
+    long n = merged.shape[0];
+    return mg_parallel(copy_share, &merged, pieces(m.size / n, pieces(MAP_SHARE, n)), 0, MEMORY_COST * m.size);
 }

@@ -120,7 +120,7 @@ def _attention_backward(c: Any, grad: Array, q: Array, k: Array, v: Array, scale
     return grads
 
 
-@kernel("arrays")
+@kernel("random")
 def _dropout(c: Any, x: Array, key: int, p: float) -> Array:
     c.dropout(c.dense(x), out := c.new(*x.shape), key, x.size, p)
     return out

@@ -1,20 +1,7 @@
-// Adding rows, and random numbers.
+// Random numbers, and dropout.
 #include "common.h"
 
 enum { SHARE = 1 << 14 };
-
-// target[indices[i]] += values[i]. A negative index counts from the end.
-KERNEL add_rows(Array *target, Array *indices, Array *values, long rows, long count, long width) {
-    REQUIRE(output(target, F32, rows * width) && input(indices, I64, count) && input(values, F32, count * width));
-    const int64_t *index = indices->data;
-    for (long i = 0; i < count; i++)
-        if (index[i] < -rows || index[i] >= rows) return BAD_INDEX;
-    for (long i = 0; i < count; i++) {
-        float *row = (float *)target->data + (index[i] < 0 ? index[i] + rows : index[i]) * width;
-        for (long j = 0; j < width; j++) row[j] += ((float *)values->data)[i * width + j];
-    }
-    return OK;
-}
 
 // See Backend.random.
 static const uint64_t RANDOM_STEP = 0x9E3779B97F4A7C15;
