@@ -18,6 +18,7 @@ from minigrad.ops._dropout import Dropout
 from minigrad.ops._elementwise import Elementwise
 from minigrad.ops._matmul import MatMul
 from minigrad.ops._normalize import Normalize
+from minigrad.ops._random import BoxMuller
 from minigrad.ops._softmax import CrossEntropy, MeanCrossEntropy
 
 from .helpers import assert_equal, host
@@ -280,6 +281,20 @@ def test_softmax(make, rows, n, log, scale):
     agree(make, lambda x: function(x, -1), make(rows, n, scale=scale, spoil=True))
 
 
+@given(makers, few, sizes | st.just(3000), long_sizes, st.integers(0, 1), st.booleans(), st.sampled_from([1, 30]))
+def test_softmax_along_an_earlier_axis(make, outer, length, inner, dim, log, scale):
+    assume(outer * length * inner < 5e5)
+    function = mg.log_softmax if log else mg.softmax
+    agree(make, lambda x: function(x, dim), make(outer, length, inner, scale=scale, spoil=True))
+
+
+@given(makers, long_sizes, sizes, st.sampled_from([-100, 0]), st.sampled_from(["mean", "sum", "none"]))
+def test_nll(make, rows, classes, ignored, reduction):
+    labels = mg.tensor(np.where(make.rng.random(rows) < 0.2, ignored, make.rng.integers(classes, size=rows)))
+    loss = mg.nn.NLLLoss(ignore_index=ignored, reduction=reduction)
+    agree(make, lambda x: loss(x, labels), make(rows, classes, spoil=True))
+
+
 @given(makers, long_sizes, sizes, st.sampled_from([-100, 0]), st.booleans())
 def test_cross_entropy(make, rows, classes, ignored, mean):
     op = MeanCrossEntropy("mean_cross_entropy", ignored) if mean else CrossEntropy("cross_entropy", ignored)
@@ -338,6 +353,28 @@ def test_random_bits_are_numpys(dtype, monkeypatch):
     fast = CPU.random(2**64 - 5, 40001, np.dtype(dtype))
     monkeypatch.setattr(native, "library", lambda name: None)
     np.testing.assert_array_equal(fast, CPU.random(2**64 - 5, 40001, np.dtype(dtype)), strict=True)
+
+
+def test_normal_numbers_are_those_of_numpys_log_and_cos():
+    edges = np.array([0, 2**-53, 0.25 - 2**-53, 0.25, 0.5 - 2**-53, 0.5, 0.75, 1 - 2**-0.5, 1 - 2**-53])
+    draws = np.random.default_rng(0).random((2, 500_000))
+    uniform, turns = mg.from_numpy(np.concatenate([draws, np.reshape(np.meshgrid(edges, edges), (2, -1))], 1))
+    op = BoxMuller("normal")
+    assert_equal(apply(op, uniform, turns * math.tau), op.twin(uniform, turns * math.tau))
+
+
+@given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0.5, 1e9]), st.booleans())
+def test_clipping(make, lengths, limit, contiguous):
+    grads = [make(n, 7, spoil=True) for n in lengths]
+
+    def clipped(dtype):
+        params = [mg.zeros(grad.shape, dtype=dtype, requires_grad=True) for grad in grads]
+        for param, grad in zip(params, grads):
+            param.grad = mg.from_numpy(grad.copy("C" if contiguous else "F")).to(dtype)
+        return mg.nn.utils.clip_grad_norm_(params, limit), *[param.grad for param in params]
+
+    for got, want in zip(clipped(mg.float32), clipped(mg.float64)):
+        assert_like(got, want)
 
 
 @given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0, 0.1]), st.booleans(), few)
@@ -581,6 +618,8 @@ def second_derivative_cases():
         "max_pool": lambda x, w: F.max_pool2d(x, 2),
         "attention": lambda x, w: F.scaled_dot_product_attention(x, x, x.detach(), is_causal=True),
         "cross_entropy": lambda x, w: F.cross_entropy(x.flatten(1), mg.tensor([0, 5])),
+        "nll": lambda x, w: F.nll_loss(x.log_softmax(1).flatten(1), mg.tensor([-100, 5])),
+        "each nll": lambda x, w: F.nll_loss(x.softmax(2).flatten(1), mg.tensor([0, 5]), reduction="none"),
         "lstm": lambda x, w: _recurrent.lstm(x[0], x[1, 0, :, :1], x[1, 1, :, :1].detach(), x[1, 2, :, :1])[1],
         "rnn": lambda x, w: _recurrent.rnn(x[0], x[1, 0], x[1, 1].detach(), False),
         "conv_transpose": lambda x, w: F.conv_transpose2d(x[:, :2], w, stride=2),

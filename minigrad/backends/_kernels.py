@@ -86,6 +86,12 @@ class Kernels(Protocol):
     def softmax_backward(self, grad: Array, out: Array, log: bool) -> Array:
         """The gradient of `x`."""
 
+    def softmax_down(self, x: Array, log: bool, axis: int) -> Array:
+        """The same along an earlier axis. This one is optional."""
+
+    def softmax_down_backward(self, grad: Array, out: Array, log: bool, axis: int) -> Array:
+        """The gradient of `x`."""
+
     def cross_entropy(self, logits: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
         """(N, C) and int64 (N,) to each row's loss, 0 where ignored, and the log-probabilities.
 
@@ -100,6 +106,12 @@ class Kernels(Protocol):
 
     def mean_cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
         """The gradient of `logits`, from the 0-d gradient of the mean."""
+
+    def nll(self, log_probs: Array, target: Array, ignore_index: int, mean: bool) -> Array:
+        """The losses of `cross_entropy`, or their mean, from the log-probabilities. This one is optional."""
+
+    def nll_backward(self, grad: Array, target: Array, ignore_index: int, classes: int) -> Array:
+        """The gradient of `log_probs`."""
 
     def attention(self, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
         """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
@@ -133,6 +145,15 @@ class Kernels(Protocol):
 
     def dropout(self, x: Array, key: int, p: float) -> Array:
         """`x * (1 / (1 - p))` where `Backend.random(key, x.size, float32) >= float32(p)`, and `x * 0` elsewhere."""
+
+    def normal(self, uniform: Array, angle: Array) -> Array:
+        """`sqrt(-2 log(1 - uniform)) cos(angle)` of float64, rounded to float32. This one is optional."""
+
+    def joint_norm(self, *arrays: Array) -> Array:
+        """The 0-d Euclidean norm of all the elements of contiguous arrays. This one is optional."""
+
+    def scale(self, factor: Array, arrays: Sequence[Array]) -> None:
+        """Multiply contiguous arrays by a 0-d one, in place. It comes with `joint_norm`."""
 
     def adam(
         self, params: Sequence[Array], means: Sequence[Array], squares: Sequence[Array], grads: Sequence[Array],

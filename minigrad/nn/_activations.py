@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from .._caller import warn
 from .._errors import ShapeError
+from .._graph import is_tensor
 from .._tensor import Tensor
 from ..ops import _activations, _dropout, _softmax
 from ..ops._arguments import numpy_keywords
@@ -30,6 +31,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
     if inplace:
         return in_place(hardtanh)(input, min_val, max_val)
+    if input.dtype.is_floating_point and not (is_tensor(min_val) or is_tensor(max_val)):
+        return _activations.hardtanh(input, min_val, max_val)
     return input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
 
 
@@ -64,8 +67,9 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     check_floating("elu", input)
     if inplace:
         return in_place(elu)(input, alpha)
-    positive = input > 0
-    return input.where(positive, input.masked_fill(positive, 0).expm1() * alpha)
+    if is_tensor(alpha):  # which may be learnt
+        return input.where(input > 0, _activations.elu(input, 1) * alpha)
+    return _activations.elu(input, alpha)
 
 
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
@@ -92,15 +96,16 @@ def mish(input: Tensor, inplace: bool = False) -> Tensor:
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without its underflow."""
     check_floating("logsigmoid", input)
-    negative = input < 0  # each side of 0 is smooth up to 0 itself, as abs() would not be
-    return input.where(negative, 0) - input.where(negative, -input).exp().log1p()
+    return _activations.softplus(input, -1, math.inf)
 
 
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is over the threshold."""
     check_floating("softplus", input)
-    scaled = widened(input) * beta
-    return input.where(scaled > threshold, (logsigmoid(-scaled) / -beta).to(input.dtype))
+    if is_tensor(beta) or is_tensor(threshold):  # which may be learnt
+        scaled = widened(input) * beta
+        return input.where(scaled > threshold, (logsigmoid(-scaled) / -beta).to(input.dtype))
+    return _activations.softplus(input, beta, threshold)
 
 
 def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:

@@ -18,8 +18,8 @@ from ..ops._convert import cast
 from ..ops._elementwise import Elementwise
 from ..ops._reduce import check_floating, widened
 from ..ops._scatter import require
-from ..ops._softmax import CrossEntropy, MeanCrossEntropy, log_softmax, pick_labels
-from ._activations import logsigmoid
+from ..ops._softmax import CrossEntropy, MeanCrossEntropy, NegativeLikelihood, log_softmax, pick_labels
+from ._activations import hardtanh, logsigmoid
 from ._layer import ArgumentError, check_choice
 
 Flag = bool | None
@@ -77,10 +77,13 @@ def _label_loss(
         losses = CrossEntropy(name, ignore_index)(scores, labels)[0]
     else:
         scores = log_softmax(scores, 1) if smoothing else scores
+        at_once = reduction == "mean" and weight is None and not smoothing
         try:
-            losses = 0 - pick_labels(scores, labels, ignore_index)
+            losses = NegativeLikelihood("nll", ignore_index, at_once)(scores, labels.clone())
         except IndexError as error:
             raise IndexError(str(error).replace("cross_entropy", name)) from None
+        if at_once:
+            return cast(losses, input.dtype)
     if weight is not None:
         weight = weight.to(scores.dtype)
         shares = pick_labels(weight.expand(scores.shape), labels, ignore_index)
@@ -179,9 +182,11 @@ def l1_loss(
     return _weighted("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
 
 
-def _huber(difference: Tensor, delta: float) -> Tensor:
-    near = difference.clamp(-delta, delta)
-    return near * (difference - near / 2)
+_HUBER = Elementwise(
+    "huber", lambda a, b: np.where(np.abs(a) < b, a * a / 2, b * (np.abs(a) - b / 2)),
+    "fabs(a) < b ? a * a / 2 : b * (fabs(a) - b / 2)",
+    lambda grad, a, b: grad * hardtanh(a, -b, b), lambda grad, a, b: grad * (a.abs() - b).relu(),
+)  # fmt: skip
 
 
 def smooth_l1_loss(
@@ -193,7 +198,7 @@ def smooth_l1_loss(
     if beta < 0:
         raise ArgumentError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     difference = _difference("smooth_l1_loss", input, target)
-    return _reduced(_huber(difference, beta) / beta if beta else difference.abs(), reduction)
+    return _reduced(apply(_HUBER, difference, beta) / beta if beta else difference.abs(), reduction)
 
 
 def huber_loss(
@@ -203,7 +208,7 @@ def huber_loss(
     reduction = read_reduction("huber_loss", None, None, reduction)
     if delta <= 0:
         raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
-    losses = _huber(_difference("huber_loss", input, target), delta)
+    losses = apply(_HUBER, _difference("huber_loss", input, target), delta)
     return _reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
 
 
@@ -213,6 +218,11 @@ _BINARY = Elementwise(
     "(b - 1) * fmax(log1p(-a), (T)-100) - b * fmax(log(a), (T)-100)",
     lambda grad, a, b: grad * (a - b) / (a * (1 - a)).clamp(min=1e-12),
     lambda grad, a: grad * ((-a).log1p().clamp(min=-100) - a.log().clamp(min=-100)),
+)  # fmt: skip
+_BINARY_LOGITS = Elementwise(
+    "binary_logits", lambda a, b: np.where(a < 0, -a * b, a * (1 - b)) + np.log1p(np.exp(-np.abs(a))),
+    "(a < 0 ? -a * b : a * (1 - b)) + log1p(exp(-fabs(a)))",
+    lambda grad, a, b: grad * (a.sigmoid() - b), lambda grad, a: -grad * a,
 )  # fmt: skip
 
 
@@ -255,8 +265,10 @@ def binary_cross_entropy_with_logits(
     (input,) = for_loss(input)
     _check_binary(name, input, target, weight, pos_weight)
     x = widened(input)
-    log_positive = logsigmoid(x)
-    losses = (1 - target) * (x - log_positive) - (target if pos_weight is None else target * pos_weight) * log_positive
+    if pos_weight is None:
+        losses = apply(_BINARY_LOGITS, x, widened(target))
+    else:
+        losses = (1 - target) * -logsigmoid(-x) - target * pos_weight * logsigmoid(x)
     losses = _reduced(losses if weight is None else losses * weight, reduction)
     return losses.to(promote_types(input.dtype, target.dtype))
 

@@ -29,25 +29,17 @@ def _along(factors: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, value: float) -> Tensor:
-    start, stop = max(-before, 0), x.shape[axis] + min(after, 0)
-    if mode in ("constant", "circular"):  # these crop first; the others may read what they crop
-        x, before, after = x.narrow(axis, start, stop - start), max(before, 0), max(after, 0)
-        start, stop = 0, stop - start
-    length = x.shape[axis]
-
-    def part(first: int, size: int) -> Tensor:
-        if not size:
-            return x.narrow(axis, 0, 0)
-        if mode == "constant":
-            return x.new_full((*x.shape[:axis], size, *x.shape[axis + 1 :]), value)
-        places = count(size, x._backend) + first
-        if mode == "reflect":
-            return _read(x, axis, length - 1 - (length - 1 - places.abs()).abs())
-        return _read(x, axis, places % length if mode == "circular" else places.clamp(0, length - 1))
-
-    if start > stop:
-        return part(-before, before + length + after)
-    return cat([part(-before, max(before, 0)), x.narrow(axis, start, stop - start), part(length, max(after, 0))], axis)
+    if mode in ("constant", "circular") and min(before, after) < 0:  # these crop first; others may read what they crop
+        x = x.narrow(axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
+        before, after = max(before, 0), max(after, 0)
+    shape, length = x.shape, x.shape[axis]
+    if mode == "constant":
+        first, last = (x.new_full((*shape[:axis], size, *shape[axis + 1 :]), value) for size in (before, after))
+        return cat([first, x, last], axis)
+    places = count(before + length + after, x._backend) - before
+    if mode == "reflect":
+        return _read(x, axis, length - 1 - (length - 1 - places.abs()).abs())
+    return _read(x, axis, places % max(length, 1) if mode == "circular" else places.clamp(0, length - 1))
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:

@@ -63,12 +63,20 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
     "floor_divide": lambda a, b: ops.where(b == 0, a / b, _floored(a, b)),
     "silu": lambda a: a * a.sigmoid(),
     "gelu": lambda a: a * ((a / math.sqrt(2)).erf() + 1) * 0.5,  # in the order that runtimes recognise
+    "elu": lambda a, b: ops.where(a > 0, a, a.clamp(max=0).expm1() * b),
+    "hardtanh": ops.clamp,
+    "softplus": lambda a, b, c: ops.where(a * b > c, a, ((a * b).clamp(min=0) + _log1p((-(a * b).abs()).exp())) / b),
+    "huber": lambda a, b: ops.where(a.abs() < b, a * a / 2, b * (a.abs() - b / 2)),
+    "binary_logits": lambda a, b: ops.where(a < 0, -a * b, a * (1 - b)) + _log1p((-a.abs()).exp()),
     "binary_cross_entropy": lambda a, b: (b - 1) * _log1p(-a).clamp(min=-100) - b * a.log().clamp(min=-100),
     # These let a model return derivatives of its own.
     "tanh_grad": lambda a, b: a * (1 - b * b),
     "tanh_bend": lambda a, b, c: a * b * (c * -2),
     "sigmoid_grad": lambda a, b: a * (b * (1 - b)),
     "relu_grad": lambda a, b: ops.where(b <= 0, 0, a),
+    "elu_grad": lambda a, b, c: ops.where(b > 0, a, a * c * b.exp()),
+    "hardtanh_grad": lambda a, b, c, d: ops.where((b <= c) | (b >= d), 0, a),
+    "softplus_grad": lambda a, b, c, d: ops.where(b * c > d, a, a * (b * c).sigmoid()),
 }
 
 
@@ -298,9 +306,9 @@ def _linear(g: Graph, op: Any, out: Any, x: Node, weight: Node, bias: Node | Non
     return product if bias is None else g("Add", product, bias)
 
 
-@rule("softmax")
+@rule("softmax", "softmax_down")
 def _softmax(g: Graph, op: Any, out: Any, x: Node) -> Node:
-    return g("LogSoftmax" if op.static[0] else "Softmax", x, axis=-1)
+    return g("LogSoftmax" if op.static[0] else "Softmax", x, axis=(*op.static, -1)[1])
 
 
 @rule("layer_norm")

@@ -9,6 +9,7 @@ import numpy as np
 
 from .._graph import apply
 from ..backends._special import erf
+from ._arithmetic import flat
 from ._elementwise import Elementwise
 from ._math import real_function
 
@@ -55,6 +56,35 @@ _SILU_GRAD: Elementwise = Elementwise(
 _SILU = real_function(
     "silu", lambda a: a / (1 + np.exp(-a)), "a / (1 + exp(-a))", lambda grad, a: apply(_SILU_GRAD, grad, a)
 )
+_ELU_GRAD: Elementwise = Elementwise(
+    "elu_grad", lambda a, b, c: np.where(b > 0, a, a * c * np.exp(b)), "b > 0 ? a : a * c * exp(b)",
+    lambda grad, b, c: apply(_ELU_GRAD, grad, b, c),
+    lambda grad, a, b, c: apply(_ELU_GRAD, grad * a, b, c).masked_fill(b > 0, 0), None,
+)  # fmt: skip
+_ELU = real_function(
+    "elu", lambda a, b: np.where(a > 0, a, np.expm1(a) * b), "a > 0 ? a : expm1(a) * b",
+    lambda grad, a, b: apply(_ELU_GRAD, grad, a, b), None,
+)  # fmt: skip
+_HARDTANH_GRAD: Elementwise = Elementwise(
+    "hardtanh_grad", lambda a, b, c, d: np.where((b <= c) | (b >= d), 0, a), "b <= c ? 0 : b >= d ? 0 : a",
+    lambda grad, b, c, d: apply(_HARDTANH_GRAD, grad, b, c, d), flat, None, None,
+)  # fmt: skip
+_HARDTANH = real_function(
+    "hardtanh", lambda a, b, c: np.where(a <= b, b, np.where(a >= c, c, a)), "a <= b ? b : a >= c ? c : a",
+    lambda grad, a, b, c: apply(_HARDTANH_GRAD, grad, a, b, c), None, None,
+)  # fmt: skip
+_SOFTPLUS_GRAD: Elementwise = Elementwise(
+    "softplus_grad", lambda a, b, c, d: np.where(b * c > d, a, a / (1 + np.exp(-b * c))),
+    "b * c > d ? a : a / (1 + exp(-b * c))",
+    lambda grad, b, c, d: apply(_SOFTPLUS_GRAD, grad, b, c, d),
+    lambda grad, a, b, c, d: (grad * a * c * (b * c).sigmoid() * (b * -c).sigmoid()).masked_fill(b * c > d, 0),
+    None, None,
+)  # fmt: skip
+_SOFTPLUS = real_function(
+    "softplus", lambda a, b, c: np.where(a * b > c, a, (np.maximum(a * b, 0) + np.log1p(np.exp(-np.abs(a * b)))) / b),
+    "a * b > c ? a : ((a * b > 0 ? a * b : 0) + log1p(exp(-fabs(a * b)))) / b",
+    lambda grad, a, b, c: apply(_SOFTPLUS_GRAD, grad, a, b, c), None, None,
+)  # fmt: skip
 
 
 def relu(input: Tensor) -> Tensor:
@@ -75,3 +105,18 @@ def leaky_relu(x: Tensor, slope: float) -> Tensor:
 def silu(x: Tensor) -> Tensor:
     """`x * sigmoid(x)`."""
     return apply(_SILU, x)
+
+
+def elu(x: Tensor, alpha: float) -> Tensor:
+    """`x` where it is positive, and `alpha * expm1(x)` elsewhere."""
+    return apply(_ELU, x, float(alpha))
+
+
+def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
+    """`clamp`, with no gradient at the bounds."""
+    return apply(_HARDTANH, x, float(low), float(high))
+
+
+def softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, and `x` where `beta * x` is over the threshold."""
+    return apply(_SOFTPLUS, x, float(beta), float(threshold))

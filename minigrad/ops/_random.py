@@ -15,17 +15,20 @@ from .._devices import DeviceLike
 from .._dtypes import get_default_dtype
 from .._errors import DTypeError
 from .._graph import Op, afresh, apply, modes, untraceable
+from .._graph.watchers import watching
 from ..backends._interface import RANDOM_STEP, Array, Backend, Shape
 from ..backends._registry import CPU
 from ._arguments import integers, sizes
 from ._convert import cast
 from ._creation import Options, finished, like, number_for, read_options, tensor
+from ._fused import Fused
 from ._sort import Order
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 _WORD = 1 << 64
+_MANY = 512  # fewer normal numbers are not worth starting the C compiler for
 _lock = threading.Lock()
 
 
@@ -136,15 +139,30 @@ def rand(
     return finished(values, options)
 
 
+def _box_muller(uniform: Tensor, angle: Tensor) -> Tensor:
+    # In float64, so that devices whose log and cos differ in the last bit still round to one float32.
+    return ((1 - uniform).log() * -2).sqrt() * angle.cos()
+
+
+class BoxMuller(Fused):
+    """(uniform numbers, angles) in float64: normal numbers in float32."""
+
+    differentiable = 0
+
+    def twin(self, uniform: Tensor, angle: Tensor) -> Tensor:
+        return cast(_box_muller(uniform, angle), _dtypes.float32)
+
+
 def randn(
     *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[Options]
 ) -> Tensor:
     """Normal numbers with mean 0 and variance 1."""
     dtype, backend = _float_options("randn", options)
     new = sizes("randn", shape or [size])
-    # Box-Muller in float64, so that devices whose log and cos differ in the last bit still round to one float32.
-    radius = ((1 - draw(new, _dtypes.float64, backend, generator)).log() * -2).sqrt()
-    return finished(cast(radius * (draw(new, _dtypes.float64, backend, generator) * math.tau).cos(), dtype), options)
+    uniform, turns = (draw(new, _dtypes.float64, backend, generator) for _ in range(2))
+    if dtype is _dtypes.float32 and (uniform.numel() >= _MANY or watching):  # a trace must not depend on the size
+        return finished(BoxMuller("normal")(uniform, turns * math.tau), options)
+    return finished(cast(_box_muller(uniform, turns * math.tau), dtype), options)
 
 
 def randint(

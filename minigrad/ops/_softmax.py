@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .. import _dtypes
-from .._graph import OUT, Grads, Inputs, Needs, modes
+from .._graph import OUT, Batched, Grads, Inputs, Needs, modes
 from .._graph.tracers import untraced
 from ._arguments import axis_of, numpy_keywords
 from ._autocast import for_range
+from ._compare import where
 from ._convert import cast
+from ._creation import count
 from ._fused import Fused
 from ._reduce import check_floating, widened
 from ._rules import any_leading_axes
@@ -25,8 +27,8 @@ class Softmax(Fused):
     first_order_only = False  # the twin would need the input kept alive too
     batch = any_leading_axes
 
-    def twin(self, x: Tensor, axis: int = -1) -> Tensor:
-        (log,) = self.static
+    def twin(self, x: Tensor) -> Tensor:
+        log, axis = (*self.static, -1)[:2]
         if not x.numel():
             return x.clone()
         shifted = widened(x) - x.detach().amax(axis, keepdim=True)
@@ -35,19 +37,28 @@ class Softmax(Fused):
         return cast(shifted - total.log() if log else powers / total, x.dtype).contiguous()
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Tensor, needs: Needs) -> Grads:
-        (log,) = self.static
+        log, axis = (*self.static, -1)[:2]
         if self.backward_is_plain():
             return (self.backward(grad, out),)
         if log:
-            return (grad - out.exp() * grad.sum(-1, keepdim=True),)
-        return (out * (grad - (grad * out).sum(-1, keepdim=True)),)
+            return (grad - out.exp() * grad.sum(axis, keepdim=True),)
+        return (out * (grad - (grad * out).sum(axis, keepdim=True)),)
+
+
+class SoftmaxDown(Softmax):
+    """The same along an earlier axis, which is its second static argument."""
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return SoftmaxDown(self.name, self.static[0], self.static[1] + 1)(*inputs)
 
 
 def _softmax(name: str, op: Softmax, x: Tensor, dim: int, dtype: _dtypes.dtype | None) -> Tensor:
     x = for_range(x)[0] if modes.autocast and dtype is None else cast(x, dtype)
     check_floating(name, x)
     axis = axis_of(name, dim, x.shape)
-    return op(x) if axis == x.ndim - 1 else op.twin(x, axis)
+    if not x.ndim:
+        return op.twin(x)
+    return op(x) if axis == x.ndim - 1 else SoftmaxDown("softmax_down", *op.static, axis)(x)
 
 
 _SOFTMAX, _LOG_SOFTMAX = Softmax("softmax", False), Softmax("softmax", True)
@@ -77,6 +88,27 @@ def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:
         raise IndexError(
             f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
         ) from None
+
+
+class NegativeLikelihood(Fused):
+    """(log-probabilities, int64 labels), with the label to ignore and whether to average the rows' losses."""
+
+    reads = ((1,),)
+    floats = 1
+    first_order_only = False  # it is linear, so nothing need keep its input
+
+    def twin(self, log_probs: Tensor, target: Tensor) -> Tensor:
+        ignored, mean = self.static
+        losses = 0 - pick_labels(log_probs, target, ignored)
+        return losses.sum() / (target != ignored).sum() if mean else losses
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (ignored, mean), target, shape = self.static, inputs[1], inputs[0].shape
+        if self.backward_is_plain():
+            return (self.backward(grad, target, static=(ignored, shape[1])),)
+        kept = target != ignored
+        chosen = (count(shape[1], grad._backend) == target[:, None]) & kept[:, None]
+        return (where(chosen, -grad / kept.sum().clamp(min=1) if mean else -grad[:, None], 0),)
 
 
 class CrossEntropy(Fused):

@@ -1,4 +1,4 @@
-"""Optimizer updates of many parameters at once. Run them under no_grad."""
+"""Optimizer updates and gradient clipping, of many parameters at once. Run them under no_grad."""
 
 from __future__ import annotations
 
@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 from .._graph import Op, afresh, apply_checked, check_writable
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
+from ._fused import Kernel
+from ._join import stack
+from ._reduce import widened
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -34,14 +37,48 @@ class Update(Op):
         getattr(backend.kernels(inputs[0].dtype), self.name)(*columns, self.numbers(*inputs[start:]))
 
 
+class Scale(Op):
+    """(*tensors, a 0-d factor): one call of the "scale" kernel."""
+
+    name = "scale"
+    differentiable = 0
+
+    def __init__(self, count: int) -> None:
+        self.writes = count
+
+    def forward(self, backend: Backend, *inputs: Array) -> None:
+        backend.kernels(inputs[0].dtype).scale(inputs[-1], inputs[:-1])
+
+
+def _has_kernel(name: str, tensors: Sequence[Tensor], count: int) -> bool:
+    """Whether the kernel takes these columns of `count` tensors, of which it writes all but the last."""
+    backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
+    together = countOf(map(_BACKEND, tensors), backend) == len(tensors)
+    return together and hasattr(backend.kernels(arrays[0].dtype), name) and backend.can_update(arrays, count)
+
+
+def joint_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
+    """The norm of all their elements, on the first one's device."""
+    if order == 2 and _has_kernel("joint_norm", [*tensors] * 2, len(tensors)):
+        return apply_checked(Kernel("joint_norm"), tensors)
+    return stack([widened(x).norm(order).to(tensors[0].device) for x in tensors]).norm(order)
+
+
+def scale_(tensors: Sequence[Tensor], factor: Tensor) -> None:
+    """Multiply each in place by a 0-d tensor that `joint_norm` of them led to."""
+    if _has_kernel("scale", [*tensors] * 2, len(tensors)):
+        apply_checked(Scale(len(tensors)), [*tensors, factor])
+        return
+    for x in tensors:
+        x.mul_(factor.to(x.device))
+
+
 def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:
     """Run the kernel if it can take these tensors, and say whether it did."""
     if not columns[0]:
         return True
     tensors, count = [*itertools.chain(*columns)], len(columns[0])
-    backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
-    together = countOf(map(_BACKEND, tensors), backend) == len(tensors)
-    if together and hasattr(backend.kernels(arrays[0].dtype), name) and backend.can_update(arrays, count):
+    if _has_kernel(name, tensors, count):
         apply_checked(Update(name, [*map(len, columns)], type(step)), [*tensors, *map(float, step)])
         return True
     for x in tensors[:-count]:  # before the first is changed

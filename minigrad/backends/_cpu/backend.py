@@ -21,6 +21,15 @@ if TYPE_CHECKING:
 _REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
+class _Float64Kernels:
+    @property
+    def normal(self) -> Any:
+        return KERNELS.normal
+
+
+_FLOAT64_KERNELS = _Float64Kernels()
+
+
 class NumpyBackend(Backend):
     """Arrays in host memory."""
 
@@ -113,7 +122,7 @@ class NumpyBackend(Backend):
         return out if dtype.kind == "i" else out * 2.0**-kept
 
     def kernels(self, dtype: np.dtype) -> Any:
-        return KERNELS if dtype is F32 or dtype == F32 else None
+        return KERNELS if dtype is F32 or dtype == F32 else _FLOAT64_KERNELS if dtype == np.float64 else None
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

@@ -9,8 +9,8 @@ from ..._errors import ShapeError
 from ..._graph import is_tensor
 from ..._tensor import Tensor
 from ...autograd import no_grad
-from ...ops import cat, stack, zeros
-from ...ops._reduce import widened
+from ...ops import cat, zeros
+from ...ops._updates import joint_norm, scale_
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -29,12 +29,10 @@ def clip_grad_norm_(
     grads, order = _gradients("clip_grad_norm_", parameters), float(norm_type)
     if not grads:
         return zeros(())
-    total = stack([widened(grad).norm(order).to(grads[0].device) for grad in grads]).norm(order)
+    total = joint_norm(grads, order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(f"clip_grad_norm_: the gradients' norm is non-finite ({total.item()}); none was changed")
-    scale = (float(max_norm) / (total + 1e-6)).clamp(max=1)  # always applied, since asking would wait for a GPU
-    for grad in grads:
-        grad.mul_(scale.to(grad.device))
+    scale_(grads, (float(max_norm) / (total + 1e-6)).clamp(max=1))  # always, since asking would wait for a GPU
     return total
 
 

@@ -39,3 +39,36 @@ KERNEL dropout(Array *x, Array *out, uint64_t key, long size, double p) {
     Draw d = {out->data, x->data, key, size, F32, p, 1 / (1 - p)};
     return mg_parallel(draw_share, &d, pieces(size, SHARE), 0, 2 * MEMORY_COST * size);
 }
+
+// libm's log and cos do not vectorise. These are good to a few ulp of float64, so they round to the same float32.
+INLINE double logarithm(double x) {  // of a normal number, as 2^n (1 + s) / (1 - s) with a small s
+    union { double value; uint64_t bits; } split = {x};
+    uint64_t exponent = (split.bits + (0x3FF0000000000000 - 0x3FE6A09E667F3BCD)) >> 52;
+    split.bits -= (exponent - 1023) << 52;
+    double s = (split.value - 1) / (split.value + 1), series = 0;
+#pragma GCC unroll 11
+    for (int power = 21; power > 0; power -= 2) series = series * (s * s) + 2. / power;
+    return ((int32_t)exponent - 1023) * M_LN2 + s * series;
+}
+
+INLINE double cosine(double angle) {  // of 0 to 2 pi, as the sine of its distance from the nearer zero
+    const double quarter = 0x1.921FB544p0, rest = 6.077100506506192e-11;  // pi / 2, of which the first triples exactly
+    double r = angle < M_PI ? quarter - angle + rest : angle - 3 * quarter - 3 * rest, series = 1;
+#pragma GCC unroll 10
+    for (int power = 21; power > 1; power -= 2) series = 1 - series * (r * r * (1. / (power * (power - 1))));
+    return r * series;
+}
+
+typedef struct { const double *uniform, *angle; float *out; long size; } Normal;
+
+static void normal_share(const void *job, long index, float *scratch) {
+    const Normal n = *(const Normal *)job;
+    for (long i = index * SHARE, end = MIN(n.size, i + SHARE); i < end; i++)
+        n.out[i] = sqrt(-2 * logarithm(1 - n.uniform[i])) * cosine(n.angle[i]);
+}
+
+KERNEL normal(Array *uniform, Array *angle, Array *out, long size) {
+    REQUIRE(input(uniform, F64, size) && input(angle, F64, size) && output(out, F32, size));
+    Normal n = {uniform->data, angle->data, out->data, size};
+    return mg_parallel(normal_share, &n, pieces(size, SHARE), 0, 4 * MEMORY_COST * size);
+}

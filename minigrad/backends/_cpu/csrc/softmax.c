@@ -1,4 +1,4 @@
-// Softmax and cross-entropy along the last axis.
+// Softmax, and the losses of class labels.
 #include "common.h"
 #include "functions.h"
 
@@ -54,18 +54,22 @@ static void some_rows(const void *job, long index, float *scratch) {
         r->row(r, row, r->x + row * r->n, r->out + row * r->n);
 }
 
+static int read_labels(Rows *r, Array *target) {
+    REQUIRE(input(target, I64, r->rows));
+    r->target = target->data;
+    for (long i = 0; i < r->rows; i++) {
+        if (r->target[i] == r->ignored) continue;
+        if (r->target[i] < 0 || r->target[i] >= r->n) return BAD_INDEX;
+        r->kept++;
+    }
+    return OK;
+}
+
 static int all_rows(Rows *r, Array *x, Array *out, Array *target) {
     REQUIRE(dense(x, F32) && x->ndim && size_of(x) && output(out, F32, size_of(x)));
     r->x = x->data, r->out = out->data, r->n = x->shape[x->ndim - 1], r->rows = size_of(x) / r->n;
-    if (target) {
-        REQUIRE(input(target, I64, r->rows));
-        r->target = target->data;
-        for (long i = 0; i < r->rows; i++) {
-            if (r->target[i] == r->ignored) continue;
-            if (r->target[i] < 0 || r->target[i] >= r->n) return BAD_INDEX;
-            r->kept++;
-        }
-    }
+    int status = target ? read_labels(r, target) : OK;
+    if (status != OK) return status;
     r->each = pieces(4096, r->n);
     return mg_parallel(some_rows, r, pieces(r->rows, r->each), 0, 2 * MEMORY_COST * size_of(x));
 }
@@ -100,11 +104,57 @@ static void loss_backward(const Rows *r, long row, const float *log_probs, float
     if (counts) grad_x[r->target[row]] -= grad;
 }
 
+static void pick_backward(const Rows *r, long row, const float *unused, float *grad_x) {
+    memset(grad_x, 0, r->n * sizeof(float));
+    if (r->target[row] != r->ignored) grad_x[r->target[row]] -= r->of_mean ? r->grad[0] / r->kept : r->grad[row];
+}
+
 KERNEL softmax(Array *x, Array *out, long log) { return all_rows(&(Rows){log ? logarithm : plain}, x, out, NULL); }
 
 KERNEL softmax_backward(Array *grad, Array *out, Array *grad_x, long log) {
     REQUIRE(dense(out, F32) && input(grad, F32, size_of(out)));
     return all_rows(&(Rows){log ? logarithm_backward : plain_backward, .grad = grad->data}, out, grad_x, NULL);
+}
+
+enum { STRIP = 64 };
+typedef struct { const float *x, *grad; float *out; long outer, length, inner, log, each; } Columns;
+
+#define EACH_COLUMN _Pragma("omp simd") for (long j = 0; j < n; j++)
+#define EACH_ELEMENT for (long at = first; at < end; at += c.inner) EACH_COLUMN
+
+static void some_columns(const void *job, long index, float *scratch) {
+    const Columns c = *(const Columns *)job;
+    long across = pieces(c.inner, STRIP);
+    for (long strip = index * c.each; strip < MIN(c.outer * across, (index + 1) * c.each); strip++) {
+        long left = strip % across * STRIP, n = MIN(STRIP, c.inner - left);
+        long first = strip / across * c.length * c.inner + left, end = first + c.length * c.inner;
+        float top[STRIP], sum[STRIP];
+        double total[STRIP];
+        EACH_COLUMN top[j] = -INFINITY, total[j] = 0;
+        if (c.grad) {
+            if (c.log) EACH_ELEMENT total[j] += c.grad[at + j];
+            else EACH_ELEMENT total[j] += c.grad[at + j] * c.x[at + j];
+            EACH_COLUMN sum[j] = total[j];
+            if (c.log) EACH_ELEMENT c.out[at + j] = c.grad[at + j] - vector_exp(c.x[at + j]) * sum[j];
+            else EACH_ELEMENT c.out[at + j] = c.x[at + j] * (c.grad[at + j] - sum[j]);
+            continue;
+        }
+        EACH_ELEMENT top[j] = MAX(c.x[at + j], top[j]);
+        EACH_ELEMENT total[j] += c.out[at + j] = vector_exp(c.x[at + j] - top[j]);
+        EACH_COLUMN sum[j] = c.log ? vector_log1p(total[j] - 1) : 1 / (float)total[j];
+        if (c.log) EACH_ELEMENT c.out[at + j] = c.x[at + j] - top[j] - sum[j];
+        else EACH_ELEMENT c.out[at + j] *= sum[j];
+    }
+}
+
+// Softmax down the middle axis of three. Given a `grad`, it takes `x` for the result and gives the input's gradient.
+KERNEL softmax_down(Array *x, Array *grad, Array *out, long log) {
+    REQUIRE(dense(x, F32) && x->ndim == 3 && size_of(x) && output(out, F32, size_of(x)));
+    REQUIRE(grad == mg_none || input(grad, F32, size_of(x)));
+    Columns c = {x->data, data_or_null(grad), out->data, x->shape[0], x->shape[1], x->shape[2], log};
+    c.each = pieces(4096, c.length * MIN(STRIP, c.inner));
+    return mg_parallel(some_columns, &c, pieces(c.outer * pieces(c.inner, STRIP), c.each), 0,
+                       2 * MEMORY_COST * size_of(x));
 }
 
 // `mean` may be None.
@@ -121,4 +171,26 @@ KERNEL cross_entropy_backward(Array *grad, Array *log_probs, Array *target, Arra
     REQUIRE(dense(target, I64) && dense(grad, F32) && (!grad->ndim || size_of(grad) == size_of(target)));
     Rows r = {loss_backward, .grad = grad->data, .ignored = ignored, .of_mean = !grad->ndim};
     return all_rows(&r, log_probs, grad_x, target);
+}
+
+// `out` is each row's loss or, if it is 0-d, their mean.
+KERNEL nll(Array *log_probs, Array *target, Array *out, long ignored) {
+    REQUIRE(strided(log_probs, 2) && dense(out, F32) && output(out, F32, out->ndim ? log_probs->shape[0] : 1));
+    Rows r = {.ignored = ignored, .rows = log_probs->shape[0], .n = log_probs->shape[1]};
+    Matrix x = {log_probs->data, step(log_probs, 0), step(log_probs, 1)};
+    int status = read_labels(&r, target);
+    double total = 0;
+    for (long row = 0; row < r.rows && status == OK; row++) {
+        float loss = r.target[row] == ignored ? 0 : 0 - *from(x, row, r.target[row]).data;
+        if (out->ndim) ((float *)out->data)[row] = loss;
+        total += loss;
+    }
+    if (!out->ndim) *(float *)out->data = total / r.kept;
+    return status;
+}
+
+KERNEL nll_backward(Array *grad, Array *target, Array *grad_x, long ignored) {
+    REQUIRE(dense(target, I64) && dense(grad, F32) && (!grad->ndim || size_of(grad) == size_of(target)));
+    Rows r = {pick_backward, .grad = grad->data, .ignored = ignored, .of_mean = !grad->ndim};
+    return all_rows(&r, grad_x, grad_x, target);
 }

@@ -1,4 +1,4 @@
-// Optimizer updates of many parameters in one call. The arguments are described in _kernels.py.
+// Optimizer updates and gradient clipping, of many parameters in one call. _kernels.py describes the arguments.
 #include <stdlib.h>
 
 #include "common.h"
@@ -9,8 +9,9 @@ enum { SHARE = 1 << 13 };
 typedef struct {
     Array **arrays;
     long count, columns;
-    void (*update)(long n, float **at, const double *numbers);
-    const double *numbers;
+    void (*update)(long n, float **at, double *numbers);
+    double *numbers;
+    long numbers_each;  // if not 0, each task has numbers of its own
 } Update;
 
 static void update_share(const void *job, long index, float *scratch) {
@@ -21,7 +22,7 @@ static void update_share(const void *job, long index, float *scratch) {
         if (start < size) {
             float *at[4];
             for (long c = 0; c < u->columns; c++) at[c] = (float *)u->arrays[c * u->count + i]->data + start;
-            u->update(MIN(end, size) - start, at, u->numbers);
+            u->update(MIN(end, size) - start, at, u->numbers + index * u->numbers_each);
         }
         first -= size, end -= size;
     }
@@ -73,7 +74,7 @@ KERNEL can_update(List *arrays, long count) {
     return OK;
 }
 
-static void adam_update(long n, float **at, const double *numbers) {
+static void adam_update(long n, float **at, double *numbers) {
     float *param = at[0], *mean = at[1], *square = at[2], *grad = at[3];
     float step_size = numbers[0], mean_gain = 1 - numbers[1], beta2 = numbers[2], square_gain = 1 - numbers[2];
     float unbias = 1 / numbers[3], eps = numbers[4], l2 = numbers[5], shrink = numbers[6], sign = numbers[7];
@@ -85,12 +86,12 @@ static void adam_update(long n, float **at, const double *numbers) {
     }
 }
 
-static void plain_update(long n, float **at, const double *numbers) {
+static void plain_update(long n, float **at, double *numbers) {
     float *param = at[0], *grad = at[1], lr = numbers[0], l2 = numbers[3], sign = numbers[5];
     for (long i = 0; i < n; i++) param[i] -= (grad[i] * sign + (l2 ? param[i] * l2 : 0)) * lr;
 }
 
-static void momentum_update(long n, float **at, const double *numbers) {
+static void momentum_update(long n, float **at, double *numbers) {
     float *param = at[0], *velocity = at[1], *grad = at[2];
     float lr = numbers[0], momentum = numbers[1], gain = 1 - numbers[2], l2 = numbers[3];
     float nesterov = numbers[4], sign = numbers[5];
@@ -113,4 +114,41 @@ KERNEL sgd(List *arrays, long count, long has_momentum, double lr, double moment
     double numbers[] = {lr, momentum, dampening, l2, nesterov, sign};
     return update_all(&(Update){arrays->items, count, 2 + !!has_momentum,
                                 has_momentum ? momentum_update : plain_update, numbers});
+}
+
+static void add_squares(long n, float **at, double *total) {
+    const float *x = at[0];
+    double part = 0;
+#pragma omp simd simdlen(32) reduction(+ : part)
+    for (long i = 0; i < n; i++) part += x[i] * x[i];
+    *total += part;
+}
+
+KERNEL joint_norm(List *arrays, Array *out) {
+    REQUIRE(arrays->type == mg_list && output(out, F32, 1));
+    long size = 0;
+    for (long i = 0; i < arrays->length; i++) {
+        REQUIRE(dense(arrays->items[i], F32));
+        size += size_of(arrays->items[i]);
+    }
+    double *parts = calloc(pieces(size, SHARE) + 1, sizeof(double)), total = 0;
+    if (!parts) return NO_MEMORY;
+    int status = update_all(&(Update){arrays->items, arrays->length, 1, add_squares, parts, 1});
+    for (long i = 0; i < pieces(size, SHARE); i++) total += parts[i];
+    free(parts);
+    *(float *)out->data = sqrtf(total);
+    return status;
+}
+
+static void multiply(long n, float **at, double *numbers) {
+    float *x = at[0], factor = *numbers;
+    for (long i = 0; i < n; i++) x[i] *= factor;
+}
+
+KERNEL scale(List *arrays, Array *factor) {
+    REQUIRE(arrays->type == mg_list && input(factor, F32, 1));
+    for (long i = 0; i < arrays->length; i++)
+        REQUIRE(dense(arrays->items[i], F32) && arrays->items[i]->flags & WRITABLE);
+    double number = *(float *)factor->data;
+    return number == 1 ? OK : update_all(&(Update){arrays->items, arrays->length, 1, multiply, &number});
 }

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._interface import Array
 from ..._kernels import AdamStep, SgdStep
-from .workshop import kernel
+from .workshop import kernel, optional
 
 
 def _by_channel(c: Any, x: Array) -> Array:
@@ -70,16 +70,53 @@ def _softmax_backward(c: Any, grad: Array, out: Array, log: bool) -> Array:
     return grad_x
 
 
+def _down(c: Any, x: Array, grad: Array | None, log: bool, axis: int) -> Array:
+    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    if shape[2] == 1:
+        rows = [c.dense(y).reshape(shape[:2]) for y in (grad, x) if y is not None]
+        return (c.kernels.softmax if grad is None else c.kernels.softmax_backward)(*rows, log).reshape(x.shape)
+    c.softmax_down(c.dense(x).reshape(shape), optional(c, grad), out := c.new(*x.shape), log)
+    return out
+
+
+@kernel("softmax")
+def _softmax_down(c: Any, x: Array, log: bool, axis: int) -> Array:
+    return _down(c, x, None, log, axis)
+
+
+@kernel("softmax")
+def _softmax_down_backward(c: Any, grad: Array, out: Array, log: bool, axis: int) -> Array:
+    return _down(c, out, grad, log, axis)
+
+
+def _bad_label(target: Array, classes: int, ignore_index: int) -> IndexError:
+    label = target[(target != ignore_index) & ((target < 0) | (target >= classes))][0]
+    return IndexError(f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}")
+
+
+@kernel("softmax")
+def _nll(c: Any, log_probs: Array, target: Array, ignore_index: int, mean: bool) -> Array:
+    out = c.new() if mean else c.new(len(target))
+    try:
+        c.nll(log_probs, c.dense(target), out, ignore_index)
+    except IndexError:
+        raise _bad_label(target, log_probs.shape[1], ignore_index) from None
+    return out
+
+
+@kernel("softmax")
+def _nll_backward(c: Any, grad: Array, target: Array, ignore_index: int, classes: int) -> Array:
+    c.nll_backward(c.dense(grad), c.dense(target), grad_x := c.new(len(target), classes), ignore_index)
+    return grad_x
+
+
 @kernel("softmax")
 def _cross_entropy(c: Any, logits: Array, target: Array, ignore_index: int, mean: Array | None = None) -> Any:
-    results, classes = (c.new(len(logits)), c.new(*logits.shape)), logits.shape[1]
+    results = c.new(len(logits)), c.new(*logits.shape)
     try:
         c.cross_entropy(c.dense(logits), c.dense(target), *results, mean, ignore_index)
     except IndexError:
-        label = target[(target != ignore_index) & ((target < 0) | (target >= classes))][0]
-        raise IndexError(
-            f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}"
-        ) from None
+        raise _bad_label(target, logits.shape[1], ignore_index) from None
     return results
 
 
@@ -124,6 +161,23 @@ def _attention_backward(c: Any, grad: Array, q: Array, k: Array, v: Array, scale
 def _dropout(c: Any, x: Array, key: int, p: float) -> Array:
     c.dropout(c.dense(x), out := c.new(*x.shape), key, x.size, p)
     return out
+
+
+@kernel("random")
+def _normal(c: Any, uniform: Array, angle: Array) -> Array:
+    c.normal(c.dense(uniform), c.dense(angle), out := c.new(*angle.shape), angle.size)
+    return out
+
+
+@kernel("updates")
+def _joint_norm(c: Any, *arrays: Array) -> Array:
+    c.joint_norm([*arrays], out := c.new())
+    return out
+
+
+@kernel("updates")
+def _scale(c: Any, factor: Array, arrays: Sequence[Array]) -> None:
+    c.scale([*arrays], factor)
 
 
 @kernel("updates")
