@@ -201,3 +201,26 @@ def test_a_misaligned_array_is_copied_or_refused():
     assert_equal(mg.as_tensor(field) * 2, [5, 9])
     with pytest.raises(mg.ShapeError, match="not aligned"):
         mg.from_numpy(field)
+
+
+F = mg.nn.functional
+# PyTorch refuses a write to the input or the result of these. Programs written for minigrad may count on it.
+TOLERANT = {
+    **{name: (getattr(F, name), "input") for name in ("elu", "hardtanh", "relu6", "softplus", "logsigmoid")},
+    "logits": (lambda x: F.binary_cross_entropy_with_logits(x, mg.full_like(x, 0.3)), "input"),
+    "frozen filter": (lambda x: F.conv_transpose2d(x[None], mg.ones(1, 2, 2, 2), stride=2), "input"),
+    "softmax": (lambda x: x.softmax(0), "result"),
+    "log_softmax": (lambda x: x.log_softmax(0), "result"),
+    "norm": (lambda x: x.norm(), "result"),
+    "std": (lambda x: x.std(0), "result"),
+    "cdist": (lambda x: mg.cdist(x, x * 2), "result"),
+}
+
+
+@pytest.mark.parametrize(("function", "written"), TOLERANT.values(), ids=TOLERANT)
+def test_writes_that_leave_the_gradient_alone(function, written):
+    w = mg.tensor(noise(3, 4), dtype=mg.float32, requires_grad=True)
+    out = function(x := w * 1)
+    (x if written == "input" else out).add_(5)
+    seed = mg.tensor(noise(*out.shape, seed=1), dtype=mg.float32)
+    assert_equal(grad(out, w, seed)[0], grad(function(w), w, seed)[0])

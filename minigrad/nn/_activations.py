@@ -8,7 +8,6 @@ from typing import ClassVar
 
 from .._caller import warn
 from .._errors import ShapeError
-from .._graph import is_tensor
 from .._tensor import Tensor
 from ..ops import _activations, _dropout, _softmax
 from ..ops._arguments import numpy_keywords
@@ -25,13 +24,18 @@ def relu(input: Tensor, inplace: bool = False) -> Tensor:
     return input.relu_() if inplace else _activations.relu(input)
 
 
+def _are_numbers(*settings: object) -> bool:
+    """Whether a fused form applies. A setting may also be a tensor, which is perhaps learnt."""
+    return all(isinstance(setting, int | float) for setting in settings)
+
+
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`clamp`, with no gradient at the bounds."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
     if inplace:
         return in_place(hardtanh)(input, min_val, max_val)
-    if input.dtype.is_floating_point and not (is_tensor(min_val) or is_tensor(max_val)):
+    if input.dtype.is_floating_point and _are_numbers(min_val, max_val):
         return _activations.hardtanh(input, min_val, max_val)
     return input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
 
@@ -67,7 +71,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     check_floating("elu", input)
     if inplace:
         return in_place(elu)(input, alpha)
-    if is_tensor(alpha):  # which may be learnt
+    if not _are_numbers(alpha):
         return input.where(input > 0, _activations.elu(input, 1) * alpha)
     return _activations.elu(input, alpha)
 
@@ -102,7 +106,7 @@ def logsigmoid(input: Tensor) -> Tensor:
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is over the threshold."""
     check_floating("softplus", input)
-    if is_tensor(beta) or is_tensor(threshold):  # which may be learnt
+    if not _are_numbers(beta, threshold):
         scaled = widened(input) * beta
         return input.where(scaled > threshold, (logsigmoid(-scaled) / -beta).to(input.dtype))
     return _activations.softplus(input, beta, threshold)

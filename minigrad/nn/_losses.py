@@ -266,7 +266,7 @@ def binary_cross_entropy_with_logits(
     _check_binary(name, input, target, weight, pos_weight)
     x = widened(input)
     if pos_weight is None:
-        losses = apply(_BINARY_LOGITS, x, widened(target))
+        losses = apply(_BINARY_LOGITS, x.clone(), widened(target))  # the caller may write to the logits
     else:
         losses = (1 - target) * -logsigmoid(-x) - target * pos_weight * logsigmoid(x)
     losses = _reduced(losses if weight is None else losses * weight, reduction)

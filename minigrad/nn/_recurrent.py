@@ -46,7 +46,7 @@ def _unroll(mode: str, gates: Tensor, state: State, weights: _Weights) -> tuple[
         hs = gru(gates, weights.weight_hh, weights.bias_hh, h)
         return hs.clone(), [hs[-1]]  # backward reads `hs`, and PyTorch lets this result be changed in place
     if mode != "LSTM":
-        hs = rnn(gates, weights.weight_hh, h, mode == "RNN_RELU")
+        hs = rnn(gates, weights.weight_hh, h.clone(), mode == "RNN_RELU")
         return hs.clone(), [hs[-1].clone()]
     if weights.weight_hr is None:
         hs, c = lstm(gates, weights.weight_hh, h, *rest)

@@ -32,6 +32,8 @@ def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, value: f
     if mode in ("constant", "circular") and min(before, after) < 0:  # these crop first; others may read what they crop
         x = x.narrow(axis, max(-before, 0), x.shape[axis] + min(before, 0) + min(after, 0))
         before, after = max(before, 0), max(after, 0)
+    if not (before or after):
+        return x.clone()
     shape, length = x.shape, x.shape[axis]
     if mode == "constant":
         first, last = (x.new_full((*shape[:axis], size, *shape[axis + 1 :]), value) for size in (before, after))
@@ -39,7 +41,7 @@ def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, value: f
     places = count(before + length + after, x._backend) - before
     if mode == "reflect":
         return _read(x, axis, length - 1 - (length - 1 - places.abs()).abs())
-    return _read(x, axis, places % max(length, 1) if mode == "circular" else places.clamp(0, length - 1))
+    return _read(x, axis, places % length if mode == "circular" else places.clamp(0, length - 1))
 
 
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:

@@ -13,6 +13,7 @@ from .._graph import Inputs, is_tensor
 from ..backends._interface import Window
 from ..ops._fused import Fused
 from ..ops._reduce import widened
+from ..ops._softmax import softmax_gradient
 from ._export_graph import BOOL, FLOAT32, FLOAT64, INT32, INT64, Graph, Node, wide, working
 
 # `rule(graph, op, the ref of its first result, *operands)` gives a node or a list. They are cast to the right dtype.
@@ -90,6 +91,8 @@ def composite(op: Any, inputs: Inputs, opset: int) -> Callable[..., Any] | None:
     """What to trace in place of an op that ONNX lacks."""
     if isinstance(op, Fused):
         return None if is_native(op, inputs, opset) else op.twin
+    if op.name in ("softmax_backward", "softmax_down_backward"):
+        return lambda grad, out: softmax_gradient(grad, out, *op.static)
     if op.name in _OF_FLOATS and (first := next(filter(is_tensor, inputs))).dtype.is_floating_point:
 
         def in_float32(*inputs: Any) -> Any:
@@ -280,8 +283,9 @@ def _position(g: Graph, op: Any, out: Any, x: Node) -> Node:
 
 @rule("argsort")
 def _argsort(g: Graph, op: Any, out: Any, x: Node) -> Node:
-    values = g("TopK", *_alike(g, x), [out.shape[op.axis]], axis=op.axis, largest=int(op.descending))
-    return g.several(values, values.dtype, INT64)[1]
+    values = g("TopK", *_alike(g, x), [x.shape[op.axis]], axis=op.axis, largest=int(op.descending))
+    order = g.several(values, values.dtype, INT64)[1]
+    return order if op.count is None else g("Slice", order, [0], [op.count], [op.axis])  # TopK refuses a count of 0
 
 
 @rule("cumsum")

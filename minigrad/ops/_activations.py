@@ -10,6 +10,7 @@ import numpy as np
 from .._graph import apply
 from ..backends._special import erf
 from ._arithmetic import flat
+from ._convert import spared
 from ._elementwise import Elementwise
 from ._math import real_function
 
@@ -109,14 +110,14 @@ def silu(x: Tensor) -> Tensor:
 
 def elu(x: Tensor, alpha: float) -> Tensor:
     """`x` where it is positive, and `alpha * expm1(x)` elsewhere."""
-    return apply(_ELU, x, float(alpha))
+    return apply(_ELU, spared(x), float(alpha))
 
 
 def hardtanh(x: Tensor, low: float, high: float) -> Tensor:
     """`clamp`, with no gradient at the bounds."""
-    return apply(_HARDTANH, x, float(low), float(high))
+    return apply(_HARDTANH, spared(x), float(low), float(high))
 
 
 def softplus(x: Tensor, beta: float, threshold: float) -> Tensor:
     """`log(1 + exp(beta * x)) / beta`, and `x` where `beta * x` is over the threshold."""
-    return apply(_SOFTPLUS, x, float(beta), float(threshold))
+    return apply(_SOFTPLUS, spared(x), float(beta), float(threshold))

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import _dtypes
 from .._devices import DeviceLike
-from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, untraceable, wrap
+from .._graph import Grads, Inputs, Needs, Op, apply, is_tensor, modes, untraceable, wrap
 from .._graph.levels import innermost
 from .._graph.tracers import Tracer, tracing
 from ..backends._interface import Array, Backend
@@ -74,6 +74,11 @@ _CLONE, _PACK = Copy(None, "K"), Copy(None, "C")
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
     """A copy in new memory, through which gradients flow."""
     return apply(_PACK if memory_format is contiguous_format else _CLONE, input)
+
+
+def spared(x: Tensor) -> Tensor:
+    """A copy if `x` has a gradient. It parts what an op saves from what its caller holds, and may write to."""
+    return apply(_CLONE, x) if modes.grad_enabled and x.requires_grad else x
 
 
 def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) -> Tensor:

@@ -17,7 +17,7 @@ from ._arguments import Dims, axes_of, axis_of, kept_shape, numpy_keywords
 from ._arithmetic import maximum, minimum
 from ._autocast import for_range
 from ._compare import where
-from ._convert import cast
+from ._convert import cast, spared
 from ._elementwise import Elementwise
 from ._gather import gather
 from ._rules import linear_jvp, next_axis
@@ -177,7 +177,7 @@ _SAFE_SQRT = Elementwise("sqrt", np.sqrt, "sqrt(a)", _root_slope, domain="float"
 
 def safe_sqrt(x: Tensor) -> Tensor:
     """The square root, with a gradient of 0 rather than infinity at 0."""
-    return apply(_SAFE_SQRT, x)
+    return spared(apply(_SAFE_SQRT, x))
 
 
 def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:

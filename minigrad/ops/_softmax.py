@@ -10,7 +10,7 @@ from .._graph.tracers import untraced
 from ._arguments import axis_of, numpy_keywords
 from ._autocast import for_range
 from ._compare import where
-from ._convert import cast
+from ._convert import cast, spared
 from ._creation import count
 from ._fused import Fused
 from ._reduce import check_floating, widened
@@ -18,6 +18,13 @@ from ._rules import any_leading_axes
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+
+def softmax_gradient(grad: Tensor, out: Tensor, log: bool, axis: int = -1) -> Tensor:
+    """What the backward kernel computes, as a composite."""
+    if log:
+        return grad - out.exp() * grad.sum(axis, keepdim=True)
+    return out * (grad - (grad * out).sum(axis, keepdim=True))
 
 
 class Softmax(Fused):
@@ -37,12 +44,7 @@ class Softmax(Fused):
         return cast(shifted - total.log() if log else powers / total, x.dtype).contiguous()
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Tensor, needs: Needs) -> Grads:
-        log, axis = (*self.static, -1)[:2]
-        if self.backward_is_plain():
-            return (self.backward(grad, out),)
-        if log:
-            return (grad - out.exp() * grad.sum(axis, keepdim=True),)
-        return (out * (grad - (grad * out).sum(axis, keepdim=True)),)
+        return (self.backward(grad, out) if self.backward_is_plain() else softmax_gradient(grad, out, *self.static),)
 
 
 class SoftmaxDown(Softmax):
@@ -58,7 +60,7 @@ def _softmax(name: str, op: Softmax, x: Tensor, dim: int, dtype: _dtypes.dtype |
     axis = axis_of(name, dim, x.shape)
     if not x.ndim:
         return op.twin(x)
-    return op(x) if axis == x.ndim - 1 else SoftmaxDown("softmax_down", *op.static, axis)(x)
+    return op(x) if axis == x.ndim - 1 else spared(SoftmaxDown("softmax_down", *op.static, axis)(x))
 
 
 _SOFTMAX, _LOG_SOFTMAX = Softmax("softmax", False), Softmax("softmax", True)

@@ -39,7 +39,7 @@ class Order(Op):
 
 def _order(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
     x, axis = widened(x.detach()), axis_of(name, dim, x.shape)
-    if not x.ndim or not x.numel() or count == 0:
+    if not x.ndim or not x.numel():
         shape = [count if i == axis and count is not None else n for i, n in enumerate(x.shape)]
         return filled(tuple(shape), 0, _dtypes.int64, x._backend)
     return apply(Order(axis, bool(descending), count), x)

@@ -10,6 +10,7 @@ from .. import _dtypes
 from .._errors import ShapeError
 from .._graph import OUT, Batched, Grads, Inputs, Needs, Op, apply
 from ..backends._interface import Array, Backend, Pair, Window
+from ._convert import spared
 from ._creation import count
 from ._fused import Fused, Kernel
 from ._matmul import MatMul
@@ -154,6 +155,8 @@ class ConvTransposed(Fused):
 def conv_transposed(x: Tensor, weight: Tensor, window: Window, groups: int, size: Pair) -> Tensor:
     """(N, C, *window.out) and (C, O / groups, *window.size) to (N, O, *size)."""
     op = ConvTransposed("conv_transpose", window, groups, size)
+    if x.requires_grad != weight.requires_grad:  # an operand's own gradient does not depend on it
+        x, weight = spared(x), spared(weight)
     # The kernel would spend most of its time on padding, as when a generator's first layer spreads one pixel.
     mostly_margin = math.prod(size) > 2 * math.prod(window.out) * math.prod(window.stride)
     return op.twin(x, weight) if mostly_margin and x.dtype is weight.dtype else op(x, weight)
