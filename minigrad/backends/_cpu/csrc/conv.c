@@ -136,6 +136,8 @@ INLINE void copy_every(float *out, const float *in, long n, long step) {
     if (step == 1) copy_row(out, in, n);
     else if (step == 2 && n >= LANES)
         for (long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = evens(in + 2 * MIN(i, n - LANES));
+    else if (step == 2 && n >= 4)
+        for (long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = four_evens(in + 2 * MIN(i, n - 4));
     else
         for (long i = 0; i < n; i++) out[i] = in[i * step];
 }
@@ -208,6 +210,8 @@ static void store(const Sweep *s, Tile t, Phase p, long image, long channel, con
     for (long row = 0; row < rows; row++, in += pitch, out += down)
         if (spread == 1 && n >= LANES)
             for (long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = AT(in + MIN(i, n - LANES)) + bias;
+        else if (spread == 1 && n >= 4)
+            for (long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = *(Quad *)(in + MIN(i, n - 4)) + bias;
         else
             for (long i = 0; i < n; i++) out[i * spread] = in[i] + bias;
 }

@@ -16,13 +16,15 @@ INLINE int slides_over(const Array *window, const Array *x) {
     return 1;
 }
 
-// Every second float. It reads nothing past the last that it gives.
+// Every second float. These read nothing past the last that they give.
+typedef int32_t QuadOrder __attribute__((vector_size(16)));
+INLINE Quad four_evens(const float *in) { return SHUFFLE(QuadOrder, *(Quad *)in, *(Quad *)(in + 3), 0, 2, 5, 7); }
 INLINE Vector evens(const float *in) {
 #if LANES == 16
     return SHUFFLE(Mask, AT(in), AT(in + LANES - 1), 0, 2, 4, 6, 8, 10, 12, 14, 17, 19, 21, 23, 25, 27, 29, 31);
 #elif LANES == 8
     return SHUFFLE(Mask, AT(in), AT(in + LANES - 1), 0, 2, 4, 6, 9, 11, 13, 15);
 #else
-    return SHUFFLE(Mask, AT(in), AT(in + LANES - 1), 0, 2, 5, 7);
+    return four_evens(in);
 #endif
 }
