@@ -26,6 +26,7 @@ Operand: TypeAlias = "Tensor | float"
 Domain: TypeAlias = Literal["any", "float", "number", "bits", "integer"]
 
 _SLOTS = {"a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
+_INT64 = np.dtype(np.int64)
 
 
 class Elementwise(Op):
@@ -97,6 +98,8 @@ class Elementwise(Op):
         return cast(out, inputs[0].dtype) if self.scales and is_tensor(inputs[0]) else out
 
     def promote(self, inputs: Inputs) -> Inputs:
+        if self.domain != "float" and not self.masks and all(map(_is_int64, inputs)):
+            return inputs  # counters and indices, which the general rules would take three times as long over
         backend = next((x._backend for x in inputs if is_tensor(x)), None)
         if backend is None:
             return inputs
@@ -122,6 +125,10 @@ class Elementwise(Op):
 
     def _refusal(self, kind: str, way_out: str) -> DTypeError:
         return DTypeError(f"{self.name}: not defined for {kind} tensors; {way_out}")
+
+
+def _is_int64(x: Any) -> bool:
+    return -(1 << 63) <= x < 1 << 63 if type(x) is int else is_tensor(x) and x._array.dtype is _INT64
 
 
 def bring_scalars(op: Op, inputs: Inputs) -> Inputs:
