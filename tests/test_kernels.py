@@ -363,6 +363,20 @@ def test_normal_numbers_are_those_of_numpys_log_and_cos():
     assert_equal(apply(op, uniform, turns * math.tau), op.twin(uniform, turns * math.tau))
 
 
+@given(makers, sizes, st.sampled_from([0, 0.1, 1]), st.booleans())
+def test_running_statistics(make, channels, momentum, with_gaps):
+    x, start = make(5, channels, 3, spoil=True), make(channels, 2, spoil=True)
+
+    def tracked(dtype):
+        both = mg.tensor(start, dtype=dtype).T
+        running = (both if with_gaps else both.contiguous()).unbind()
+        mg.nn.functional.batch_norm(mg.tensor(x, dtype=dtype), *running, training=True, momentum=momentum)
+        return running
+
+    for got, want in zip(tracked(mg.float32), tracked(mg.float64)):
+        assert_like(got, want)
+
+
 @given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0.5, 1e9]), st.booleans())
 def test_clipping(make, lengths, limit, contiguous):
     grads = [make(n, 7, spoil=True) for n in lengths]

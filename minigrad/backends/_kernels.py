@@ -152,8 +152,11 @@ class Kernels(Protocol):
     def joint_norm(self, *arrays: Array) -> Array:
         """The 0-d Euclidean norm of all the elements of contiguous arrays. This one is optional."""
 
-    def scale(self, factor: Array, arrays: Sequence[Array]) -> None:
-        """Multiply contiguous arrays by a 0-d one, in place. It comes with `joint_norm`."""
+    def scale(self, *arrays: Array) -> None:
+        """Multiply contiguous arrays by the last, which is 0-d, in place. It comes with `joint_norm`."""
+
+    def blend(self, mean: Array, variance: Array, new_mean: Array, new_variance: Array, *shares: float) -> None:
+        """`old * keep + new * gain` of both, in place. `shares` is `keep` and the two gains. This one is optional."""
 
     def adam(
         self, params: Sequence[Array], means: Sequence[Array], squares: Sequence[Array], grads: Sequence[Array],

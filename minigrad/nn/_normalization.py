@@ -16,6 +16,7 @@ from ..ops._autocast import for_range
 from ..ops._convert import cast
 from ..ops._normalize import Normalize
 from ..ops._reduce import check_floating, widened
+from ..ops._updates import track_
 from . import init
 from ._layer import ArgumentError, Device, DType, Sizes, new_parameter, settings
 from ._module import Module
@@ -77,13 +78,10 @@ def batch_norm(
             f"batch_norm: training needs more than 1 value per channel, got shape {x.shape}; "
             "call eval(), or give the DataLoader drop_last=True"
         )
-    out, mean, variance = _normalized("batch_norm", x, shape[0], weight, bias, eps)
+    out, *statistics = _normalized("batch_norm", x, shape[0], weight, bias, eps)
     if samples:
         with grad_mode(False):
-            if running_mean is not None:
-                running_mean.copy_(running_mean * (1 - momentum) + mean * momentum)
-            if running_var is not None:
-                running_var.copy_(running_var * (1 - momentum) + variance * (momentum * samples / (samples - 1)))
+            track_((running_mean, running_var), statistics, momentum, samples)
     return cast(out, input.dtype)
 
 

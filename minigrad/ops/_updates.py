@@ -1,4 +1,4 @@
-"""Optimizer updates and gradient clipping, of many parameters at once. Run them under no_grad."""
+"""Updates of many tensors at once: parameters, clipped gradients and running statistics. Run them under no_grad."""
 
 from __future__ import annotations
 
@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
-from .._graph import Op, afresh, apply_checked, check_writable
+from .._graph import Op, afresh, apply_checked, check_writable, is_tensor
+from .._graph.tracers import tracing
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
 from ._fused import Kernel
@@ -37,17 +38,11 @@ class Update(Op):
         getattr(backend.kernels(inputs[0].dtype), self.name)(*columns, self.numbers(*inputs[start:]))
 
 
-class Scale(Op):
-    """(*tensors, a 0-d factor): one call of the "scale" kernel."""
+class Overwrite(Kernel):
+    """A kernel that writes to its leading inputs."""
 
-    name = "scale"
-    differentiable = 0
-
-    def __init__(self, count: int) -> None:
-        self.writes = count
-
-    def forward(self, backend: Backend, *inputs: Array) -> None:
-        backend.kernels(inputs[0].dtype).scale(inputs[-1], inputs[:-1])
+    def __init__(self, name: str, writes: int) -> None:
+        self.name, self.static, self.writes = name, (), writes
 
 
 def _has_kernel(name: str, tensors: Sequence[Tensor], count: int) -> bool:
@@ -67,10 +62,24 @@ def joint_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
 def scale_(tensors: Sequence[Tensor], factor: Tensor) -> None:
     """Multiply each in place by a 0-d tensor that `joint_norm` of them led to."""
     if _has_kernel("scale", [*tensors] * 2, len(tensors)):
-        apply_checked(Scale(len(tensors)), [*tensors, factor])
+        apply_checked(Overwrite("scale", len(tensors)), [*tensors, factor])
         return
     for x in tensors:
         x.mul_(factor.to(x.device))
+
+
+_BLEND = Overwrite("blend", 2)
+
+
+def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samples: int) -> None:
+    """Move a running mean and variance, either of which may be None, towards a batch's mean and biased variance."""
+    keep, gains, tensors = 1 - momentum, (momentum, momentum * samples / (samples - 1)), [*running, *latest]
+    if not (tracing or is_tensor(keep)) and all(map(is_tensor, running)) and _has_kernel("blend", tensors, 2):
+        apply_checked(_BLEND, [*tensors, *map(float, (keep, *gains))])
+        return
+    for old, new, gain in zip(running, latest, gains):
+        if old is not None:
+            old.copy_(old * keep + new * gain)
 
 
 def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:

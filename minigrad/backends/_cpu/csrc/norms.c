@@ -200,3 +200,10 @@ KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *v
     if (!each) return run_batch(&n, batch_channel_backward, batch_strip_backward);
     return mg_parallel(layer_rows_backward, &n, parts, 0, MEMORY_COST * size_of(x));
 }
+
+KERNEL blend(Array *running, Array *latest, double keep, double gain) {
+    REQUIRE(dense(latest, F32) && output(running, F32, size_of(latest)));
+    float *old = running->data, *new = latest->data;
+    for (long i = 0, n = size_of(latest); i < n; i++) old[i] = old[i] * (float)keep + new[i] * (float)gain;
+    return OK;
+}

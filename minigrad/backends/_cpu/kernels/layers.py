@@ -176,8 +176,14 @@ def _joint_norm(c: Any, *arrays: Array) -> Array:
 
 
 @kernel("updates")
-def _scale(c: Any, factor: Array, arrays: Sequence[Array]) -> None:
-    c.scale([*arrays], factor)
+def _scale(c: Any, *arrays: Array) -> None:
+    c.scale([*arrays[:-1]], arrays[-1])
+
+
+@kernel("norms")
+def _blend(c: Any, mean: Array, variance: Array, new_mean: Array, new_variance: Array, *shares: float) -> None:
+    c.blend(mean, c.dense(new_mean), shares[0], shares[1])
+    c.blend(variance, c.dense(new_variance), shares[0], shares[2])
 
 
 @kernel("updates")
