@@ -363,6 +363,13 @@ def test_normal_numbers_are_those_of_numpys_log_and_cos():
     assert_equal(apply(op, uniform, turns * math.tau), op.twin(uniform, turns * math.tau))
 
 
+@pytest.mark.parametrize("loss", [mg.nn.functional.nll_loss, mg.nn.functional.cross_entropy])
+@pytest.mark.parametrize(("ignored", "kept"), [(1.0, [0, 2]), (np.float32(2), [0, 1]), (1.5, [0, 1, 2])])
+def test_a_float_ignores_the_label_that_it_equals(loss, ignored, kept):
+    scores, labels = mg.arange(9.0).view(3, 3) ** 2, mg.arange(3)
+    assert loss(scores, labels, ignore_index=ignored).item() == pytest.approx(loss(scores[kept], labels[kept]).item())
+
+
 @given(makers, sizes, st.sampled_from([0, 0.1, 1]), st.booleans())
 def test_running_statistics(make, channels, momentum, with_gaps):
     x, start = make(5, channels, 3, spoil=True), make(channels, 2, spoil=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 
 import numpy as np
 
@@ -68,6 +69,8 @@ def _label_loss(
             f"{name}: scores of shape {shape} need labels of shape {wanted}, got {target.shape}, where "
             f"{mismatch(target.shape, wanted)}; the classes lie along dim {axis}"
         )
+    if not hasattr(ignore_index, "__index__"):  # the kernels take an integer, and no label equals a fraction
+        ignore_index = int(ignore_index) if float(ignore_index).is_integer() else -sys.maxsize
     scores, labels = widened(input), target.long()
     if len(shape) != 2:
         scores, labels = scores.movedim(axis, -1).reshape(math.prod(wanted), shape[axis]), labels.flatten()
