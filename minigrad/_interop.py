@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import copy
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -88,7 +89,16 @@ def cuda_array_interface(self: Tensor) -> dict[str, Any]:
     """What `cupy.asarray` and Numba read. A CPU tensor does not have it."""
     if not self.is_cuda:
         raise AttributeError("__cuda_array_interface__: this tensor is on the CPU; move it with .cuda()")
+    if self.dtype is _dtypes.bfloat16:  # a reader would take the elements for raw bytes
+        raise AttributeError("__cuda_array_interface__: it has no name for bfloat16; use DLPack")
     return _shared(self).__cuda_array_interface__
+
+
+def cupy_getter(self: Tensor) -> Callable[[], Any]:
+    """What `cupy.asarray` calls for a GPU tensor that lacks that interface."""
+    if not self.is_cuda:
+        raise AttributeError("__cupy_get_ndarray__: this tensor is on the CPU; move it with .cuda()")
+    return lambda: _shared(self).view()
 
 
 def data_ptr(self: Tensor) -> int:

@@ -296,6 +296,7 @@ class Tensor(Value):
     __dlpack__ = _interop.dlpack
     __dlpack_device__ = _interop.dlpack_device
     __cuda_array_interface__ = property(_interop.cuda_array_interface)
+    __cupy_get_ndarray__ = property(_interop.cupy_getter)
     data_ptr = _interop.data_ptr
     __bool__ = _interop.truth
     __index__ = _interop.index

@@ -401,8 +401,8 @@ def test_clipping(make, lengths, limit, contiguous):
 @given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0, 0.1]), st.booleans(), few)
 def test_updates(make, lengths, l2, flag, kind):
     update, states, step = [
-        (_updates.adam, 2, AdamStep(0.1, 0.9, 0.99, 0.3, 1e-3, l2, 0.98, 1 - 2 * flag)),
-        (_updates.sgd, 1, SgdStep(0.1, 0.9, 0.2, l2, flag, 1)),
+        (_updates.adam, 2, AdamStep(0.1, 0.1, 0.99, 0.01, 0.3, 1e-3, l2, 0.98, 1 - 2 * flag)),
+        (_updates.sgd, 1, SgdStep(0.1, 0.9, 0.8, l2, flag, 1)),
         (_updates.sgd, 0, SgdStep(0.1, 0, 0, l2, 0, 1 - 2 * flag)),
     ][kind - 1]
     written = [[np.abs(make(n, 2)).copy() for n in lengths] for _ in range(1 + states)] + [[]] * (not states)

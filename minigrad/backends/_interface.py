@@ -144,8 +144,11 @@ class Backend(ABC):
         """
         return False
 
-    def prepare(self, program: Program, capture: bool) -> Replay | None:
-        """A way to run a fused program whose steps are all on this device, or None if there is no compiler."""
+    def prepare(self, program: Program, capture: bool | None) -> Replay | None:
+        """A way to run a fused program whose steps are all on this device, or None if there is no compiler.
+
+        `capture` asks for a CUDA graph, or forbids one. None leaves it to the backend.
+        """
         return None
 
     def copy(self, array: Array, dtype: np.dtype | None = None, order: str = "C") -> Array:
@@ -157,6 +160,17 @@ class Backend(ABC):
             out = self.xp.empty_like(array, dtype=dtype)
         self.assign(out, array)
         return out
+
+    def concatenate(self, out: Array, parts: Sequence[Array], axis: int) -> None:
+        """Fill the contiguous `out` with arrays of its dtype, end to end along an axis."""
+        before, start = (slice(None),) * axis, 0
+        for part in parts:
+            self.assign(out[*before, start : start + part.shape[axis]], part)
+            start += part.shape[axis]
+
+    def linalg(self, name: str, *arrays: Array, **options: Any) -> Any:
+        """Call the function of this name in `numpy.linalg`. If it fails, it raises NumPy's `LinAlgError`."""
+        return getattr(self.xp.linalg, name)(*arrays, **options)
 
     def argsort(self, array: Array, axis: int, descending: bool, count: int) -> Array:
         """The first `count` int64 indices that sort along an axis. Equals keep their order, and NaN is the largest."""

@@ -6,18 +6,19 @@ that attention's may be laid out as its inputs are.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from ._interface import Array, Pair, Window
+from ._interface import Array, Pair, Shape, Window
 
 
 class AdamStep(NamedTuple):
     """The numbers of one Adam update."""
 
     step_size: float  # the learning rate over the first moment's bias correction
-    beta1: float
+    mean_gain: float  # 1 - beta1, worked out in double precision
     beta2: float
+    square_gain: float  # 1 - beta2
     correction: float  # the square root of the second moment's bias correction
     eps: float
     l2: float  # weight decay that joins the gradient
@@ -30,10 +31,17 @@ class SgdStep(NamedTuple):
 
     lr: float
     momentum: float
-    dampening: float
+    grad_gain: float  # 1 - dampening
     l2: float
     nesterov: float  # 0 or 1
     sign: float  # -1 to maximise
+
+
+def like_heads(new: Callable[[Shape], Array], x: Array, width: int) -> Array:
+    """A new (B, H, T, width) for attention, with the heads inside the positions in memory if `x` has them there."""
+    (batch, heads, length, _), strides = x.shape, x.strides
+    interleaved = strides[3] == x.itemsize and 0 < strides[1] < strides[2] and not x.flags.c_contiguous
+    return new((batch, length, heads, width)).swapaxes(1, 2) if interleaved else new((batch, heads, length, width))
 
 
 class Kernels(Protocol):
@@ -119,6 +127,20 @@ class Kernels(Protocol):
     def attention_backward(
         self, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool
     ) -> tuple[Array, Array, Array]:
+        """The gradients of `q`, `k` and `v`."""
+
+    def masked_attention(
+        self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
+    ) -> Array:
+        """The same, with `dropout` of the weights, and a mask that broadcasts to them. This one is optional.
+
+        A bool mask shows keys, and a float one is added to the scores. A query that sees no key gives zeros.
+        """
+
+    def masked_attention_backward(
+        self, grad: Array, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool,
+        p: float,
+    ) -> tuple[Array, Array, Array]:  # fmt: skip
         """The gradients of `q`, `k` and `v`."""
 
     def lstm(self, gates: Array, weight: Array, h0: Array, c0: Array) -> tuple[Array, Array, Array, Array]:

@@ -44,6 +44,13 @@ class Ref(NamedTuple):
         low, high = sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
         return self.offset + low, self.offset + high + self.dtype.itemsize
 
+    def overlaps(self, other: Ref) -> bool:
+        """Whether two views of one storage have an element in common."""
+        if self.storage is not other.storage or not self.size or not other.size:
+            return False
+        memory = np.empty(self.storage.whole.span()[1], np.uint8)  # never touched
+        return np.shares_memory(*[np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (self, other)])
+
     def broadcast(self, shape: Shape) -> Ref:
         """With stride 0 along every axis that is new or of size 1, so that equal walks are equal refs."""
         own = [stride if n > 1 else 0 for n, stride in zip(self.shape, self.strides)]

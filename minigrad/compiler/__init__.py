@@ -19,7 +19,10 @@ __all__ = ["CompileError", "compile", "is_compiling"]
 
 M = TypeVar("M", bound=Module)
 
-_MODES = (None, "default", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+# Whether each mode asks for a CUDA graph or forbids one. With None there is one wherever it is safe and pays.
+_MODES = {
+    None: None, "default": None, "reduce-overhead": True, "max-autotune": None, "max-autotune-no-cudagraphs": False,
+}  # fmt: skip
 
 
 @overload
@@ -38,11 +41,12 @@ def compile(  # type: ignore[misc]
     one warning. `fullgraph=False` asks for the warning, and `fullgraph=True` for the error.
 
     With `check`, nothing is replayed: each call is traced again, and a difference from its first trace is an error.
-    After `max_traces` traces, calls that fit none of them run eagerly. `mode="reduce-overhead"` captures a CUDA graph
-    on a GPU. `dynamic` and `backend` are hints: every shape gets its own trace, and there is one backend.
+    After `max_traces` traces, calls that fit none of them run eagerly. On a GPU a trace becomes a CUDA graph where that
+    is safe and pays; `mode="reduce-overhead"` warns where it cannot, and "max-autotune-no-cudagraphs" makes none.
+    `dynamic` and `backend` are hints: every shape gets its own trace, and there is one backend.
     """
     if mode not in _MODES:
-        raise ValueError(f"compile: mode must be one of {_MODES}, got {mode!r}")
+        raise ValueError(f"compile: mode must be one of {tuple(_MODES)}, got {mode!r}")
     if max_traces < 1:
         raise ValueError(f"compile: max_traces must be at least 1, got {max_traces}")
     if model is None:
@@ -52,7 +56,7 @@ def compile(  # type: ignore[misc]
         raise TypeError(f"compile: expected a function or a Module, got {type(model).__name__}")
     if disable:
         return model
-    capture = mode == "reduce-overhead"
+    capture = _MODES[mode]
     if isinstance(model, Module):
         return _compiled_module(model, Options(bool(fullgraph), capture, check, max_traces))
     return Compiled(model, Options(fullgraph, capture, check, max_traces))

@@ -15,7 +15,7 @@ from ._trace import listing
 class Executable:
     """A program that is built when it is first needed, so that a shape which comes only once costs no compiling."""
 
-    def __init__(self, traced: Program, capture: bool) -> None:
+    def __init__(self, traced: Program, capture: bool | None) -> None:
         self.program, self._capture = simplify(traced), capture
 
     @functools.cached_property

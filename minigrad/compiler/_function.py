@@ -31,7 +31,7 @@ class Options(NamedTuple):
     """See `compile`."""
 
     fullgraph: bool | None
-    capture: bool
+    capture: bool | None
     check: bool
     max_traces: int
 

@@ -78,7 +78,7 @@ def _regions(results: Sequence[Tensor], is_outside: Callable[[Node], bool]) -> l
 class Backward:
     """The traced backward passes of a call's differentiable results. `given` has the place of each input's node."""
 
-    def __init__(self, trace: Trace, results: Sequence[Tensor], given: dict[Any, int], capture: bool) -> None:
+    def __init__(self, trace: Trace, results: Sequence[Tensor], given: dict[Any, int], capture: bool | None) -> None:
         regions = _regions(results, lambda node: node in given or node.order > trace.start)
         entries = {node: i for i, node in enumerate(node for region in regions for node in region.entries)}
         self.results = [entries[node_of(x)] for x in results]  # type: ignore[index]
@@ -118,7 +118,7 @@ class _Pass(Op):
 
     name = "compiled"
 
-    def __init__(self, trace: Trace, region: _Region, capture: bool) -> None:
+    def __init__(self, trace: Trace, region: _Region, capture: bool | None) -> None:
         self.entries = [(SimpleNamespace(shape=x.shape, dtype=x.dtype), x.backend) for x in region.entries]
         self.exits = [x.backend for x in region.exits]
         self.differentiable = len(self.entries)
@@ -139,7 +139,7 @@ class _Pass(Op):
         like, backend = self.entries[entry]
         return filled(like.shape, 0, BY_NUMPY[like.dtype], backend)
 
-    def _rehearse(self, trace: Trace, region: _Region, capture: bool) -> None:
+    def _rehearse(self, trace: Trace, region: _Region, capture: bool | None) -> None:
         seeds, outputs = [*map(self._zeros, range(len(self.entries)))], list[Storage]()
         with trace, grad_mode(False):
             grads = region.gradients(seeds, create_graph=False)

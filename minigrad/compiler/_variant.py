@@ -11,8 +11,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .._errors import GradientError
 from .._graph import Value, Version, modes, node_of, wrap
 from .._graph.modes import autocast_mode
@@ -57,7 +55,7 @@ class Variant:
 
     outline: list[Any]  # only in the checking mode
 
-    def __init__(self, trace: Trace, before: Before, state: State, returned: Any, capture: bool) -> None:
+    def __init__(self, trace: Trace, before: Before, state: State, returned: Any, capture: bool | None) -> None:
         self.state, self.assumptions = state, trace.assumptions
         self.slots = [slot for slot, _ in before.carried]
         carried, self.carried_structure = flatten([value for _, value in before.carried])
@@ -116,19 +114,19 @@ class Variant:
         return made
 
     def _trace_backward(
-        self, trace: Trace, made: Sequence[Tensor], refs: Sequence[Ref], given: Sequence[Any], capture: bool
+        self, trace: Trace, made: Sequence[Tensor], refs: Sequence[Ref], given: Sequence[Any], capture: bool | None
     ) -> Backward:
         nodes = {node_of(given[i]): i for i in self.given_tensors if given[i].requires_grad}
         backward = Backward(trace, [made[i] for i in self.differentiable], nodes, capture)
         for i, is_freed in zip(self.differentiable, backward.is_freed):
             # A later write to one would have to reach the history of the other.
-            shared = refs[i].storage.outside or any(_overlap(refs[i], ref) for j, ref in enumerate(refs) if j != i)
+            shared = refs[i].storage.outside or any(refs[i].overlaps(ref) for j, ref in enumerate(refs) if j != i)
             if made[i].is_leaf or (shared and not is_freed):
                 what = "a result that requires grad and is a new leaf, or shares memory with an input or another result"
                 trace.refuse(what, "return its detach() or its clone()")
         return backward
 
-    def _make_program(self, trace: Trace, inputs: Sequence[Any], wanted: list[Variable], capture: bool) -> None:
+    def _make_program(self, trace: Trace, inputs: Sequence[Any], wanted: list[Variable], capture: bool | None) -> None:
         places: dict[Storage, int] = {}
         for i, x in enumerate(inputs):
             if isinstance(x, Tensor) and (ref := trace.find(x._array)):
@@ -234,11 +232,3 @@ def _rebound(now: Found, then: Found) -> bool:
     if now.array is not then.array or now.node is then.node:
         return now.array is not then.array or now.listeners != then.listeners
     return then.node is not None or now.node.op is not None or bool(now.node.hooks)
-
-
-def _overlap(a: Ref, b: Ref) -> bool:
-    if a.storage is not b.storage or not a.size or not b.size:
-        return False
-    memory = np.empty(a.storage.whole.span()[1], np.uint8)  # never touched
-    one, other = (np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (a, b))
-    return np.shares_memory(one, other)

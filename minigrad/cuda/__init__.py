@@ -76,9 +76,9 @@ def manual_seed_all(seed: int) -> None:
 
 
 def empty_cache() -> None:
-    """Give the memory that no tensor uses back to the driver, on each GPU in use."""
+    """Give the memory that no tensor uses back to the driver, on each GPU in use, and the host's pinned memory too."""
     for backend in list(_cuda._backends.values()):
-        backend.ask_pool("free_all_blocks")
+        backend.empty_cache()
 
 
 def memory_allocated(device: DeviceLike | None = None) -> int:

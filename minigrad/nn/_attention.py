@@ -8,15 +8,13 @@ from typing import Any
 
 from .._dtypes import bool as boolean
 from .._errors import DTypeError, ShapeError, mismatch
-from .._graph.modes import autocast_mode
 from .._tensor import Tensor
 from ..ops import cat, matmul
 from ..ops._arguments import broadcast
-from ..ops._attention import attention
+from ..ops._attention import attention, attention_weights, past
 from ..ops._autocast import for_product
-from ..ops._creation import count
 from ..ops._linear import linear
-from ..ops._reduce import check_floating, widened
+from ..ops._reduce import check_floating
 from . import init
 from ._activations import check_probability, dropout
 from ._layer import Device, DType, new_parameter
@@ -25,13 +23,15 @@ from ._module import Module
 from ._resample import pad
 
 
-def _additive(name: str, mask: Tensor, like: Tensor, hides: bool) -> Tensor:
-    """A mask as the numbers that it adds to the scores. In a bool mask, the value `hides` shuts a key out."""
-    if mask.dtype is boolean:
-        return like.new_zeros(()).masked_fill(mask if hides else ~mask, -math.inf)
-    if not mask.dtype.is_floating_point:
+def _check_mask(name: str, mask: Tensor) -> None:
+    if mask.dtype is not boolean and not mask.dtype.is_floating_point:
         raise DTypeError(f"{name}: a mask must be bool or floating-point, got {mask.dtype}; convert it with .bool()")
-    return mask
+
+
+def _additive(name: str, mask: Tensor, like: Tensor) -> Tensor:
+    """A layer's mask as the numbers that it adds to the scores. In a bool one, True hides a key."""
+    _check_mask(name, mask)
+    return like.new_zeros(()).masked_fill(mask, -math.inf) if mask.dtype is boolean else mask
 
 
 def _misfits(**operands: tuple[Sequence[int], Sequence[Any]]) -> str:
@@ -39,25 +39,11 @@ def _misfits(**operands: tuple[Sequence[int], Sequence[Any]]) -> str:
     return "".join(f"; in the {name}, {found}" for name, pair in operands.items() if (found := mismatch(*pair)))
 
 
-def _future(q: Tensor, k: Tensor) -> Tensor:
-    """The additive mask that hides each key from the queries before it."""
-    queries, keys = count(q.shape[-2], q._backend), count(k.shape[-2], q._backend)
-    return _additive("attention", keys > queries[:, None], q, True)
-
-
-def _weights(q: Tensor, k: Tensor, mask: Tensor | None, dropout_p: float, causal: bool, scale: float) -> Tensor:
-    """How much of each value each query takes: none at all, if every key is hidden from it."""
-    with autocast_mode():  # the scores stay in float32
-        scores = matmul(widened(q) * scale, widened(k), transpose_b=True)
-    if mask is None:
-        weights = (scores + _future(q, k) if causal else scores).softmax(-1)
-    else:
-        if broadcast("attention", scores.shape, mask.shape) != scores.shape:
-            raise ShapeError(f"attention: a mask of shape {mask.shape} must broadcast to the scores' {scores.shape}")
-        mask = (mask + _future(q, k) if causal else mask).to(scores.dtype)
-        blind = (mask == -math.inf).all(-1, keepdim=True)
-        weights = (scores + mask.masked_fill(blind, 0)).softmax(-1) * ~blind
-    return dropout(weights, dropout_p).to(q.dtype)
+def _with_four_axes(x: Tensor, batch: tuple[int, ...]) -> Tensor:
+    """A stack of matrices that broadcasts to `batch`, with those axes made two."""
+    if len(batch) > 2:
+        return x.expand(*batch, -1, -1).flatten(0, -4)
+    return x if x._array.ndim == 4 else x[(None,) * (4 - x.ndim)]
 
 
 def scaled_dot_product_attention(
@@ -83,13 +69,19 @@ def scaled_dot_product_attention(
         key, value = key.repeat_interleave(q[-3] // k[-3], -3), value.repeat_interleave(q[-3] // v[-3], -3)
         k, v = key.shape, value.shape
     scale = 1 / math.sqrt(q[-1] or 1) if scale is None else scale
-    if attn_mask is None and not dropout_p and q[:-2] == k[:-2] == v[:-2]:
-        if len(q) == 4:
-            return attention(query, key, value, scale, is_causal)
-        stacks = [x.reshape(math.prod(q[:-2]), 1, *x.shape[-2:]) for x in (query, key, value)]
-        return attention(stacks[0], stacks[1], stacks[2], scale, is_causal).reshape(*q[:-1], v[-1])
-    mask = None if attn_mask is None else _additive(name, attn_mask, query, False)
-    return matmul(_weights(query, key, mask, dropout_p, is_causal, scale), value)
+    check_probability(name, dropout_p)
+    batch, operands = q[:-2], [query, key, value]
+    if not batch == k[:-2] == v[:-2]:
+        batch = broadcast(name, q[:-2], k[:-2], v[:-2])
+        operands = [x.expand(*batch, -1, -1) for x in operands]
+    if attn_mask is not None:
+        _check_mask(name, attn_mask)
+        if broadcast("attention", scores := (*batch, q[-2], k[-2]), attn_mask.shape) != scores:
+            raise ShapeError(f"attention: a mask of shape {attn_mask.shape} must broadcast to the scores' {scores}")
+        attn_mask = _with_four_axes(attn_mask[(None,) * (2 - attn_mask.ndim)], batch)
+    query, key, value = operands if len(batch) == 2 else [_with_four_axes(x, batch) for x in operands]
+    out = attention(query, key, value, scale, is_causal, attn_mask, dropout_p)
+    return out if len(batch) == 2 else out.reshape(*batch, q[-2], v[-1])
 
 
 def _merged_masks(
@@ -102,13 +94,13 @@ def _merged_masks(
         if attn_mask.shape not in (shared, each):
             found = _misfits(mask=(attn_mask.shape, each if attn_mask.ndim > 2 else shared))
             raise ShapeError(f"{name}: attn_mask must have shape {shared} or {each}, got {attn_mask.shape}{found}")
-        merged = _additive(name, attn_mask, q, True)
+        merged = _additive(name, attn_mask, q)
         merged = merged if merged.ndim == 2 else merged.reshape(batch, heads, queries, keys)
     if key_padding_mask is not None:
         if key_padding_mask.shape != (wanted := (batch, keys) if batched else (keys,)):
             found = _misfits(mask=(key_padding_mask.shape, wanted))
             raise ShapeError(f"{name}: key_padding_mask must have shape {wanted}, got {key_padding_mask.shape}{found}")
-        padding = _additive(name, key_padding_mask, q, True).reshape(batch, 1, 1, keys)
+        padding = _additive(name, key_padding_mask, q).reshape(batch, 1, 1, keys)
         merged = padding if merged is None else merged + padding
     return merged
 
@@ -157,14 +149,14 @@ def multi_head_attention_forward(
         is_causal = key_padding_mask is None and not extras and not need_weights
         mask = None if is_causal else mask
     elif is_causal and extras:
-        is_causal, mask = False, _future(q, k) if mask is None else mask + _future(q, k)
+        is_causal, mask = False, (q.new_zeros(()) if mask is None else mask).where(past(q, k), -math.inf)
     for extra in extras:
         k, v = [cat([x, e.reshape(num_heads, 1, -1).expand(len(q), -1, -1, -1)], 2) for x, e in zip((k, v), extra)]
         mask = None if mask is None else pad(mask, (0, 1))
 
     dropout_p, weights = dropout_p if training else 0, None
     if need_weights:
-        weights = _weights(q, k, mask, dropout_p, is_causal, q.shape[3] ** -0.5)
+        weights = dropout(attention_weights(q, k, mask, q.shape[3] ** -0.5, is_causal), dropout_p).to(q.dtype)
         mixed = matmul(weights, v)
         weights = weights.mean(1) if average_attn_weights else weights
         weights = weights if batched else weights.squeeze(0)

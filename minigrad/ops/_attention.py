@@ -1,20 +1,43 @@
-"""Attention without a mask tensor or dropout. `nn` reads the arguments and composes the other cases."""
+"""Attention. `nn` reads the arguments and brings them to four axes."""
 
 from __future__ import annotations
 
 import math
 from typing import TYPE_CHECKING, Any
 
+from .._dtypes import bool as boolean
 from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, apply
+from .._graph import Grads, Inputs, Needs, apply, modes
 from ._creation import count
+from ._dropout import Dropout, dropout
 from ._fused import Fused
 from ._matmul import MatMul
+from ._random import batch_levels, default_generator
 from ._reduce import check_floating, widened
 from ._rules import into_first_axis
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+
+def past(q: Tensor, k: Tensor) -> Tensor:
+    """The causal mask, which shows query i the keys 0 to i."""
+    return count(k.shape[-2], q._backend) <= count(q.shape[-2], q._backend)[:, None]
+
+
+def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    """How much of each value each query takes, in at least float32: none at all, if the mask hides every key from it."""
+    scores = apply(MatMul(False, True), widened(q) * scale, widened(k))
+    if mask is None:
+        return (scores.where(past(q, k), -math.inf) if causal else scores).softmax(-1)
+    mask = scores.new_zeros(()).where(mask, -math.inf) if mask.dtype is boolean else mask.to(scores.dtype)
+    mask = mask.where(past(q, k), -math.inf) if causal else mask
+    blind = (mask == -math.inf).all(-1, keepdim=True)
+    return (scores + mask.masked_fill(blind, 0)).softmax(-1) * ~blind
+
+
+def _mixed(weights: Tensor, v: Tensor) -> Tensor:
+    return apply(MatMul(False, False), weights.to(v.dtype), v)
 
 
 class Attention(Fused):
@@ -25,22 +48,42 @@ class Attention(Fused):
     batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
     def twin(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        scale, causal = self.static
-        scores = apply(MatMul(False, True), widened(q) * scale, widened(k))
-        if causal:
-            queries, keys = (count(n, q._backend) for n in scores.shape[2:])
-            scores = scores.masked_fill(keys > queries[:, None], -math.inf)
-        return apply(MatMul(False, False), scores.softmax(-1).to(v.dtype), v)
+        return _mixed(attention_weights(q, k, None, *self.static), v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs)
 
 
-def attention(q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool) -> Tensor:
-    """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E). If causal, i sees keys 0 to i."""
+class MaskedAttention(Fused):
+    """(q, k, v, a mask or None, a random key), with a scale, whether it is causal, and the probability of dropout."""
+
+    reads = ((0, 1, 2, 3, 4),) * 3
+    keeps_layout = True
+
+    def twin(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, key: int) -> Tensor:
+        scale, causal, p = self.static
+        weights = attention_weights(q, k, mask, scale, causal)
+        return _mixed(Dropout("dropout", p)(weights, key) if p else weights, v)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return self.backward(grad, *inputs)
+
+
+def attention(
+    q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool, mask: Tensor | None = None, dropout_p: float = 0
+) -> Tensor:
+    """`softmax(q @ k.mT * scale + mask) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
     check_floating("attention", q)
     if q.shape[:2] != k.shape[:2] or q.shape[3] != k.shape[3] or k.shape[:3] != v.shape[:3]:
         raise ShapeError(
             f"attention: expected (B, H, T, D), (B, H, S, D) and (B, H, S, E), got {q.shape}, {k.shape} and {v.shape}"
         )
-    return Attention("attention", float(scale), bool(causal))(q, k, v)
+    if mask is None and not dropout_p:
+        return Attention("attention", float(scale), bool(causal))(q, k, v)
+    if (mask is not None and mask.requires_grad and modes.grad_enabled) or dropout_p == 1 or batch_levels():
+        weights = attention_weights(q, k, mask, scale, causal)
+        return _mixed(dropout(weights, dropout_p) if dropout_p else weights, v)
+    if mask is not None and modes.grad_enabled:  # backward reads it, and the caller may write to it before that
+        mask = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])].clone()
+    key = default_generator._reserve(math.prod(q.shape[:3]) * k.shape[2]) if dropout_p else 0
+    return MaskedAttention("masked_attention", float(scale), bool(causal), float(dropout_p))(q, k, v, mask, key)

@@ -25,8 +25,6 @@ if TYPE_CHECKING:
 class _Pieces(Op):
     def __init__(self, axis: int, lengths: Sequence[int]) -> None:
         self.axis, self.lengths = axis, lengths
-        ends = itertools.accumulate(lengths)
-        self.pieces = [along(axis, slice(end - length, end)) for length, end in zip(lengths, ends)]
 
     def batch(self, inputs: Inputs, batched: Batched) -> Any:
         return apply(type(self)(self.axis + 1, self.lengths), *all_batched(inputs, batched))
@@ -41,8 +39,7 @@ class Cat(_Pieces):
         shape = list(arrays[0].shape)
         shape[self.axis] = sum(self.lengths)
         out = backend.empty(tuple(shape), arrays[0].dtype)
-        for piece, array in zip(self.pieces, arrays):
-            backend.assign(piece.forward(backend, out), array)
+        backend.concatenate(out, arrays, self.axis)
         return out
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
@@ -62,6 +59,8 @@ class Split(_Pieces):
     def __init__(self, axis: int, lengths: Sequence[int]) -> None:
         super().__init__(axis, lengths)
         self.differentiable = len(lengths)
+        ends = itertools.accumulate(lengths)
+        self.pieces = [along(axis, slice(end - length, end)) for length, end in zip(lengths, ends)]
 
     def forward(self, backend: Backend, x: Array) -> tuple[Array, ...]:
         return tuple([piece.forward(backend, x) for piece in self.pieces])

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def _weight_grad(grad_gates: Tensor, h0: Tensor, hs: Tensor) -> Tensor:
-    earlier = cat([h0[None], hs[:-1]])
+    earlier = cat([h0[None], hs[:-1]]) if len(hs) > 1 else h0[None]
     return apply(MatMul(True, False), grad_gates.flatten(0, 1), earlier.flatten(0, 1))
 
 

@@ -1,4 +1,4 @@
-"""Linear systems and factorisations. On a GPU a singular system gives inf or NaN, not an error."""
+"""Linear systems and factorisations."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Routine(Op):
 
     def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
         try:
-            out = getattr(backend.xp.linalg, self.name)(*arrays, **options)
+            out = backend.linalg(self.name, *arrays, **options)
         except np.linalg.LinAlgError:
             raise LinAlgError(f"{self.name}: {self.refusal}") from None
         return tuple(out) if isinstance(out, tuple) else out
@@ -171,7 +171,8 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle L of `A = L @ L.mT`, or its transpose. Only that triangle of the symmetric A is read."""
     a = _matrices("cholesky", A)
     lower = apply(Cholesky(), a.mT if upper else a) if a.numel() else a.clone()
-    require(lower.detach().diagonal(0, -2, -1) > 0, LinAlgError(f"cholesky: {Cholesky.refusal}"))  # CuPy raises nothing
+    # LAPACK and cuSOLVER may report success for a matrix that holds NaN.
+    require(lower.detach().diagonal(0, -2, -1) > 0, LinAlgError(f"cholesky: {Cholesky.refusal}"))
     return cast(lower.mT if upper else lower, A.dtype)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
-from .._graph import Op, afresh, apply_checked, check_writable, is_tensor
+from .._graph import Op, apply_checked, check_writable, is_tensor
 from .._graph.tracers import tracing
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
@@ -95,10 +95,6 @@ def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdS
     return False
 
 
-def _complements(*shares: float) -> tuple[float, ...]:
-    return tuple([1 - share for share in shares])
-
-
 def _gradient(param: Tensor, grad: Tensor, step: AdamStep | SgdStep) -> Tensor:
     grad = grad if step.sign > 0 else -grad
     return grad + param * step.l2 if step.l2 else grad
@@ -111,11 +107,10 @@ def adam(
     """One step of Adam or AdamW, in place."""
     if _fused("adam", (params, means, squares, grads), step):
         return
-    gain1, gain2 = afresh(_complements, step.beta1, step.beta2)
     for param, mean, square, grad in zip(params, means, squares, grads):
         grad = _gradient(param, grad, step)
-        mean += (grad - mean) * gain1
-        square.copy_(square * step.beta2 + grad.square() * gain2)
+        mean += (grad - mean) * step.mean_gain
+        square.copy_(square * step.beta2 + grad.square() * step.square_gain)
         param.copy_(param * step.shrink - mean / (square.sqrt() / step.correction + step.eps) * step.step_size)
 
 
@@ -123,10 +118,9 @@ def sgd(params: Sequence[Tensor], velocities: Sequence[Tensor], grads: Sequence[
     """One step of SGD, in place. Without momentum `velocities` is empty."""
     if _fused("sgd", (params, velocities, grads), step):
         return
-    (gain,) = afresh(_complements, step.dampening)
     for index, (param, grad) in enumerate(zip(params, grads)):
         grad = _gradient(param, grad, step)
         if velocities:
-            velocity = velocities[index].copy_(velocities[index] * step.momentum + grad * gain)
+            velocity = velocities[index].copy_(velocities[index] * step.momentum + grad * step.grad_gain)
             grad = grad + velocity * step.momentum if step.nesterov else velocity
         param -= grad * step.lr

@@ -193,7 +193,10 @@ class Slice(Op):
         return x[(*self.key, ...)]  # without the ellipsis NumPy copies a single element out
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        whole = filled(inputs[0].shape, 0, grad.dtype, grad._backend)
+        shape = inputs[0].shape
+        if grad._array.size == math.prod(shape) and not any(type(part) is slice and part.step for part in self.key):
+            return (reshape(grad, shape),)  # it only added or dropped axes of size 1
+        whole = filled(shape, 0, grad.dtype, grad._backend)
         apply(self, whole).copy_(grad)
         return (whole,)
 

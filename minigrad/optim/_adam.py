@@ -40,8 +40,8 @@ class Adam(FirstOrder):
         lr, decay, (beta1, beta2) = float(group["lr"]), group["weight_decay"], map(float, group["betas"])
         l2, shrink = (0, 1 - lr * decay) if group["decoupled_weight_decay"] else (decay, 1)
         return AdamStep(
-            lr / (1 - beta1**count), beta1, beta2, math.sqrt(1 - beta2**count), group["eps"], l2, shrink,
-            -1 if group["maximize"] else 1,
+            lr / (1 - beta1**count), 1 - beta1, beta2, 1 - beta2, math.sqrt(1 - beta2**count), group["eps"], l2,
+            shrink, -1 if group["maximize"] else 1,
         )  # fmt: skip
 
     def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:

@@ -33,7 +33,7 @@ class SGD(FirstOrder):
     def _coefficients(self, group: Group, count: float) -> SgdStep:
         dampening = 0 if count == 1 else group["dampening"]  # the velocity starts as the whole first gradient
         return SgdStep(
-            float(group["lr"]), group["momentum"], dampening, group["weight_decay"], float(group["nesterov"]),
+            float(group["lr"]), group["momentum"], 1 - dampening, group["weight_decay"], float(group["nesterov"]),
             -1 if group["maximize"] else 1,
         )  # fmt: skip
 

@@ -1,6 +1,9 @@
+import sys
+
 import pytest
 
 import minigrad as mg
+from minigrad.backends import _cuda
 
 from . import stand_in
 
@@ -28,3 +31,27 @@ def cuda(request, device):
         return device
     request.getfixturevalue("pretend")
     return "cuda"
+
+
+@pytest.fixture
+def tuned(monkeypatch, cuda):
+    """Sets the thresholds that choose between kernels. Plans made under other ones are forgotten."""
+
+    def forget():
+        for name, module in list(sys.modules.items()):
+            if name.startswith(_cuda.__name__):
+                for value in vars(module).values():
+                    if hasattr(value, "cache_clear") and ("plan" in value.__name__ or value.__name__ == "_Launch"):
+                        value.cache_clear()
+        for backend in backends:
+            backend.shortcuts.clear()
+            backend._evaluators.clear()
+
+    def tune(holder, **values):
+        for name, value in values.items():
+            monkeypatch.setattr(holder, name, value)
+        forget()
+
+    backends = _cuda._backends.values()
+    yield tune
+    forget()

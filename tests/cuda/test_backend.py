@@ -35,7 +35,7 @@ def test_what_is_missing_is_named(pretend, missing, message):
         assert mg.accelerator.current_accelerator() is None
         mg.cuda.manual_seed_all(7)
         assert mg.default_generator.initial_seed() == 0
-        with pytest.raises(RuntimeError, match=rf"{message}.*pip install 'cupy-cuda13x\[ctk\]'"):
+        with pytest.raises(RuntimeError, match=rf"{message}.*pip install 'cupy-cuda13x\[ctk\]>=14.2'.*7\.5"):
             mg.ones(1).to("cuda")
 
 
@@ -179,13 +179,13 @@ def test_the_launcher_refuses_what_the_signature_does_not_allow(pretend):
 @pytest.mark.parametrize(
     ("right", "wrong", "symptom"),
     [
-        ("            __syncthreads();\n", "", "^wrong sum"),
-        ("            __syncthreads();\n", "            if (member < half) __syncthreads();\n", "parted ways"),
-        ("out[job] =", "out[job + 1] =", "out of bounds"),
+        ("total;\n        __syncthreads();", "total;", "^wrong sum"),
+        ("total;\n        __syncthreads();", "total;\n        if (member < half) __syncthreads();", "parted ways"),
+        ("out[result] =", "out[result + 1] =", "out of bounds"),
     ],
 )
 def test_the_stand_in_notices_broken_kernels(pretend, right, wrong, symptom, monkeypatch):
-    backend, x = backend_for("cuda"), mg.arange(200 + len(wrong), device="cuda").float()  # a shape with no plan yet
+    backend, x = backend_for("cuda"), mg.arange(800 + len(wrong), device="cuda").float()  # a shape with no plan yet
     text = read_source("reduce.cu").replace(right, wrong)
     monkeypatch.setattr(backend, "program", lambda file, **names: Program(backend, text, **names))
     with pytest.raises(AssertionError, match=symptom):

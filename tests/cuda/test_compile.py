@@ -21,7 +21,7 @@ from .test_backend import images, sequences
 
 pytestmark = pytest.mark.filterwarnings("error:compile")
 
-CAPTURE = "reduce-overhead"
+CAPTURE, NO_GRAPH = "reduce-overhead", "max-autotune-no-cudagraphs"
 
 
 def captured(function):
@@ -55,7 +55,7 @@ def test_a_loop_gives_eagers_bits(cuda, dtype):
     assert "KERNEL loop1(" in compiled.source() and len(compiled.graph().splitlines()) <= 4
 
 
-@pytest.mark.parametrize(("task", "mode"), [(images, None), (images, CAPTURE), (sequences, CAPTURE)])
+@pytest.mark.parametrize(("task", "mode"), [(images, NO_GRAPH), (images, None), (sequences, None)])
 def test_training_follows_eager_with_other_allocations_between_steps(cuda, launched, task, mode):
     def train(compiler):
         mg.manual_seed(3)
@@ -84,7 +84,7 @@ def test_training_follows_eager_with_other_allocations_between_steps(cuda, launc
 
     for got, want in zip(train(lambda step: mg.compile(step, mode=mode)), train(lambda step: step), strict=True):
         assert_close(got, want, 1e-5)
-    assert launched == ([True] * 4 if mode else [])
+    assert launched == ([] if mode else [True] * 4)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
@@ -116,7 +116,7 @@ def test_a_run_is_two_launches_and_draws_new_masks(cuda, launched):
         for _ in range(4):
             with counted():
                 masks.append(call(x))
-        assert call is function or streams.launched in ([], ["store", "graph"])  # a real GPU has no such log
+        assert call is function or streams.launched in ([], ["fill_table", "graph"])  # a real GPU has no such log
     assert_equal(mg.stack(masks[:4]), mg.stack(masks[4:]))
     assert len({host(mask).tobytes() for mask in masks}) == 4 and launched == [True] * 3
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import minigrad as mg
-from minigrad.backends._cuda import products
+from minigrad.backends._cuda import products, tiles
 
 from ..helpers import assert_close, host, noise
 from ..records.record import FLOATS, TOLERANCE
@@ -36,8 +36,15 @@ def from_model(name, kind):
     return kind.in_dll(ctypes.CDLL(compiler.cublas_path()), name).value
 
 
+@pytest.fixture(autouse=True)
+def always_cublas(tuned):
+    tuned(tiles, SMALL=0)
+
+
+@pytest.mark.parametrize("small", [0, tiles.SMALL], ids=["cublas", "tiles"])
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_floats_in_every_layout(cuda, dtype):
+def test_floats_in_every_layout(cuda, tuned, dtype, small):
+    tuned(tiles, SMALL=small)
     for shapes in SHAPES:
         a, b = (mg.tensor(noise(*shape), dtype=getattr(mg, dtype), device=cuda) for shape in shapes)
         want = host(a).astype(float) @ host(b).astype(float)

@@ -12,11 +12,12 @@ import pytest
 
 import minigrad as mg
 from minigrad.backends import _cuda
-from minigrad.backends._cuda import graphs, loops, replay
+from minigrad.backends._cuda import graphs, join, loops, replay
 from minigrad.backends._cuda.backend import CudaBackend
 from minigrad.backends._cuda.elementwise import program_for
-from minigrad.backends._cuda.launch import C_TYPES, Program, is_float, read_source
-from minigrad.backends._cuda.walks import USUAL_RANK, by_value
+from minigrad.backends._cuda.kernels import updates
+from minigrad.backends._cuda.launch import C_TYPES, Program, by_value, is_float, read_source
+from minigrad.backends._cuda.walks import USUAL_RANK
 from minigrad.backends._interface import Formula
 from minigrad.backends._program import Loop, Number, Step, Storage, Term
 
@@ -71,19 +72,38 @@ def apart(source, number):
     return f"namespace unit_{number} {{\n{unique}}}\n{forgotten}"
 
 
+F16, F64 = DTYPES["float16"], DTYPES["float64"]
+SMALL_TILE, LARGE_TILE = {"ROWS": 2, "COLUMNS": 2}, {"ROWS": 4, "COLUMNS": 4}
+WINDOW = {"TAPS_Y": 3, "TAPS_X": 3, "STRIDE_Y": 1, "STRIDE_X": 2, "DILATION_Y": 1, "DILATION_X": 1}
+TILINGS = [{"S": F32, **LARGE_TILE}, {"S": F16, "ROWS": 2, "COLUMNS": 4}, {"S": F64, **SMALL_TILE}]
 VARIANTS = {
+    "attention.cu": [
+        {"S": F32, "M": F32, "MASK": 0, **LARGE_TILE},
+        {"S": DTYPES["bfloat16"], "M": BOOL, "MASK": 1, **SMALL_TILE},
+        {"S": F64, "M": F16, "MASK": 2, **SMALL_TILE},
+    ],
+    "conv.cu": [{**tiling, **WINDOW} for tiling in TILINGS],
     "graphs.cu": [{"LENGTH": graphs.LENGTH}],
     "indexing.cu": [
         *[{"S": dtype, "LENGTH": 1, "ACCUMULATE": False} for dtype in DTYPES.values()],
         *[{"S": dtype, "LENGTH": 3, "ACCUMULATE": True} for dtype in DTYPES.values() if dtype.itemsize >= 4],
     ],
+    "integers.cu": [{"S": I64}, {"S": DTYPES["int32"]}],
+    "join.cu": [{"S": dtype, "LENGTH": join.LENGTH} for dtype in DTYPES.values()],
     "norms.cu": [{"S": dtype} for dtype in FLOATS],
-    "products.cu": [{"S": I64}, {"S": DTYPES["int32"]}],
+    "products.cu": TILINGS,
     "random.cu": [{"S": dtype} for dtype in (*FLOATS, I64)],
-    "reduce.cu": [*[{"S": dtype, "Out": dtype} for dtype in DTYPES.values()], {"S": F32, "Out": DTYPES["bfloat16"]}],
+    "recurrent.cu": [
+        {"S": dtype, "CELL": cell, "HIDDEN": hidden, "WIDTH": width}
+        for dtype, cell, hidden, width in [(F32, 3, 128, 4), (F16, 2, 99, 1), (F64, 0, 362, 2), (F32, 1, 0, 1)]
+    ],
+    "reduce.cu": [
+        *[{"S": dtype, "Out": dtype, "HOW": number % 4} for number, dtype in enumerate(DTYPES.values())],
+        {"S": F32, "Out": DTYPES["bfloat16"], "HOW": 0},
+    ],
     "require.cu": [{"S": BOOL}],
     "softmax.cu": [{"S": dtype} for dtype in FLOATS],
-    "updates.cu": [{"S": dtype, "LENGTH": 96} for dtype in FLOATS],
+    "updates.cu": [{"S": dtype, "LENGTH": updates.LENGTH, "WIDTH": 2 if dtype == F64 else 4} for dtype in FLOATS],
     "windows.cu": [{"S": dtype} for dtype in DTYPES.values()],
 }
 FILES = sorted({path.name for path in Path(_cuda.__file__).with_name("source").glob("*.cu")} - {"elementwise.cu"})
@@ -139,7 +159,7 @@ def fused(*loops_of_terms):
                 for x in inputs]  # fmt: skip
         out = Storage(None, (3, 5), (5 * terms[-1].dtype.itemsize, terms[-1].dtype.itemsize), terms[-1].dtype).whole
         steps.append(Step(Loop((3, 5), terms, (len(inputs) + len(terms) - 1,), "loop"), None, refs, (out,)))
-    return replay.generate(None, steps)[0]
+    return replay.generate(None, [[step] for step in steps])[0]
 
 
 @pytest.mark.parametrize("name", ["float32", "float64", "float16", "bfloat16", "int64", "int8", "bool"])

@@ -143,7 +143,7 @@ class NumpyBackend(Backend):
 
         return can_loop(expression, dtypes, size)
 
-    def prepare(self, program: Program, capture: bool) -> Replay | None:
+    def prepare(self, program: Program, capture: bool | None) -> Replay | None:
         from .replay import prepare
 
         return prepare(self, program)

@@ -10,7 +10,10 @@ from ..._errors import DeviceError
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
-_INSTALL = "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12"
+INSTALL = (
+    "pip install 'cupy-cuda13x[ctk]>=14.2', or 'cupy-cuda12x[ctk]>=14.2' if nvidia-smi shows CUDA 12 or the card is "
+    "older than compute capability 7.5 (such as a GTX 10-series, P100 or V100)"
+)
 _backends: dict[int, CudaBackend] = {}
 
 
@@ -20,7 +23,9 @@ def find_gpus() -> tuple[Any, int]:
         cupy = importlib.import_module("cupy")
     except ImportError as error:
         problem = "is not installed" if error.name == "cupy" else f"failed to import ({str(error).strip()})"
-        raise DeviceError(f"cuda: CuPy {problem}; use {_INSTALL}") from error
+        raise DeviceError(f"cuda: CuPy {problem}; use {INSTALL}") from error
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 2):
+        raise DeviceError(f"cuda: CuPy {cupy.__version__} is too old; use {INSTALL}")
     try:
         count, reason = cupy.cuda.runtime.getDeviceCount(), "none is visible"
     except RuntimeError as error:
@@ -28,7 +33,7 @@ def find_gpus() -> tuple[Any, int]:
     if not count:
         raise DeviceError(
             f"cuda: CuPy is installed but finds no GPU ({reason}); check nvidia-smi and CUDA_VISIBLE_DEVICES, "
-            f"and that CuPy suits the driver: {_INSTALL}"
+            f"and that CuPy suits the driver: {INSTALL}"
         )
     return cupy, count
 
@@ -41,7 +46,17 @@ def cuda_backend(index: int | None) -> CudaBackend:
         cupy, count = find_gpus()
         if index >= count:
             raise DeviceError(f"cuda:{index} does not exist: there are {count} GPU(s); use cuda:0 to cuda:{count - 1}")
+        _check_card(cupy, index)
         from .backend import CudaBackend
 
         _backends.setdefault(index, CudaBackend(cupy, index))  # of two threads that race, one wins
     return _backends[index]
+
+
+def _check_card(cupy: Any, index: int) -> None:
+    card = cupy.cuda.runtime.getDeviceProperties(index)
+    if (card["major"], card["minor"]) < (7, 5) and cupy.cuda.nvrtc.getVersion() >= (13, 0):
+        raise DeviceError(
+            f"cuda:{index} has compute capability {card['major']}.{card['minor']}, for which CUDA 13 cannot compile; "
+            "use pip uninstall cupy-cuda13x, then pip install 'cupy-cuda12x[ctk]>=14.2'"
+        )

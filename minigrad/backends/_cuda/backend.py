@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,14 +14,19 @@ from ..._devices import device
 from ..._errors import OutOfMemoryError
 from .. import _program
 from .._interface import Array, Backend, Formula, Pair, Shape, Window
-from . import elementwise, indexing, loops, products, replay
+from . import elementwise, indexing, loops, products, replay, windows
 from .cublas import Cublas
 from .faults import Faults
-from .fused import CudaKernels, geometry
 from .graphs import Lane
-from .launch import FLOAT32, Program, is_float, number_dtype, read_source
+from .join import join
+from .kernels import CudaKernels
+from .launch import FLOAT32, INT32, TICKETS, Program, is_float, number_dtype, read_source
 from .reduce import reduce
+from .uploads import Uploads
 from .walks import overlap
+
+_MULTIPROCESSOR_COUNT, _PER_THREAD_STREAM = 16, 2  # from driver_types.h
+_ONE_NAN = Formula("one_nan", lambda a, b: np.where(a != a, b, a), "a != a ? b : a")
 
 
 class CudaBackend(Backend):
@@ -27,15 +34,21 @@ class CudaBackend(Backend):
 
     def __init__(self, cupy: Any, index: int) -> None:
         self.xp, self.array_type, self.index, self.device = cupy, cupy.ndarray, index, device("cuda", index)
-        self._current_index = cupy.cuda.runtime.getDevice
+        self.current_index = cupy.cuda.runtime.getDevice
+        self.processors: int = cupy.cuda.runtime.deviceGetAttribute(_MULTIPROCESSOR_COUNT, index)
+        self.shortcuts: dict[Formula | None, Callable[..., Array | None]] = {}
+        self._evaluators: dict[Formula, elementwise.Evaluator] = {}
         self._programs: dict[tuple[Any, ...], Program] = {}
         self._kernels: dict[np.dtype, CudaKernels] = {}
+        self._uploads = Uploads(cupy)
         self.faults: Faults = self.run(lambda _: Faults(cupy))
         self.lane: Lane = self.run(lambda _: Lane(cupy))
+        # The lane's are zeroed here, since nothing that its stream is given outside a capture is ever waited for.
+        self._tickets: dict[Any, Array] = {self.lane.stream.ptr: self.run(lambda _: cupy.zeros(TICKETS, INT32))}
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         try:
-            if self._current_index() == self.index:
+            if self.current_index() == self.index:
                 return function(self, *arguments)
             with self.xp.cuda.Device(self.index):
                 return function(self, *arguments)
@@ -48,9 +61,7 @@ class CudaBackend(Backend):
 
     def _upload(self, array: np.ndarray) -> Array:
         if array.size > 1:
-            # CuPy reads pinned memory when the GPU gets round to it, and by then the caller may have written to it.
-            pinned = self.xp.cuda.pinned_memory.is_memory_pinned(array.ctypes.data)
-            return self.xp.asarray(array.copy() if pinned else array, order="C")
+            return self._uploads.send(array)
         out = self.empty(array.shape, array.dtype)
         if array.size:  # its bits travel as a kernel's argument, which is no transfer
             bits = np.dtype(f"i{array.itemsize}")
@@ -67,8 +78,15 @@ class CudaBackend(Backend):
 
     def synchronize(self) -> None:
         """Wait for all work on this GPU, and raise its fault if it has one."""
-        self.xp.cuda.Device(self.index).synchronize()
+        with self.lane.lock:  # CUDA refuses this while any thread captures a graph
+            self.xp.cuda.Device(self.index).synchronize()
         self.run(lambda _: self.faults.check(self.device, every_stream=True))
+
+    def empty_cache(self) -> None:
+        """Give the memory that nothing uses back to the driver: the GPU's, and what uploads have pinned."""
+        with self.lane.lock:
+            self.run(lambda _: self._uploads.release())
+            self.ask_pool("free_all_blocks")
 
     def ask_pool(self, method: str) -> Any:
         """Call a method of this GPU's memory pool."""
@@ -91,12 +109,20 @@ class CudaBackend(Backend):
             program = self._programs[key] = Program(self, read_source(file), **names)
         return program
 
+    def tickets(self) -> Array:
+        """The current stream's counters, for `is_last` in prelude.cuh. Its kernels take turns, so they can share."""
+        stream = self.xp.cuda.get_current_stream().ptr
+        key = (stream, threading.get_ident()) if stream == _PER_THREAD_STREAM else stream
+        if (tickets := self._tickets.get(key)) is None:
+            tickets = self._tickets.setdefault(key, self.xp.zeros(TICKETS, INT32))
+        return tickets
+
     def empty(self, shape: Shape, dtype: np.dtype) -> Array:
-        return self.xp.empty(shape, dtype)
+        return self.array_type(shape, dtype)
 
     def contiguous(self, array: Array) -> Array:
         """The array itself, or a copy if it has gaps or another order."""
-        return array if array.flags.c_contiguous else self.copy(array)
+        return array if array._c_contiguous else self.copy(array)
 
     def broadcast(self, array: Array, shape: Shape) -> Array:
         return self.xp.broadcast_to(array, shape)
@@ -113,7 +139,23 @@ class CudaBackend(Backend):
         elementwise.write(self, target, "(Index)a" if by_int64 else "a", (source,), source.dtype)
 
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
-        return elementwise.evaluate(self, formula, operands, dtype)
+        if (evaluator := self._evaluators.get(formula)) is None:
+            evaluator = self._evaluators[formula] = elementwise.Evaluator(self, formula)
+            self.shortcuts[formula] = evaluator.shortcut
+        return evaluator.evaluate(operands, dtype)
+
+    def concatenate(self, out: Array, parts: Sequence[Array], axis: int) -> None:
+        if not join(self, out, parts, axis):
+            super().concatenate(out, parts, axis)
+
+    def argsort(self, array: Array, axis: int, descending: bool, count: int) -> Array:
+        if is_float(array.dtype):  # CuPy may sort by the bits, which puts a NaN first if its sign is set
+            array = self.elementwise(_ONE_NAN, (array, np.nan), array.dtype)
+        return super().argsort(array, axis, descending, count)
+
+    def linalg(self, name: str, *arrays: Array, **options: Any) -> Any:
+        with importlib.import_module("cupyx").errstate(linalg="raise"):  # or CuPy ignores cuSOLVER's status
+            return super().linalg(name, *arrays, **options)
 
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         return reduce(self, name, array, axes, keepdims, array.dtype)
@@ -147,19 +189,16 @@ class CudaBackend(Backend):
     def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
         return loops.can_loop(expression, dtypes[0], summed)
 
-    def prepare(self, program: _program.Program, capture: bool) -> _program.Replay:
+    def prepare(self, program: _program.Program, capture: bool | None) -> _program.Replay:
         return replay.prepare(self, program, capture)
 
     def require(self, holds: Array, error: Exception) -> None:
         self.program("require.cu", S=holds.dtype).require(holds.size, holds, holds.size, self.faults.number_of(error))
 
     def unfold(self, images: Array, window: Window, fill: float) -> Array:
-        patches = self.empty((*images.shape[:2], *window.size, *window.out), images.dtype)
-        count = patches.size // (window.size[0] * window.size[1])
-        self.program("windows.cu", S=images.dtype).unfold(count, patches, images, *geometry(images.shape, window), fill)
-        return patches
+        return windows.unfold(self, images, window, fill)
 
     def fold(self, patches: Array, window: Window, size: Pair) -> Array:
         images = self.empty((*patches.shape[:2], *size), patches.dtype)
-        self.program("windows.cu", S=images.dtype).fold(images.size, images, patches, *geometry(images.shape, window))
+        windows.fold(self, images, patches, window)
         return images

@@ -18,6 +18,7 @@ import numpy as np
 from ..._errors import DeviceError, OutOfMemoryError, ShapeError
 from .._interface import Array, Shape
 from .._precision import get_float32_matmul_precision
+from . import INSTALL
 from .walks import Layout, layout_of, merge_axes, row_major, strides_over
 
 if TYPE_CHECKING:
@@ -54,9 +55,7 @@ class Cublas:
         try:
             path = importlib.import_module("cuda.pathfinder").load_nvidia_dynamic_lib("cublas").abs_path
         except RuntimeError as error:
-            raise DeviceError(
-                "matmul: cuBLAS was not found; use pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' for CUDA 12"
-            ) from error
+            raise DeviceError(f"matmul: cuBLAS was not found; use {INSTALL}") from error
         self.backend, self.library = backend, ctypes.CDLL(path)
         for name, parameters in _SIGNATURES.items():
             function = getattr(self.library, name)

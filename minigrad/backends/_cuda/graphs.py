@@ -9,8 +9,10 @@ the table from its own arguments, which is no transfer, and the graph.
 from __future__ import annotations
 
 import itertools
+import math
 import struct
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +31,8 @@ if TYPE_CHECKING:
 LENGTH = 96  # four lists of this length fit the 4 KB that a kernel's arguments may take
 _CHUNK = 16  # bytes that a thread copies
 _FEW_BYTES = 1 << 20
+_BYTES_PER_LAUNCH = 4 << 20  # what a GPU copies in the time that Python takes over a launch
+_MEMORY_SHARE = 0.25  # of the memory that no tensor uses
 _WAITING = {"argsort", "cholesky", "slogdet", "solve", "svd"}  # CuPy's own routines, which wait or use cuSOLVER
 
 
@@ -36,16 +40,20 @@ class Lane:
     """What one GPU's graphs share. They take turns, even on different streams, as cuBLAS has one workspace."""
 
     def __init__(self, xp: Any) -> None:
-        self.lock = threading.Lock()
+        self.lock = threading.RLock()
         self.stream = xp.cuda.Stream(non_blocking=True)  # only for capturing
         self.done = xp.cuda.Event(disable_timing=True)
+        self.held: weakref.WeakKeyDictionary[Captured, int] = weakref.WeakKeyDictionary()  # the bytes of each graph
 
 
 class Captured:
-    """Captures a program at its first run, or says why not and interprets it."""
+    """Captures a program at its first run, or else interprets it.
 
-    def __init__(self, backend: CudaBackend, program: Program) -> None:
-        self._backend, self._program, self._plain = backend, program, interpret(program).run
+    If a graph was `asked` for, it says why there is none. If not, a graph must also be worth its copies and its memory.
+    """
+
+    def __init__(self, backend: CudaBackend, program: Program, asked: bool) -> None:
+        self._backend, self._program, self._plain, self._asked = backend, program, interpret(program).run, asked
         self._graph: _Graph | None = None
         self._tried = self._warned = False
 
@@ -54,6 +62,9 @@ class Captured:
         return self._backend.run(self._run, inputs)
 
     def _run(self, backend: CudaBackend, inputs: list[Any]) -> list[Any]:
+        stream = backend.xp.cuda.get_current_stream()
+        if stream.ptr and stream.is_capturing():  # into the user's own graph
+            return self._plain(inputs)
         with backend.lane.lock:
             reason = "" if self._tried else self._capture()
             self._tried = True
@@ -62,28 +73,50 @@ class Captured:
                 if not isinstance(outputs, str):
                     return outputs
                 reason = outputs
-        if reason and not self._warned:
+        if reason and self._asked and not self._warned:
             self._warned = True
             warn(f"compile: running without a CUDA graph, because {reason}")
         return self._plain(inputs)
 
     def _capture(self) -> str:
-        if reason := _obstacle(self._backend, self._program):
+        backend, program = self._backend, self._program
+        if reason := _obstacle(backend, program):
             return reason
+        if not self._asked and _copied_bytes(program) > _BYTES_PER_LAUNCH * len(program.steps):
+            return "its copies would take longer than its launches"
         # A graph owns no memory. So we keep every block that its pool takes: a pool gives blocks up when short.
-        xp, blocks = self._backend.xp, list[Any]()
+        xp, blocks, sizes = backend.xp, list[Any](), list[int]()
+        budget = math.inf if self._asked else _budget(backend)
 
         def grow(size: int) -> Any:
+            sizes.append(size)
+            if sum(sizes) > budget:
+                raise MemoryError("it would keep too much memory")
             blocks.append(xp.get_default_memory_pool().malloc(size))
             return blocks[-1]
 
         pool = xp.cuda.MemoryPool(grow)
         try:
-            self._graph, self._blocks = _Graph(self._backend, self._program, pool), blocks
+            self._graph, self._blocks = _Graph(backend, program, pool), blocks
+            backend.lane.held[self] = sum(sizes)
         except (RuntimeError, MemoryError, TypeError) as error:  # capturing runs nothing, so nothing is half done
             reason = f"capturing failed: {error.__context__ or error}"
         pool.free_all_blocks()
+        if reason:  # the default pool would keep the blocks for the lane's stream alone
+            blocks.clear()
+            xp.get_default_memory_pool().free_all_blocks(backend.lane.stream)
         return reason
+
+
+def _budget(backend: CudaBackend) -> float:
+    """The bytes that one more graph may keep, so that eager work between replays still finds room."""
+    held, pool = sum(backend.lane.held.values()), backend.xp.get_default_memory_pool()
+    unused = backend.xp.cuda.runtime.memGetInfo()[0] + pool.total_bytes() - pool.used_bytes()
+    return (unused + held) * _MEMORY_SHARE - held
+
+
+def _copied_bytes(program: Program) -> int:
+    return sum(map(_length, [*_used_inputs(program), *[x for x in program.outputs if type(x) is Storage]]))
 
 
 def _obstacle(backend: CudaBackend, program: Program) -> str:
@@ -168,9 +201,9 @@ class _Graph:
         """Copy between the graph's own arrays and those at some rows of the table."""
         for start in range(0, len(moved), LENGTH):
             rows, storages, arrays = zip(*moved[start : start + LENGTH])
-            ours = [array.data.ptr + self._lows[row] for row, array in zip(rows, arrays)]
-            lengths = [*map(_length, storages)]
-            ends = [*itertools.accumulate(-(-length // _CHUNK) for length in lengths)]
+            ours = tuple([array.data.ptr + self._lows[row] for row, array in zip(rows, arrays)])
+            lengths = tuple(map(_length, storages))
+            ends = tuple(itertools.accumulate(-(-length // _CHUNK) for length in lengths))
             self._kernels.exchange(ends[-1], self._table, rows, ours, lengths, ends, ends[-1], inwards)
 
     def run(self, inputs: list[Any]) -> list[Any] | str:
@@ -191,7 +224,7 @@ class _Graph:
         stream.wait_event(lane.done)
         for first in range(0, len(words), LENGTH):
             part = words[first : first + LENGTH]
-            self._kernels.store(len(part), self._table, part, first, len(part))
+            self._kernels.fill_table(len(part), self._table, part, first, len(part))
         self._graph.launch(stream)
         stream.record(lane.done)
         if self._may_fault:

@@ -16,6 +16,8 @@ from .walks import Layout, Walk, layout_of, overlap, row_major, strides_over, wa
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
+_FEW_INDICES = 1024  # which every block of a write can check for itself
+
 
 class _Plan(NamedTuple):
     shape: Shape  # of what is picked
@@ -76,6 +78,9 @@ def put(
         "indexing.cu", S=target.dtype, LENGTH=len(indices), RANK=plan.path.room, ACCUMULATE=accumulate
     )
     places, rows = math.prod(plan.lengths) if plan.order_matters and not accumulate else 0, row_major(plan.lengths)
-    claims = backend.xp.zeros(1 + places, INT64)
-    program.claim(plan.turns.size, claims, places, indices, plan.lengths, rows, plan.turns)
-    program.put(plan.path.size, target, values, claims, places, indices, plan.lengths, plan.strides, rows, plan.path)
+    claims = None
+    if places or plan.turns.size > _FEW_INDICES or not plan.path.size:
+        claims = backend.xp.zeros(1 + places, INT64)
+        program.claim(plan.turns.size, claims, places, indices, plan.lengths, rows, plan.turns)
+    where = indices, plan.lengths, plan.strides, rows, plan.turns, plan.path
+    program.put(plan.path.size, target, values, claims, places, *where)

@@ -4,16 +4,17 @@
 |---|---|
 | `Index n`, `double x` | a Python number |
 | `Fresh<double> x`, `Fresh<Bits> key` | a Python number, or the `Slot` that holds it |
-| `S* out /* rows * width */` | a contiguous array of that dtype and size; a `const` one is copied if it has gaps |
-| `S* out /* strided */` | any array of that dtype, or None; its walk was planned from its own layout |
-| `List<Index>`, `List<S*>` | a sequence of those |
-| `Walk<N>`, another struct | a `Walk`, or a NamedTuple of integers |
-| `Faults* faults` | none: the launcher adds it |
+| `S* out /* rows * width */` | a contiguous array of that dtype and size, or None; a `const` one with gaps is copied |
+| `S* out /* strided */` | any array of that dtype, or None; its strides were planned from its own layout |
+| `List<Index>`, `List<S*>` | a tuple of integers; a sequence of arrays |
+| `Walk<N>`, another struct | a `Walk`; a tuple of integers |
+| `Ticket* tickets`, `Faults* faults` | none: the launcher adds them |
 """
 
 from __future__ import annotations
 
 import functools
+import operator
 import re
 import struct
 from collections.abc import Callable, Sequence
@@ -23,14 +24,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._errors import DeviceError, DTypeError, ShapeError
-from .._interface import Array
-from .walks import USUAL_RANK, Walk, by_value
+from .._interface import Array, Shape
+from .walks import USUAL_RANK
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
 THREADS = 256
 MOST_BLOCKS = 1 << 16
+TICKETS = 2048  # that a launch may use: see prelude.cuh
+PACK = 16  # the bytes that one instruction can load
 # A product contracted with a later sum would round unlike two ops: a * a - b * b could be negative where a equals b.
 UNCONTRACTED = ("--fmad=false",)
 
@@ -60,8 +63,14 @@ def number_dtype(dtype: np.dtype) -> np.dtype:
 
 @functools.cache
 def read_source(name: str) -> str:
-    """A file of the `source` folder."""
-    return (resources.files(__package__) / "source" / name).read_text()
+    """A file of the `source` folder, with those that it includes."""
+    text = (resources.files(__package__) / "source" / name).read_text()
+    return re.sub(r'^#include "(.*)"$', lambda included: read_source(included[1]), text, flags=re.MULTILINE)
+
+
+def by_value(words: Sequence[int], length: int) -> np.ndarray:
+    """A struct of `length` 64-bit integers, the last ones zero, in the form that CuPy passes by value."""
+    return np.frombuffer(struct.pack(f"{len(words)}q{8 * (length - len(words))}x", *words), f"V{8 * length}")
 
 
 class Slot:
@@ -108,87 +117,109 @@ class Launcher:
             raise AttributeError(f"no CUDA kernel is called {name}")
         self.name, self.program, self.backend = name, program, program.backend
         parameters: list[Any] = [_PARAMETER.fullmatch(text) for text in signature[1].split(",")]
-        self.may_fault = parameters[-1]["type"] == "Faults*"
-        parameters = parameters[: len(parameters) - self.may_fault]
+        self.may_fault, self.takes_tickets = "Faults*" in signature[1], "Ticket*" in signature[1]
+        parameters = parameters[: len(parameters) - self.may_fault - self.takes_tickets]
         self.converters = [self._converter(*parameter.group("type", "name", "size")) for parameter in parameters]
-        sized = [p for p in parameters if p["size"] not in (None, "strided")]
-        found = [f"[x.size for x in {p['name']}]" if "List" in p["type"] else f"{p['name']}.size" for p in sized]
         # The sizes are expressions in our own source files. One function for them all costs a launch the least.
-        names, wanted = ", ".join(p["name"] for p in parameters), ", ".join(p["size"] for p in sized)
-        self.sizes = eval(f"lambda {names}: ([{', '.join(found)}], [{wanted}])", {"lengths": _lengths})
+        fits = [
+            f"tuple([x.size for x in {p['name']}]) == ({p['size']})" if "List" in p["type"]
+            else f"({p['name']} is None or {p['name']}.size == {p['size']})"
+            for p in parameters if p["size"] not in (None, "strided")
+        ]  # fmt: skip
+        self.sizes_fit = eval(f"lambda {', '.join(p['name'] for p in parameters)}: {' and '.join(fits) or True}")
         self.kernel = self.backend.xp.RawKernel(program.source, name, program.options)
 
     def __call__(self, count: int, *arguments: Any, threads: int = THREADS) -> None:
         """Run about `count` threads, in blocks of `threads`."""
-        found, wanted = self.sizes(*arguments)
-        if found != wanted:
-            raise ShapeError(f"{self.name}: the kernel needs arrays of sizes {wanted}, got {found}")
+        if not self.sizes_fit(*arguments):
+            found = [getattr(x, "shape", x) for x in arguments]
+            raise ShapeError(f"{self.name}: the sizes of the kernel's arguments do not fit together: {found}")
         if not count:
             return
-        copies: list[Array] = []  # alive until the launch, so that the pool cannot hand their memory out again
-        values = [convert(argument, copies) for convert, argument in zip(self.converters, arguments)]
+        # This also keeps copies alive until the launch, so that the pool cannot hand their memory out again.
+        values = [*map(operator.call, self.converters, arguments)]
+        if self.takes_tickets:
+            values.append(self.backend.tickets())
         if self.may_fault:
             values.append(self.backend.faults.record)
-        self.kernel((min(-(-count // threads), MOST_BLOCKS),), (threads,), tuple(values))
-        if self.may_fault:
             self.backend.faults.expect()
+        self.kernel(grid(count, threads), (threads,), tuple(values))
 
-    def _converter(self, kind: str, name: str, size: str | None) -> Callable[[Any, list[Array]], Any]:
+    def _converter(self, kind: str, name: str, size: str | None) -> Callable[[Any], Any]:
         program, length = self.program, self.program.constants["LENGTH"]
         if pointer := _POINTER.fullmatch(kind):
             check = self._array_check(name, program.types[pointer["to"]], size != "strided", bool(pointer["const"]))
-            if pointer["list"]:
-                return lambda arrays, copies: by_value([check(x, copies).data.ptr for x in arrays], length)
-            return check
+            if not pointer["list"]:
+                return check
+            # Only addresses travel, which would not keep a copy alive.
+            check = self._array_check(name, program.types[pointer["to"]], size != "strided", False)
+            addresses = self._struct(length)
+            return lambda arrays: addresses(tuple([check(x).data.ptr for x in arrays]))
         if kind in program.types:  # CuPy passes Python's numbers as 64 bits
-            cast = {INT64: int, FLOAT64: float}[program.types[kind]]
-            return lambda number, _: cast(number)
+            return {INT64: int, FLOAT64: float}[program.types[kind]]
         if kind.startswith("Fresh<"):
-            return functools.partial(_fresh, *_FRESH[kind[6:-1]])
+            return functools.partial(self._fresh, *_FRESH[kind[6:-1]])
         if kind == "List<Index>":
-            return lambda numbers, _: _cached_by_value(tuple(numbers), length)
+            return self._struct(length)
         if kind.startswith("Walk<"):
             words = 2 + program.constants["RANK"] * (1 + eval(kind[5:-1], dict(program.constants)))
-            return lambda walk, _: self._checked_walk(walk, words)
-        fields = re.findall(rf"struct {kind} {{ Index (.*); }};", program.source)[0].count(",") + 1
-        return lambda numbers, _: _cached_by_value(numbers, fields)
+            path = self._struct(words, exact=True)
+            return lambda walk: path(walk.words)
+        return self._struct(re.findall(rf"struct {kind} {{ Index (.*); }};", program.source)[0].count(",") + 1, True)
 
-    def _checked_walk(self, walk: Walk, words: int) -> np.ndarray:
-        if walk.packed.nbytes != 8 * words:
-            raise ShapeError(f"{self.name}: the walk was planned for another kernel")
-        return walk.packed
+    def _struct(self, length: int, exact: bool = False) -> Callable[[Shape], Any]:
+        """CuPy takes longer over one struct than over a whole launch, so we keep them as it has converted them."""
 
-    def _array_check(self, name: str, dtype: np.dtype, dense: bool, const: bool) -> Callable[[Any, list[Array]], Any]:
+        @functools.lru_cache(1024)
+        def converted(words: Shape) -> Any:
+            if len(words) > length or (exact and len(words) < length):
+                raise ShapeError(f"{self.name}: an argument was planned for another kernel")
+            return self.backend.xp.cuda.function.CNumpyArray(by_value(words, length))
+
+        return converted
+
+    def _fresh(self, kind: type, layout: struct.Struct, number: Any) -> Any:
+        there = type(number) is Slot and number.kind is kind
+        packed = layout.pack(0, number.address) if there else layout.pack(kind(number), 0)
+        return _converted_bytes(self.backend, packed)
+
+    def _array_check(self, name: str, dtype: np.dtype, dense: bool, may_copy: bool) -> Callable[[Array], Array]:
         backend, what = self.backend, f"{self.name}: the kernel's `{name}`"
         array_type: Any = backend.array_type
+        index, itemsize = backend.index, dtype.itemsize
 
-        def check(array: Array, copies: list[Array]) -> Array:
+        def check(array: Array) -> Array:
             if array is None:
                 return None
-            if not isinstance(array, array_type) or (array.data.device_id != backend.index and array.size):
+            if not isinstance(array, array_type) or (array.data.device_id != index and array.size):
                 raise DeviceError(f"{what} must be on {backend.device}; move it with .to(device)")
-            if array.dtype != dtype:
+            if array.dtype is not dtype and array.dtype != dtype:
                 raise DTypeError(f"{what} must be {dtype}, not {array.dtype}")
-            if array.data.ptr % dtype.itemsize:  # reading it would end every later use of the GPU in this process
-                raise ShapeError(f"{what} is not aligned to its {dtype} elements; import a copy of its bytes")
-            if dense and not array.flags.c_contiguous:
-                if not const:
+            if array.data.ptr % itemsize:
+                raise misaligned(what, dtype)
+            if dense and not array._c_contiguous:  # `flags` takes ten times as long
+                if not may_copy:
                     raise ShapeError(f"{what} must be contiguous, not of strides {array.strides}")
-                copies.append(array := backend.copy(array))
+                return backend.copy(array)
             return array
 
         return check
 
 
-_cached_by_value = functools.lru_cache(1024)(by_value)
-_FRESH = {"double": (float, struct.Struct("dQ").pack), "Bits": (int, struct.Struct("QQ").pack)}
-_FRESH_DTYPE = np.dtype("V16")
+def grid(count: int, threads: int = THREADS) -> tuple[int]:
+    """The blocks for about `count` threads."""
+    blocks = -(-count // threads)
+    return (blocks if blocks < MOST_BLOCKS else MOST_BLOCKS,)
 
 
-def _fresh(kind: type, pack: Callable[..., bytes], number: Any, copies: list[Array]) -> np.ndarray:
-    there = type(number) is Slot and number.kind is kind
-    return np.frombuffer(pack(0, number.address) if there else pack(kind(number), 0), _FRESH_DTYPE)
+def misaligned(what: str, dtype: np.dtype) -> ShapeError:
+    """The error for an array that no kernel may read: that would end every later use of the GPU in this process."""
+    return ShapeError(f"{what} is not aligned to its {dtype} elements; import a copy of its bytes")
 
 
-def _lengths(ends: Sequence[int]) -> list[int]:
-    return [end - start for start, end in zip((0, *ends), ends)]
+_FRESH = {"double": (float, struct.Struct("dQ")), "Bits": (int, struct.Struct("QQ"))}
+
+
+@functools.lru_cache(256)
+def _converted_bytes(backend: CudaBackend, packed: bytes) -> Any:
+    return backend.xp.cuda.function.CNumpyArray(np.frombuffer(packed, f"V{len(packed)}"))

@@ -8,9 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from .._interface import Shape
 from .._program import Number, Ref, Step, Term
-from .launch import FLOAT64, INT64, arithmetic, is_float
+from .launch import FLOAT64, INT64, PACK, arithmetic, is_float
 from .walks import merge_axes, strides_over
+
+LONG = 1 << 16  # elements: a shorter loop is done sooner with a thread for each
 
 
 def can_loop(expression: str, working: np.dtype, summed: bool) -> bool:
@@ -23,46 +26,95 @@ def type_name(dtype: np.dtype) -> str:
     return dtype.name.title()
 
 
-def write(step: Step) -> str:
-    """The text of a kernel NAME, whose arguments are the number of elements, the outputs and then the inputs."""
-    first_term = len(step.inputs)
-    arrays: dict[str, Any] = {f"out{i}": x for i, x in enumerate(step.outputs)}
-    arrays |= {f"in{i}": x for i, x in enumerate(step.inputs) if type(x) is Ref}
-    indices, places = _indexing(list(arrays.values()))
-    element = {name: f"{name}[{place}]" for name, place in zip(arrays, places)}
-    parameters = [f"{type_name(arrays[f'out{i}'].dtype)}* out{i} /* strided */" for i in range(len(step.outputs))]
+def threads(step: Step) -> int:
+    """How many threads a loop takes."""
+    refs = _refs(step)
+    return refs[0].size // _width(refs)
+
+
+def write(group: Sequence[Step]) -> str:
+    """The text of a kernel NAME that runs independent loops side by side.
+
+    Its arguments are where each loop's threads end, then all the outputs, and then all the inputs.
+    """
+    ends, outputs, inputs, lines = [], [], [], []
+    for number, step in enumerate(group):
+        names = [f"x{number}_{place}" for place in range(len(step.outputs) + len(step.inputs))]
+        parameters, body = _loop(step, names)
+        ends.append(f"Index end{number}")
+        outputs += parameters[: len(step.outputs)]
+        inputs += parameters[len(step.outputs) :]
+        start = f" - end{number - 1}" if number else ""
+        lines += [f"if (thread < end{number}) {{", *_indented([f"Index i = thread{start};", *body, "continue;"]), "}"]
+    lines = _indented([f"EACH(thread, end{len(group) - 1}) {{", *_indented(lines), "}"])
+    return "\n".join([f"KERNEL NAME({', '.join([*ends, *outputs, *inputs])}) {{", *lines, "}"])
+
+
+def _indented(lines: Sequence[str]) -> list[str]:
+    return ["    " + line for line in lines]
+
+
+def _refs(step: Step) -> list[Ref]:
+    return [x for x in (*step.outputs, *step.inputs) if type(x) is Ref]
+
+
+def _loop(step: Step, names: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The parameters for a loop's outputs and inputs, and the lines that compute its pack number `i`."""
+    refs, count = _refs(step), len(step.outputs)
+    width, axes = _width(refs), _axes(refs)
+    before, places = _indexing(axes, width, len(refs))
+    strides = axes[0][1:] if width > 1 else (0,) * len(refs)
+    where = iter(zip(places, strides))
+    parameters, lanes, after = [], [], []
+    for i, (name, out) in enumerate(zip(names, refs[:count])):
+        parameters.append(f"{type_name(out.dtype)}* {name} /* strided */")
+        before.append(f"Pack<{type_name(out.dtype)}, {width}> out{i};")
+        after.append(f"store({name} + {next(where)[0]}, out{i});")
     workings = {i: term.working for term in step.op.terms for i in term.operands}
     dtypes: list[np.dtype] = []  # of the values
-    setup, body = [], indices
-    for i, x in enumerate(step.inputs):
+    for i, (name, x) in enumerate(zip(names[count:], step.inputs)):
         if type(x) is Ref:
+            (place, stride), kind = next(where), type_name(x.dtype)
             dtypes.append(x.dtype)
-            parameters.append(f"const {type_name(x.dtype)}* in{i} /* strided */")
-            body.append(f"{type_name(x.dtype)} v{i} = {element[f'in{i}']};")
+            parameters.append(f"const {kind}* {name} /* strided */")
+            before.append(f"auto in{i} = load<{width}>({name} + {place});" if stride else f"{kind} v{i} = {name}[{place}];")
+            lanes += [f"{kind} v{i} = in{i}[lane];"] if stride else []
             continue
         fractional = x.kind is float if type(x) is Number else isinstance(x, float) or is_float(workings[i])
         dtypes.append(FLOAT64 if fractional else INT64)
         kind = "double" if fractional else "Bits" if type(x) is Number else "Index"
-        parameters.append(f"Fresh<{kind}> in{i}" if type(x) is Number else f"{kind} in{i}")
-        setup.append(f"{kind} v{i} = in{i};")
-    for i, term in enumerate(step.op.terms, first_term):
-        body.append(f"{type_name(term.dtype)} v{i} = {_computed(term, dtypes)};")
+        parameters.append(f"Fresh<{kind}> {name}" if type(x) is Number else f"{kind} {name}")
+        before.append(f"{kind} v{i} = {name};")
+    for i, term in enumerate(step.op.terms, len(step.inputs)):
+        lanes.append(f"{type_name(term.dtype)} v{i} = {_computed(term, dtypes)};")
         dtypes.append(term.dtype)
-    body += [f"{element[f'out{i}']} = v{value};" for i, value in enumerate(step.op.results)]
-    lines = [*setup, "EACH(i, count) {", *["    " + line for line in body], "}"]
-    return "\n    ".join([f"KERNEL NAME({', '.join(['Index count', *parameters])}) {{", *lines]) + "\n}"
+    lanes += [f"out{i}.at[lane] = v{value};" for i, value in enumerate(step.op.results)]
+    return parameters, [*before, f"UNROLLED(lane, {width}) {{", *_indented(lanes), "}", *after]
 
 
-def _indexing(refs: Sequence[Ref]) -> tuple[list[str], list[str]]:
-    """The lines that split `i` into an index for each axis, and then each ref's place."""
+def _axes(refs: Sequence[Ref]) -> list[Shape]:
+    """See `merge_axes`. Adjacent threads write side by side."""
     shape, strides = refs[0].shape, [strides_over(x[2:], x.shape) for x in refs]
-    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))  # adjacent threads write side by side
-    axes = merge_axes(tuple([shape[a] for a in order]), [tuple([steps[a] for a in order]) for steps in strides])
+    order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))
+    return merge_axes(tuple([shape[a] for a in order]), [tuple([steps[a] for a in order]) for steps in strides])
+
+
+def _width(refs: Sequence[Ref]) -> int:
+    """The elements in a thread's pack: several, if the loop is long and each ref has them adjacent or repeats one."""
+    width = min(PACK // max(x.dtype.itemsize for x in refs), 8)
+    if refs[0].size < LONG:
+        return 1
+    length, *strides = _axes(refs)[0]
+    return width if not length % width and set(strides) <= {0, 1} else 1
+
+
+def _indexing(axes: Sequence[Shape], width: int, count: int) -> tuple[list[str], list[str]]:
+    """The lines that split the first element of pack `i` into an index for each axis, and then each ref's place."""
     lines, inner = [], 1
     for n, (length, *_) in enumerate(axes):
-        lines.append(f"Index i{n} = (Bits)i{f' / {inner}' * (n > 0)}{f' % {length}' * (n + 1 < len(axes))};")
+        lines.append(f"Index i{n} = (Bits)i * {width}{f' / {inner}' * (n > 0)}{f' % {length}' * (n + 1 < len(axes))};")
         inner *= length
-    sums = [[f"i{n} * {axis[k]}" for n, axis in enumerate(axes) if axis[k]] for k in range(1, len(refs) + 1)]
+    sums = [[f"i{n} * {axis[k]}" for n, axis in enumerate(axes) if axis[k]] for k in range(1, count + 1)]
     return lines, [" + ".join(terms) or "0" for terms in sums]
 
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+import functools
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._errors import DTypeError
 from .._interface import Array, Shape
+from . import tiles
 from .cublas import distinct
 from .elementwise import write
 from .launch import FLOAT64, INT32, INT64, is_float
 from .reduce import reduce
-from .walks import layout_of, strides_over, walk
+from .walks import Layout, layout_of, strides_over, walk
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -36,7 +38,7 @@ def matmul(backend: CudaBackend, a: Array, b: Array) -> Array:
         return backend.xp.zeros(shape, dtype)
     if is_float(dtype):
         out = backend.empty(shape, dtype)
-        backend.cublas.gemm(out, a, b)
+        multiply(backend, out, a, b)
         return out
     if a.itemsize == 1:
         return _of_bytes(backend, a, b, shape)
@@ -44,6 +46,33 @@ def matmul(backend: CudaBackend, a: Array, b: Array) -> Array:
         a, b = (backend.copy(distinct(x), FLOAT64, "K") for x in (a, b))
         return _in_runs(backend, a, b, shape, _INT16_RUN, FLOAT64, INT64)
     return _of_words(backend, a, b, shape)
+
+
+def multiply(backend: CudaBackend, out: Array, a: Array, b: Array, addend: Array | None = None) -> None:
+    """Store the float `a @ b + addend` in the contiguous `out`. The addend is a row, or `out` if that is one matrix."""
+    if tiles.is_small(out.size * a.shape[-1], out.dtype):
+        launcher, of_a, of_b, stack, product = _plan_small(backend, out.shape, layout_of(a), layout_of(b))
+        of_addend = (0, 0) if addend is None else (out.shape[-1], 1) if addend is out else (0, _step(addend))
+        tiles.run(launcher, product, out, a, b, addend, of_a, of_b, of_addend, stack)
+        return
+    if addend is not None and addend is not out:
+        backend.assign(out, addend)
+    backend.cublas.gemm(out, a, b, add=addend is not None)
+
+
+def _step(row: Array) -> int:
+    return row.strides[0] // row.itemsize
+
+
+@functools.lru_cache(4096)
+def _plan_small(backend: CudaBackend, shape: Shape, a: Layout, b: Layout) -> tuple[Any, ...]:
+    *batch, rows, columns = shape
+    depth = a[0][-1]
+    of_a, of_b = strides_over(a, (*batch, rows, depth)), strides_over(b, (*batch, depth, columns))
+    stack = walk(tuple(batch), [of_a[:-2], of_b[:-2]])
+    tile = tiles.choose(backend, stack.size, rows, columns, depth)
+    launcher = backend.program("products.cu", S=a[2], RANK=stack.room, **tile._asdict()).product
+    return launcher, of_a[-2:], of_b[-2:], stack, tiles.cut(backend, tile, stack.size, rows, columns, depth)
 
 
 def _in_runs(
@@ -95,6 +124,6 @@ def _of_words(backend: CudaBackend, a: Array, b: Array, shape: Shape) -> Array:
     *of_a, a_stride = strides_over(layout_of(a), (*shape[:-1], inner))
     *of_b, b_stride, b_across = strides_over(layout_of(b), (*shape[:-2], inner, shape[-1]))
     path, out = walk(shape, [(*of_a, 0), (*of_b, 0, b_across)]), backend.empty(shape, a.dtype)
-    program = backend.program("products.cu", S=a.dtype, RANK=path.room)
+    program = backend.program("integers.cu", S=a.dtype, RANK=path.room)
     program.product(out.size, out, a, b, path, inner, a_stride, b_stride)
     return out

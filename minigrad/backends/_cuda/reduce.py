@@ -3,33 +3,59 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ..._errors import ShapeError
 from .._interface import Array, Shape
-from .launch import THREADS, arithmetic
+from .launch import THREADS, TICKETS, arithmetic
 from .walks import Layout, layout_of, strides_over, walk
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
-_NAMES = ("sum", "prod", "max", "min")  # as numbered in reduce.cu
-_LONGEST_RUN = 128  # of elements that one thread adds in turn: this bounds the rounding error and spreads the work
+_NAMES = ("sum", "prod", "max", "min")  # as numbered in reduce.cuh
+_LEAST_SHARE = 8  # of elements for each thread: for fewer, joining the parts would take longer than it saves
+
+
+class Teams(NamedTuple):
+    """The struct of this name in reduce.cuh."""
+
+    results: int
+    length: int
+    parts: int
+    team: int
+    spacing: int
 
 
 def reduce(backend: CudaBackend, name: str, x: Array, axes: Shape, keepdims: bool, dtype: np.dtype) -> Array:
     """See `Backend.reduce`. The result has `dtype`, and so has the arithmetic unless that is a half."""
-    shape, parts, launcher, count, arguments = _plan(backend, name, layout_of(x), tuple(axes), keepdims, dtype)
-    out = backend.empty(shape, dtype) if parts == 1 else backend.empty((parts, *shape), arithmetic(dtype))
-    launcher(count, out, x, *arguments)
-    return out if parts == 1 else reduce(backend, name, out, (0,), False, dtype)
+    shape, launcher, count, kept, over, teams = _plan(backend, name, layout_of(x), tuple(axes), keepdims, dtype)
+    out = backend.empty(shape, dtype)
+    launcher(count, out, x, kept, over, teams, partials(backend, teams, dtype))
+    return out
 
 
 def power_of_two(least: int, most: int) -> int:
     """The first power of two that reaches `least`, but no more than `most`."""
     return min(1 << max(least - 1, 0).bit_length(), most)
+
+
+@functools.lru_cache(4096)
+def plan_teams(backend: CudaBackend, results: int, length: int, side_by_side: bool) -> tuple[Teams, int]:
+    """Teams that fill the GPU, and their threads. `side_by_side` says that neighbouring results' values are adjacent."""
+    # Narrow blocks of results still read whole sectors, and spread a small reduction over more of the GPU.
+    across = power_of_two(results, 32 if results >= 32 * backend.processors else 8) if side_by_side else 1
+    team = power_of_two(-(-length // 4), THREADS // across)
+    groups = max(1, -(-results * team // THREADS))
+    parts = max(1, min(min(8 * backend.processors, TICKETS) // groups, length // (team * _LEAST_SHARE)))
+    return Teams(results, length, parts, team, THREADS // team if across > 1 else 1), results and groups * parts * THREADS
+
+
+def partials(backend: CudaBackend, teams: Teams, dtype: np.dtype) -> Array | None:
+    """Room for the parts' results, if there are several."""
+    return backend.empty((teams.parts * teams.results,), arithmetic(dtype)) if teams.parts > 1 else None
 
 
 @functools.lru_cache(4096)
@@ -42,11 +68,7 @@ def _plan(backend: CudaBackend, name: str, x: Layout, axes: Shape, keepdims: boo
     if kept.size and not over.size and name in ("max", "min"):
         raise ShapeError(f"{name}: an empty axis of shape {shape} has no extreme")
     fastest = min((axis for axis in range(len(shape)) if strides[axis]), key=lambda a: abs(strides[a]), default=None)
-    side_by_side = 1 if fastest in axes else power_of_two(kept.size, 32)  # results whose elements are adjacent
-    team = power_of_two(over.size, THREADS // side_by_side)
-    parts = max(1, -(-over.size // (team * _LONGEST_RUN)))
-    out = dtype if parts == 1 else arithmetic(dtype)
-    launcher = backend.program("reduce.cu", S=x[2], T=arithmetic(dtype), Out=out, RANK=room).reduce
+    teams, count = plan_teams(backend, kept.size, over.size, fastest not in axes)
+    program = backend.program("reduce.cu", S=x[2], T=arithmetic(dtype), Out=dtype, RANK=room, HOW=_NAMES.index(name))
     result = tuple([1 if axis in axes else n for axis, n in enumerate(shape)]) if keepdims else paths[0][0]
-    arguments = kept, over, _NAMES.index(name), parts, team, 1 if side_by_side == 1 else THREADS // team
-    return result, parts, launcher, kept.size * parts * team, arguments
+    return result, program.reduction, count, kept, over, teams

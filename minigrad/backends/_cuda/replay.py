@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -15,6 +16,8 @@ from .graphs import Captured, maker
 if TYPE_CHECKING:
     from .backend import CudaBackend
 
+_MOST_PARAMETERS = 60  # of a kernel of several loops
+
 
 class _Call(NamedTuple):
     """The op of a step that we add."""
@@ -25,37 +28,64 @@ class _Call(NamedTuple):
     has_effects: bool = False
 
 
-def prepare(backend: CudaBackend, program: Program, capture: bool) -> Replay:
+def prepare(backend: CudaBackend, program: Program, capture: bool | None) -> Replay:
     """See `Backend.prepare`."""
-    kernels, names = generate(backend, program.steps)
+    groups = _side_by_side(program.steps)
+    kernels, names = generate(backend, groups)
     steps, made = [], {*program.inputs, *program.fixed}
-    for step, name in zip(program.steps, names):
+    for group, name in zip(groups, names):
+        step = group[0]
         if name:
-            for storage in dict.fromkeys(x.storage for x in step.outputs if x.storage not in made):  # type: ignore[union-attr]
+            outputs: list[Any] = [x for loop in group for x in loop.outputs]
+            for storage in dict.fromkeys(x.storage for x in outputs if x.storage not in made):
                 steps.append(Step(_Call("empty", maker(storage.whole)), backend, (), (storage.whole,)))
-            forward = functools.partial(_launch, getattr(kernels, name), step.outputs[0].size)  # type: ignore[union-attr]
-            operands = tuple(map(_start, (*step.outputs, *step.inputs)))
-            steps.append(Step(_Call(step.op.name, forward, len(step.outputs)), backend, operands, (), step.line))
+            ends = [*itertools.accumulate(map(loops.threads, group))]
+            forward = functools.partial(_launch, getattr(kernels, name), ends)
+            operands = tuple(map(_start, (*outputs, *[x for loop in group for x in loop.inputs])))
+            steps.append(Step(_Call(step.op.name, forward, len(outputs)), backend, operands, (), step.line))
         elif step.op.name == "tensor":  # a constant: uploaded once, and copied in each run, which may write to it
             steps.append(step._replace(op=_Call("tensor", functools.partial(_copy, step.op.forward(backend)))))
         else:
             steps.append(step)
-        made.update(step.written)
+        made.update(x for step in group for x in step.written)
     lowered = program._replace(steps=steps)
-    return Replay(Captured(backend, lowered).run if capture else interpret(lowered).run, kernels.source)
+    run = interpret(lowered).run if capture is False else Captured(backend, lowered, asked=bool(capture)).run
+    return Replay(run, kernels.source)
 
 
-def generate(backend: CudaBackend, steps: Sequence[Step]) -> tuple[launch.Program, list[str]]:
-    """One source for all the loops, and each step's kernel, or "". Loops with the same text share one."""
+def _side_by_side(steps: Sequence[Step]) -> list[list[Step]]:
+    """The steps, each in a list of its own, except that neighbouring loops share one if they can share a launch."""
+    groups: list[list[Step]] = []
+    for step in steps:
+        last = groups[-1] if groups else [step]
+        fits = sum(1 + len(x.inputs) + len(x.outputs) for x in (*last, step)) <= _MOST_PARAMETERS
+        if groups and type(step.op) is type(last[0].op) is Loop and fits and all(_independent(x, step) for x in last):
+            last.append(step)
+        else:
+            groups.append([step])
+    return groups
+
+
+def _independent(first: Step, second: Step) -> bool:
+    """Whether neither loop writes what the other uses. Two outside storages may be the same memory."""
+    pairs: list[Any] = [
+        (written, used) for writer, user in ((first, second), (second, first))
+        for written in writer.outputs for used in (*user.inputs, *user.outputs) if type(used) is Ref
+    ]  # fmt: skip
+    return not any((a.storage.outside and b.storage.outside) or a.overlaps(b) for a, b in pairs)
+
+
+def generate(backend: CudaBackend, groups: Sequence[Sequence[Step]]) -> tuple[launch.Program, list[str]]:
+    """One source for all the loops, and each group's kernel, or "". Groups with the same text share one."""
     text, dtypes, names = launch.read_source("loops.cuh"), {launch.FLOAT32, launch.FLOAT64, launch.INT64}, []
     known: dict[str, str] = {"": ""}
-    for step in steps:
-        kernel = loops.write(step) if type(step.op) is Loop else ""
+    for group in groups:
+        kernel = loops.write(group) if type(group[0].op) is Loop else ""
         if kernel not in known:
             known[kernel] = f"loop{len(known)}"
-            text += f"\n// {step.op.name}\n{kernel.replace('NAME', known[kernel])}\n"
-            dtypes.update(x.dtype for x in step.inputs if type(x) is Ref)
-            dtypes.update(dtype for term in step.op.terms for dtype in (term.working, term.dtype))
+            text += f"\n// {', '.join(step.op.name for step in group)}\n{kernel.replace('NAME', known[kernel])}\n"
+            dtypes.update(x.dtype for step in group for x in step.inputs if type(x) is Ref)
+            dtypes.update(dtype for step in group for term in step.op.terms for dtype in (term.working, term.dtype))
         names.append(known[kernel])
     types = {loops.type_name(dtype): dtype for dtype in sorted(dtypes, key=str)}
     return launch.Program(backend, text, launch.UNCONTRACTED, **types), names
@@ -66,8 +96,8 @@ def _start(x: Any) -> Any:
     return x.storage.whole if type(x) is Ref and not x.offset and x.dtype == x.storage.whole.dtype else x
 
 
-def _launch(launcher: launch.Launcher, count: int, backend: CudaBackend, *operands: Any) -> None:
-    launcher(count, count, *operands)
+def _launch(launcher: launch.Launcher, ends: Sequence[int], backend: CudaBackend, *operands: Any) -> None:
+    launcher(ends[-1], *ends, *operands)
 
 
 def _copy(array: Array, backend: CudaBackend) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -64,22 +63,23 @@ def merge_axes(shape: Shape, strides: Sequence[Shape]) -> list[Shape]:
     return axes
 
 
-def by_value(numbers: Sequence[int], length: int) -> np.ndarray:
-    """A struct of `length` 64-bit integers, the last ones zero, in the form that CuPy passes by value."""
-    return np.frombuffer(struct.pack(f"{len(numbers)}q{8 * (length - len(numbers))}x", *numbers), f"V{8 * length}")
+def merged_stride(shape: Shape, strides: Shape) -> int | None:
+    """The one stride that steps through all these axes, or None if there is none."""
+    axes = merge_axes(shape, [strides]) or [(1, 0)]
+    return axes[0][1] if len(axes) == 1 else None
 
 
 class Walk(NamedTuple):
-    """The struct of this name in prelude.cuh."""
+    """A path that a kernel can follow."""
 
     size: int
     room: int  # the RANK of the programs that take it
-    packed: np.ndarray
+    words: Shape  # the struct of this name in prelude.cuh
 
 
 def walk(shape: Shape, strides: Sequence[Shape], room: int = 0) -> Walk:
     """The row-major path over `shape`, through one array for each of `strides`."""
     axes = merge_axes(shape, strides)
     room = room or max(USUAL_RANK, len(axes))
-    numbers = [math.prod(shape), len(axes), *[number for axis in axes for number in axis]]
-    return Walk(numbers[0], room, by_value(numbers, 2 + room * (1 + len(strides))))
+    words = [math.prod(shape), len(axes), *[number for axis in axes for number in axis]]
+    return Walk(words[0], room, (*words, *[0] * ((room - len(axes)) * (1 + len(strides)))))

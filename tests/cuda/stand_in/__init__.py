@@ -24,6 +24,7 @@ def installed():
     """Inside, "cuda" means the stand-in, even where there is a real GPU."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(sys.modules, "cupy", cupy)
+        patch.setitem(sys.modules, "cupyx", types.SimpleNamespace(errstate=cupy._errstate))
         patch.setitem(sys.modules, "cuda.pathfinder", _pathfinder)
         patch.setattr(_cuda, "_backends", _backends)
         yield cupy

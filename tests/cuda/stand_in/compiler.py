@@ -45,4 +45,5 @@ def kernels(source):
     threads()
     exports = "".join(f"EXPORT({name})\n" for name in re.findall(r"^KERNEL (\w+)", source, re.MULTILINE))
     text = (HERE / "cuda.h").read_text() + source + exports
-    return ctypes.CDLL(build(text, "-nostdlib", "-fwrapv", "-fno-exceptions", "-Wl,-Bsymbolic"))
+    # Without the last two flags, libraries would share the shared memory of functions that have one name.
+    return ctypes.CDLL(build(text, "-nostdlib", "-fwrapv", "-fno-exceptions", "-Wl,-Bsymbolic", "-fno-gnu-unique"))

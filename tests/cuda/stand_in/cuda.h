@@ -4,10 +4,12 @@
 #define __device__
 #define __forceinline__ inline
 #define __shared__ static
+#define __launch_bounds__(...)
 
 struct Dim { unsigned x; };
 extern Dim threadIdx, blockIdx, blockDim, gridDim;
 void __syncthreads();
+inline void __threadfence() {}
 void shuffle(void* value, int size, int lanes);
 float from_half(unsigned short bits);
 unsigned short to_half(double x);

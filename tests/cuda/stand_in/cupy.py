@@ -18,6 +18,8 @@ import numpy as np
 
 from . import compiler, streams
 
+__version__ = "14.2.0"
+
 _GUARD, _JUNK = 256, 0xFF  # the junk is NaN as any float
 _counts = collections.Counter()  # of "uploads", "downloads", "waits" and "launches"
 _launched, _settings = streams.launched, streams.settings
@@ -59,6 +61,9 @@ class _Pointer:
 
 class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        if memptr is None:
+            malloc = getattr(_thread, "malloc", None) or get_default_memory_pool().malloc
+            memptr = malloc(int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize)
         if 0 in shape:
             self._show(np.empty(shape, dtype), memptr)
         else:  # NumPy refuses a view that leaves the memory
@@ -70,7 +75,12 @@ class ndarray:
         for name in "shape", "strides", "dtype", "size", "ndim", "itemsize", "nbytes":
             setattr(self, name, getattr(host, name))
         self.flags = types.SimpleNamespace(c_contiguous=host.flags.c_contiguous, f_contiguous=host.flags.f_contiguous)
+        self._c_contiguous = host.flags.c_contiguous
         return self
+
+    @property
+    def T(self):
+        return self.transpose()
 
     def _derive(self, function):
         """A view, or the result of one of CuPy's kernels."""
@@ -190,9 +200,7 @@ def _waited(values):
 
 
 def empty(shape, dtype=float):
-    shape = tuple(np.ravel(np.array(shape, object)))
-    malloc = getattr(_thread, "malloc", None) or get_default_memory_pool().malloc
-    return ndarray(shape, dtype, malloc(int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize))
+    return ndarray(tuple(np.ravel(np.array(shape, object))), dtype)
 
 
 def zeros(shape, dtype=float):
@@ -213,11 +221,15 @@ def arange(start, *, dtype=None):
 
 def asarray(a, dtype=None, order=None):
     if hasattr(a, "__cuda_array_interface__"):
+        assert type(a) is ndarray or "V" not in a.__cuda_array_interface__["typestr"], "CuPy would see raw bytes"
         return getattr(a, "_array", a) if dtype is None else a.astype(dtype, copy=False)
+    if hasattr(a, "__cupy_get_ndarray__"):
+        return a.__cupy_get_ndarray__()
     assert dtype is None
     assert type(a) is np.ndarray and order == "C"
     _counts["uploads"] += 1
     assert a.ctypes.data not in _settings.pinned, "CuPy would read this memory after returning"
+    _settings.staged += a.nbytes
     return _waited(a)
 
 
@@ -231,7 +243,10 @@ def broadcast_to(array, shape):
 
 def argsort(a, axis=-1, kind=None):
     assert kind in (None, "stable")
-    return _waited(np.argsort(_full_width(a)._host, axis, kind="stable"))
+    keys = _full_width(a)._host
+    if keys.ndim == 1 and keys.dtype.kind == "f":  # a radix sort, in which a NaN with its sign set comes first
+        keys = np.where(np.isnan(keys) & np.signbit(keys), -np.inf, keys)
+    return _waited(np.argsort(keys, axis, kind="stable"))
 
 
 def count_nonzero(a):
@@ -244,17 +259,28 @@ def nonzero(a):
 
 
 def _solver(name):
-    """Where NumPy raises LinAlgError, CuPy by default gives no sign but NaN or inf."""
+    """Where NumPy raises LinAlgError, CuPy by default gives no sign, and its result may look right."""
 
     def solve(*arrays, **options):
         hosts = [_full_width(x)._host for x in arrays]
         try:
             out = getattr(np.linalg, name)(*hosts, **options)
         except np.linalg.LinAlgError:
-            out = np.full(hosts[-1].shape, np.nan, hosts[-1].dtype)
+            if getattr(_thread, "linalg_errors", None) == "raise":
+                raise
+            out = np.ones_like(hosts[-1])
         return tuple(map(_waited, out)) if isinstance(out, tuple) else _waited(out)
 
     return solve
+
+
+@contextlib.contextmanager
+def _errstate(*, linalg=None):
+    before, _thread.linalg_errors = getattr(_thread, "linalg_errors", None), linalg
+    try:
+        yield
+    finally:
+        _thread.linalg_errors = before
 
 
 linalg = types.SimpleNamespace(
@@ -270,7 +296,7 @@ class RawKernel:
         assert options in ((), ("--fmad=false",))
         self._code, self._name, self._backwards = code, name, True
         body = re.search(rf"^KERNEL {name}\(.*?^}}", code, re.DOTALL | re.MULTILINE)[0]
-        self._waits = bool(re.search(r"__syncthreads|EACH_BLOCK", body))
+        self._waits = bool(re.search(r"__syncthreads|EACH_BLOCK|EACH_JOB|block_sum|Ticket|rows_that_count", body))
 
     @functools.cached_property
     def _compiled(self):
@@ -311,8 +337,14 @@ def _argument(value, kind):
     if kind == -3:
         assert type(value) is float
         return ctypes.c_double(value)
+    value = value._array
     assert type(value) is np.ndarray and value.size == 1 and value.nbytes == kind
     return ctypes.create_string_buffer(value.tobytes(), kind)
+
+
+class _CNumpyArray:
+    def __init__(self, v):
+        self._array = v
 
 
 class _OutOfMemoryError(MemoryError):
@@ -362,8 +394,22 @@ class _MemoryPool:
     def total_bytes(self):
         return _settings.used
 
-    def free_all_blocks(self):
+    def free_all_blocks(self, stream=None):
         self._free.clear()
+
+
+class _PinnedMemoryPool:
+    def free_all_blocks(self):
+        _settings.pooled = 0
+
+
+def get_default_pinned_memory_pool():
+    return _PinnedMemoryPool()
+
+
+def _alloc_pinned_memory(size):
+    """As in CuPy, this is when the memory of finished copies goes back to the pool."""
+    _settings.pooled, _settings.staged = _settings.pooled + _settings.staged, 0
 
 
 def get_default_memory_pool():
@@ -384,7 +430,10 @@ cuda = types.SimpleNamespace(
     Event=streams.Event,
     MemoryPool=_MemoryPool,
     Stream=streams.Stream,
+    alloc_pinned_memory=_alloc_pinned_memory,
+    function=types.SimpleNamespace(CNumpyArray=_CNumpyArray),
     get_current_stream=streams.get_current_stream,
+    nvrtc=types.SimpleNamespace(getVersion=lambda: _settings.nvrtc),
     using_allocator=_using_allocator,
     memory=types.SimpleNamespace(OutOfMemoryError=_OutOfMemoryError),
     pinned_memory=types.SimpleNamespace(is_memory_pinned=lambda data: data in _settings.pinned),
@@ -392,6 +441,8 @@ cuda = types.SimpleNamespace(
         getDevice=_get_device,
         setDevice=_set_device,
         getDeviceCount=_count_devices,
-        getDeviceProperties=lambda device: {"name": b"stand-in", "major": 9, "minor": 0},
+        getDeviceProperties=lambda device: {"name": b"stand-in", "major": _settings.major, "minor": 0},
+        deviceGetAttribute=lambda attrib, device: {16: 6}[attrib],  # few multiprocessors, which small tests can fill
+        memGetInfo=lambda: (_settings.memory - _settings.used, _settings.memory),
     ),
 )

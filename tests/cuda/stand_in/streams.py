@@ -13,7 +13,11 @@ import weakref
 
 from . import compiler
 
-settings = types.SimpleNamespace(gpus=2, memory=1 << 32, stream=0, used=0, pinned=())
+settings = types.SimpleNamespace(
+    gpus=2, major=9, nvrtc=(13, 0), memory=1 << 32, stream=0, used=0, pinned=(),
+    behind=False,  # whether an event is done only once it has been waited for
+    staged=0, pooled=0,  # the bytes of pinned memory that uploads hold, and that they have given back
+)  # fmt: skip
 launched = []  # the names of kernels, and "graph", which a test may clear
 _thread = threading.local()
 _addresses = itertools.count(1 << 20, 8)
@@ -46,7 +50,14 @@ def refuse_capture(what):
 
 class Event:
     def __init__(self, *, disable_timing=False):
-        self._follows = 0
+        self._follows, self._waited = 0, False
+
+    @property
+    def done(self):
+        return self._waited or not settings.behind
+
+    def synchronize(self):
+        self._waited = True
 
 
 class Stream:
@@ -67,6 +78,9 @@ class Stream:
 
     def wait_event(self, event):
         self._follows = max(self._follows, event._follows)
+
+    def is_capturing(self):
+        return self._captured is not None
 
     def begin_capture(self):
         assert self._non_blocking and self._captured is None, "any use of the default stream would spoil the capture"

@@ -76,8 +76,8 @@ KERNEL can_update(List *arrays, long count) {
 
 static void adam_update(long n, float **at, double *numbers) {
     float *param = at[0], *mean = at[1], *square = at[2], *grad = at[3];
-    float step_size = numbers[0], mean_gain = 1 - numbers[1], beta2 = numbers[2], square_gain = 1 - numbers[2];
-    float unbias = 1 / numbers[3], eps = numbers[4], l2 = numbers[5], shrink = numbers[6], sign = numbers[7];
+    float step_size = numbers[0], mean_gain = numbers[1], beta2 = numbers[2], square_gain = numbers[3];
+    float unbias = 1 / numbers[4], eps = numbers[5], l2 = numbers[6], shrink = numbers[7], sign = numbers[8];
     for (long i = 0; i < n; i++) {
         float p = param[i], g = grad[i] * sign + (l2 ? p * l2 : 0);
         float m = mean[i] + (g - mean[i]) * mean_gain, v = square[i] * beta2 + g * g * square_gain;
@@ -93,7 +93,7 @@ static void plain_update(long n, float **at, double *numbers) {
 
 static void momentum_update(long n, float **at, double *numbers) {
     float *param = at[0], *velocity = at[1], *grad = at[2];
-    float lr = numbers[0], momentum = numbers[1], gain = 1 - numbers[2], l2 = numbers[3];
+    float lr = numbers[0], momentum = numbers[1], gain = numbers[2], l2 = numbers[3];
     float nesterov = numbers[4], sign = numbers[5];
     for (long i = 0; i < n; i++) {
         float g = grad[i] * sign + (l2 ? param[i] * l2 : 0), v = velocity[i] = velocity[i] * momentum + g * gain;
@@ -101,17 +101,17 @@ static void momentum_update(long n, float **at, double *numbers) {
     }
 }
 
-KERNEL adam(List *arrays, long count, double step_size, double beta1, double beta2, double correction, double eps,
-            double l2, double shrink, double sign) {
+KERNEL adam(List *arrays, long count, double step_size, double mean_gain, double beta2, double square_gain,
+            double correction, double eps, double l2, double shrink, double sign) {
     REQUIRE(arrays->type == mg_list && arrays->length == 4 * count);
-    double numbers[] = {step_size, beta1, beta2, correction, eps, l2, shrink, sign};
+    double numbers[] = {step_size, mean_gain, beta2, square_gain, correction, eps, l2, shrink, sign};
     return update_all(&(Update){arrays->items, count, 4, adam_update, numbers});
 }
 
-KERNEL sgd(List *arrays, long count, long has_momentum, double lr, double momentum, double dampening, double l2,
+KERNEL sgd(List *arrays, long count, long has_momentum, double lr, double momentum, double grad_gain, double l2,
            double nesterov, double sign) {
     REQUIRE(arrays->type == mg_list && arrays->length == (2 + !!has_momentum) * count);
-    double numbers[] = {lr, momentum, dampening, l2, nesterov, sign};
+    double numbers[] = {lr, momentum, grad_gain, l2, nesterov, sign};
     return update_all(&(Update){arrays->items, count, 2 + !!has_momentum,
                                 has_momentum ? momentum_update : plain_update, numbers});
 }

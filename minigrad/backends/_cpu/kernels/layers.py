@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._interface import Array
-from ..._kernels import AdamStep, SgdStep
+from ..._kernels import AdamStep, SgdStep, like_heads
 from .workshop import kernel, optional
 
 
@@ -137,10 +137,7 @@ def _cross_entropy_backward(c: Any, grad: Array, log_probs: Array, target: Array
 
 
 def _like_heads(c: Any, x: Array) -> Array:
-    """(B, H, T, D), with the heads inside the positions in memory if that is where `x` has them."""
-    batch, heads, length, width = x.shape
-    interleaved = x.strides[3] == x.itemsize and 0 < x.strides[1] < x.strides[2] and not x.flags.c_contiguous
-    return c.new(batch, length, heads, width).swapaxes(1, 2) if interleaved else c.new(*x.shape)
+    return like_heads(lambda shape: c.new(*shape), x, x.shape[3])
 
 
 @kernel("attention")

@@ -18,11 +18,35 @@ __device__ inline Index integer_pow(Index base, Index exponent) {
     return (Index)result;
 }
 
-KERNEL elementwise(Out* out /* strided */, Walk<ARRAYS> walk$parameters) {
-    EACH(i, walk.size) {
-        Index at[ARRAYS];
-        locate(walk, i, at);
-        $loads
-        out[at[0]] = (Out)($expression);
-    }
+// An operand is an array or a number. Within a pack, an array has adjacent elements or one that is repeated.
+template <int N, class X> __device__ __forceinline__ Pack<T, N> operand(const X* x, Index at, Index stride) {
+    Pack<X, N> pack;
+    if (N > 1 && stride) pack = *(const Pack<X, N>*)(x + at);
+    else UNROLLED(lane, N) pack.at[lane] = x[at];
+    Pack<T, N> values;
+    UNROLLED(lane, N) values.at[lane] = (T)pack[lane];
+    return values;
+}
+
+template <int N> __device__ __forceinline__ Pack<T, N> operand(Number x, Index, Index) {
+    Pack<T, N> values;
+    UNROLLED(lane, N) values.at[lane] = (T)x;
+    return values;
+}
+
+#define COMPUTE(N, step) { \
+    Index at[ARRAYS]; \
+    locate(walk, step, at); \
+    $loads \
+    Pack<Out, N> results; \
+    UNROLLED(lane, N) { $lanes results.at[lane] = (Out)($expression); } \
+    *(Pack<Out, N>*)(out + at[0]) = results; \
+}
+
+// How many aligned runs of WIDTH elements the walk starts with. Whatever is left goes one element at a time.
+struct Packs { Index count; };
+
+KERNEL elementwise(Walk<ARRAYS> walk, Packs packs, Out* out /* strided */$parameters) {
+    EACH(i, packs.count) COMPUTE(WIDTH, i * WIDTH)
+    EACH(i, walk.size - packs.count * WIDTH) COMPUTE(1, packs.count * WIDTH + i)
 }

@@ -1,6 +1,6 @@
 // How a captured graph meets each run: see graphs.py.
 
-KERNEL store(Index* table /* strided */, List<Index> words, Index first, Index count) {
+KERNEL fill_table(Index* table /* strided */, List<Index> words, Index first, Index count) {
     EACH(i, count) table[first + i] = words.at[i];
 }
 
@@ -11,8 +11,8 @@ KERNEL exchange(
     const Index* table /* strided */, List<Index> rows, List<Index> ours, List<Index> lengths, List<Index> ends,
     Index count, Index inwards
 ) {
-    int t = 0;
     EACH(i, count) {
+        int t;
         Index at = find(ends, i, t) * sizeof(Chunk), left = lengths.at[t] - at;
         Index here = ours.at[t] + at, there = table[rows.at[t]] + at;
         char *to = (char*)(inwards ? here : there), *from = (char*)(inwards ? there : here);

@@ -46,12 +46,19 @@ __device__ inline void add_to(Index* sum, Index x) { atomicAdd((Bits*)sum, (Bits
 template <class X> __device__ inline void add_to(X* sum, X x) { atomicAdd(sum, x); }
 
 // The walk goes on through the target, the values and the turns. With any bad index, nothing is written.
+// Without `claims`, each block checks all the indices itself, which for a few is quicker than another launch.
 KERNEL put(
     S* target /* strided */, const S* values /* strided */, const Index* claims /* 1 + places */, Index places,
     List<const Index*> indices /* strided */, List<Index> lengths, List<Index> strides, List<Index> rows,
-    Walk<LENGTH + 3> walk, Faults* faults
+    Walk<LENGTH> turns, Walk<LENGTH + 3> walk, Faults* faults
 ) {
-    if (claims[0]) return;
+    float bad = 0;
+    EACH_IN_BLOCK(turn, claims ? 0 : turns.size) {
+        Index at[LENGTH], place = 0;
+        locate(turns, turn, at);
+        bad += !follow(indices, lengths, rows, at, place, faults);
+    }
+    if (claims ? claims[0] : block_sum(bad)) return;
     EACH(i, walk.size) {
         Index at[LENGTH + 3];
         locate(walk, i, at);

@@ -32,6 +32,7 @@ __device__ inline unsigned short to_half(double x) {
 
 struct Half {
     unsigned short bits;
+    Half() = default;
     __device__ explicit Half(double x) : bits(to_half(x)) {}
     template <class X> __device__ explicit Half(X x) : bits(to_half((float)x)) {}
     __device__ operator float() const { return from_half(bits); }
@@ -39,6 +40,7 @@ struct Half {
 
 struct BFloat {
     unsigned short bits;
+    BFloat() = default;
     template <class X> __device__ explicit BFloat(X x) {
         unsigned wide = __float_as_uint((float)x);
         bool nan = (wide & 0x7fffffff) > 0x7f800000;
@@ -46,6 +48,33 @@ struct BFloat {
     }
     __device__ operator float() const { return __uint_as_float((unsigned)bits << 16); }
 };
+
+// N adjacent elements, which one instruction of up to 128 bits can move.
+template <class X, int N> struct alignas(N * sizeof(X) < 16 ? N * sizeof(X) : 16) Pack {
+    X at[N];
+    __device__ __forceinline__ X operator[](int lane) const { return at[lane]; }
+};
+
+#define UNROLLED(i, count) _Pragma("unroll") for (int i = 0; i < (count); ++i)
+
+template <int N, class X> __device__ __forceinline__ bool holds_pack(const X* at, Index left) {
+    return left >= N && (Bits)at % alignof(Pack<X, N>) == 0;
+}
+
+// The first N of `left` elements, at any address.
+template <int N, class X> __device__ __forceinline__ Pack<X, N> load(const X* from, Index left = N) {
+    if (holds_pack<N>(from, left)) return *(const Pack<X, N>*)from;
+    Pack<X, N> pack;
+    UNROLLED(lane, N) pack.at[lane] = from[lane < left ? lane : 0];
+    return pack;
+}
+
+template <int N, class X> __device__ __forceinline__ void store(X* to, Pack<X, N> pack, Index left = N) {
+    if (holds_pack<N>(to, left)) *(Pack<X, N>*)to = pack;
+    else UNROLLED(lane, N) if (lane < left) to[lane] = pack[lane];
+}
+
+template <class X> __device__ __forceinline__ X lesser(X a, X b) { return a < b ? a : b; }
 
 // A path through N arrays at once: see walks.py. The axes run from the fastest to the slowest.
 template <int N> struct Walk {
@@ -55,22 +84,28 @@ template <int N> struct Walk {
 
 // Where each array holds the element of this step.
 template <int N> __device__ __forceinline__ void locate(const Walk<N>& walk, Index step, Index (&at)[N]) {
-    for (int k = 0; k < N; ++k) at[k] = 0;
+    Index rest = walk.rank > 1 ? (Bits)step / walk.axes[0].length : 0, place = step - rest * walk.axes[0].length;
+    for (int k = 0; k < N; ++k) at[k] = place * walk.axes[0].strides[k];
 #pragma unroll 1
-    for (int axis = 0; axis < walk.rank; ++axis) {
-        Index rest = axis + 1 < walk.rank ? step / walk.axes[axis].length : 0;
-        Index place = step - rest * walk.axes[axis].length;
-        for (int k = 0; k < N; ++k) at[k] += place * walk.axes[axis].strides[k];
+    for (int axis = 1; axis < walk.rank; ++axis) {
         step = rest;
+        rest = axis + 1 < walk.rank ? (Bits)step / walk.axes[axis].length : 0;
+        place = step - rest * walk.axes[axis].length;
+        for (int k = 0; k < N; ++k) at[k] += place * walk.axes[axis].strides[k];
     }
 }
 
 // A list that travels in the kernel's arguments, and so needs no upload.
 template <class X> struct List { X at[LENGTH]; };
 
-// The place of element `i` in array `t`, of several taken end to end. A thread's `i` only grows, and so does `t`.
+// The place of element `i` in array `t`, of several taken end to end. The unused ends are 0.
 __device__ __forceinline__ Index find(const List<Index>& ends, Index i, int& t) {
-    while (i >= ends.at[t]) ++t;
+    t = 0;
+    for (int high = LENGTH - 1; t < high;) {
+        int middle = (t + high) / 2;
+        if (ends.at[middle] && ends.at[middle] <= i) t = middle + 1;
+        else high = middle;
+    }
     return t ? i - ends.at[t - 1] : i;
 }
 
@@ -108,10 +143,32 @@ template <bool largest, class X> __device__ X across_block(X value) {
 template <class X> __device__ X block_sum(X value) { return across_block<false>(value); }
 template <class X> __device__ X block_max(X value) { return across_block<true>(value); }
 
+// Whether this block is the last of `blocks` to get here, and so sees what they all wrote. Every thread calls it.
+// A ticket is a counter that is 0 between launches. Whichever block is last adds the others' sums in a fixed order.
+typedef unsigned Ticket;
+
+__device__ inline bool is_last(Ticket* ticket, Index blocks) {
+    __shared__ bool last;
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        last = atomicAdd(ticket, 1u) == blocks - 1;
+        if (last) *ticket = 0;
+        __threadfence();
+    }
+    __syncthreads();
+    return last;
+}
+
 // See Backend.random.
 __device__ inline Bits random_bits(Bits key, Index i) {
     Bits bits = key + (Bits)i * 0x9E3779B97F4A7C15ull;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9ull;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EBull;
     return bits ^ bits >> 31;
+}
+
+// Whether dropout keeps element `i`.
+__device__ inline bool is_kept(Bits key, Index i, float p) {
+    return (float)(unsigned)(random_bits(key, i) >> 40) * (1.0f / 16777216) >= p;
 }

@@ -4,8 +4,5 @@ KERNEL draw(S* out /* count */, Index count, Fresh<Bits> key, Index kept, double
 }
 
 KERNEL dropout(S* out /* count */, const S* x /* count */, Index count, Fresh<Bits> key, double p, double scale) {
-    EACH(i, count) {
-        float uniform = (float)(unsigned)(random_bits(key, i) >> 40) * (1.0f / 16777216);
-        out[i] = (S)((T)x[i] * (uniform >= (float)p ? (T)scale : (T)0));
-    }
+    EACH(i, count) out[i] = (S)((T)x[i] * (is_kept(key, i, p) ? (T)scale : (T)0));
 }

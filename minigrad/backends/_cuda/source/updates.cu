@@ -1,41 +1,81 @@
-// Optimizer updates of up to LENGTH tensors, taken end to end: tensor t ends at element ends.at[t] of `count`.
+// Passes over up to LENGTH tensors, taken end to end in packs: tensor t ends at pack `ends.at[t]` of `packs`.
 
-__device__ inline T gradient(T grad, T param, double sign, double l2) {
-    return l2 != 0 ? grad * (T)sign + param * (T)l2 : grad * (T)sign;
-}
+typedef Pack<S, WIDTH> Values;
+
+// Sets `t`, the pack's first element `at`, and how many elements are `left` from there.
+#define EACH_PACK(t, at, left) \
+    EACH(i, packs) if (int t; true) if (Index at = find(ends, i, t) * WIDTH, left = sizes.at[t] - at; true)
+
+__device__ inline T gradient(T grad, T param, T sign, T l2) { return l2 != 0 ? grad * sign + param * l2 : grad * sign; }
 
 KERNEL adam(
-    List<S*> params /* lengths(ends) */, List<S*> means /* lengths(ends) */, List<S*> squares /* lengths(ends) */,
-    List<const S*> grads /* lengths(ends) */, List<Index> ends, Index count,
-    Fresh<double> step_size, Fresh<double> beta1, Fresh<double> beta2, Fresh<double> correction, Fresh<double> eps,
-    Fresh<double> l2, Fresh<double> shrink, Fresh<double> sign
+    List<S*> params /* sizes */, List<S*> means /* sizes */, List<S*> squares /* sizes */,
+    List<const S*> grads /* sizes */, List<Index> sizes, List<Index> ends, Index packs,
+    Fresh<double> step_size, Fresh<double> mean_gain, Fresh<double> beta2, Fresh<double> square_gain,
+    Fresh<double> correction, Fresh<double> eps, Fresh<double> l2, Fresh<double> shrink, Fresh<double> sign
 ) {
-    int t = 0;
-    EACH(i, count) {
-        Index at = find(ends, i, t);
-        T param = (T)params.at[t][at], grad = gradient((T)grads.at[t][at], param, sign, l2);
-        T mean = (T)means.at[t][at], square = (T)squares.at[t][at] * (T)beta2 + grad * grad * (T)(1 - beta2);
-        mean += (grad - mean) * (T)(1 - beta1);
-        means.at[t][at] = (S)mean, squares.at[t][at] = (S)square;
-        params.at[t][at] = (S)(param * (T)shrink - mean / (sqrt(square) / (T)correction + (T)eps) * (T)step_size);
+    T rate = step_size, gain1 = mean_gain, keep2 = beta2, gain2 = square_gain, root = correction, least = eps;
+    T decay = l2, factor = shrink, way = sign;
+    EACH_PACK(t, at, left) {
+        Values p = load<WIDTH>(params.at[t] + at, left), g = load<WIDTH>(grads.at[t] + at, left);
+        Values m = load<WIDTH>(means.at[t] + at, left), v = load<WIDTH>(squares.at[t] + at, left);
+        UNROLLED(lane, WIDTH) {
+            T param = (T)p[lane], grad = gradient((T)g[lane], param, way, decay);
+            T mean = (T)m[lane] + (grad - (T)m[lane]) * gain1, square = (T)v[lane] * keep2 + grad * grad * gain2;
+            m.at[lane] = (S)mean, v.at[lane] = (S)square;
+            p.at[lane] = (S)(param * factor - mean / (sqrt(square) / root + least) * rate);
+        }
+        store(means.at[t] + at, m, left), store(squares.at[t] + at, v, left), store(params.at[t] + at, p, left);
     }
 }
 
 KERNEL sgd(
-    List<S*> params /* lengths(ends) */, List<S*> velocities /* lengths(ends) if velocities else [] */,
-    List<const S*> grads /* lengths(ends) */, List<Index> ends, Index count,
-    Fresh<double> lr, Fresh<double> momentum, Fresh<double> dampening, Fresh<double> l2, Fresh<double> nesterov,
+    List<S*> params /* sizes */, List<S*> velocities /* sizes if velocities else () */,
+    List<const S*> grads /* sizes */, List<Index> sizes, List<Index> ends, Index packs,
+    Fresh<double> lr, Fresh<double> momentum, Fresh<double> grad_gain, Fresh<double> l2, Fresh<double> nesterov,
     Fresh<double> sign
 ) {
-    int t = 0;
-    EACH(i, count) {
-        Index at = find(ends, i, t);
-        T param = (T)params.at[t][at], grad = gradient((T)grads.at[t][at], param, sign, l2);
-        if (velocities.at[t]) {
-            T velocity = (T)velocities.at[t][at] * (T)momentum + grad * (T)(1 - dampening);
-            velocities.at[t][at] = (S)velocity;
-            grad = nesterov != 0 ? grad + velocity * (T)momentum : velocity;
+    T rate = lr, keep = momentum, gain = grad_gain, decay = l2, ahead = nesterov, way = sign;
+    EACH_PACK(t, at, left) {
+        Values p = load<WIDTH>(params.at[t] + at, left), g = load<WIDTH>(grads.at[t] + at, left);
+        Values v = velocities.at[t] ? load<WIDTH>(velocities.at[t] + at, left) : g;
+        UNROLLED(lane, WIDTH) {
+            T grad = gradient((T)g[lane], (T)p[lane], way, decay), velocity = (T)v[lane] * keep + grad * gain;
+            if (velocities.at[t]) grad = ahead != 0 ? grad + velocity * keep : velocity;
+            v.at[lane] = (S)velocity, p.at[lane] = (S)((T)p[lane] - grad * rate);
         }
-        params.at[t][at] = (S)(param - grad * (T)lr);
+        if (velocities.at[t]) store(velocities.at[t] + at, v, left);
+        store(params.at[t] + at, p, left);
+    }
+}
+
+// The norm of these tensors and of an `earlier` norm. Squares are summed twice: the shrunken sum serves if the plain
+// one overflows.
+KERNEL joint_norm(
+    List<const S*> tensors /* sizes */, List<Index> sizes, List<Index> ends, Index packs,
+    T* norm /* 1 */, const T* earlier /* 1 */, T* partials /* strided */, Ticket* tickets
+) {
+    const T shrink = sizeof(T) == 4 ? (T)0x1p-90 : (T)0x1p-600;
+    T plain = 0, shrunken = 0;
+    auto add = [&](T x) { plain += x * x, shrunken += x * shrink * (x * shrink); };
+    EACH_PACK(t, at, left) {
+        Values x = load<WIDTH>(tensors.at[t] + at, left);
+        UNROLLED(lane, WIDTH) if (lane < left) add((T)x[lane]);
+    }
+    plain = block_sum(plain), shrunken = block_sum(shrunken);
+    if (threadIdx.x == 0) partials[2 * blockIdx.x] = plain, partials[2 * blockIdx.x + 1] = shrunken;
+    if (!is_last(tickets, gridDim.x)) return;
+    plain = shrunken = 0;
+    if (earlier && threadIdx.x == 0) add(*earlier);
+    EACH_IN_BLOCK(block, gridDim.x) plain += partials[2 * block], shrunken += partials[2 * block + 1];
+    plain = block_sum(plain), shrunken = block_sum(shrunken);
+    if (threadIdx.x == 0) *norm = plain - plain == 0 ? sqrt(plain) : sqrt(shrunken) / shrink;
+}
+
+KERNEL scale(List<S*> tensors /* sizes */, List<Index> sizes, List<Index> ends, Index packs, const T* factor /* 1 */) {
+    EACH_PACK(t, at, left) {
+        Values x = load<WIDTH>(tensors.at[t] + at, left);
+        UNROLLED(lane, WIDTH) x.at[lane] = (S)((T)x[lane] * *factor);
+        store(tensors.at[t] + at, x, left);
     }
 }

@@ -1,6 +1,6 @@
 // Sliding windows. The backward kernels gather rather than scatter, so they need no atomics and always round alike.
 
-struct Axis { Index length, taps, stride, padding, dilation, places; };
+#include "windows.cuh"
 
 // The first and the last window whose span holds this pixel.
 __device__ inline Index first_over(const Axis& axis, Index pixel) {
@@ -8,7 +8,7 @@ __device__ inline Index first_over(const Axis& axis, Index pixel) {
     return beyond <= 0 ? 0 : (beyond + axis.stride - 1) / axis.stride;
 }
 __device__ inline Index last_over(const Axis& axis, Index pixel) {
-    Index last = (pixel + axis.padding) / axis.stride;
+    Index last = pixel + axis.padding < 0 ? -1 : (pixel + axis.padding) / axis.stride;  // a piece may start below it
     return last < axis.places ? last : axis.places - 1;
 }
 
@@ -24,17 +24,23 @@ struct Spot {
         : plane(i / width / height), row(i / width - plane * height), column(i % width) {}
 };
 
+// The strides of patches of shape (N, C, *taps, *places), whose taps merge and whose places are contiguous.
+struct Patches { Index channels, image, channel, tap; };
+
+__device__ inline Index start_of(const Patches& patches, Index plane) {
+    return plane / patches.channels * patches.image + plane % patches.channels * patches.channel;
+}
+
 // im2col
 KERNEL unfold(
-    S* patches /* planes * y.taps * x.taps * y.places * x.places */,
-    const S* images /* planes * y.length * x.length */, Index planes, Axis y, Axis x, Number fill
+    S* patches /* strided */, const S* images /* planes * y.length * x.length */, Index planes, Axis y, Axis x,
+    Patches strides, Number fill
 ) {
-    Index places = y.places * x.places;
-    EACH(i, planes * places) {
+    EACH(i, planes * y.places * x.places) {
         Spot out(i, y.places, x.places);
-        Index to = out.plane * y.taps * x.taps * places + out.row * x.places + out.column;
+        Index to = start_of(strides, out.plane) + out.row * x.places + out.column;
         for (Index p = 0; p < y.taps; ++p)
-            for (Index q = 0; q < x.taps; ++q, to += places) {
+            for (Index q = 0; q < x.taps; ++q, to += strides.tap) {
                 Index row = pixel_at(y, out.row, p), column = pixel_at(x, out.column, q);
                 bool inside = row >= 0 && column >= 0;
                 patches[to] = inside ? images[(out.plane * y.length + row) * x.length + column] : (S)fill;
@@ -44,13 +50,14 @@ KERNEL unfold(
 
 // col2im
 KERNEL fold(
-    S* images /* planes * y.length * x.length */,
-    const S* patches /* planes * y.taps * x.taps * y.places * x.places */, Index planes, Axis y, Axis x
+    S* images /* planes * y.length * x.length */, const S* patches /* strided */, Index planes, Axis y, Axis x,
+    Patches strides, Index add
 ) {
     EACH(i, planes * y.length * x.length) {
         Spot in(i, y.length, x.length);
+        const S* plane = patches + start_of(strides, in.plane);
         Index top = first_over(y, in.row), left = first_over(x, in.column), right = last_over(x, in.column);
-        T total = 0;
+        T total = add ? (T)images[i] : 0;
         for (Index row = last_over(y, in.row); row >= top; --row)
             for (Index column = right; column >= left; --column) {
                 Index p = in.row + y.padding - row * y.stride, q = in.column + x.padding - column * x.stride;
@@ -58,7 +65,7 @@ KERNEL fold(
                     if (p % y.dilation || q % x.dilation) continue;
                     p /= y.dilation, q /= x.dilation;
                 }
-                total += (T)patches[(((in.plane * y.taps + p) * x.taps + q) * y.places + row) * x.places + column];
+                total += (T)plane[(p * x.taps + q) * strides.tap + row * x.places + column];
             }
         images[i] = (S)total;
     }

@@ -1,0 +1,99 @@
+"""Attention, with masks and dropout, in memory linear in the length."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..._interface import Array, Shape
+from ..._kernels import like_heads
+from ..launch import THREADS, Program
+from ..walks import Layout, layout_of, strides_over
+from .base import Family
+
+if TYPE_CHECKING:
+    from ..backend import CudaBackend
+
+
+class Sizes(NamedTuple):
+    """The struct of this name in attention.cu."""
+
+    batch: int
+    heads: int
+    queries: int
+    keys: int
+    width: int
+    values: int
+    causal: int
+
+
+class _Plan(NamedTuple):
+    program: Program
+    sizes: Sizes
+    strides: list[Shape]  # of q, k, v and the mask
+    side: int  # of a tile
+
+    def threads(self, rows: int, columns: int) -> int:
+        """A block for each tile of each head's matrix of this size."""
+        return self.sizes.batch * self.sizes.heads * -(-rows // self.side) * -(-columns // self.side) * THREADS
+
+
+class Attention(Family):
+    """See `_kernels.Kernels`."""
+
+    def attention(self, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
+        return self.masked_attention(q, k, v, None, 0, scale, causal, 0)
+
+    def attention_backward(self, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Any:
+        return self.masked_attention_backward(grad, q, k, v, None, 0, scale, causal, 0)
+
+    def masked_attention(
+        self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
+    ) -> Array:
+        plan, shared = self._attention_plan(q, k, v, mask, key, scale, causal, p)
+        out = like_heads(self._new, q, plan.sizes.values)
+        plan.program.attention(plan.threads(plan.sizes.queries, plan.sizes.values), *shared, out, _strides(out))
+        return out
+
+    def masked_attention_backward(
+        self, grad: Array, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool,
+        p: float,
+    ) -> Any:  # fmt: skip
+        plan, shared = self._attention_plan(q, k, v, mask, key, scale, causal, p)
+        n, grads = plan.sizes, tuple([like_heads(self._new, x, x.shape[3]) for x in (q, k, v)])
+        shared += grad, _strides(grad), self._new((n.batch, n.heads, n.queries, 3), self._wide)
+        plan.program.attention_statistics(plan.threads(n.queries, 1), *shared)
+        count = plan.threads(n.keys, max(n.width, n.values)) + plan.threads(n.queries, n.width)
+        plan.program.attention_backward(count, *shared, *grads, *map(_strides, grads))
+        return grads
+
+    def _attention_plan(
+        self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
+    ) -> tuple[_Plan, tuple[Any, ...]]:
+        """The plan, and the arguments that all the kernels start with."""
+        of_mask = None if mask is None else layout_of(mask)
+        plan = _plan(self._backend, layout_of(q), layout_of(k), layout_of(v), of_mask, causal)
+        return plan, (q, k, v, mask, *plan.strides, plan.sizes, scale, p, 1 / (1 - p), key)
+
+
+_cached_strides = functools.lru_cache(1024)(strides_over)
+
+
+def _strides(x: Array) -> Shape:
+    return _cached_strides(layout_of(x), x.shape)
+
+
+def thread_side(backend: CudaBackend, sizes: Sizes, itemsize: int) -> int:
+    """The side of a thread's square of a tile. Large tiles need enough work to fill the GPU, and fit only floats."""
+    blocks = sizes.batch * sizes.heads * (min(sizes.queries, sizes.keys) // 64)
+    return 4 if blocks >= backend.processors and itemsize < 8 else 2
+
+
+@functools.lru_cache(1024)
+def _plan(backend: CudaBackend, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool) -> _Plan:
+    sizes, dtype = Sizes(*q[0][:3], *k[0][2:], v[0][3], int(causal)), q[2]
+    strides = [strides_over(x, x[0]) for x in (q, k, v)]
+    strides.append(strides_over(mask, (*q[0][:3], sizes.keys)) if mask else (0,) * 4)
+    side, kind = thread_side(backend, sizes, dtype.itemsize), 0 if not mask else 1 if mask[2] == bool else 2
+    program = backend.program("attention.cu", S=dtype, M=mask[2] if mask else dtype, MASK=kind, ROWS=side, COLUMNS=side)
+    return _Plan(program, sizes, strides, 16 * side)
