@@ -47,6 +47,12 @@ def like_heads(new: Callable[[Shape], Array], x: Array, width: int) -> Array:
 class Kernels(Protocol):
     """A backend that has a forward kernel also has its `_backward`."""
 
+    def mean(self, x: Array, axes: Shape, keepdims: bool) -> Array:
+        """The mean over sorted axes. This one is optional, and needs no `_backward`."""
+
+    def product_sum(self, x: Array, y: Array, axes: Shape, keepdims: bool) -> Array:
+        """The sum of `x * y` over sorted axes, where `y` broadcasts to `x`. This one is optional too."""
+
     def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
         """(..., in), (out, in) and (out,) to `x @ weight.T + bias`."""
 

@@ -74,6 +74,8 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
     "tanh_grad": lambda a, b: a * (1 - b * b),
     "tanh_bend": lambda a, b, c: a * b * (c * -2),
     "sigmoid_grad": lambda a, b: a * (b * (1 - b)),
+    "square_grad": lambda a, b: a * (b * 2),
+    "rsqrt_grad": lambda a, b: a * -0.5 * (b * b * b),
     "relu_grad": lambda a, b: ops.where(b <= 0, 0, a),
     "elu_grad": lambda a, b, c: ops.where(b > 0, a, a * c * b.exp()),
     "hardtanh_grad": lambda a, b, c, d: ops.where((b <= c) | (b >= d), 0, a),

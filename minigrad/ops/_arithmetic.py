@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._errors import DTypeError
-from .._graph import apply, is_tensor
+from .._graph import Grads, Inputs, Needs, apply, is_tensor, modes
 from ._autocast import for_range
 from ._compare import where
 from ._convert import cast
 from ._creation import as_number
 from ._elementwise import Elementwise, Operand, common_dtype
+from ._fused import Fused
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -24,15 +25,48 @@ def flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad.shape)
 
 
+class _ProductSum(Fused):
+    """(x, y), with the axes to sum their product over and whether to keep them."""
+
+    differentiable = 0
+
+    def twin(self, x: Tensor, y: Tensor) -> Tensor:
+        return (x * y).sum(*self.static)
+
+
+class _Mul(Elementwise):
+    """Where a backend can, the gradient of a factor that was broadcast is summed as it is multiplied."""
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        a, b = inputs
+        return _by_factor(grad, b, a) if needs[0] else None, _by_factor(grad, a, b) if needs[1] else None
+
+
+def _by_factor(grad: Tensor, other: Any, own: Any) -> Tensor:
+    whole, dtype = grad._array.shape, grad._array.dtype
+    shape = own._array.shape if is_tensor(own) else own.shape
+    if shape == whole or modes.grad_enabled or not is_tensor(other) or other._array.dtype != dtype:
+        return grad * other
+    if not hasattr(grad._backend.kernels(dtype), "product_sum"):
+        return grad * other
+    padded = (1,) * (len(whole) - len(shape)) + shape
+    axes = tuple([axis for axis, n in enumerate(padded) if n != whole[axis]])
+    return (_ProductSum("product_sum", axes, False)(grad, other) if axes else grad * other).reshape(shape)
+
+
 ADD = Elementwise("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
 SUB = Elementwise("sub", np.subtract, "a - b", lambda grad: grad, lambda grad: -grad, domain="number")
-MUL = Elementwise("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a, scales=True)
+MUL = _Mul("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a, scales=True)
 DIV = Elementwise(
     "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float",
     scales=True,
 )  # fmt: skip
 _NEG = Elementwise("neg", np.negative, "-a", lambda grad: -grad, domain="number")
-_SQUARE = Elementwise("square", np.square, "a * a", lambda grad, a: grad * (a * 2), domain="number")
+_SQUARE = Elementwise("square", np.square, "a * a", lambda grad, a: apply(_SQUARE_GRAD, grad, a), domain="number")
+_SQUARE_GRAD: Elementwise = Elementwise(
+    "square_grad", lambda a, b: a * (b * 2), "a * (b * 2)",
+    lambda grad, b: apply(_SQUARE_GRAD, grad, b), lambda grad, a: apply(_SQUARE_GRAD, grad, a),
+)  # fmt: skip
 _ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_integer="a < 0 ? -a : a")
 _SIGN = Elementwise("sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat)
 

@@ -27,7 +27,9 @@ _LOG1P = real_function("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a 
 _LOG2 = real_function("log2", np.log2, "log2(a)", lambda grad, a: grad / (a * math.log(2)))
 _LOG10 = real_function("log10", np.log10, "log10(a)", lambda grad, a: grad / (a * math.log(10)))
 _SQRT = real_function("sqrt", np.sqrt, "sqrt(a)", lambda grad, out: grad / (out * 2))
-_RSQRT = real_function("rsqrt", lambda a: 1 / np.sqrt(a), "1 / sqrt(a)", lambda grad, out: grad * -0.5 * out**3)
+_RSQRT = real_function(
+    "rsqrt", lambda a: 1 / np.sqrt(a), "1 / sqrt(a)", lambda grad, out: apply(_RSQRT_GRAD, grad, out)
+)
 _SIN = real_function("sin", np.sin, "sin(a)", lambda grad, a: grad * cos(a))
 _COS = real_function("cos", np.cos, "cos(a)", lambda grad, a: -grad * sin(a))
 _TAN = real_function("tan", np.tan, "tan(a)", lambda grad, out: grad * (1 + out * out))
@@ -46,7 +48,7 @@ _ATAN2 = real_function(
     lambda grad, a, b: grad * b / _squared_radius(a, b), lambda grad, a, b: -grad * a / _squared_radius(a, b),
 )  # fmt: skip
 
-# These two derivatives are on the path of most small networks, so each is one op: (grad, out) to the input's grad.
+# These derivatives are on the path of most small networks, so each is one op: (grad, out) to the input's grad.
 _TANH_GRAD: Elementwise = Elementwise(
     "tanh_grad", lambda a, b: a * (1 - b * b), "a * (1 - b * b)",
     lambda grad, b: apply(_TANH_GRAD, grad, b), lambda grad, a, b: apply(_TANH_BEND, grad, a, b),
@@ -59,6 +61,10 @@ _TANH_BEND: Elementwise = Elementwise(  # the next derivative, where physics-inf
 _SIGMOID_GRAD: Elementwise = Elementwise(
     "sigmoid_grad", lambda a, b: a * (b * (1 - b)), "a * (b * (1 - b))",
     lambda grad, b: apply(_SIGMOID_GRAD, grad, b), lambda grad, a, b: grad * a * (1 - b * 2),
+)  # fmt: skip
+_RSQRT_GRAD: Elementwise = Elementwise(
+    "rsqrt_grad", lambda a, b: a * -0.5 * (b * b * b), "a * (T)-0.5 * (b * b * b)",
+    lambda grad, b: apply(_RSQRT_GRAD, grad, b), lambda grad, a, b: grad * a * (b * b * -1.5),
 )  # fmt: skip
 
 _FLOOR = Elementwise("floor", np.floor, "floor(a)", flat)

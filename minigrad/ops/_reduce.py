@@ -19,6 +19,7 @@ from ._autocast import for_range
 from ._compare import where
 from ._convert import cast, spared
 from ._elementwise import Elementwise
+from ._fused import Fused
 from ._gather import gather
 from ._rules import linear_jvp, next_axis
 from ._views import Expand, Reshape
@@ -71,6 +72,22 @@ class Extreme(Reduction):
     def _shared(self, change: Tensor, x: Tensor, out: Tensor) -> Tensor:
         winners = (x == self.kept(out, x.shape)) | x.isnan()
         return where(winners, change / sum(winners, self.axes, keepdim=True), 0)
+
+
+class Mean(Fused):
+    """(x), with the axes and whether to keep them."""
+
+    first_order_only = False
+
+    def twin(self, x: Tensor) -> Tensor:
+        return cast(apply(Sum("sum", *self.static), widened(x)) / self._count(x.shape), x.dtype)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)
+        return Sum("sum", *self.static).vjp(share, inputs, out, needs)
+
+    def _count(self, shape: Shape) -> int:
+        return math.prod([shape[axis] for axis in self.static[0]])
 
 
 class Position(Op):
@@ -130,8 +147,7 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: _dtyp
     """The mean over `dim`, or over everything."""
     x, shape = cast(input, dtype), input._array.shape
     check_floating("mean", x)
-    axes = axes_of("mean", dim, shape)
-    return cast(apply(Sum("sum", axes, keepdim), widened(x)) / math.prod([shape[axis] for axis in axes]), x.dtype)
+    return Mean("mean", axes_of("mean", dim, shape), keepdim)(x)
 
 
 def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:

@@ -60,6 +60,7 @@ FUSED = {
     "dropout": (lambda x: F.dropout(x, 0.3), (40, 50)),
     "linear_backward": (F.linear, (3, 47, 70), (35, 70), (35,)),
     "product": (mg.matmul, (3, 1, 5, 300), (2, 300, 37)),
+    "reduction": (lambda x, y, z: (x * y * z).mean((0, 2)), (5, 30, 40), (40,), (30, 1)),
     "join": (lambda x, y: mg.cat([x, y, x[:, ::2]] * 12, 1), (5, 3, 7), (5, 1, 7)),
     "nll": (lambda x: F.nll_loss(x, mg.arange(300, device=x.device) % 7, ignore_index=2), (300, 7)),
 }  # fmt: skip
@@ -94,7 +95,7 @@ def test_attention(cuda, tuned, dtype, side, mask, causal, p):
 
     tuned(attention, thread_side=lambda *sizes: side)
     with counted():
-        check(cuda, attend, (2, 3, 70, 36), (2, 3, 45, 36), (2, 3, 45, 67), dtype=dtype)
+        check(cuda, attend, (2, 3, 70, 36), (2, 3, 45, 36), (2, 3, 45, 67), dtype=dtype, arrange=turned if p else mg.clone)
     assert backend_for(cuda).xp is not stand_in or "attention_backward" in stand_in._launched
 
 

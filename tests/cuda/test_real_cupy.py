@@ -78,9 +78,9 @@ WINDOW = {"TAPS_Y": 3, "TAPS_X": 3, "STRIDE_Y": 1, "STRIDE_X": 2, "DILATION_Y": 
 TILINGS = [{"S": F32, **LARGE_TILE}, {"S": F16, "ROWS": 2, "COLUMNS": 4}, {"S": F64, **SMALL_TILE}]
 VARIANTS = {
     "attention.cu": [
-        {"S": F32, "M": F32, "MASK": 0, **LARGE_TILE},
-        {"S": DTYPES["bfloat16"], "M": BOOL, "MASK": 1, **SMALL_TILE},
-        {"S": F64, "M": F16, "MASK": 2, **SMALL_TILE},
+        {"S": F32, "M": F32, "MASK": 0, "DROPOUT": 0, **LARGE_TILE},
+        {"S": DTYPES["bfloat16"], "M": BOOL, "MASK": 1, "DROPOUT": 1, **SMALL_TILE},
+        {"S": F64, "M": F16, "MASK": 2, "DROPOUT": 0, **SMALL_TILE},
     ],
     "conv.cu": [{**tiling, **WINDOW} for tiling in TILINGS],
     "graphs.cu": [{"LENGTH": graphs.LENGTH}],
@@ -98,8 +98,8 @@ VARIANTS = {
         for dtype, cell, hidden, width in [(F32, 3, 128, 4), (F16, 2, 99, 1), (F64, 0, 362, 2), (F32, 1, 0, 1)]
     ],
     "reduce.cu": [
-        *[{"S": dtype, "Out": dtype, "HOW": number % 4} for number, dtype in enumerate(DTYPES.values())],
-        {"S": F32, "Out": DTYPES["bfloat16"], "HOW": 0},
+        *[{"S": dtype, "Out": dtype, "HOW": n % 4, "FACTORS": 1} for n, dtype in enumerate(DTYPES.values())],
+        {"S": F32, "Out": DTYPES["bfloat16"], "HOW": 0, "FACTORS": 2},
     ],
     "require.cu": [{"S": BOOL}],
     "softmax.cu": [{"S": dtype} for dtype in FLOATS],
@@ -128,7 +128,7 @@ def formulas(dtype):
         with contextlib.suppress(ImportError):  # of an optional package
             getattr(mg, name)
     found = set()
-    for op in [x for x in gc.get_objects() if type(x).__name__ == "Elementwise"]:
+    for op in [x for x in gc.get_objects() if type(x).__name__ in ("Elementwise", "_Mul")]:
         formula: Formula = op.formula
         refused = {"bits", "integer"} if is_float(dtype) else {"float", "number"} if dtype == BOOL else {"float"}
         expression = formula.c if is_float(dtype) else formula.c_integer or formula.c

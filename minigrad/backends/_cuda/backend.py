@@ -34,6 +34,8 @@ class CudaBackend(Backend):
 
     def __init__(self, cupy: Any, index: int) -> None:
         self.xp, self.array_type, self.index, self.device = cupy, cupy.ndarray, index, device("cuda", index)
+        # With `_init`, this is CuPy's constructor without its support for subclasses, which is a third of its time.
+        self._blank_array = functools.partial(cupy.ndarray.__base__.__new__, cupy.ndarray)
         self.current_index = cupy.cuda.runtime.getDevice
         self.processors: int = cupy.cuda.runtime.deviceGetAttribute(_MULTIPROCESSOR_COUNT, index)
         self.shortcuts: dict[Formula | None, Callable[..., Array | None]] = {}
@@ -118,7 +120,9 @@ class CudaBackend(Backend):
         return tickets
 
     def empty(self, shape: Shape, dtype: np.dtype) -> Array:
-        return self.array_type(shape, dtype)
+        array = self._blank_array()
+        array._init(shape, dtype)
+        return array
 
     def contiguous(self, array: Array) -> Array:
         """The array itself, or a copy if it has gaps or another order."""

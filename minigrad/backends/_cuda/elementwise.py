@@ -27,6 +27,7 @@ Operands = Sequence["Array | float"]
 Kinds = tuple[Any, ...]
 
 _DIVISOR = re.compile(r"([/%])\s*(\w*\([^()]*\)|\w+)")
+_BLOCK = (THREADS,)
 _MOST_PLANS = 512  # of each formula
 
 
@@ -46,21 +47,22 @@ class _Launch:
         program = program_for(backend, expression, dtype, dtypes[0], dtypes[1:], path.room)
         width, launcher = program.constants["WIDTH"], program.elementwise
         packs = path.size // width if _can_pack(path, kinds, width) else 0
-        self.kernel, self.faults = launcher.kernel, backend.faults if launcher.may_fault else None
-        self.grid = grid(max(packs, path.size - packs * width)) if path.size else None
-        self.fixed = launcher.converters[0](path), launcher.converters[1]((packs,))
+        # `RawKernel` would look up the current GPU's function at each call.
+        self.kernel = launcher.kernel.kernel if path.size else None
+        self.grid, self.faults = grid(max(packs, path.size - packs * width)), launcher.may_fault and backend.faults
+        self.walk, self.packs = launcher.converters[0](path), launcher.converters[1]((packs,))
         # CuPy passes a number by its own type, so any but the kernel's is converted.
         self.number = float if is_float(dtype) else int
         self.to_convert = [i for i, kind in enumerate(kinds[1:]) if type(kind) is not tuple and kind is not self.number]
 
-    def __call__(self, out: Array, operands: Operands) -> None:
+    def run(self, out: Array, operands: tuple[Any, ...]) -> None:
         if self.to_convert:
-            operands = [self.number(x) if i in self.to_convert else x for i, x in enumerate(operands)]
+            operands = tuple([self.number(x) if i in self.to_convert else x for i, x in enumerate(operands)])
         if self.faults:
-            operands = (*operands, self.faults.record)
+            operands += (self.faults.record,)
             self.faults.expect()
-        if self.grid:
-            self.kernel(self.grid, (THREADS,), (*self.fixed, out, *operands))
+        if self.kernel:
+            self.kernel(self.grid, _BLOCK, (self.walk, self.packs, out) + operands)  # noqa: RUF005
 
 
 def _can_pack(path: Walk, kinds: Kinds, width: int) -> bool:
@@ -76,11 +78,11 @@ def _can_pack(path: Walk, kinds: Kinds, width: int) -> bool:
     )  # fmt: skip
 
 
-def _kinds(array_type: Any, operands: Operands) -> Kinds:
-    kinds = []
+def _kinds(array_type: Any, operands: Sequence[Any]) -> Kinds:
+    kinds: Kinds = ()
     for x in operands:
-        kinds.append((x.shape, x.strides, x.dtype, x.data.ptr % PACK) if type(x) is array_type else type(x))  # type: ignore[union-attr]
-    return tuple(kinds)
+        kinds += ((x.shape, x.strides, x.dtype, x.data.ptr % PACK) if type(x) is array_type else type(x),)
+    return kinds
 
 
 _launch_for = functools.lru_cache(4096)(_Launch)
@@ -88,36 +90,36 @@ _launch_for = functools.lru_cache(4096)(_Launch)
 
 def write(backend: CudaBackend, out: Array, expression: str, operands: Operands, dtype: np.dtype) -> None:
     """Store an expression of operands, taken as `dtype`, in `out`. One that overlaps `out` must be `out` itself."""
-    _launch_for(backend, expression, dtype, _kinds(backend.array_type, (out, *operands)))(out, operands)
+    _launch_for(backend, expression, dtype, _kinds(backend.array_type, (out, *operands))).run(out, tuple(operands))
 
 
 class Evaluator:
     """One formula on one GPU. See `Backend.elementwise` and `Backend.shortcuts`."""
 
     def __init__(self, backend: CudaBackend, formula: Formula) -> None:
-        self._backend, self._formula = backend, formula
+        self._backend, self._formula, self._empty = backend, formula, backend.empty
+        self._array_type, self._index, self._current_index = backend.array_type, backend.index, backend.current_index
         self._plans: dict[Kinds, tuple[Shape, Shape | None, np.dtype, _Launch]] = {}
 
     def shortcut(self, *operands: Array | float) -> Array | None:
         """The result, if operands like these have been seen before and nothing is amiss."""
-        backend = self._backend
-        plan = self._plans.get(_kinds(backend.array_type, operands))
-        if plan is None or backend.current_index() != backend.index:
+        plan = self._plans.get(_kinds(self._array_type, operands))
+        if plan is None or self._current_index() != self._index:
             return None
         stored, back, dtype, launch = plan
         try:
-            out = backend.array_type(stored, dtype)
+            out = self._empty(stored, dtype)
         except MemoryError:
             return None
-        launch(out, operands)
+        launch.run(out, operands)
         return out if back is None else out.transpose(back)
 
     def evaluate(self, operands: Operands, dtype: np.dtype) -> Array:
         """The result for any operands."""
-        kinds = _kinds(self._backend.array_type, operands)
+        kinds = _kinds(self._array_type, operands)
         stored, back, out_dtype, launch = plan = self._plans.get(kinds) or self._plan(kinds, dtype)
-        out = self._backend.empty(stored, out_dtype)
-        launch(out, operands)
+        out = self._empty(stored, out_dtype)
+        launch.run(out, tuple(operands))
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
         self._plans[kinds] = plan

@@ -29,11 +29,18 @@ class Teams(NamedTuple):
     spacing: int
 
 
-def reduce(backend: CudaBackend, name: str, x: Array, axes: Shape, keepdims: bool, dtype: np.dtype) -> Array:
-    """See `Backend.reduce`. The result has `dtype`, and so has the arithmetic unless that is a half."""
-    shape, launcher, count, kept, over, teams = _plan(backend, name, layout_of(x), tuple(axes), keepdims, dtype)
+def reduce(
+    backend: CudaBackend, name: str, x: Array, axes: Shape, keepdims: bool, dtype: np.dtype, *,
+    times: Array | None = None, divisor: int = 1,
+) -> Array:  # fmt: skip
+    """See `Backend.reduce`. The result has `dtype`, and so has the arithmetic unless that is a half.
+
+    The values may first be multiplied by an array that broadcasts to them, and the result divided by a number.
+    """
+    layouts = (layout_of(x),) if times is None else (layout_of(x), layout_of(times))
+    shape, launcher, count, kept, over, teams = _plan(backend, name, layouts, tuple(axes), keepdims, dtype)
     out = backend.empty(shape, dtype)
-    launcher(count, out, x, kept, over, teams, partials(backend, teams, dtype))
+    launcher(count, out, x, times, kept, over, divisor, teams, partials(backend, teams, dtype))
     return out
 
 
@@ -59,16 +66,24 @@ def partials(backend: CudaBackend, teams: Teams, dtype: np.dtype) -> Array | Non
 
 
 @functools.lru_cache(4096)
-def _plan(backend: CudaBackend, name: str, x: Layout, axes: Shape, keepdims: bool, dtype: np.dtype) -> tuple[Any, ...]:
-    shape, strides = x[0], strides_over(x, x[0])
+def _plan(
+    backend: CudaBackend, name: str, factors: tuple[Layout, ...], axes: Shape, keepdims: bool, dtype: np.dtype
+) -> tuple[Any, ...]:
+    shape = factors[0][0]
+    strides, *_ = each = [strides_over(x, shape) for x in factors]
     groups = [axis for axis in range(len(shape)) if axis not in axes], sorted(axes, key=lambda a: -abs(strides[a]))
-    paths = [(tuple([shape[axis] for axis in group]), [tuple([strides[axis] for axis in group])]) for group in groups]
+    paths = [(_picked(shape, group), [_picked(steps, group) for steps in each]) for group in groups]
     room = max(walk(*path).room for path in paths)
     kept, over = (walk(*path, room) for path in paths)
     if kept.size and not over.size and name in ("max", "min"):
         raise ShapeError(f"{name}: an empty axis of shape {shape} has no extreme")
     fastest = min((axis for axis in range(len(shape)) if strides[axis]), key=lambda a: abs(strides[a]), default=None)
     teams, count = plan_teams(backend, kept.size, over.size, fastest not in axes)
-    program = backend.program("reduce.cu", S=x[2], T=arithmetic(dtype), Out=dtype, RANK=room, HOW=_NAMES.index(name))
+    types = {"S": factors[0][2], "T": arithmetic(dtype), "Out": dtype}
+    program = backend.program("reduce.cu", **types, RANK=room, HOW=_NAMES.index(name), FACTORS=len(factors))
     result = tuple([1 if axis in axes else n for axis, n in enumerate(shape)]) if keepdims else paths[0][0]
     return result, program.reduction, count, kept, over, teams
+
+
+def _picked(numbers: Shape, axes: list[int]) -> Shape:
+    return tuple([numbers[axis] for axis in axes])

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 SMALL = 1 << 27  # multiply-adds
 _LEAST_RUN = 64  # of the inner axis, for each part
 _MOST_PARTS = 64
+_FILL = 2  # blocks for each multiprocessor, up to which the inner axis is cut
 
 
 class Tile(NamedTuple):
@@ -60,7 +61,7 @@ def choose(backend: CudaBackend, stack: int, rows: int, columns: int, depth: int
 def cut(backend: CudaBackend, tile: Tile, stack: int, rows: int, columns: int, depth: int) -> Product:
     """The jobs of a stack of products."""
     count = _count(tile, stack, rows, columns)
-    parts = min(2 * backend.processors // max(count, 1), depth // _LEAST_RUN, _MOST_PARTS)
+    parts = min(_FILL * backend.processors // max(count, 1), depth // _LEAST_RUN, _MOST_PARTS)
     run = -(-depth // (32 * parts)) * 32 if parts > 2 else depth  # two parts save less than it takes to join them
     parts = -(-depth // run)
     partial = count * parts * THREADS * tile.ROWS * tile.COLUMNS if parts > 1 else 0

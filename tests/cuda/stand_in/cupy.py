@@ -61,6 +61,9 @@ class _Pointer:
 
 class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
+        self._init(shape, dtype, memptr, strides)
+
+    def _init(self, shape, dtype=float, memptr=None, strides=None):
         if memptr is None:
             malloc = getattr(_thread, "malloc", None) or get_default_memory_pool().malloc
             memptr = malloc(int(np.prod(shape, dtype=object)) * np.dtype(dtype).itemsize)
@@ -297,6 +300,10 @@ class RawKernel:
         self._code, self._name, self._backwards = code, name, True
         body = re.search(rf"^KERNEL {name}\(.*?^}}", code, re.DOTALL | re.MULTILINE)[0]
         self._waits = bool(re.search(r"__syncthreads|EACH_BLOCK|EACH_JOB|block_sum|Ticket|rows_that_count", body))
+
+    @property
+    def kernel(self):
+        return self
 
     @functools.cached_property
     def _compiled(self):

@@ -61,6 +61,7 @@ class Attention(Family):
     ) -> Any:  # fmt: skip
         plan, shared = self._attention_plan(q, k, v, mask, key, scale, causal, p)
         n, grads = plan.sizes, tuple([like_heads(self._new, x, x.shape[3]) for x in (q, k, v)])
+        grad = self._with_adjacent_rows(grad)
         shared += grad, _strides(grad), self._new((n.batch, n.heads, n.queries, 3), self._wide)
         plan.program.attention_statistics(plan.threads(n.queries, 1), *shared)
         count = plan.threads(n.keys, max(n.width, n.values)) + plan.threads(n.queries, n.width)
@@ -71,9 +72,13 @@ class Attention(Family):
         self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
     ) -> tuple[_Plan, tuple[Any, ...]]:
         """The plan, and the arguments that all the kernels start with."""
+        q, k, v = map(self._with_adjacent_rows, (q, k, v))
         of_mask = None if mask is None else layout_of(mask)
-        plan = _plan(self._backend, layout_of(q), layout_of(k), layout_of(v), of_mask, causal)
+        plan = _plan(self._backend, layout_of(q), layout_of(k), layout_of(v), of_mask, causal, p > 0)
         return plan, (q, k, v, mask, *plan.strides, plan.sizes, scale, p, 1 / (1 - p), key)
+
+    def _with_adjacent_rows(self, x: Array) -> Array:
+        return x if x.strides[3] == x.itemsize or x.shape[3] == 1 else self._backend.copy(x)
 
 
 _cached_strides = functools.lru_cache(1024)(strides_over)
@@ -90,10 +95,14 @@ def thread_side(backend: CudaBackend, sizes: Sizes, itemsize: int) -> int:
 
 
 @functools.lru_cache(1024)
-def _plan(backend: CudaBackend, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool) -> _Plan:
+def _plan(
+    backend: CudaBackend, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool, dropout: bool
+) -> _Plan:
     sizes, dtype = Sizes(*q[0][:3], *k[0][2:], v[0][3], int(causal)), q[2]
     strides = [strides_over(x, x[0]) for x in (q, k, v)]
     strides.append(strides_over(mask, (*q[0][:3], sizes.keys)) if mask else (0,) * 4)
     side, kind = thread_side(backend, sizes, dtype.itemsize), 0 if not mask else 1 if mask[2] == bool else 2
-    program = backend.program("attention.cu", S=dtype, M=mask[2] if mask else dtype, MASK=kind, ROWS=side, COLUMNS=side)
+    program = backend.program(
+        "attention.cu", S=dtype, M=mask[2] if mask else dtype, MASK=kind, DROPOUT=dropout, ROWS=side, COLUMNS=side
+    )
     return _Plan(program, sizes, strides, 16 * side)

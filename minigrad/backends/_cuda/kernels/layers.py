@@ -1,13 +1,13 @@
-"""The norms, softmax, max pooling and dropout."""
+"""Means, the norms, softmax, max pooling and dropout."""
 
 from __future__ import annotations
 
 import math
 from typing import NamedTuple
 
-from ..._interface import Array, Pair, Window
+from ..._interface import Array, Pair, Shape, Window
 from ..launch import INT32, THREADS
-from ..reduce import partials, plan_teams
+from ..reduce import partials, plan_teams, reduce
 from ..windows import geometry
 from .base import Family, by_rows
 
@@ -23,6 +23,13 @@ class Channels(NamedTuple):
 
 class Layers(Family):
     """See `_kernels.Kernels`."""
+
+    def mean(self, x: Array, axes: Shape, keepdims: bool) -> Array:
+        count = math.prod([x.shape[axis] for axis in axes])
+        return reduce(self._backend, "sum", x, axes, keepdims, self._dtype, divisor=count)
+
+    def product_sum(self, x: Array, y: Array, axes: Shape, keepdims: bool) -> Array:
+        return reduce(self._backend, "sum", x, axes, keepdims, self._dtype, times=y)
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
         shape = (*x.shape[:2], *window.out)

@@ -2,6 +2,7 @@
 // with a running maximum and sum. Backward finds those again, and then the weights. Nothing is added atomically.
 //
 // MASK is 0 for none, 1 for a bool array M that shows keys, and 2 for a float one that is added to the scores.
+// DROPOUT says whether `p` is above 0. The elements of a row are adjacent, except in the mask.
 
 #include "tiles.cuh"
 
@@ -16,13 +17,17 @@ __device__ __forceinline__ int tiles(Index length) { return (length + SIDE - 1) 
 // One head's matrix of a (batch, heads, rows, columns) array.
 template <class X> struct Head {
     X* data;
-    Index down, across;
+    Index down;
 
     __device__ __forceinline__ Head(X* x, const Strides& s, const Sizes& n, unsigned head)
-        : data(x + head / (int)n.heads * s.batch + head % (int)n.heads * s.head), down(s.row), across(s.column) {}
-    __device__ __forceinline__ X& at(int row, int column) const { return data[row * down + column * across]; }
-    __device__ __forceinline__ auto rows(int first, Index end) const { return lines(first, end, data, down, across); }
-    __device__ __forceinline__ auto columns(int first, Index end) const { return lines(first, end, data, across, down); }
+        : data(x + head / (int)n.heads * s.batch + head % (int)n.heads * s.head), down(s.row) {}
+    __device__ __forceinline__ X& at(int row, int column) const { return data[row * down + column]; }
+    __device__ __forceinline__ auto rows(int first, Index end) const {
+        return lines(first, end, true, [x = *this](int row, int column) { return (T)x.at(row, column); });
+    }
+    __device__ __forceinline__ auto columns(int first, Index end) const {
+        return lines(first, end, false, [x = *this](int column, int row) { return (T)x.at(row, column); });
+    }
 
     __device__ __forceinline__ void keep(const Tile& tile, int row, Index rows, int column, Index columns) const {
         EACH_OWN(r, c) if (row + row_of(r) < rows && column + column_of(c) < columns)
@@ -75,21 +80,24 @@ struct Softmax {
     }
 };
 
-typedef T Square[SIDE][SIDE + 1];
-
-__device__ inline Square& square() {
-    __shared__ Square weights;
-    return weights;
-}
-
 // Add `weights @ x`, or `weights.T @ x`, to a tile. The weights' inner axis is the rows of `x` from `start` on.
-template <bool turned, class Columns>
-__device__ __forceinline__ void mix(Tile& sums, const Tile& weights, const Columns& x, int start, Index end) {
-    Square& all = square();
-    EACH_OWN(r, c) all[row_of(r)][column_of(c)] = weights.at[r][c];
-    __syncthreads();
-    auto left = lines(0, SIDE, false, [&](int line, int k) { return turned ? all[k - start][line] : all[line][k - start]; });
-    multiply(sums, left, x, start, lesser(start + SIDE, (int)end));
+template <class Columns>
+__device__ __forceinline__ void mix(Tile& sums, const Tile& weights, bool turned, const Columns& x, int start, int end) {
+    Slabs& slab = slabs();
+    Share<WIDTH> share;
+    share.fetch(x, start, end);
+#pragma unroll 1
+    for (int first = 0; first < SIDE && start + first < end; first += DEPTH) {
+        __syncthreads();
+        EACH_OWN(r, c) {
+            int k = (turned ? row_of(r) : column_of(c)) - first;
+            if (k >= 0 && k < DEPTH) slab.left[k][turned ? column_of(c) : row_of(r)] = weights.at[r][c];
+        }
+        share.deliver(slab.right, x.deep);
+        __syncthreads();
+        if (first + DEPTH < SIDE) share.fetch(x, start + first + DEPTH, end);
+        multiply_slabs(sums);
+    }
 }
 
 // What the kernels share, for one head.
@@ -98,6 +106,7 @@ struct Attention {
     int head;
     Head<const S> q, k, v;
     Head<const M> mask;
+    Index mask_stride;
     T scale, gain;
     float p;
     Bits seed;
@@ -112,14 +121,15 @@ struct Attention {
         EACH_OWN(r, c) {
             int i = query + row_of(r), j = key + column_of(c);
             T& score = tile.at[r][c];
-            if (i >= n.queries || j >= n.keys || (n.causal && j > i)) score = hidden();
-            else score = score * scale + (MASK == 2 ? (T)mask.at(i, j) : MASK && !mask.at(i, j) ? hidden() : 0);
+            bool seen = i < (int)n.queries && j < (int)n.keys && !(n.causal && j > i);
+            T given = MASK && seen ? (T)mask.data[i * mask.down + j * mask_stride] : 1;
+            score = seen ? score * scale + (MASK == 2 ? given : given ? 0 : hidden()) : hidden();
         }
         return tile;
     }
 
     __device__ __forceinline__ Tile dropped(Tile tile, int query, int key) const {
-        if (p) EACH_OWN(r, c) {
+        if (DROPOUT) EACH_OWN(r, c) {
             Index place = (head * n.queries + query + row_of(r)) * n.keys + key + column_of(c);
             tile.at[r][c] *= is_kept(seed, place, p) ? gain : 0;
         }
@@ -135,7 +145,7 @@ struct Attention {
 
 #define ATTENTION(head) Attention{ \
     n, head, {q, of_q, n, (unsigned)head}, {k, of_k, n, (unsigned)head}, {v, of_v, n, (unsigned)head}, \
-    {mask, of_mask, n, (unsigned)head}, (T)scale, (T)gain, (float)p, seed}
+    {mask, of_mask, n, (unsigned)head}, of_mask.column, (T)scale, (T)gain, (float)p, seed}
 
 KERNEL attention(
     const S* q /* strided */, const S* k /* strided */, const S* v /* strided */, const M* mask /* strided */,
@@ -150,7 +160,7 @@ KERNEL attention(
         for (int key = 0; key < a.keys_seen(part.row); key += SIDE) {
             Tile powers = a.scores(part.row, key);
             softmax.take(powers, sums);
-            mix<false>(sums, a.dropped(powers, part.row, key), a.v.columns(part.column, n.values), key, n.keys);
+            mix(sums, a.dropped(powers, part.row, key), false, a.v.columns(part.column, n.values), key, n.keys);
         }
         UNROLLED(r, ROWS) {
             T factor = softmax.factor(r);
@@ -201,7 +211,8 @@ KERNEL attention_backward(
         bool of_keys = job < key_jobs;
         Part part = of_keys ? Part(job, n.keys, widest) : Part(job - key_jobs, n.queries, n.width);
         Attention a = ATTENTION(part.head);
-        Head<const S> g(grad, of_grad, n, part.head);
+        Head<const S> g(grad, of_grad, n, part.head), across = a.k;
+        if (of_keys) across = a.q;
         Tile sums = {}, value_sums = {};
         int end = of_keys ? (int)n.queries : a.keys_seen(part.row);
         for (int other = of_keys && n.causal ? part.row : 0; other < end; other += SIDE) {
@@ -214,12 +225,10 @@ KERNEL attention_backward(
                     slopes.at[r][c] = weights.at[r][c] * (slopes.at[r][c] - own.mean) * a.scale;
                 }
             }
-            if (of_keys) {
-                mix<true>(sums, slopes, a.q.columns(part.column, n.width), query, n.queries);
-                mix<true>(value_sums, a.dropped(weights, query, key), g.columns(part.column, n.values), query, n.queries);
-            } else {
-                mix<false>(sums, slopes, a.k.columns(part.column, n.width), key, n.keys);
-            }
+            int length = of_keys ? n.queries : n.keys;
+            mix(sums, slopes, of_keys, across.columns(part.column, n.width), other, length);
+            if (!of_keys) continue;
+            mix(value_sums, a.dropped(weights, query, key), true, g.columns(part.column, n.values), query, length);
         }
         if (of_keys) {
             Head<S>(grad_k, of_grad_k, n, part.head).keep(sums, part.row, n.keys, part.column, n.width);

@@ -1,19 +1,20 @@
-// The reduction HOW, from S to Out, over any axes of any layout.
+// The reduction HOW, from S to Out, over any axes of any layout. With two FACTORS, it is that of `x * y`.
 
 #include "reduce.cuh"
 
 KERNEL reduction(
-    Out* out /* t.results */, const S* x /* strided */, Walk<1> kept, Walk<1> over,
-    Teams t, T* partials /* t.parts * t.results */, Ticket* tickets
+    Out* out /* t.results */, const S* x /* strided */, const S* y /* strided */, Walk<FACTORS> kept,
+    Walk<FACTORS> over, Index divisor, Teams t, T* partials /* t.parts * t.results */, Ticket* tickets
 ) {
     auto values_of = [&](Index result) {
-        Index start[1];
+        Index start[FACTORS];
         locate(kept, result, start);
-        return [&, first = x + start[0]](Index i) {
-            Index at[1];
+        return [&, of_x = x + start[0], of_y = y + start[FACTORS - 1]](Index i) {
+            Index at[FACTORS];
             locate(over, i, at);
-            return (T)first[at[0]];
+            return FACTORS == 1 ? (T)of_x[at[0]] : (T)((T)of_x[at[0]] * (T)of_y[at[FACTORS - 1]]);
         };
     };
-    reduce<HOW>(t, values_of, [&](Index result, T total) { out[result] = (Out)total; }, partials, tickets);
+    auto keep = [&](Index result, T total) { out[result] = (Out)(divisor == 1 ? total : (T)(total / divisor)); };
+    reduce<HOW>(t, values_of, keep, partials, tickets);
 }

@@ -61,6 +61,16 @@ __device__ inline Slabs& slabs() {
     return both;
 }
 
+__device__ __forceinline__ void multiply_slabs(Tile& tile) {
+    const Slabs& slab = slabs();
+#pragma unroll 8
+    for (int k = 0; k < DEPTH; ++k) {
+        auto a = *(const Pack<T, ROWS>*)&slab.left[k][row_of(0)];
+        auto b = *(const Pack<T, COLUMNS>*)&slab.right[k][column_of(0)];
+        EACH_OWN(r, c) tile.at[r][c] += a[r] * b[c];
+    }
+}
+
 // Add the product over part of the inner axis to a tile. The next slab is fetched while this one is multiplied.
 template <class Left, class Right>
 __device__ __forceinline__ void multiply(Tile& tile, const Left& left, const Right& right, int start, int end) {
@@ -74,11 +84,7 @@ __device__ __forceinline__ void multiply(Tile& tile, const Left& left, const Rig
         of_left.deliver(slab.left, left.deep), of_right.deliver(slab.right, right.deep);
         __syncthreads();
         if ((start += DEPTH) < end) of_left.fetch(left, start, end), of_right.fetch(right, start, end);
-        UNROLLED(k, DEPTH) {
-            auto a = *(const Pack<T, ROWS>*)&slab.left[k][row_of(0)];
-            auto b = *(const Pack<T, COLUMNS>*)&slab.right[k][column_of(0)];
-            EACH_OWN(r, c) tile.at[r][c] += a[r] * b[c];
-        }
+        multiply_slabs(tile);
     }
 }
 
