@@ -9,6 +9,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.backends import _cuda
+from minigrad.backends._cuda import uploads
 from minigrad.backends._cuda.launch import FLOAT32, Program, read_source
 from minigrad.backends._registry import backend_for
 from minigrad.nn import functional as F
@@ -37,6 +38,18 @@ def test_what_is_missing_is_named(pretend, missing, message):
         assert mg.default_generator.initial_seed() == 0
         with pytest.raises(RuntimeError, match=rf"{message}.*pip install 'cupy-cuda13x\[ctk\]>=14.2'.*7\.5"):
             mg.ones(1).to("cuda")
+
+
+def test_an_old_cupy_and_a_card_that_its_compiler_refuses_are_named(pretend, monkeypatch):
+    monkeypatch.setattr(_cuda, "_backends", {})
+    monkeypatch.setattr(pretend._settings, "major", 6)
+    with pytest.raises(mg.DeviceError, match=r"compute capability 6\.0.*cupy-cuda12x"):
+        mg.ones(1, device="cuda")
+    with monkeypatch.context() as patch, pytest.raises(mg.DeviceError, match=r"CuPy 14\.0\.1 is too old"):
+        patch.setattr(pretend, "__version__", "14.0.1")
+        mg.ones(1, device="cuda")
+    monkeypatch.setattr(pretend._settings, "nvrtc", (12, 9))
+    assert mg.ones(1, device="cuda").item() == 1
 
 
 def test_questions_about_the_gpu(cuda):
@@ -133,6 +146,34 @@ def test_an_upload_does_not_leave_pinned_memory_to_be_read_later(pretend, monkey
     x = mg.arange(3.0)
     monkeypatch.setattr(pretend._settings, "pinned", [x.data_ptr()])
     assert x.cuda().tolist() == [0, 1, 2]
+
+
+def test_a_host_that_runs_ahead_waits_before_it_pins_too_much(pretend, monkeypatch):
+    events, event = [], pretend.cuda.Event
+    monkeypatch.setattr(pretend.cuda, "Event", lambda **options: events.append(event(**options)) or events[-1])
+    monkeypatch.setattr(pretend._settings, "behind", True)
+    monkeypatch.setattr(uploads, "MOST_PENDING", 3 << 20)
+    mg.ones(1, device="cuda")
+    events.clear()
+    for _ in range(10):
+        mg.zeros(1 << 18).cuda()
+    assert [event.done for event in events] == [True] * 6 + [False] * 4
+    mg.cuda.empty_cache()
+    assert all(event.done for event in events) and pretend._settings.staged == pretend._settings.pooled == 0
+
+
+def test_a_failed_factorisation_is_an_error(cuda):
+    for function, matrix in (mg.linalg.cholesky, [[1.0, 2], [2, 1]]), (mg.linalg.inv, [[1.0, 2], [2, 4]]):
+        for x in mg.tensor(matrix), mg.stack([mg.eye(2), mg.tensor(matrix)]):
+            with pytest.raises(mg.linalg.LinAlgError, match=r"positive-definite|singular"):
+                function(x.to(cuda)).cpu()
+
+
+def test_bfloat16_keeps_its_dtype_in_cupy(cuda):
+    x = mg.tensor([1.5, -2], dtype=mg.bfloat16, device=cuda)
+    array = backend_for(cuda).xp.asarray(x)
+    assert (array.dtype.name, array.data.ptr, array.get().tolist()) == ("bfloat16", x.data_ptr(), [1.5, -2])
+    assert not hasattr(x, "__cuda_array_interface__") and not hasattr(x.cpu(), "__cupy_get_ndarray__")
 
 
 def test_a_read_on_one_stream_does_not_lose_the_fault_of_another(pretend, monkeypatch):
@@ -241,6 +282,18 @@ def test_training_follows_the_cpu_and_a_step_never_transfers_or_waits(cuda, task
     for name, value in cuda_state.items():
         assert value.is_cuda
         assert_close(value, state[name], 1e-3)
+
+
+@pytest.mark.parametrize(("task", "most"), [(images, 30), (sequences, 65)])
+def test_an_eager_step_takes_few_launches(pretend, task, most):
+    model, x, y, make_optimizer = task()
+    optimizer, x, y = make_optimizer(model.cuda().parameters()), x.cuda(), y.cuda()
+    for _ in range(2):
+        with counted() as counts:
+            optimizer.zero_grad()
+            F.cross_entropy(model(x), y).backward()
+            optimizer.step()
+    assert counts["launches"] <= most
 
 
 def test_one_seed_gives_the_same_weights_shuffles_and_masks(cuda):

@@ -9,7 +9,7 @@ import pytest
 
 import minigrad as mg
 from minigrad import nn, optim
-from minigrad.backends._cuda import graphs
+from minigrad.backends._cuda import graphs, loops
 from minigrad.backends._registry import backend_for
 from minigrad.compiler._trace import Trace
 from minigrad.nn import functional as F
@@ -188,6 +188,42 @@ def test_what_cannot_be_captured_runs_and_warns_once(cuda, function, reason):
         for scale in mg.arange(4.0):
             assert_close(compiled(x, scale), function(x, scale))
     assert len(warned) == 1
+
+
+def test_by_default_what_cannot_be_captured_runs_without_a_word(cuda, launched):
+    function, x = mg.compile(lambda x: x.sort().values), mg.tensor([3.0, 1, 2], device=cuda)
+    assert [function(x).tolist() for _ in range(3)] == [[1, 2, 3]] * 3 and not launched
+
+
+@pytest.mark.parametrize("limit", ["_BYTES_PER_LAUNCH", "_MEMORY_SHARE"])
+def test_by_default_a_graph_must_be_worth_its_copies_and_its_memory(cuda, launched, monkeypatch, limit):
+    monkeypatch.setattr(graphs, limit, 0)
+    for mode, graph_runs in (None, []), (CAPTURE, [True] * 2):
+        function, x = mg.compile(lambda x: (x + 1).cumsum(0), mode=mode), mg.ones(3, device=cuda)
+        assert [function(x).tolist() for _ in range(3)] == [[2, 4, 6]] * 3 and launched == graph_runs
+
+
+def test_the_graphs_of_many_shapes_leave_most_of_the_memory_free(pretend, launched, monkeypatch):
+    function = mg.compile(lambda x: (x + 1).flip(0).amax())
+    function(mg.ones(1, device="cuda"))
+    gc.collect()
+    monkeypatch.setattr(pretend._settings, "memory", (before := pretend._settings.used) + (1 << 20))
+    for length in range(10_000, 10_010):
+        assert [function(mg.ones(length, device="cuda")).item() for _ in range(2)] == [2, 2]
+    assert 1 <= len(launched) < 10 and pretend._settings.used - before <= 1 << 18
+
+
+def test_independent_loops_share_a_launch_and_long_ones_move_packs(cuda, tuned):
+    def function(a, b):
+        return mg.stack([a.exp(), a * b[:, :1], b], 1), (a[1:] + 1).half(), b.flatten()[1:-3].neg_()
+
+    tuned(loops, LONG=16)
+    compiled = mg.compile(function)
+    for _ in range(3):
+        a, b = mg.randn(6, 8, device=cuda), mg.randn(6, 8, device=cuda)
+        for got, want in zip(compiled(a, b.clone()), function(a, b.clone())):
+            assert_equal(got, want)
+    assert "load<4>(x1_" in compiled.source()
 
 
 def test_a_column_of_a_large_tensor_is_not_copied_with_its_gaps(cuda):

@@ -1,6 +1,7 @@
 """What the real CuPy wheel and NVRTC can check with no GPU."""
 
 import contextlib
+import functools
 import gc
 import inspect
 import re
@@ -119,7 +120,31 @@ def test_every_kernel_compiles(compile_for_h100, file):
         log += compile_for_h100(others)[1]
     assert "warning" not in log
     assert set(re.findall(r"(\d+) bytes stack frame", log)) == {"0"}, "an argument is copied to slow local memory"
-    assert max(map(int, re.findall(r"Used (\d+) registers", log))) <= 128, "a block of 512 threads would not launch"
+    registers = max(map(int, re.findall(r"Used (\d+) registers", log)))
+    assert registers <= 128 or "__launch_bounds__" in first.source, "a block of 512 threads would not launch"
+
+
+def ptx_of(cupy, compile_for_h100, program):
+    return compile_for_h100([program], cupy.cuda.nvrtc.getPTX, "compute_90")[0].decode()
+
+
+@pytest.mark.parametrize("file", [file for file in FILES if any(names.get("S") == F32 for names in VARIANTS[file])])
+def test_float32_kernels_do_no_float64_arithmetic(cupy, compile_for_h100, file):
+    """Consumer cards do it 64 times as slowly. Only a Python number arrives as a double, to be converted."""
+    names = next(names for names in VARIANTS[file] if names.get("S") == F32)
+    ptx = ptx_of(cupy, compile_for_h100, Program(None, read_source(file), **names))
+    assert not re.findall(r"\b(?:add|sub|mul|fma|div|rcp|sqrt)\.\S*f64", ptx)
+
+
+@pytest.mark.parametrize("name", ["float32", "float64", "float16", "bfloat16"])
+def test_elementwise_kernels_move_128_bits_at_a_time(cupy, compile_for_h100, name):
+    dtype = DTYPES[name]
+    x, y, out = (Storage(None, (loops.LONG,), (dtype.itemsize,), dtype).whole for _ in range(3))
+    loop = Step(Loop(out.shape, (Term("a + b", (0, 1), dtype, dtype),), (2,), "loop"), None, (x, y), (out,))
+    eager = program_for(None, "a + b", dtype, dtype, (dtype, dtype), USUAL_RANK)
+    for program in eager, replay.generate(None, [[loop]])[0]:
+        moves = re.findall(r"(ld|st)\.global\.(?:v4\.\w32|v2\.\w64)", ptx_of(cupy, compile_for_h100, program))
+        assert moves.count("ld") >= 2 and moves.count("st") >= 1
 
 
 def formulas(dtype):
@@ -174,9 +199,7 @@ def test_every_formula_compiles_in_a_loop(compile_for_h100, name):
 
 
 def test_the_compiler_does_not_reason_across_the_ops_of_a_loop(cupy, compile_for_h100):
-    def ptx(program):
-        return compile_for_h100([program], cupy.cuda.nvrtc.getPTX, "compute_90")[0].decode()
-
+    ptx = functools.partial(ptx_of, cupy, compile_for_h100)
     terms = [Term("a * b", (0, 0), F32, F32), Term("a - b", (2, 1), F32, F32)]
     program = fused(([F32, F32], terms))
     assert "mul.rn.ftz.f32" in ptx(program) and "fma." not in ptx(program)  # with .rn, no later stage contracts it
@@ -231,6 +254,9 @@ def test_the_stand_in_has_no_name_or_keyword_that_cupy_lacks(cupy):
     for ours, real in (stand_in.ndarray, cupy.ndarray), (stand_in.RawKernel, cupy.RawKernel):
         own = parameters(ours)
         assert own == re.findall(r"[(, ](\w+)[,=]", real.__doc__)[: len(own)]
+    assert {"_c_contiguous", "_init"} <= set(dir(cupy.ndarray)) and hasattr(cupy.RawKernel, "kernel")
+    assert type(cupy.ndarray.__base__.__new__(cupy.ndarray)) is cupy.ndarray
+    assert_within(stand_in._errstate.__wrapped__, pytest.importorskip("cupyx").errstate, "errstate")
     assert issubclass(cupy.cuda.memory.OutOfMemoryError, MemoryError)
     assert cupy.RawKernel("source", "name").name == "name"
     with pytest.raises(AssertionError, match="mode"):

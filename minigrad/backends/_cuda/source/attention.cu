@@ -23,10 +23,10 @@ template <class X> struct Head {
         : data(x + head / (int)n.heads * s.batch + head % (int)n.heads * s.head), down(s.row) {}
     __device__ __forceinline__ X& at(int row, int column) const { return data[row * down + column]; }
     __device__ __forceinline__ auto rows(int first, Index end) const {
-        return lines(first, end, true, [x = *this](int row, int column) { return (T)x.at(row, column); });
+        return lines(first, end, true, [x = *this](int row, int column) { return x.at(row, column); });
     }
     __device__ __forceinline__ auto columns(int first, Index end) const {
-        return lines(first, end, false, [x = *this](int column, int row) { return (T)x.at(row, column); });
+        return lines(first, end, false, [x = *this](int column, int row) { return x.at(row, column); });
     }
 
     __device__ __forceinline__ void keep(const Tile& tile, int row, Index rows, int column, Index columns) const {
@@ -85,17 +85,16 @@ template <class Columns>
 __device__ __forceinline__ void mix(Tile& sums, const Tile& weights, bool turned, const Columns& x, int start, int end) {
     Slabs& slab = slabs();
     Share<WIDTH> share;
-    share.fetch(x, start, end);
 #pragma unroll 1
     for (int first = 0; first < SIDE && start + first < end; first += DEPTH) {
+        share.fetch(x, start + first, end);
         __syncthreads();
         EACH_OWN(r, c) {
             int k = (turned ? row_of(r) : column_of(c)) - first;
             if (k >= 0 && k < DEPTH) slab.left[k][turned ? column_of(c) : row_of(r)] = weights.at[r][c];
         }
-        share.deliver(slab.right, x.deep);
+        share.deliver(slab.right, x, start + first, end);
         __syncthreads();
-        if (first + DEPTH < SIDE) share.fetch(x, start + first + DEPTH, end);
         multiply_slabs(sums);
     }
 }
@@ -197,6 +196,11 @@ KERNEL attention_statistics(
         }
     }
 }
+
+#if ROWS > 2  // four large tiles are alive at once
+#undef RESIDENT
+#define RESIDENT 1
+#endif
 
 // The first `key_jobs` jobs each sum over the queries for a tile of keys and values. The others sum over the keys.
 KERNEL attention_backward(

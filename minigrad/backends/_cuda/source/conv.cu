@@ -28,14 +28,14 @@ struct Planes {
         return start + i / pixels * image_stride + channel * pixels + i % pixels;
     }
 
-    __device__ __forceinline__ T read(const S* x, int image, int channel, unsigned row, unsigned column) const {
+    __device__ __forceinline__ S read(const S* x, int image, int channel, unsigned row, unsigned column) const {
         unsigned at = start + image * image_stride + channel * pixels + row * width + column;
-        return row < height && column < width ? (T)x[at] : (T)0;
+        return row < height && column < width ? x[at] : (S)0;
     }
 };
 
 // What a tap reads at place `i` of all the images.
-__device__ __forceinline__ T patch(
+__device__ __forceinline__ S patch(
     const S* images, const Planes& in, const Planes& out, const Axis& y, const Axis& x, Tap tap, unsigned i
 ) {
     int row = i % out.pixels / out.width * STRIDE_Y + tap.down - (int)y.padding;
@@ -54,7 +54,7 @@ KERNEL conv(
 ) {
     EACH_JOB(job, in, out) {
         const S* filters = weight + job.stack * p.rows * p.depth;
-        auto left = lines(job.row, p.rows, true, [&](int channel, int k) { return (T)filters[channel * (int)p.depth + k]; });
+        auto left = lines(job.row, p.rows, true, [&](int channel, int k) { return filters[channel * (int)p.depth + k]; });
         auto right = lines(job.column, p.columns, false, [&](int i, int k) { return patch(images, in, out, y, x, k, i); });
         auto keep = [&](int channel, int i, T value) {
             result[out.at(channel, i)] = (S)(bias ? value + (T)bias[job.stack * p.rows + channel] : value);
@@ -72,12 +72,12 @@ KERNEL conv_transpose(
     EACH_JOB(job, in, out) {
         const S* filters = weight + job.stack * p.rows * p.depth;
         auto left = lines(job.row, p.rows, true, [&](int channel, Tap tap) {
-            return (T)filters[(tap.channel * (int)p.rows + channel) * TAPS + tap.tap];
+            return filters[(tap.channel * (int)p.rows + channel) * TAPS + tap.tap];
         });
         auto right = lines(job.column, p.columns, false, [&](unsigned i, Tap tap) {
             int row = i % in.pixels / in.width + (int)y.padding - tap.down;
             int column = i % in.pixels % in.width + (int)x.padding - tap.across;
-            if (row % STRIDE_Y || column % STRIDE_X) return (T)0;
+            if (row % STRIDE_Y || column % STRIDE_X) return (S)0;
             return out.read(grad, i / in.pixels, tap.channel, row / STRIDE_Y, column / STRIDE_X);
         });
         auto keep = [&](int channel, int i, T value) { result[in.at(channel, i)] = (S)value; };
@@ -91,7 +91,7 @@ KERNEL conv_weight_gradient(
     Layer l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
 ) {
     EACH_JOB(job, in, out) {
-        auto left = lines(job.row, p.rows, true, [&](int channel, int i) { return (T)grad[out.at(channel, i)]; });
+        auto left = lines(job.row, p.rows, true, [&](int channel, int i) { return grad[out.at(channel, i)]; });
         auto right = lines(job.column, p.columns, true, [&](int k, int i) { return patch(images, in, out, y, x, k, i); });
         auto keep = [&](int channel, int k, T value) { result[(job.stack * p.rows + channel) * p.columns + k] = (S)value; };
         run(p, job, left, right, keep, partials, tickets);

@@ -5,7 +5,8 @@
 // operands through shared memory, a slab of DEPTH along the inner axis at a time.
 
 #undef KERNEL
-#define KERNEL extern "C" __global__ void __launch_bounds__(256, sizeof(T) == 4 ? 2 : 1)
+#define KERNEL extern "C" __global__ void __launch_bounds__(256, RESIDENT)
+#define RESIDENT (sizeof(T) == 4 ? 2 : 1)  // blocks that must fit a multiprocessor's registers together
 
 enum { HEIGHT = 16 * ROWS, WIDTH = 16 * COLUMNS, DEPTH = 128 / sizeof(T) };
 
@@ -29,13 +30,13 @@ template <class Value> __device__ __forceinline__ Lines<Value> lines(int first, 
 
 // The same for a matrix in memory, with the strides between lines and along them.
 __device__ __forceinline__ auto lines(int first, Index end, const S* x, Index between, Index along) {
-    return lines(first, end, along == 1, [=](int line, int k) { return (T)x[line * between + k * along]; });
+    return lines(first, end, along == 1, [=](int line, int k) { return x[line * between + k * along]; });
 }
 
 // A thread's share of a slab of N lines, on its way from global memory. Adjacent threads read side by side.
 template <int N> struct Share {
     enum { SIZE = N * DEPTH / 256 };
-    T at[SIZE];
+    S at[SIZE];
 
     __device__ __forceinline__ static int line(bool deep, int n) {
         return deep ? threadIdx.x / DEPTH + n * (256 / DEPTH) : threadIdx.x % N;
@@ -43,14 +44,17 @@ template <int N> struct Share {
     __device__ __forceinline__ static int depth(bool deep, int n) {
         return deep ? threadIdx.x % DEPTH : threadIdx.x / N + n * (256 / N);
     }
+    // This only starts the loads. Beyond the edge it reads the last element again, so that it needs no branch.
     template <class Value> __device__ __forceinline__ void fetch(const Lines<Value>& x, int start, int end) {
-        UNROLLED(n, SIZE) {
-            int i = x.first + line(x.deep, n), k = start + depth(x.deep, n);
-            at[n] = i < x.end && k < end ? x.value(i, k) : (T)0;
-        }
+        UNROLLED(n, SIZE)
+            at[n] = x.value(lesser(x.first + line(x.deep, n), x.end - 1), lesser(start + depth(x.deep, n), end - 1));
     }
-    __device__ __forceinline__ void deliver(T (&slab)[DEPTH][N + 4], bool deep) const {
-        UNROLLED(n, SIZE) slab[depth(deep, n)][line(deep, n)] = at[n];
+    template <class Value>
+    __device__ __forceinline__ void deliver(T (&slab)[DEPTH][N + 4], const Lines<Value>& x, int start, int end) const {
+        UNROLLED(n, SIZE) {
+            int i = line(x.deep, n), k = depth(x.deep, n);
+            slab[k][i] = i < x.end - x.first && k < end - start ? (T)at[n] : (T)0;
+        }
     }
 };
 
@@ -63,7 +67,7 @@ __device__ inline Slabs& slabs() {
 
 __device__ __forceinline__ void multiply_slabs(Tile& tile) {
     const Slabs& slab = slabs();
-#pragma unroll 8
+#pragma unroll (ROWS * COLUMNS > 8 ? 4 : 8)
     for (int k = 0; k < DEPTH; ++k) {
         auto a = *(const Pack<T, ROWS>*)&slab.left[k][row_of(0)];
         auto b = *(const Pack<T, COLUMNS>*)&slab.right[k][column_of(0)];
@@ -77,14 +81,14 @@ __device__ __forceinline__ void multiply(Tile& tile, const Left& left, const Rig
     Slabs& slab = slabs();
     Share<HEIGHT> of_left;
     Share<WIDTH> of_right;
-    of_left.fetch(left, start, end), of_right.fetch(right, start, end);
 #pragma unroll 1
-    while (start < end) {
+    for (int next = start;; next += DEPTH) {
+        if (next < end) of_left.fetch(left, next, end), of_right.fetch(right, next, end);
+        if (next > start) multiply_slabs(tile);
+        if (next >= end) return;
         __syncthreads();
-        of_left.deliver(slab.left, left.deep), of_right.deliver(slab.right, right.deep);
+        of_left.deliver(slab.left, left, next, end), of_right.deliver(slab.right, right, next, end);
         __syncthreads();
-        if ((start += DEPTH) < end) of_left.fetch(left, start, end), of_right.fetch(right, start, end);
-        multiply_slabs(tile);
     }
 }
 
