@@ -1,12 +1,26 @@
-"""Times large products, the cost per call and a compiled step on a GPU, beside PyTorch: `python benchmarks/gpu.py`."""
+"""Checks and times minigrad on a GPU within ten minutes, and prints a report to paste into a bug report.
+
+It needs `pip install '.[test]'`. PyTorch is timed too if a CUDA build of it is installed.
+"""
 
 import argparse
 import functools
+import importlib.util
+import math
+import os
 import statistics
+import subprocess
 import sys
 import time
+from pathlib import Path
+
+from models import MODELS, Problem
 
 import minigrad as mg
+
+ROOT = Path(__file__).resolve().parent.parent
+TESTS = ["tests/cuda", "--ignore=tests/cuda/test_real_cupy.py"]
+TESTS_SECONDS, ALL_SECONDS = 330, 540
 
 
 def product(framework, size, dtype, precision="highest", transposed=False):
@@ -23,22 +37,6 @@ def product(framework, size, dtype, precision="highest", transposed=False):
 def small(framework, call, requires_grad=False):
     framework.set_float32_matmul_precision("highest")
     return functools.partial(call, framework.randn(16, 16, device="cuda", requires_grad=requires_grad))
-
-
-def training(framework, mode):
-    """A small step, which is bound by launches. Each framework compiles it in its own `mode`."""
-    framework.set_float32_matmul_precision("highest")
-    nn = framework.nn
-    model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.Dropout(0.1), nn.Linear(32, 4)).cuda()
-    optimizer = framework.optim.SGD(model.parameters(), 0.01, momentum=0.9)
-
-    def step(x, y):
-        optimizer.zero_grad()
-        nn.functional.cross_entropy(model(x), y).backward()
-        optimizer.step()
-
-    batch = framework.randn(32, 16, device="cuda"), framework.randint(4, (32,), device="cuda")
-    return functools.partial(framework.compile(step, mode=mode) if mode else step, *batch)
 
 
 def cases(size):
@@ -63,8 +61,6 @@ def cases(size):
         yield f"16 x 16, {name}", 200, functools.partial(small, call=call)
     step = functools.partial(small, call=lambda x: (x @ x).relu().sum().backward(), requires_grad=True)
     yield "16 x 16, three ops and backward", 50, step
-    for mode in None, "default", "reduce-overhead":
-        yield f"small training step, {mode or 'eager'}", 50, functools.partial(training, mode=mode)
 
 
 def microseconds(framework, call, calls, rounds):
@@ -80,25 +76,86 @@ def microseconds(framework, call, calls, rounds):
     return statistics.median(times[1:])
 
 
+def describe(torch):
+    import cupy
+
+    runtime = cupy.cuda.runtime
+    print("```", flush=True)
+    subprocess.run([sys.executable, "-m", "minigrad"], cwd=ROOT, check=True)
+    print("CuPy      ", cupy.__version__, "runtime", runtime.runtimeGetVersion(), "driver", runtime.driverGetVersion())
+    print("capability", "{}.{}".format(*mg.cuda.get_device_capability()))
+    print("PyTorch   ", torch.__version__ if torch else "no CUDA build")
+    print("```", flush=True)
+
+
+def run_tests(tests):
+    """Whether the tests pass in their time. Most of it goes to compiling kernels, so they run side by side."""
+    workers = max(min((os.cpu_count() or 1) - 1, 12), 1)
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=line", "-rfE", "--maxfail=20", "--device=cuda"]
+    command += [f"-n{workers}", f"--session-timeout={TESTS_SECONDS}", "--timeout=90", *tests]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    print("\n```", *(done.stdout + done.stderr).splitlines()[-45:], "```", sep="\n", flush=True)
+    return done.returncode == 0
+
+
+def call_row(name, calls, make, frameworks, rounds):
+    ours, *theirs = (microseconds(framework, make(framework), calls, rounds) for framework in frameworks)
+    return [name, f"{ours:.1f}", *([f"{theirs[0]:.1f}", f"{theirs[0] / ours:.2f}"] if theirs else ["-", "-"])]
+
+
+def step_row(name, frameworks, rounds):
+    """A model's step: eager, compiled, and PyTorch's. Each must give the losses that the CPU gives."""
+    on_cpu = MODELS[name](Problem(mg, "cpu"))
+    expected, times = [float(on_cpu()) for _ in range(4)], []
+    for framework, compiled in [(mg, False), (mg, True), *[(other, False) for other in frameworks[1:]]]:
+        step = MODELS[name](Problem(framework, "cuda"))
+        step = mg.compile(step) if compiled else step
+        losses = [float(step()) for _ in expected]
+        if not all(math.isclose(got, want, rel_tol=5e-3) for got, want in zip(losses, expected)):
+            raise AssertionError(f"{framework.__name__}, {compiled=}: losses {losses}, but {expected} on the CPU")
+        times.append(microseconds(framework, step, 5, rounds))
+    ratios = [f"{times[2] / ours:.2f}" for ours in times[:2]] if frameworks[1:] else ["-"] * 3
+    return [name, *[f"{value:.0f}" for value in times], *ratios]
+
+
+def table(header, rows, deadline):
+    """Print a row from each function. Says whether all ran: an error or the deadline does not end the report."""
+    print("\n|", " | ".join(header), "|\n|" + "---|" * len(header))
+    whole = True
+    for name, row in rows.items():
+        try:
+            if time.monotonic() > deadline:
+                raise TimeoutError("the report's time is up")
+            cells = row()
+        except Exception as error:
+            cells, whole = [name, f"FAILED: {error!r}"], False
+        print("|", " | ".join(cells), "|", flush=True)
+    return whole
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, default=4096, help="of the large matrices; a multiple of 8 above 16")
     parser.add_argument("--rounds", type=int, default=9)
-    options = parser.parse_args()
+    parser.add_argument("--tests", nargs="*", default=TESTS, help="what pytest is given; nothing skips the tests")
+    parser.add_argument("--models", nargs="*", choices=MODELS, default=list(MODELS))
+    options, deadline = parser.parse_args(), time.monotonic() + ALL_SECONDS
     try:
-        print(f"{mg.cuda.get_device_name()}, microseconds a call\n")
+        mg.cuda.get_device_name()
     except mg.DeviceError as error:
         sys.exit(str(error))
-    try:
-        import torch
-    except ImportError:
-        torch = None
-    frameworks = [mg, torch] if torch and torch.cuda.is_available() else [mg]
-    print("| case | minigrad | PyTorch | ratio |\n|---|---|---|---|")
-    for name, calls, make in cases(options.size):
-        ours, *theirs = (microseconds(framework, make(framework), calls, options.rounds) for framework in frameworks)
-        beside = f"{theirs[0]:.1f} | {ours / theirs[0]:.2f}" if theirs else "no CUDA build | -"
-        print(f"| {name} | {ours:.1f} | {beside} |", flush=True)
+    torch = importlib.import_module("torch") if importlib.util.find_spec("torch") else None
+    torch = torch if torch and torch.cuda.is_available() else None
+    frameworks, rounds = [mg, torch] if torch else [mg], options.rounds
+    describe(torch)
+    passed = [run_tests(options.tests)] if options.tests else []
+    calls = {case[0]: functools.partial(call_row, *case, frameworks, rounds) for case in cases(options.size)}
+    passed.append(table(["call", "minigrad, µs", "PyTorch, µs", "speed-up"], calls, deadline))
+    steps = {name: functools.partial(step_row, name, frameworks, rounds) for name in options.models}
+    header = ["training step", "eager, µs", "compiled, µs", "PyTorch eager, µs", "speed-up", "compiled"]
+    passed.append(table(header, steps, deadline))
+    print("\nEverything passed." if all(passed) else "\nSomething failed: see above.")
+    sys.exit(not all(passed))
 
 
 if __name__ == "__main__":

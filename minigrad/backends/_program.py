@@ -49,7 +49,8 @@ class Ref(NamedTuple):
         if self.storage is not other.storage or not self.size or not other.size:
             return False
         memory = np.empty(self.storage.whole.span()[1], np.uint8)  # never touched
-        return np.shares_memory(*[np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (self, other)])
+        one, two = [np.ndarray(x.shape, x.dtype, memory, x.offset, x.strides) for x in (self, other)]
+        return np.shares_memory(one, two)
 
     def broadcast(self, shape: Shape) -> Ref:
         """With stride 0 along every axis that is new or of size 1, so that equal walks are equal refs."""

@@ -26,7 +26,7 @@ def past(q: Tensor, k: Tensor) -> Tensor:
 
 
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
-    """How much of each value each query takes, in at least float32: none at all, if the mask hides every key from it."""
+    """How much of each value each query takes, in at least float32: none, if the mask hides every key from it."""
     scores = apply(MatMul(False, True), widened(q) * scale, widened(k))
     if mask is None:
         return (scores.where(past(q, k), -math.inf) if causal else scores).softmax(-1)

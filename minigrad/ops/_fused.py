@@ -17,7 +17,7 @@ from ._autocast import for_product
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-_PRODUCTS = frozenset({"linear", "conv", "attention", "masked_attention", "rnn", "lstm", "gru"})  # the ones that autocast lowers
+_PRODUCTS = frozenset({"linear", "conv", "attention", "masked_attention", "rnn", "lstm", "gru"})
 
 
 class Kernel(Op):

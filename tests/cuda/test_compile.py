@@ -246,7 +246,8 @@ def test_a_capture_that_fails_has_no_effect_and_keeps_no_memory(pretend, monkeyp
 
 def test_a_graph_gives_its_memory_back(cuda):
     function, x = captured(lambda x: (x + 1).cumsum(0).sum()), mg.ones(4096, device=cuda)
-    function(x)
+    first = captured(lambda x: x + 1)  # the first capture may make cuBLAS's workspace, which all graphs share
+    function(x), first(x), first(x)
     gc.collect()
     before = mg.cuda.memory_allocated(cuda)
     function(x)

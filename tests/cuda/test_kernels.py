@@ -87,7 +87,8 @@ def masks(kind, device):
 @pytest.mark.parametrize(("dtype", "side"), [("float32", 4), *[(dtype, 2) for dtype in FLOATS]])
 @pytest.mark.parametrize(
     ("mask", "causal", "p"),
-    [(None, False, 0), (None, True, 0), (None, True, 0.3), ("bool", True, 0), ("keys", False, 0.2), ("float", False, 0)],
+    [(None, False, 0), (None, True, 0), (None, True, 0.3), ("bool", True, 0), ("keys", False, 0.2),
+     ("float", False, 0)],
 )
 def test_attention(cuda, tuned, dtype, side, mask, causal, p):
     def attend(q, k, v):
@@ -95,7 +96,8 @@ def test_attention(cuda, tuned, dtype, side, mask, causal, p):
 
     tuned(attention, thread_side=lambda *sizes: side)
     with counted():
-        check(cuda, attend, (2, 3, 70, 36), (2, 3, 45, 36), (2, 3, 45, 67), dtype=dtype, arrange=turned if p else mg.clone)
+        shapes = (2, 3, 70, 36), (2, 3, 45, 36), (2, 3, 45, 67)
+        check(cuda, attend, *shapes, dtype=dtype, arrange=turned if p else mg.clone)
     assert backend_for(cuda).xp is not stand_in or "attention_backward" in stand_in._launched
 
 

@@ -15,8 +15,18 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from .._interface import Array, Formula, Shape
-from .launch import PACK, THREADS, UNCONTRACTED, Program, arithmetic, grid, is_float, misaligned, number_dtype
-from .launch import read_source
+from .launch import (
+    PACK,
+    THREADS,
+    UNCONTRACTED,
+    Program,
+    arithmetic,
+    grid,
+    is_float,
+    misaligned,
+    number_dtype,
+    read_source,
+)
 from .walks import Layout, Walk, row_major, strides_over, walk
 
 if TYPE_CHECKING:
@@ -41,7 +51,7 @@ class _Launch:
                 raise misaligned("cuda: an operand", own)
         shape = kinds[0][0]
         strides = [strides_over(kind[:3], shape) if type(kind) is tuple else (0,) * len(shape) for kind in kinds]
-        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))  # adjacent threads write side by side
+        order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))  # threads write side by side
         path = walk(tuple([shape[i] for i in order]), [tuple([steps[i] for i in order]) for steps in strides])
         dtypes = tuple([kind[2] if type(kind) is tuple else None for kind in kinds])
         program = program_for(backend, expression, dtype, dtypes[0], dtypes[1:], path.room)
@@ -66,7 +76,7 @@ class _Launch:
 
 
 def _can_pack(path: Walk, kinds: Kinds, width: int) -> bool:
-    """Whether each run of `width` steps covers aligned, adjacent elements of each array, or repeats one of an operand."""
+    """Whether each run of `width` steps covers aligned, adjacent elements of each array, or repeats one."""
     rank, each = path.words[1], 1 + len(kinds)
     axes = [path.words[2 + each * axis :][:each] for axis in range(rank)]
     if not axes or axes[0][1] != 1 or (rank > 1 and axes[0][0] % width):
@@ -162,7 +172,9 @@ def program_for(
     for name, own in zip(names, operands):
         parameters += f", Number {name}_given" if own is None else f", const {name.upper()}* {name}_given /* strided */"
         types |= {} if own is None else {name.upper(): own}
-    loads = [f"auto {x}_pack = operand<N>({x}_given, at[{i}], walk.axes[0].strides[{i}]);" for i, x in enumerate(names, 1)]
+    loads = [
+        f"auto {x}_pack = operand<N>({x}_given, at[{i}], walk.axes[0].strides[{i}]);" for i, x in enumerate(names, 1)
+    ]
     lanes = [f"T {x} = {x}_pack[lane];" for x in names]
     if not is_float(dtype) and (divisions := len(re.findall("[/%]", expression))):
         expression, guarded = _DIVISOR.subn(r"\1 Divisor{(Index)\2, faults}", expression)
@@ -170,7 +182,9 @@ def program_for(
             raise NotImplementedError(f"cuda: cannot find every divisor in {expression!r}; keep each one simple")
         parameters += ", Faults* faults"
     template = string.Template(read_source("elementwise.cu"))
-    text = template.substitute(parameters=parameters, loads=" ".join(loads), lanes=" ".join(lanes), expression=expression)
+    text = template.substitute(
+        parameters=parameters, loads=" ".join(loads), lanes=" ".join(lanes), expression=expression
+    )
     width = min(PACK // max(own.itemsize for own in types.values()), 8)
     types |= {"T": arithmetic(dtype), "Number": number_dtype(dtype)}
     return Program(backend, text, UNCONTRACTED, **types, ARRAYS=1 + len(operands), RANK=rank, WIDTH=width)

@@ -42,7 +42,8 @@ def _plan(backend: CudaBackend, shape: Shape, parts: tuple[Layout, ...], axis: i
     for part in parts:
         own, steps = part[0], strides_over(part, part[0])
         before, after = slice(axis), slice(axis + 1, None)
-        strides.append((merged_stride(own[before], steps[before]), steps[axis], merged_stride(own[after], steps[after])))
+        outer, inner = merged_stride(own[before], steps[before]), merged_stride(own[after], steps[after])
+        strides.append((outer, steps[axis], inner))
     lengths = [part[0][axis] for part in parts]
     if math.prod(shape) >= _LARGE * len(parts) or 0 in lengths or any(None in steps for steps in strides):
         return None
@@ -50,6 +51,6 @@ def _plan(backend: CudaBackend, shape: Shape, parts: tuple[Layout, ...], axis: i
     for start in range(0, len(parts), LENGTH):
         chosen = slice(start, start + LENGTH)
         ends = tuple(itertools.accumulate(lengths[chosen]))
-        joint = Joint(math.prod(shape[:axis]), ends[-1], math.prod(shape[axis + 1 :]), sum(lengths[:start]), shape[axis])
+        joint = Joint(math.prod(shape[before]), ends[-1], math.prod(shape[after]), sum(lengths[:start]), shape[axis])
         plan.append((launcher, chosen, math.prod(joint[:3]), (ends, *zip(*strides[chosen]), joint)))
     return plan

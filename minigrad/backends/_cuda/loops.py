@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -77,7 +76,8 @@ def _loop(step: Step, names: Sequence[str]) -> tuple[list[str], list[str]]:
             (place, stride), kind = next(where), type_name(x.dtype)
             dtypes.append(x.dtype)
             parameters.append(f"const {kind}* {name} /* strided */")
-            before.append(f"auto in{i} = load<{width}>({name} + {place});" if stride else f"{kind} v{i} = {name}[{place}];")
+            packed, single = f"auto in{i} = load<{width}>({name} + {place});", f"{kind} v{i} = {name}[{place}];"
+            before.append(packed if stride else single)
             lanes += [f"{kind} v{i} = in{i}[lane];"] if stride else []
             continue
         fractional = x.kind is float if type(x) is Number else isinstance(x, float) or is_float(workings[i])

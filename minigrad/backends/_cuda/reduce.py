@@ -51,13 +51,14 @@ def power_of_two(least: int, most: int) -> int:
 
 @functools.lru_cache(4096)
 def plan_teams(backend: CudaBackend, results: int, length: int, side_by_side: bool) -> tuple[Teams, int]:
-    """Teams that fill the GPU, and their threads. `side_by_side` says that neighbouring results' values are adjacent."""
+    """Teams that fill the GPU, and their threads. `side_by_side`: neighbouring results' values are adjacent."""
     # Narrow blocks of results still read whole sectors, and spread a small reduction over more of the GPU.
     across = power_of_two(results, 32 if results >= 32 * backend.processors else 8) if side_by_side else 1
     team = power_of_two(-(-length // 4), THREADS // across)
     groups = max(1, -(-results * team // THREADS))
     parts = max(1, min(min(8 * backend.processors, TICKETS) // groups, length // (team * _LEAST_SHARE)))
-    return Teams(results, length, parts, team, THREADS // team if across > 1 else 1), results and groups * parts * THREADS
+    teams = Teams(results, length, parts, team, THREADS // team if across > 1 else 1)
+    return teams, groups * parts * THREADS if results else 0
 
 
 def partials(backend: CudaBackend, teams: Teams, dtype: np.dtype) -> Array | None:

@@ -19,7 +19,7 @@ class Uploads:
 
     def __init__(self, xp: Any) -> None:
         self._xp, self._lock = xp, threading.Lock()
-        self._pending: collections.deque[tuple[Any, int]] = collections.deque()  # an event after each copy, and its size
+        self._pending: collections.deque[tuple[Any, int]] = collections.deque()  # each copy's event and size
         self._bytes = 0
 
     def send(self, array: np.ndarray) -> Array:

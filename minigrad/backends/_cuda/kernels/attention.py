@@ -5,6 +5,8 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+
 from ..._interface import Array, Shape
 from ..._kernels import like_heads
 from ..launch import THREADS, Program
@@ -98,10 +100,11 @@ def thread_side(backend: CudaBackend, sizes: Sizes, itemsize: int) -> int:
 def _plan(
     backend: CudaBackend, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool, dropout: bool
 ) -> _Plan:
-    sizes, dtype = Sizes(*q[0][:3], *k[0][2:], v[0][3], int(causal)), q[2]
+    (batch, heads, queries, width), _, dtype = q
+    sizes = Sizes(batch, heads, queries, k[0][2], width, v[0][3], int(causal))
     strides = [strides_over(x, x[0]) for x in (q, k, v)]
     strides.append(strides_over(mask, (*q[0][:3], sizes.keys)) if mask else (0,) * 4)
-    side, kind = thread_side(backend, sizes, dtype.itemsize), 0 if not mask else 1 if mask[2] == bool else 2
+    side, kind = thread_side(backend, sizes, dtype.itemsize), 0 if not mask else 1 if mask[2] == np.bool_ else 2
     program = backend.program(
         "attention.cu", S=dtype, M=mask[2] if mask else dtype, MASK=kind, DROPOUT=dropout, ROWS=side, COLUMNS=side
     )

@@ -83,7 +83,8 @@ class Layers(Family):
         by_rows(norms.layer_norm_backward, x.shape, (out, grad, x, weight, mean, variance), eps)
         teams, count = plan_teams(backend, 2 * weight.size, mean.size, True)
         sums = self._new(weight.shape), self._new(weight.shape)
-        norms.layer_norm_parameters(count, *sums, grad, x, mean, variance, eps, teams, partials(backend, teams, x.dtype))
+        scratch = partials(backend, teams, x.dtype)
+        norms.layer_norm_parameters(count, *sums, grad, x, mean, variance, eps, teams, scratch)
         return out, *sums
 
     def softmax(self, x: Array, log: bool) -> Array:

@@ -63,4 +63,5 @@ def _plan_backward(
     first, second = (tiles.cut(backend, tile, *size) for size in sizes)
     strides: list[Shape] = [strides_over(layout, layout[0]) if layout else (0, 0) for layout in (grad, x, weight)]
     launcher = backend.program("products.cu", S=grad[2], **tile._asdict()).linear_backward
-    return launcher, (first.jobs + second.jobs) * THREADS, (*strides, inputs, first, second), first.partial + second.partial
+    threads, scratch = (first.jobs + second.jobs) * THREADS, first.partial + second.partial
+    return launcher, threads, (*strides, inputs, first, second), scratch

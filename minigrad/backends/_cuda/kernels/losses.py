@@ -25,7 +25,7 @@ class Losses(Family):
     """See `_kernels.Kernels`."""
 
     def cross_entropy(self, logits: Array, target: Array, ignore_index: int, mean: bool = False) -> tuple[Array, Array]:
-        labels, log_probs = Labels(*logits.shape, ignore_index), self._new(logits.shape)
+        labels, log_probs = Labels(len(logits), logits.shape[1], ignore_index), self._new(logits.shape)
         (losses, average), threads = self._results(labels, mean), row_threads(labels.classes)
         launcher = self._program("softmax.cu").cross_entropy
         launcher(labels.rows * threads, losses, average, log_probs, logits, target, labels, threads=threads)
@@ -35,13 +35,13 @@ class Losses(Family):
         return self.cross_entropy(logits, target, ignore_index, mean=True)
 
     def nll(self, log_probs: Array, target: Array, ignore_index: int, mean: bool) -> Array:
-        labels = Labels(*log_probs.shape, ignore_index)
+        labels = Labels(len(log_probs), log_probs.shape[1], ignore_index)
         losses, average = self._results(labels, mean)
         self._program("softmax.cu").nll(labels.rows, losses, average, log_probs, target, labels)
         return self._mean(losses, average, target, labels) if mean else losses
 
     def cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
-        return self._backward(grad, log_probs, target, Labels(*log_probs.shape, ignore_index))
+        return self._backward(grad, log_probs, target, Labels(len(log_probs), log_probs.shape[1], ignore_index))
 
     mean_cross_entropy_backward = cross_entropy_backward
 

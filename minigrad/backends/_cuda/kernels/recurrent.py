@@ -44,7 +44,9 @@ class Recurrent(Family):
         self._recur(_RELU if relu else _TANH, (hs, None, None, None), gates, weight, None, h0, None)
         return hs
 
-    def lstm_backward(self, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array) -> Any:
+    def lstm_backward(
+        self, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array
+    ) -> Any:
         grads = grad_gates, grad_h0, grad_c0 = self._new(activated.shape), self._new(c0.shape), self._new(c0.shape)
         self._recur_backward(_LSTM, (grad_gates, *grads), grad_hs, grad_c, weight, c0, cs, activated)
         return grad_gates, grad_h0, grad_c0
@@ -72,25 +74,25 @@ class Recurrent(Family):
         backend, hs = self._backend, results[0]
         dense: list[Any] = [None if x is None else backend.contiguous(x) for x in inputs]
         gates, weight, _, h0, _ = dense
-        (steps, batch, _), program = hs.shape, self._cell(cell, weight, hs.shape[1])
+        (steps, batch, hidden), program = hs.shape, self._cell(cell, weight, hs.shape[1])
         arguments = batch * _THREADS, *results, *dense
         if program.constants["HIDDEN"]:
-            program.recur(*arguments, None, Steps(*hs.shape, 0, steps), threads=_THREADS)
+            program.recur(*arguments, None, Steps(steps, batch, hidden, 0, steps), threads=_THREADS)
             return
         products, turned = self._new(gates.shape[1:]), weight.T
         for step in range(steps):
             multiply(backend, products, hs[step - 1] if step else h0, turned)
-            program.recur(*arguments, products, Steps(*hs.shape, step, step + 1), threads=_THREADS)
+            program.recur(*arguments, products, Steps(steps, batch, hidden, step, step + 1), threads=_THREADS)
 
     def _recur_backward(self, cell: int, results: tuple[Any, ...], *inputs: Array | None) -> None:
         backend, (_, grad_products, grad_h, _) = self._backend, results
         dense: list[Any] = [None if x is None else backend.contiguous(x) for x in inputs]
         shape, weight = dense[0].shape, dense[2]
-        (steps, batch, _), program = shape, self._cell(cell, weight, shape[1])
+        (steps, batch, hidden), program = shape, self._cell(cell, weight, shape[1])
         arguments = batch * _THREADS, *results, *dense
         if program.constants["HIDDEN"]:
-            program.recur_backward(*arguments, Steps(*shape, 0, steps), threads=_THREADS)
+            program.recur_backward(*arguments, Steps(steps, batch, hidden, 0, steps), threads=_THREADS)
             return
         for step in reversed(range(steps)):
-            program.recur_backward(*arguments, Steps(*shape, step, step + 1), threads=_THREADS)
+            program.recur_backward(*arguments, Steps(steps, batch, hidden, step, step + 1), threads=_THREADS)
             multiply(backend, grad_h, grad_products[step], weight, grad_h)

@@ -82,7 +82,8 @@ struct Softmax {
 
 // Add `weights @ x`, or `weights.T @ x`, to a tile. The weights' inner axis is the rows of `x` from `start` on.
 template <class Columns>
-__device__ __forceinline__ void mix(Tile& sums, const Tile& weights, bool turned, const Columns& x, int start, int end) {
+__device__ __forceinline__
+void mix(Tile& sums, const Tile& weights, bool turned, const Columns& x, int start, int end) {
     Slabs& slab = slabs();
     Share<WIDTH> share;
 #pragma unroll 1
@@ -175,7 +176,8 @@ struct Query { T base, factor, mean; };
 KERNEL attention_statistics(
     const S* q /* strided */, const S* k /* strided */, const S* v /* strided */, const M* mask /* strided */,
     Strides of_q, Strides of_k, Strides of_v, Strides of_mask, Sizes n, double scale, double p, double gain,
-    Fresh<Bits> seed, const S* grad /* strided */, Strides of_grad, T* statistics /* 3 * n.batch * n.heads * n.queries */
+    Fresh<Bits> seed, const S* grad /* strided */, Strides of_grad,
+    T* statistics /* 3 * n.batch * n.heads * n.queries */
 ) {
     EACH_BLOCK(job, n.batch * n.heads * tiles(n.queries)) {
         Part part(job, n.queries, 1);
@@ -210,7 +212,8 @@ KERNEL attention_backward(
     const T* statistics /* 3 * n.batch * n.heads * n.queries */, S* grad_q /* strided */, S* grad_k /* strided */,
     S* grad_v /* strided */, Strides of_grad_q, Strides of_grad_k, Strides of_grad_v
 ) {
-    Index widest = n.width > n.values ? n.width : n.values, key_jobs = n.batch * n.heads * tiles(n.keys) * tiles(widest);
+    Index widest = n.width > n.values ? n.width : n.values;
+    Index key_jobs = n.batch * n.heads * tiles(n.keys) * tiles(widest);
     EACH_BLOCK(job, key_jobs + n.batch * n.heads * tiles(n.queries) * tiles(n.width)) {
         bool of_keys = job < key_jobs;
         Part part = of_keys ? Part(job, n.keys, widest) : Part(job - key_jobs, n.queries, n.width);
@@ -223,7 +226,8 @@ KERNEL attention_backward(
             int query = of_keys ? other : part.row, key = of_keys ? part.row : other;
             Tile weights = a.scores(query, key), slopes = a.weight_gradients(g, query, key);
             UNROLLED(r, ROWS) {
-                Query own = ((const Query*)statistics)[part.head * n.queries + lesser(query + row_of(r), (int)n.queries - 1)];
+                int row = lesser(query + row_of(r), (int)n.queries - 1);
+                Query own = ((const Query*)statistics)[part.head * n.queries + row];
                 UNROLLED(c, COLUMNS) {
                     weights.at[r][c] = exp(weights.at[r][c] - own.base) * own.factor;
                     slopes.at[r][c] = weights.at[r][c] * (slopes.at[r][c] - own.mean) * a.scale;

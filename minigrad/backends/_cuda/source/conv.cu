@@ -45,17 +45,23 @@ __device__ __forceinline__ S patch(
 
 #define EACH_JOB(job, in, out) \
     EACH_BLOCK(number, p.jobs) if (Job job(p, number); true) \
-        if (Planes in(l, job.stack, l.inputs, y.length, x.length), out(l, job.stack, l.outputs, y.places, x.places); true)
+        if (Planes in(l, job.stack, l.inputs, y.length, x.length), \
+            out(l, job.stack, l.outputs, y.places, x.places); true)
 
 KERNEL conv(
-    S* result /* l.groups * p.rows * p.columns */, const S* images /* l.images * l.groups * l.inputs * y.length * x.length */,
+    S* result /* l.groups * p.rows * p.columns */,
+    const S* images /* l.images * l.groups * l.inputs * y.length * x.length */,
     const S* weight /* l.groups * p.rows * p.depth */, const S* bias /* l.groups * p.rows */,
     Layer l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
 ) {
     EACH_JOB(job, in, out) {
         const S* filters = weight + job.stack * p.rows * p.depth;
-        auto left = lines(job.row, p.rows, true, [&](int channel, int k) { return filters[channel * (int)p.depth + k]; });
-        auto right = lines(job.column, p.columns, false, [&](int i, int k) { return patch(images, in, out, y, x, k, i); });
+        auto left = lines(job.row, p.rows, true, [&](int channel, int k) {
+            return filters[channel * (int)p.depth + k];
+        });
+        auto right = lines(job.column, p.columns, false, [&](int i, int k) {
+            return patch(images, in, out, y, x, k, i);
+        });
         auto keep = [&](int channel, int i, T value) {
             result[out.at(channel, i)] = (S)(bias ? value + (T)bias[job.stack * p.rows + channel] : value);
         };
@@ -65,7 +71,8 @@ KERNEL conv(
 
 // The gradient of the images. A pixel meets a tap only if a window starts the tap's offsets before it.
 KERNEL conv_transpose(
-    S* result /* l.groups * p.rows * p.columns */, const S* grad /* l.images * l.groups * l.outputs * y.places * x.places */,
+    S* result /* l.groups * p.rows * p.columns */,
+    const S* grad /* l.images * l.groups * l.outputs * y.places * x.places */,
     const S* weight /* l.groups * p.rows * p.depth */,
     Layer l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
 ) {
@@ -92,8 +99,12 @@ KERNEL conv_weight_gradient(
 ) {
     EACH_JOB(job, in, out) {
         auto left = lines(job.row, p.rows, true, [&](int channel, int i) { return grad[out.at(channel, i)]; });
-        auto right = lines(job.column, p.columns, true, [&](int k, int i) { return patch(images, in, out, y, x, k, i); });
-        auto keep = [&](int channel, int k, T value) { result[(job.stack * p.rows + channel) * p.columns + k] = (S)value; };
+        auto right = lines(job.column, p.columns, true, [&](int k, int i) {
+            return patch(images, in, out, y, x, k, i);
+        });
+        auto keep = [&](int channel, int k, T value) {
+            result[(job.stack * p.rows + channel) * p.columns + k] = (S)value;
+        };
         run(p, job, left, right, keep, partials, tickets);
     }
 }

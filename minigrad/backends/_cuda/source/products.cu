@@ -38,7 +38,7 @@ KERNEL linear_backward(
                 *(column < inputs ? grad_weight + row * inputs + column : grad_bias + row) = (S)value;
             };
             auto right = lines(job.column, second.columns, of_x.down == 1, [&](int column, int k) {
-                return column < inputs ? x[k * of_x.down + column * of_x.across] : (S)1;
+                return column < (int)inputs ? x[k * of_x.down + column * of_x.across] : (S)1;
             });
             auto left = lines(job.row, second.rows, grad, of_grad.across, of_grad.down);
             run(second, job, left, right, keep, partials, tickets);

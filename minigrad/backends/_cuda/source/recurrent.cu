@@ -1,4 +1,4 @@
-// The time loop of a recurrent CELL, with a block of 512 threads to a sequence. If HIDDEN is the hidden size, one launch
+// The time loop of a recurrent CELL, with a block of 512 threads to a sequence. If HIDDEN is the hidden size, a launch
 // runs every step, and the block multiplies by the weight itself. If it is 0, a launch runs one step, and the host
 // launches the products between them.
 //
@@ -74,7 +74,8 @@ __device__ inline void add_times_columns(S* sums, const S* x, const S* weight, b
 
 // `activated` gets what backward needs: an LSTM's gates, or a GRU's and then the product that its reset gate scales.
 KERNEL recur(
-    S* hs /* s.steps * s.batch * s.hidden */, S* cs /* s.steps * s.batch * s.hidden */, S* last_c /* s.batch * s.hidden */,
+    S* hs /* s.steps * s.batch * s.hidden */, S* cs /* s.steps * s.batch * s.hidden */,
+    S* last_c /* s.batch * s.hidden */,
     S* activated /* s.steps * s.batch * 4 * s.hidden */, const S* gates /* strided */, const S* weight /* strided */,
     const S* bias /* strided */, const S* h0 /* s.batch * s.hidden */, const S* c0 /* s.batch * s.hidden */,
     const S* given /* strided */, Steps s
