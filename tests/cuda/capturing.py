@@ -1,4 +1,4 @@
-"""A pytest plugin that turns capture on everywhere: `python -m pytest -p tests.cuda.capturing --device cuda`."""
+"""A pytest plugin that demands a graph of every compiled step: `python -m pytest -p tests.cuda.capturing --device cuda`."""
 
 import pytest
 
