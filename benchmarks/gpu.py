@@ -19,7 +19,7 @@ from models import MODELS, Problem
 import minigrad as mg
 
 ROOT = Path(__file__).resolve().parent.parent
-TESTS = ["tests/cuda", "--ignore=tests/cuda/test_real_cupy.py"]
+TESTS = ["tests/backends/cuda", "--ignore=tests/backends/cuda/test_real_cupy.py"]
 TESTS_SECONDS, ALL_SECONDS = 330, 540
 
 

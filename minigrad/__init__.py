@@ -5,25 +5,25 @@ import typing as _typing
 from math import e, inf, nan, pi
 
 from . import autograd, backends, ops
-from ._devices import device, get_default_device, set_default_device
-from ._dtypes import (
+from ._base.devices import device, get_default_device, set_default_device
+from ._base.dtypes import (
     bfloat16, bool, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64,
     promote_types, set_default_dtype, uint8,
 )  # fmt: skip
-from ._errors import AnomalyError, DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
-from ._graph import is_tensor
-from ._legacy import (
+from ._base.errors import AnomalyError, DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
+from ._core import is_tensor
+from ._tensor.legacy import (
     BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
     ShortTensor,
 )  # fmt: skip
-from ._printing import set_printoptions
+from ._tensor.printing import set_printoptions
 from ._tensor import Size, Tensor
 from .autograd import enable_grad, inference_mode, is_anomaly_enabled, is_grad_enabled, no_grad, set_grad_enabled
 from .backends._precision import get_float32_matmul_precision, set_float32_matmul_precision
 from .ops import *  # noqa: F403
-from .ops._convert import channels_last, contiguous_format, preserve_format
-from .ops._random import Generator, default_generator, manual_seed
-from .ops._sampling import get_rng_state, initial_seed, seed, set_rng_state
+from .ops._conversion import channels_last, contiguous_format, preserve_format
+from .ops._random.draw import Generator, default_generator, manual_seed
+from .ops._random.sampling import get_rng_state, initial_seed, seed, set_rng_state
 
 __version__ = "0.1.0"
 
@@ -35,7 +35,7 @@ if _typing.TYPE_CHECKING:
         accelerator, amp, compiler, cuda, datasets, distributed, distributions, func, linalg, nn, onnx, optim, quant,
         utils, viz,
     )  # fmt: skip
-    from ._profile import profile
+    from ._debug import profile
     from ._serialization import load, save
     from .amp._autocast import autocast, get_autocast_dtype, is_autocast_enabled
     from .backends._cpu.threads import get_num_threads, set_num_threads
@@ -52,7 +52,7 @@ _LAZY_FUNCTIONS = {
     "get_num_threads": "backends._cpu.threads",
     "is_autocast_enabled": "amp._autocast",
     "load": "_serialization",
-    "profile": "_profile",
+    "profile": "_debug",
     "save": "_serialization",
     "set_num_threads": "backends._cpu.threads",
     "vmap": "func",

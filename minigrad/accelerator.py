@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ._devices import device as _device
+from ._base.devices import device as _device
 from .cuda import current_device as current_device_index
 from .cuda import device_count, empty_cache, is_available, memory_allocated, memory_reserved, synchronize
 from .cuda import set_device as set_device_index

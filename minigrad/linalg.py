@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from . import _dtypes
-from ._errors import ShapeError
+from ._base import dtypes
+from ._base.errors import ShapeError
 from .ops._arguments import Dims, integers, numpy_keywords
 from .ops._exports import explain_exports
-from .ops._matmul import matmul
-from .ops._norms import matrix_norm, vector_norm
-from .ops._solve import LinAlgError as LinAlgError
-from .ops._solve import cholesky, det, inv, slogdet, solve, svdvals
+from .ops._linalg import LinAlgError as LinAlgError
+from .ops._linalg import cholesky, det, inv, matrix_norm, slogdet, solve, svdvals, vector_norm
+from .ops._matmul.products import matmul
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
@@ -22,7 +21,7 @@ __all__ = ["cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet",
 @numpy_keywords
 def norm(
     input: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False, *,
-    dtype: _dtypes.dtype | None = None,
+    dtype: dtypes.dtype | None = None,
 ) -> Tensor:  # fmt: skip
     """`vector_norm` over one dim, or `matrix_norm` over two. With neither `ord` nor `dim`, the 2-norm of everything."""
     dims = tuple(range(input.ndim)) if dim is None else integers("norm", [dim])

@@ -5,22 +5,24 @@ import pytest
 
 import minigrad as mg
 
+pytest_plugins = ["tests.support.examples"]
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 hypothesis.settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
     parser.addoption("--device", default="cpu", help="the default device of every test: cpu or cuda")
-    parser.addoption("--stand-in", action="store_true", help="run `cuda` on the CPU, over the stand-in for CuPy")
+    parser.addoption("--fake-cupy", action="store_true", help="run `cuda` on the CPU, over the fake CuPy")
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a real GPU, and `--device cuda`")
-    if config.getoption("--stand-in"):
-        from .cuda import stand_in
+    if config.getoption("--fake-cupy"):
+        from .support import fake_cupy
 
         stack = contextlib.ExitStack()
-        stack.enter_context(stand_in.installed())
+        stack.enter_context(fake_cupy.installed())
         config.add_cleanup(stack.close)
 
 
@@ -31,7 +33,7 @@ def pytest_collection_modifyitems(config, items):
     except mg.DeviceError as error:
         skipped, reason = items, str(error)
     else:
-        real = mg.device(chosen).type == "cuda" and not config.getoption("--stand-in")
+        real = mg.device(chosen).type == "cuda" and not config.getoption("--fake-cupy")
         skipped = [item for item in items if item.get_closest_marker("gpu") and not real]
         reason = "needs a real GPU: run with --device cuda"
     for item in skipped:

@@ -69,8 +69,8 @@ def _divide(namespace, members, homes):
             continue
         if not (inspect.isroutine(value) or inspect.isclass(value) or inspect.isdatadescriptor(value)):
             values.append(f"`{key}`")
-        elif twin := re.fullmatch(r"`(\w+)`, in place\.", value.__doc__ or ""):
-            in_place.append(f"[`{key}`][minigrad.{twin[1]}]")
+        elif plain := re.fullmatch(r"`(\w+)`, in place\.", value.__doc__ or ""):
+            in_place.append(f"[`{key}`][minigrad.{plain[1]}]")
         elif value in homes:
             links.append(f"[`{key}`][{homes[value]}]")
         else:

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from .. import _dtypes
-from .._devices import device
+from .._base import dtypes
+from .._base.devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
 from .arrays import array_over, plain_dtype
@@ -79,7 +79,7 @@ class _Encoder:
             return self._array(obj, keys)
         if kind is bytes:
             return {"bytes": self._store(np.frombuffer(obj, np.uint8), keys)}
-        if kind is _dtypes.dtype:
+        if kind is dtypes.dtype:
             return {"dtype": obj._name}
         if kind is device:
             return {"device": str(obj)}
@@ -172,7 +172,7 @@ def _as_array(name: str, entry: dict[str, Any]) -> np.ndarray:
     if entry["dtype"] not in _DTYPES:
         raise Unreadable(f"holds {name!r} as {entry['dtype']}, a dtype that minigrad lacks; convert it to float32")
     spelling = _DTYPES[entry["dtype"]]
-    dtype = _dtypes.bfloat16._numpy if spelling == "bfloat16" else np.dtype(spelling)
+    dtype = dtypes.bfloat16._numpy if spelling == "bfloat16" else np.dtype(spelling)
     return array_over(entry["data"], dtype.newbyteorder("<"), tuple(entry["shape"]), name).astype(dtype, copy=False)
 
 
@@ -206,7 +206,7 @@ class _Decoder:
             case "float", "inf" | "-inf" | "nan":
                 return float(content)
             case "tensor" | "parameter", [str(name), str(location), bool(requires_grad)]:
-                if (array := self._array(name)).dtype.name not in _dtypes.BY_NAME:
+                if (array := self._array(name)).dtype.name not in dtypes.BY_NAME:
                     raise Unreadable(f"is damaged: {name!r} is called a tensor, and no tensor holds {array.dtype}")
                 x = trainable(self._restorer.tensor(array, name, location), requires_grad)
                 return Parameter(x, requires_grad) if tag == "parameter" else x
@@ -218,8 +218,8 @@ class _Decoder:
                 return array[()] if tag == "scalar" else array
             case "bytes", str(name):
                 return self._take(name).tobytes()
-            case "dtype", str(name) if name in _dtypes.BY_NAME:
-                return _dtypes.BY_NAME[name]
+            case "dtype", str(name) if name in dtypes.BY_NAME:
+                return dtypes.BY_NAME[name]
             case "device", str(name):
                 return saved_device(name)
         raise Unreadable(f"is damaged: its structure has a malformed {tag!r} node")

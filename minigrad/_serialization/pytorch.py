@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
+from .._base import dtypes
 from .._tensor import Size, Tensor
 from ..nn import Parameter
 from .archives import rest_of
@@ -26,8 +26,8 @@ _STORAGES = {
     "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64",
     "Half": "float16", "BFloat16": "bfloat16", "Float": "float32", "Double": "float64",
 }  # fmt: skip
-_CONSTANTS = {f"torch.{name}": dtype for name, dtype in _dtypes.BY_NAME.items()}
-_CONSTANTS |= {f"torch.{kind}Storage": _dtypes.BY_NAME[name] for kind, name in _STORAGES.items()}
+_CONSTANTS = {f"torch.{name}": dtype for name, dtype in dtypes.BY_NAME.items()}
+_CONSTANTS |= {f"torch.{kind}Storage": dtypes.BY_NAME[name] for kind, name in _STORAGES.items()}
 
 
 def folder_in(archive: zipfile.ZipFile) -> str | None:
@@ -59,7 +59,7 @@ def read(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Restor
 
 
 @dataclass(eq=False)
-class _Storage(Scaffold):
+class _PickledStorage(Scaffold):
     key: str
     location: str
     values: np.ndarray
@@ -95,9 +95,9 @@ class _Reader:
             "save only model.state_dict(), tensors and plain Python data"
         )
 
-    def storage(self, identity: Any) -> _Storage:
+    def storage(self, identity: Any) -> _PickledStorage:
         match identity:
-            case "storage", _dtypes.dtype() as dtype, str(key), str(location), int(length):
+            case "storage", dtypes.dtype() as dtype, str(key), str(location), int(length):
                 entry = self._archive.getinfo(f"{self._folder}data/{key}")
             case _:
                 raise ValueError("its pickle describes a storage wrongly")
@@ -109,13 +109,13 @@ class _Reader:
             self._values[key] = values.astype(dtype._numpy, copy=False)
         if self._values[key].dtype != dtype._numpy:
             raise Unreadable(f"is damaged: storage {key} has two dtypes")
-        return _Storage(key, location, self._values[key])
+        return _PickledStorage(key, location, self._values[key])
 
     def _tensor(
         self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, flags: Any = None
     ) -> Tensor:
         counts((offset,))
-        if not isinstance(storage, _Storage) or len(counts(shape)) != len(counts(strides)):
+        if not isinstance(storage, _PickledStorage) or len(counts(shape)) != len(counts(strides)):
             raise Unreadable("is damaged: a tensor lacks a storage, or a stride for each of its dimensions")
         if flags not in (None, {}):
             raise Unreadable("holds a lazily negated or conjugated tensor; in PyTorch, save its clone()")

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from .. import _dtypes
-from .._devices import DeviceLike, device
-from .._errors import DeviceError
-from .._graph import Version, is_tensor, wrap
+from .._base import dtypes
+from .._base.devices import DeviceLike, device
+from .._base.errors import DeviceError
+from .._core import Version, is_tensor, wrap
 from .._tensor import Tensor
-from ..backends._registry import CPU
+from ..backends._devices import CPU
 
 MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
 
@@ -69,7 +69,7 @@ class Restorer:
 
     def tensor_or_array(self, array: np.ndarray, storage: Hashable) -> Tensor | np.ndarray:
         """A tensor if minigrad has the array's dtype, and else the array."""
-        known = _dtypes.BY_NAME.get(array.dtype.name)
+        known = dtypes.BY_NAME.get(array.dtype.name)
         return array if known is None else self.tensor(array.astype(known._numpy, copy=False), storage)
 
     def _place(self, x: Tensor, location: str) -> Tensor:

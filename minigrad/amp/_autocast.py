@@ -7,14 +7,14 @@ import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self, TypeVar, cast
 
-from .. import _dtypes
-from .._errors import DeviceError, DTypeError
-from .._graph.modes import autocast_mode, modes
+from .._base import dtypes
+from .._base.errors import DeviceError, DTypeError
+from .._core.modes import autocast_mode, modes
 from ..ops._autocast import cast_floats
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_DEFAULTS = {"cpu": _dtypes.bfloat16, "cuda": _dtypes.float16}
+_DEFAULTS = {"cpu": dtypes.bfloat16, "cuda": dtypes.float16}
 
 
 def _checked(name: str, device_type: str) -> str:
@@ -28,7 +28,7 @@ def is_autocast_enabled(device_type: str = "cuda") -> bool:
     return _checked("is_autocast_enabled", device_type) in modes.autocast
 
 
-def get_autocast_dtype(device_type: str) -> _dtypes.dtype:
+def get_autocast_dtype(device_type: str) -> dtypes.dtype:
     """The dtype of this thread's `autocast` block for a type of device, or outside one the default."""
     return modes.autocast.get(device_type, _DEFAULTS[_checked("get_autocast_dtype", device_type)])
 
@@ -40,15 +40,15 @@ class autocast:
     """
 
     def __init__(
-        self, device_type: str, dtype: _dtypes.dtype | None = None, enabled: bool = True,
+        self, device_type: str, dtype: dtypes.dtype | None = None, enabled: bool = True,
         cache_enabled: bool | None = None,
     ) -> None:  # fmt: skip
         self._device_type = _checked("autocast", device_type)
         self._dtype = get_autocast_dtype(device_type) if dtype is None else dtype
-        if enabled and self._dtype not in (_dtypes.float16, _dtypes.bfloat16, _dtypes.float32):
+        if enabled and self._dtype not in (dtypes.float16, dtypes.bfloat16, dtypes.float32):
             raise DTypeError(f"autocast: dtype must be float16, bfloat16 or float32, not {dtype}")
         self._enabled = enabled
-        self._outer: dict[int, list[Mapping[str, _dtypes.dtype]]] = {}  # one object may be entered again, by any thread
+        self._outer: dict[int, list[Mapping[str, dtypes.dtype]]] = {}  # one object may be entered again, by any thread
 
     def __enter__(self) -> Self:
         self._outer.setdefault(threading.get_ident(), []).append(modes.autocast)
@@ -69,7 +69,7 @@ class autocast:
 
 
 def custom_fwd(
-    fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: _dtypes.dtype | None = None
+    fwd: Callable[..., Any] | None = None, *, device_type: str, cast_inputs: dtypes.dtype | None = None
 ) -> Any:
     """Decorates a Function's `forward` for `custom_bwd`. With `cast_inputs`, it runs in that dtype without autocast."""
     _checked("custom_fwd", device_type)

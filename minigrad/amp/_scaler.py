@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .. import _devices, _dtypes
-from .._caller import warn
-from .._errors import DeviceError
-from .._graph import grad_mode, untraceable
+from .._base import devices, dtypes
+from .._base.caller import warn
+from .._base.errors import DeviceError
+from .._core import grad_mode, graph_break
 from .._tensor import Tensor
 from ..backends import _cuda
 from ..ops import stack
@@ -29,10 +29,10 @@ class GradScaler:
     """
 
     def __init__(
-        self, device: _devices.DeviceLike = "cuda", init_scale: float = 2.0**16, growth_factor: float = 2.0,
+        self, device: devices.DeviceLike = "cuda", init_scale: float = 2.0**16, growth_factor: float = 2.0,
         backoff_factor: float = 0.5, growth_interval: int = 2000, enabled: bool = True,
     ) -> None:  # fmt: skip
-        if enabled and _devices.device(device).type == "cuda":
+        if enabled and devices.device(device).type == "cuda":
             try:
                 _cuda.find_gpus()
             except DeviceError:
@@ -56,7 +56,7 @@ class GradScaler:
             return outputs
         if isinstance(outputs, Tensor):
             self._used = True
-            return outputs * outputs.new_full((), self._scale, dtype=_dtypes.float32)
+            return outputs * outputs.new_full((), self._scale, dtype=dtypes.float32)
         if not isinstance(outputs, Iterable) or isinstance(outputs, str):
             raise ValueError(f"GradScaler.scale: expected a Tensor or several, got {type(outputs).__name__}")
         scaled = map(self.scale, outputs)
@@ -72,10 +72,10 @@ class GradScaler:
             raise RuntimeError("GradScaler: unscale_() or step() has already unscaled these gradients; call update()")
         params = dict.fromkeys(param for group in optimizer.param_groups for param in group["params"])
         grads = [param.grad for param in params if param.grad is not None]
-        if any(grad.dtype is _dtypes.float16 for grad in grads):
+        if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("GradScaler: float16 gradients would underflow again; keep the parameters in float32")
         inverse = _float32(1 / self._scale) if self._scale else math.inf
-        finite: dict[_devices.device, list[Tensor]] = {}
+        finite: dict[devices.device, list[Tensor]] = {}
         with grad_mode(False):
             for grad in grads:
                 finite.setdefault(grad.device, []).append(grad.mul_(inverse).isfinite().all())
@@ -91,7 +91,7 @@ class GradScaler:
             raise RuntimeError("GradScaler: step() has already been called for this optimizer; call update()")
         if id(optimizer) not in self._finite:
             self.unscale_(optimizer)
-        untraceable("GradScaler.step()", "call it and update() outside the compiled function")
+        graph_break("GradScaler.step()", "call it and update() outside the compiled function")
         result = optimizer.step(*args, **kwargs) if all(self._finite[id(optimizer)]) else None
         self._stepped.add(id(optimizer))
         return result

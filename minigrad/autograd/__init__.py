@@ -1,8 +1,8 @@
 """Gradients: computing them, switching them off, defining them by hand, checking and debugging them."""
 
-from .._engine import backward, grad
-from .._errors import AnomalyError
-from .._legacy import Variable
+from .._core.engine import backward, grad
+from .._base.errors import AnomalyError
+from .._tensor.legacy import Variable
 from ..ops import matmul, reshape, transpose
 from ._anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
 from ._check import gradcheck, gradgradcheck

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from .._dtypes import BY_NUMPY
-from .._errors import AnomalyError
-from .._graph import Inputs, Node, Op, is_tensor, modes, wrap
-from .._graph.places import Locator, add_line, here
-from .._graph.tracers import untraced
+from .._base.dtypes import BY_NUMPY
+from .._base.errors import AnomalyError
+from .._core import Inputs, Node, Op, is_tensor, modes, wrap
+from .._core.places import Locator, add_line, here
+from .._core.tracers import untraced
 from ..backends._interface import Array, Backend
-from ..ops._elementwise import Elementwise
+from ..ops._pointwise.elementwise import Elementwise
 
 _WRITES_KEPT = 16  # for each tensor. Parameters are written at every step, for as long as the mode is on.
 
@@ -152,7 +152,7 @@ class _Detector(Locator):
 
 def _switch(detector: _Detector | None) -> _Detector | None:
     """Make this the thread's one detector, and return the one before."""
-    before = next((watcher for watcher in modes.watchers if isinstance(watcher, _Detector)), None)
+    before = next((mode for mode in modes.dispatch_modes if isinstance(mode, _Detector)), None)
     if before:
         before.__exit__()
     if detector:
@@ -198,4 +198,4 @@ class set_detect_anomaly:
 
 def is_anomaly_enabled() -> bool:
     """Whether this thread is in `detect_anomaly`."""
-    return any(isinstance(watcher, _Detector) for watcher in modes.watchers)
+    return any(isinstance(mode, _Detector) for mode in modes.dispatch_modes)

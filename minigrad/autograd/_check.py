@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from .._caller import warn
-from .._dtypes import float64
-from .._engine import grad
-from .._errors import GradientError
-from .._graph import grad_mode, is_tensor
+from .._base.caller import warn
+from .._base.dtypes import float64
+from .._base.errors import GradientError
+from .._core import grad_mode, is_tensor
+from .._core.engine import grad
 from .._tensor import Tensor
 from ..ops._creation import tensor
-from ..ops._random import Generator, randn_like
+from ..ops._random.draw import Generator, randn_like
 
 
 def _as_tuple(value: Any) -> tuple[Any, ...]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from .._errors import GradientError
-from .._graph import OUT, Grads, Inputs, Needs, Op, grad_mode, is_tensor, modes, node_of, record, wrap
-from .._graph.aliasing import check_writable, set_history
-from .._graph.levels import innermost
-from .._graph.tracers import tracing
+from .._base.errors import GradientError
+from .._core import OUT, Grads, Inputs, Needs, Op, grad_mode, is_tensor, modes, node_of, record, wrap
+from .._core.interpreters import innermost
+from .._core.tracers import active_interpreters
+from .._core.views import check_writable, set_history
 from .._tensor import Tensor
 from ..ops._creation import filled
 
@@ -33,7 +33,7 @@ class FunctionCtx:
 
     def save_for_forward(self, *tensors: Tensor | None) -> None:
         """Keep tensors for `jvp`, which finds them in `saved_tensors`."""
-        if tracing:  # nothing else reads them, and they would outlive backward
+        if active_interpreters:  # nothing else reads them, and they would outlive backward
             self._for_forward = tensors
 
     def mark_dirty(self, *tensors: Tensor) -> None:
@@ -74,8 +74,8 @@ class Function:
         parents = [node_of(x) if is_tensor(x) and modes.grad_enabled else None for x in inputs]
         versions = [x._version.count if is_tensor(x) else 0 for x in inputs]
         ctx = FunctionCtx(tuple(parent is not None for parent in parents))
-        level = innermost(inputs) if tracing else None
-        result = level.call(cls, ctx, inputs) if level else run_forward(cls, ctx, inputs)
+        interpreter = innermost(inputs) if active_interpreters else None
+        result = interpreter.call(cls, ctx, inputs) if interpreter else run_forward(cls, ctx, inputs)
         for x in ctx._dirty:
             x._version.count += 1  # forward may have written through NumPy, which counts nothing
         if not any(ctx.needs_input_grad):
@@ -126,7 +126,7 @@ class _UserOp(Op):
         for i, x in enumerate(returned):
             if is_tensor(x):
                 shared = x._version in taken and _place(x, ctx._dirty) is None
-                alias = wrap(x._array, x._backend, x._version)  # `detach` would cut the levels outside off too
+                alias = wrap(x._array, x._backend, x._version)  # `detach` would cut the interpreters outside off too
                 outputs[i] = alias.clone() if shared else alias
                 taken.add(x._version)
         # The graph sees the differentiable outputs, then the saved tensors that are neither those nor inputs.

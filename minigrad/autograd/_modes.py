@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
-from .._graph import grad_mode, modes
+from .._core import grad_mode, modes
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -13,8 +13,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._devices import device
-from .._dtypes import NUMPY_FLOATS
+from .._base.devices import device
+from .._base.dtypes import NUMPY_FLOATS
 
 if TYPE_CHECKING:
     from ._program import Program, Replay

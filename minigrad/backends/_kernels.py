@@ -1,4 +1,4 @@
-"""The fused kernels that a backend may offer. An op whose kernel is missing runs its composite twin.
+"""The fused kernels that a backend may offer. An op whose kernel is missing runs its decomposition.
 
 Float arguments share one dtype and are never empty. They may have any strides. Results are contiguous, but
 that attention's may be laid out as its inputs are.

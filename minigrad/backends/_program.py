@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from .._caller import describe_line
+from .._base.caller import describe_line
 
 if TYPE_CHECKING:
     from ._interface import Array, Backend, Shape
@@ -82,7 +82,7 @@ class Number:
         self.kind = kind
 
 
-Variable: TypeAlias = Storage | Number
+Var: TypeAlias = Storage | Number
 
 
 class Step(NamedTuple):
@@ -95,7 +95,7 @@ class Step(NamedTuple):
     line: tuple[str, int] = ("", 0)  # the user's file and line
 
     @property
-    def written(self) -> list[Variable]:
+    def written(self) -> list[Var]:
         """What it makes or overwrites."""
         return list(variables((*self.inputs[: self.op.writes], *self.outputs)))
 
@@ -109,7 +109,7 @@ class Step(NamedTuple):
         return results if isinstance(results, tuple) else (results,)
 
 
-def variables(operands: Sequence[Any]) -> Iterator[Variable]:
+def variables(operands: Sequence[Any]) -> Iterator[Var]:
     """The storages and numbers behind some operands."""
     return (x.storage if type(x) is Ref else x for x in operands if type(x) in (Ref, Number))
 
@@ -142,9 +142,9 @@ class Program(NamedTuple):
     """Steps with no views among them, since a ref says all that a view does."""
 
     steps: Sequence[Step]
-    inputs: Sequence[Variable]
+    inputs: Sequence[Var]
     fixed: Mapping[Storage, Array]  # outside memory that is the same in every run, such as parameters
-    outputs: Sequence[Variable]  # new in each run
+    outputs: Sequence[Var]  # new in each run
 
 
 class Replay(NamedTuple):

@@ -1,7 +1,7 @@
 """`minigrad.compile`: trace a call once, and replay it natively.
 
 The pipeline is `_trace`, `_simplify` and `_fuse`; then a backend plans the memory and runs the program. `_function`
-decides between replaying and tracing, by `_signature`, `_state` and `_variant`.
+decides between replaying and tracing, by `_signature`, `_state` and `_cache_entry`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, TypeVar, overload
 
-from .._graph import modes
+from .._core import modes
 from ..nn._module import Module
 from ._function import Compiled, Options
 from ._trace import CompileError, Trace
@@ -64,7 +64,7 @@ def compile(  # type: ignore[misc]
 
 def is_compiling() -> bool:
     """Whether this thread is tracing a call."""
-    return any(isinstance(watcher, Trace) for watcher in modes.watchers)
+    return any(isinstance(mode, Trace) for mode in modes.dispatch_modes)
 
 
 def _compiled_module(module: Module, options: Options) -> Module:

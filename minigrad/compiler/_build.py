@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from .._caller import warn
-from ..backends._interpreter import interpret
+from .._base.caller import warn
+from ..backends._executor import step_by_step
 from ..backends._program import Program, Ref, Replay
 from ._fuse import fuse
 from ._simplify import simplify
@@ -32,7 +32,7 @@ class Executable:
                 return replay
         elif self._capture and backends:
             warn("compile: running without a CUDA graph, because the step uses several devices; move tensors outside")
-        return interpret(self.program)
+        return step_by_step(self.program)
 
     def graph(self) -> str:
         """The steps that a run takes."""

@@ -5,17 +5,17 @@ from __future__ import annotations
 import itertools
 from typing import Any
 
-from .._caller import describe_line
+from .._base.caller import describe_line
 from ..backends._program import Number, Ref, Step
+from ._cache_entry import CacheEntry
 from ._trace import CompileError, Trace, identity, listing
-from ._variant import Variant
 
 
-def outline(trace: Trace, variant: Variant) -> list[Any]:
+def outline(trace: Trace, cached: CacheEntry) -> list[Any]:
     """An entry for each step and one for the results, which are equal for traces that would replay alike."""
-    names: dict[Any, Any] = {x: ("input", i) for x, i in zip(variant.given, variant.sources)}
+    names: dict[Any, Any] = {x: ("input", i) for x, i in zip(cached.given, cached.sources)}
     for storage, array in trace.arrays.items():
-        if not variant.state.reaches(trace.outside[storage]) and id(array) not in variant.reached:
+        if not cached.state.covers(trace.outside[storage]) and id(array) not in cached.reached:
             names.setdefault(storage, ("values", identity(storage.backend.to_host(array))))
         names.setdefault(storage, ("fixed", id(array)))
 
@@ -25,14 +25,14 @@ def outline(trace: Trace, variant: Variant) -> list[Any]:
         return names.setdefault(x, len(names)) if type(x) is Number else identity(x)
 
     def entry(step: Step) -> Any:
-        if step.backend is None:  # its other arguments are state that it reads afresh
+        if step.backend is None:  # its other arguments are state that it reads again
             return step.op.name, [named(x) for x in step.inputs + step.outputs if type(x) in (Number, int)]
         op = step.op.name if step.op.has_effects else identity(step.op)
         return op, [*map(named, step.inputs + step.outputs)]
 
     steps = [*map(entry, trace.steps)]
-    made = [named(ref or variant.shown[place].whole) for place, _, ref in variant.made]  # type: ignore[union-attr]
-    return [*steps, (variant.structures, variant.results, made, identity(variant.kept))]
+    made = [named(ref or cached.shown[place].whole) for place, _, ref in cached.made]  # type: ignore[union-attr]
+    return [*steps, (cached.structures, cached.results, made, identity(cached.kept))]
 
 
 def compare(expected: list[Any], found: list[Any], trace: Trace) -> None:

@@ -6,14 +6,14 @@ import functools
 import itertools
 from typing import Any
 
+from .._base.pytree import flatten
 from .._tensor import Tensor
-from .._trees import flatten
-from ._reach import VALUES, Slot
-from ._state import State
+from ._guards import VALUES, Slot
+from ._state import Guards
 from ._trace import Frozen, Trace
 
 
-def check_call(trace: Trace, state: State, arguments: list[Any], call: functools.partial[Any]) -> None:
+def check_call(trace: Trace, state: Guards, arguments: list[Any], call: functools.partial[Any]) -> None:
     """Refuse what only shows once the call has run."""
     if any(a is not b for a, b in itertools.zip_longest(arguments, flatten((call.args, call.keywords))[0])):
         trace.refuse("a change to a list, a dict or a dataclass among the arguments", "return a new one")
@@ -25,7 +25,7 @@ def check_call(trace: Trace, state: State, arguments: list[Any], call: functools
         trace.refuse(f"tensor() beside {state.unwatched[0]}, which is too long to watch,", "pass a tensor instead")
 
 
-def carried_slots(state: State) -> list[tuple[Slot, Any]]:
+def carried_slots(state: Guards) -> list[tuple[Slot, Any]]:
     """The slots where the call only stored tensors or flags, as `self.h = h` or `train()` do, and what they held."""
     changed = list(state.changed_slots())
     inner = {id(slot.holder) for slot, _ in changed} | {id(container) for _, container, _ in state.resized()}

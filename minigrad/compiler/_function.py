@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._caller import warn
-from .._graph import modes
+from .._base.caller import warn
+from .._base.pytree import Structure, flatten
+from .._core import modes
 from .._tensor import Tensor
-from .._trees import Structure, flatten
+from ._cache_entry import Before, CacheEntry, Found
 from ._check import compare, outline
 from ._effects import carried_slots, check_call, find_strangers, is_log
-from ._reach import VALUES, Slot
+from ._guards import VALUES, Slot
 from ._signature import current_modes, difference, signature
-from ._state import State
+from ._state import Guards
 from ._trace import CompileError, Trace
-from ._variant import Before, Found, Variant
 
 _SETTLING = 3  # calls in a row that may change the same Python state, as lazy initialisation does
 _REPLAYS_PER_TRACE = 100  # so many replays earn one more trace, so that a long run never uses its traces up
@@ -43,7 +43,7 @@ class Compiled:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._options = function, options
         self.traces: list[str] = []
-        self._variants: list[tuple[Any, Variant]] = []  # with their keys, the last used first
+        self._cache: list[tuple[Any, CacheEntry]] = []  # with their keys, the last used first
         self._credit = options.max_traces * _REPLAYS_PER_TRACE
         self._given_up = self._warned_of_cap = False
         self._unsettled: Counter[str] = Counter()
@@ -51,15 +51,15 @@ class Compiled:
         self._strangers: list[Tensor] = []  # tensors that it uses, though the walk does not find them
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if modes.watchers or modes.transforms or self._given_up:
+        if modes.dispatch_modes or modes.transforms or self._given_up:
             return self.__wrapped__(*args, **kwargs)
         arguments, structure = flatten((args, kwargs) if kwargs else args)
         key = current_modes(), (structure, not kwargs), signature(arguments)
         call = functools.partial(self.__wrapped__, *args, **kwargs)
-        for entry in self._variants:
+        for entry in self._cache:
             if entry[0] == key and type(matched := entry[1].match(arguments)) is tuple:
-                if entry is not self._variants[0]:
-                    self._variants = [entry, *[other for other in self._variants if other is not entry]]
+                if entry is not self._cache[0]:
+                    self._cache = [entry, *[other for other in self._cache if other is not entry]]
                 if self._options.check:
                     return self._trace(call, key, entry[1])
                 self._credit += 1
@@ -87,18 +87,18 @@ class Compiled:
         """The C or CUDA that was generated for the latest trace. It is empty if there is no compiler."""
         return self._latest("source").executable.replay.source
 
-    def _latest(self, name: str) -> Variant:
-        if not self._variants:
+    def _latest(self, name: str) -> CacheEntry:
+        if not self._cache:
             raise CompileError(f"{name}: there is no trace; call the function first, twice if it makes lazy state")
-        return self._variants[0][1]
+        return self._cache[0][1]
 
     def _reason(self, key: Any, arguments: list[Any]) -> str:
         if self._unsettled:
             return f"the last call {next(iter(self._unsettled))}"
-        for other, variant in self._variants:
+        for other, cached in self._cache:
             if other == key:
-                return next(variant.state.changes(), None) or str(variant.match(arguments))
-        return difference([other for other, _ in self._variants], key) if self._variants else "the first call"
+                return next(cached.state.changes(), None) or str(cached.match(arguments))
+        return difference([other for other, _ in self._cache], key) if self._cache else "the first call"
 
     def _warn_of_cap(self, reason: str) -> None:
         if not self._warned_of_cap:
@@ -112,16 +112,16 @@ class Compiled:
     def _give_up(self, reason: str) -> None:
         if self._options.fullgraph:
             raise CompileError(f"compile: {reason}")
-        self._given_up, self._variants = True, []
+        self._given_up, self._cache = True, []
         warn(f"compile: running eagerly, because {reason}")
 
-    def _state(self, arguments: list[Any], structure: Structure, carried: list[Slot]) -> State:
+    def _state(self, arguments: list[Any], structure: Structure, carried: list[Slot]) -> Guards:
         objects = [x for x in arguments if not isinstance(x, (*VALUES, Tensor))]
         roots = [(type(x).__name__, x) for x in [self.__wrapped__, *objects, *_kinds(structure), *self._strangers]]
         skipped = {(id(slot.holder), slot.key) for slot in carried} | {(log, len) for log in self._logs}
-        return State(roots, skipped)
+        return Guards(roots, skipped)
 
-    def _trace(self, call: functools.partial[Any], key: Any, expected: Variant | None = None) -> Any:
+    def _trace(self, call: functools.partial[Any], key: Any, expected: CacheEntry | None = None) -> Any:
         """Make the call, once, and keep its trace if a replay would be the same."""
         arguments, structure = flatten((call.args, call.keywords))
         trace, state = Trace(strict=self._options.fullgraph is not False), self._state(arguments, structure, [])
@@ -133,25 +133,25 @@ class Compiled:
                 trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
             returned = call()
         # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
-        variant = None
+        cached = None
         with contextlib.suppress(CompileError):
             check_call(trace, state, arguments, call)
             carried = carried_slots(state)
             if not trace.refusal and self._settled(trace, state, carried, found, returned, key):
                 state = self._state(arguments, structure, [slot for slot, _ in carried])
                 before = Before(arguments, carried, found, signatures)
-                variant = Variant(trace, before, state, returned, self._options.capture)
+                cached = CacheEntry(trace, before, state, returned, self._options.capture)
         if trace.refusal:
             self._give_up(trace.refusal)
-        elif variant and expected:
-            compare(expected.outline, outline(trace, variant), trace)
-        elif variant:
-            variant.outline = outline(trace, variant) if self._options.check else []
-            self._variants = [(key, variant), *self._variants[: self._options.max_traces - 1]]
+        elif cached and expected:
+            compare(expected.outline, outline(trace, cached), trace)
+        elif cached:
+            cached.outline = outline(trace, cached) if self._options.check else []
+            self._cache = [(key, cached), *self._cache[: self._options.max_traces - 1]]
             self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
         return returned
 
-    def _settled(self, trace: Trace, state: State, carried: list[Any], found: Any, returned: Any, key: Any) -> bool:
+    def _settled(self, trace: Trace, state: Guards, carried: list[Any], found: Any, returned: Any, key: Any) -> bool:
         """Whether the call did nothing to Python's state that a replay would leave out."""
         slots = {id(slot) for slot, _ in carried}
         doings = [f"changed {slot.path}" for slot, _ in state.changed_slots() if id(slot) not in slots]

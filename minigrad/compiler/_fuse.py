@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..backends._interface import Backend, Shape
-from ..backends._program import Loop, Program, Ref, Step, Term, Variable, row_major, variables
-from ..ops._convert import Copy
+from ..backends._program import Loop, Program, Ref, Step, Term, Var, row_major, variables
+from ..ops._conversion import Copy
 from ..ops._creation import Full
-from ..ops._elementwise import Elementwise
-from ..ops._join import Cat
-from ..ops._matmul import MatMul
-from ..ops._reduce import Sum
-from ..ops._write import Assign
+from ..ops._inplace import Assign
+from ..ops._matmul.products import MatMul
+from ..ops._pointwise.elementwise import Elementwise
+from ..ops._reduction.reduce import Sum
+from ..ops._shape.join import Cat
 from ._simplify import is_needed, is_outside
 
 _LONGEST = 32  # statements in one loop: beyond this it runs out of registers
@@ -39,7 +39,7 @@ class _Statement(NamedTuple):
         return [x for x in (*self.inputs, self.out) if type(x) is Ref]
 
 
-_Group = list[_Statement]
+_Statements = list[_Statement]
 
 
 def fuse(program: Program, backend: Backend) -> Program:
@@ -106,7 +106,7 @@ def _is_sum(out: Ref) -> bool:
     return any(n > 1 and not stride for n, stride in zip(out.shape, out.strides))
 
 
-def _reshaped(group: _Group, shape: Shape) -> _Group | None:
+def _reshaped(group: _Statements, shape: Shape) -> _Statements | None:
     """The same statements over another shape, if each of their refs is contiguous or one repeated element."""
 
     def contiguous(x: Ref, shape: Shape) -> Ref:
@@ -129,10 +129,10 @@ class _Grouper:
     def __init__(self, program: Program, backend: Backend) -> None:
         self.backend = backend
         self.addresses = {storage: backend.address(array) for storage, array in program.fixed.items()}
-        self.open: list[_Group] = []
-        self.constants: dict[Variable, tuple[np.dtype, Any]] = {}  # storages that hold one number everywhere
+        self.open: list[_Statements] = []
+        self.constants: dict[Var, tuple[np.dtype, Any]] = {}  # storages that hold one number everywhere
 
-    def take(self, step: Step) -> list[Step | _Group]:
+    def take(self, step: Step) -> list[Step | _Statements]:
         """What has to run now that this step has come."""
         statements = [self._with_constants(statement) for statement in _statements(step)]
         for x in step.written:
@@ -169,7 +169,7 @@ class _Grouper:
         (low, high), (other_low, other_high) = a.span(), b.span()
         return first + low < second + other_high and second + other_low < first + high
 
-    def _clash(self, group: _Group, other: _Group) -> bool:
+    def _clash(self, group: _Statements, other: _Statements) -> bool:
         """Whether one writes memory that the other uses, unless both are at the same element at the same time."""
         return any(
             self._overlap(writer.out, x) and (x != writer.out or _is_sum(writer.out))
@@ -177,10 +177,10 @@ class _Grouper:
             for writer in writers for user in users for x in user.refs
         )  # fmt: skip
 
-    def _add(self, new: _Group) -> list[_Group]:
+    def _add(self, new: _Statements) -> list[_Statements]:
         self._see_through_reshapes(new)
         shared = {x for x in new[0].refs if x.size == 1 or any(x.strides)}
-        ended, staying, joined = [], [], _Group()
+        ended, staying, joined = [], [], _Statements()
         for group in self.open:
             related = any(not shared.isdisjoint(statement.refs) for statement in group)
             if self._clash(group, new) or (related and len(joined) + len(group) >= _LONGEST):
@@ -194,7 +194,7 @@ class _Grouper:
             ended.append(self.open.pop(0))
         return ended
 
-    def _see_through_reshapes(self, new: _Group) -> None:
+    def _see_through_reshapes(self, new: _Statements) -> None:
         """Give a statement and the loop that makes its input one shape, if they differ in nothing else."""
         out, read = new[0].out, set(variables(new[0].inputs))
         for group in self.open:
@@ -206,9 +206,9 @@ class _Grouper:
                         return
 
 
-def _loop(group: _Group, needed: set[Variable], backend: Backend) -> Step:
+def _loop(group: _Statements, needed: set[Var], backend: Backend) -> Step:
     """The step for a group. What no later step reads stays in registers."""
-    kept: _Group = []
+    kept: _Statements = []
     wanted: set[Any] = set()
     for statement in reversed(group):
         if statement.out in wanted or statement.out.storage in needed or is_outside(statement.out.storage):

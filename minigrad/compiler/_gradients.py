@@ -13,14 +13,14 @@ from operator import attrgetter
 from types import SimpleNamespace
 from typing import Any
 
-from .._dtypes import BY_NUMPY
-from .._engine import Walk
-from .._errors import GradientError
-from .._graph import OUT, Grads, Inputs, Needs, Node, Op, Output, grad_mode, modes, node_of, record, wrap
-from .._graph.node import next_order
+from .._base.dtypes import BY_NUMPY
+from .._base.errors import GradientError
+from .._core import OUT, Grads, Inputs, Needs, Node, Op, Output, grad_mode, modes, node_of, record, wrap
+from .._core.engine import BackwardPass
+from .._core.node import next_order
 from .._tensor import Tensor
-from ..backends._program import Program, Storage, Variable, variables
-from ..ops._convert import clone, contiguous, contiguous_format
+from ..backends._program import Program, Storage, Var, variables
+from ..ops._conversion import clone, contiguous, contiguous_format
 from ..ops._creation import filled
 from ._build import Executable
 from ._trace import Trace
@@ -28,7 +28,7 @@ from ._trace import Trace
 Again = Callable[[], Sequence[Tensor]]  # calls the function eagerly, and gives its differentiable results
 
 
-class _Region(Walk):
+class _Region(BackwardPass):
     """A backward pass from `entries` to `exits`, which are outside. Their hooks are for the walk around this one."""
 
     def __init__(self) -> None:
@@ -122,7 +122,7 @@ class _Pass(Op):
         self.entries = [(SimpleNamespace(shape=x.shape, dtype=x.dtype), x.backend) for x in region.entries]
         self.exits = [x.backend for x in region.exits]
         self.differentiable = len(self.entries)
-        self.saved: list[Variable] = []  # of the forward program
+        self.saved: list[Var] = []  # of the forward program
         self.executable: Executable | None = None
         self.error = "backward: the compiled function has already run backward itself, and freed what it saved"
         if all(node.saved is not None for node in region.nodes):
@@ -152,11 +152,11 @@ class _Pass(Op):
         given = [trace.ref(seed).storage for seed in seeds]
         self.executable = executable = Executable(Program(trace.steps, given, {}, outputs), capture)
         steps = executable.program.steps
-        own: Collection[Variable] = {*given, *[x for step in steps for x in variables(step.outputs)]}
+        own: Collection[Var] = {*given, *[x for step in steps for x in variables(step.outputs)]}
         self.saved = list(dict.fromkeys(x for step in steps for x in variables(step.inputs) if x not in own))
         executable.program = executable.program._replace(inputs=[*given, *self.saved])
 
-    def attach(self, parents: Sequence[Node], memory: dict[Variable, Any], eagerly: Any) -> list[Any]:
+    def attach(self, parents: Sequence[Node], memory: dict[Var, Any], eagerly: Any) -> list[Any]:
         """Make the region's node for one replay, and return those of its entries."""
         outs: list[Any] = [wrap(*entry) for entry in self.entries]
         record(self, (), parents, outs)

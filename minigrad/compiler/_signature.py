@@ -6,11 +6,11 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from .._devices import get_default_device
-from .._dtypes import get_default_dtype
-from .._graph import Value, modes, node_of
+from .._base.devices import get_default_device
+from .._base.dtypes import get_default_dtype
+from .._core import TensorBase, modes, node_of
 from ..backends._precision import get_float32_matmul_precision
-from ._reach import VALUES
+from ._guards import VALUES
 
 _MODES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
 _ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing of memory")
@@ -27,7 +27,7 @@ def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
     entries: list[tuple[Any, ...]] = []
     first: dict[int, int] = {}
     for place, x in enumerate(leaves):
-        if isinstance(x, Value):
+        if isinstance(x, TensorBase):
             array, node = x._array, x._node if x._view is None else node_of(x)
             entries.append((
                 array.shape, array.dtype, x._backend, array.strides, node is not None,

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from ..backends._program import Program, Ref, Step, Storage, Variable, variables
+from ..backends._program import Program, Ref, Step, Storage, Var, variables
 from ._trace import identity
 
 
@@ -16,17 +16,17 @@ def simplify(program: Program) -> Program:
     return program._replace(steps=without_dead(_without_repeats(steps, program.outputs), program.outputs))
 
 
-def is_outside(x: Variable) -> bool:
+def is_outside(x: Var) -> bool:
     """Whether a write to it can be seen after the run."""
     return type(x) is Storage and x.outside
 
 
-def is_needed(step: Step, needed: Collection[Variable]) -> bool:
+def is_needed(step: Step, needed: Collection[Var]) -> bool:
     """Whether a step must run, given what the later ones read."""
     return step.op.has_effects or any(x in needed or is_outside(x) for x in step.written)
 
 
-def without_dead(steps: Sequence[Step], outputs: Sequence[Variable]) -> list[Step]:
+def without_dead(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
     """The steps that lead to the outputs or have an effect."""
     needed, kept = set(outputs), []
     for step in reversed(steps):
@@ -36,7 +36,7 @@ def without_dead(steps: Sequence[Step], outputs: Sequence[Variable]) -> list[Ste
     return kept[::-1]
 
 
-def _without_repeats(steps: Sequence[Step], outputs: Sequence[Variable]) -> list[Step]:
+def _without_repeats(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
     overwritten = {x for step in steps for x in variables(step.inputs[: step.op.writes])}
     own = overwritten | {*outputs}  # these need memory of their own
     writes: Counter[Any] = Counter()

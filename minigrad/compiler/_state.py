@@ -6,13 +6,13 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ._reach import VALUES, Reach, Slot
+from ._guards import VALUES, GuardBuilder, Slot
 
 _OUR_ATTRIBUTES = ("_array", "_node", "hooks", "cell_contents")
 
 
-class State(Reach):
-    """What was in reach when it was made, held against the present."""
+class Guards(GuardBuilder):
+    """What was under guard when it was made, held against the present."""
 
     @functools.cached_property
     def _identical(self) -> Callable[[], bool]:

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._caller import user_frame, user_line
-from .._graph import Inputs, Node, Op, Watcher, is_tensor, modes
-from .._graph.node import next_order
+from .._base.caller import user_frame, user_line
+from .._core import DispatchMode, Inputs, Node, Op, is_tensor, modes
+from .._core.node import next_order
 from ..backends._program import Number, Ref, Step, Storage
 from ..ops._creation import Constant
 
@@ -24,8 +24,8 @@ class CompileError(RuntimeError):
     __module__ = "minigrad.compiler"
 
 
-class Afresh(Op):
-    """The op of a step that calls a function which was given to `afresh`."""
+class RuntimeScalars(Op):
+    """The op of a step that calls a function which was given to `runtime_scalars`."""
 
     has_effects = True
 
@@ -43,7 +43,7 @@ class Frozen(Constant):
         return backend.from_host(self.array.copy())
 
 
-class Trace(Watcher):
+class Trace(DispatchMode):
     """The steps of a `with` block, views too. It keeps no intermediate result alive.
 
     If `strict`, what cannot be replayed raises a CompileError as it happens. Either way `refusal` says what it was.
@@ -58,7 +58,9 @@ class Trace(Watcher):
         self.start = next_order()  # older nodes have a greater order
         self.rehearsing = False  # running steps only to record them, so that they must have no effect
         self.unfinished = 0  # ops that raised an error
-        self.options: list[tuple[dict[Any, Any], dict[Any, Any]]] = []  # each dict read afresh, and a copy from then
+        self.options: list[
+            tuple[dict[Any, Any], dict[Any, Any]]
+        ] = []  # each dict read runtime_scalars, and a copy from then
         self._refs: dict[int, tuple[weakref.ref, Ref]] = {}
         self._numbers: dict[int, tuple[float, Number]] = {}
         self._paused = False
@@ -77,7 +79,7 @@ class Trace(Watcher):
 
     def refuse(self, what: str, way_out: str) -> None:
         """Give the trace up."""
-        running = self in modes.watchers and not self.rehearsing
+        running = self in modes.dispatch_modes and not self.rehearsing
         self.refusal = self.refusal or f"{what} cannot be traced; {way_out}" + f"\n  at {user_line()}" * running
         if self.strict or not running:
             raise CompileError(f"compile: {self.refusal}")
@@ -107,12 +109,12 @@ class Trace(Watcher):
             self.refuse("backward through ops that ran before the call", "detach() what comes in, or compile them too")
         return proceed()
 
-    def untraceable(self, proceed: Callable[[], Any], what: str, way_out: str) -> Any:
+    def graph_break(self, proceed: Callable[[], Any], what: str, way_out: str) -> Any:
         if not self._paused:
             self.refuse(what, way_out)
         return proceed()
 
-    def afresh(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
+    def runtime_scalars(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
         # An optimizer that was made in this call counts its steps from 1 in every call.
         if self._paused or any(self._made(x) for some in arguments if type(some) is list for x in some):
             return self._unseen(proceed)
@@ -123,7 +125,7 @@ class Trace(Watcher):
         values = tuple([x + 1 - 1 if type(x) is int else x * 1.0 for x in self._unseen(proceed)])  # new objects
         numbers = tuple([Number(type(x)) for x in values])
         self._numbers.update({id(x): (x, number) for x, number in zip(values, numbers)})
-        self._record(Afresh(function), None, operands, numbers)
+        self._record(RuntimeScalars(function), None, operands, numbers)
         return values
 
     def assume(self, proceed: Callable[[], Any], what: str, function: Callable[[], Any]) -> Any:
@@ -165,7 +167,7 @@ class Trace(Watcher):
 
 
 def identity(value: Any) -> Any:
-    """A hashable stand-in for an op or one of its parameters, which is equal for those that do the same."""
+    """A hashable fake for an op or one of its parameters, which is equal for those that do the same."""
     if isinstance(value, Op):
         return type(value), identity(sorted(vars(value).items()))
     if type(value) in (Ref, Number):

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .. import _devices, _legacy
-from .._devices import DeviceLike
-from .._errors import DeviceError, OutOfMemoryError
+from .._base import devices
+from .._tensor import legacy
+from .._base.devices import DeviceLike
+from .._base.errors import DeviceError, OutOfMemoryError
 from ..backends import _cuda
-from ..ops import _random
+from ..ops._random import draw
 from . import amp
 
 if TYPE_CHECKING:
@@ -23,13 +24,13 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """The old spellings, such as `cuda.FloatTensor`."""
-    if f"cuda.{name}" not in _legacy.TYPES:
+    if f"cuda.{name}" not in legacy.TYPES:
         raise AttributeError(f"module 'minigrad.cuda' has no attribute {name!r}")
-    return _legacy.TYPES[f"cuda.{name}"]
+    return legacy.TYPES[f"cuda.{name}"]
 
 
 def _backend(name: str, device: DeviceLike | None) -> CudaBackend:
-    where = _devices.device("cuda" if device is None else device)
+    where = devices.device("cuda" if device is None else device)
     if where.type != "cuda":
         raise ValueError(f"{name}: expected a cuda device, got {where}")
     return _cuda.cuda_backend(where.index)
@@ -67,7 +68,7 @@ def synchronize(device: DeviceLike | None = None) -> None:
 def manual_seed(seed: int) -> None:
     """Seed the default generator, which serves the CPU too. Without a GPU, do nothing."""
     if is_available():
-        _random.manual_seed(seed)
+        draw.manual_seed(seed)
 
 
 def manual_seed_all(seed: int) -> None:

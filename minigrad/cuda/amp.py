@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from .. import _dtypes, amp
+from .. import amp
+from .._base import dtypes
 
 __all__ = ["GradScaler", "autocast"]
 
@@ -12,9 +13,7 @@ __all__ = ["GradScaler", "autocast"]
 class autocast(amp.autocast):
     """`amp.autocast("cuda", ...)`."""
 
-    def __init__(
-        self, enabled: bool = True, dtype: _dtypes.dtype = _dtypes.float16, cache_enabled: bool = True
-    ) -> None:
+    def __init__(self, enabled: bool = True, dtype: dtypes.dtype = dtypes.float16, cache_enabled: bool = True) -> None:
         super().__init__("cuda", dtype, enabled, cache_enabled)
 
 

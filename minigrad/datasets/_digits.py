@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from .._devices import DeviceLike
+from .._base.devices import DeviceLike
 from ..ops import as_tensor, randperm
-from ..ops._random import Generator
+from ..ops._random.draw import Generator
 from ..utils.data import TensorDataset
 
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._caller import warn
-from .._devices import DeviceLike
+from .._base.caller import warn
+from .._base.devices import DeviceLike
 from ..ops import as_tensor
 from ..utils.data import TensorDataset
 from . import _idx

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._dtypes import int32
-from .._errors import DTypeError, ShapeError
-from .._graph import Op, apply, is_tensor, untraceable
+from .._base.dtypes import int32
+from .._base.errors import DTypeError, ShapeError
+from .._core import Op, dispatch, graph_break, is_tensor
 from ..backends._cpu import CPU
 from ..backends._interface import Array, Backend
 from ..ops._creation import filled
@@ -61,7 +61,7 @@ class Work:
         """Wait until the result is in place."""
         buffer, self._buffer = self._buffer, None
         if buffer is not None:
-            apply(Wait(), buffer)
+            dispatch(Wait(), buffer)
             if self._then:
                 self._then()
         return True
@@ -73,7 +73,7 @@ def start(
     """Begin a collective on `buffer`, outside the graph. `detail` is whatever else the ranks must agree on."""
     buffer = buffer.detach()
     label = f"{name}({detail}) of {buffer.dtype._name} {tuple(buffer.shape)}"
-    apply(Start(name, label, kind, argument), buffer)
+    dispatch(Start(name, label, kind, argument), buffer)
     return Work(buffer, then)
 
 
@@ -175,7 +175,7 @@ def barrier(group: None = None, async_op: bool = False, device_ids: Sequence[int
 def exchange(name: str, obj: Any) -> list[Any]:
     """Every rank's object, by way of pickle."""
     job = ranks(name)
-    untraceable(name, "call it outside the compiled function")
+    graph_break(name, "call it outside the compiled function")
     mine = np.frombuffer(pickle.dumps(obj), np.uint8)
     lengths = np.full(job.size, len(mine), np.int64)
     job.start(name, "gather", None, CPU, lengths)

@@ -15,9 +15,9 @@ import sys
 import time
 from typing import Any
 
-from .._caller import warn
-from .._devices import DeviceLike, device
-from .._errors import DeviceError
+from .._base.caller import warn
+from .._base.devices import DeviceLike, device
+from .._base.errors import DeviceError
 from ..backends._cpu import threads
 from ..backends._cuda import find_gpus
 from ._ranks import EXIT, DistError, Ranks

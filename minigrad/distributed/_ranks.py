@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .._dtypes import NUMPY_HALVES
+from .._base.dtypes import NUMPY_HALVES
 from ..backends._cpu import CPU
 from ..backends._interface import Array, Backend
 

@@ -6,8 +6,9 @@ import functools
 import math
 from collections.abc import Sequence
 
-from .. import _dtypes, ops
-from .._graph import grad_mode
+from .. import ops
+from .._base import dtypes
+from .._core import grad_mode
 from .._tensor import Tensor
 from .distribution import Distribution, _inside, _one_of
 
@@ -54,12 +55,12 @@ class Bernoulli(Distribution):
         return self.probs * (1 - self.probs)
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        chance = ops.rand(self._extended_shape(sample_shape), dtype=_dtypes.float64, device=self.probs.device)
+        chance = ops.rand(self._extended_shape(sample_shape), dtype=dtypes.float64, device=self.probs.device)
         return (chance < self.probs).to(self.probs.dtype)
 
     def _cross_entropy(self, ones: Tensor) -> Tensor:
         """The expected surprise at draws of which this share are 1."""
-        largest = _dtypes.finfo(self.logits.dtype).max  # times a share of 0 it is 0, where inf would give NaN
+        largest = dtypes.finfo(self.logits.dtype).max  # times a share of 0 it is 0, where inf would give NaN
         logits, zero = self.logits.clamp(-largest, largest), self.logits.new_zeros(())
         return ones * ops.logaddexp(-logits, zero) + (1 - ones) * ops.logaddexp(logits, zero)
 

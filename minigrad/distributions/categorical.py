@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence
 
 from .. import ops
-from .._errors import ShapeError
-from .._graph import grad_mode
+from .._base.errors import ShapeError
+from .._core import grad_mode
 from .._tensor import Tensor
 from .distribution import Distribution, _inside, _one_of
 

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
-from .. import _dtypes, ops
-from .._graph import grad_mode
+from .. import ops
+from .._base import dtypes
+from .._core import grad_mode
 from .._tensor import Size, Tensor
-from ..ops._scatter import require
+from ..ops._indexing.scatter import require
 
 __all__ = ["Distribution"]
 
@@ -128,7 +129,7 @@ class Distribution:
 def _broadcast(*values: Any) -> tuple[Tensor, ...]:
     """Tensors and numbers as floating-point tensors of one shape. Numbers take the dtype and device of the tensors."""
     like = next((x for x in values if isinstance(x, Tensor)), None)
-    dtype = like.dtype if like is not None and like.dtype.is_floating_point else _dtypes.get_default_dtype()
+    dtype = like.dtype if like is not None and like.dtype.is_floating_point else dtypes.get_default_dtype()
     device = None if like is None else like.device
     tensors = [
         (x if x.dtype.is_floating_point else x.to(dtype)) if isinstance(x, Tensor)
@@ -146,5 +147,5 @@ def _one_of(name: str, probs: Any, logits: Any) -> tuple[str, Tensor]:
 
 def _inside(probs: Tensor) -> Tensor:
     """Probabilities kept from 0 and 1, so that their logarithms and gradients are finite."""
-    eps = _dtypes.finfo(probs.dtype).eps
+    eps = dtypes.finfo(probs.dtype).eps
     return probs.clamp(eps, 1 - eps)

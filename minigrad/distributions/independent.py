@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Self
 
-from .._errors import ShapeError
+from .._base.errors import ShapeError
 from .._tensor import Tensor
 from .distribution import Distribution
 

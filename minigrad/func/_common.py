@@ -1,15 +1,15 @@
-"""What the transforms share: reading their arguments, and making tensors for their levels."""
+"""What the transforms share: reading their arguments, and making tensors for their interpreters."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from .._errors import DTypeError, ShapeError
-from .._graph import is_tensor
+from .._base.errors import DTypeError, ShapeError
+from .._base.pytree import Structure, flatten
+from .._core import is_tensor
 from .._tensor import Tensor
-from .._trees import Structure, flatten
-from ..ops._convert import contiguous_format
+from ..ops._conversion import contiguous_format
 
 ArgNums: TypeAlias = int | tuple[int, ...]
 

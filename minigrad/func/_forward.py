@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from .._errors import GradientError
-from .._graph import Inputs, Node, Op, apply, is_tensor, node_of, wrap
-from .._graph.aliasing import ARGUMENT
-from .._graph.levels import Level, innermost
-from .._graph.tracers import Tracer, sample_of
+from .._base.errors import GradientError
+from .._base.pytree import map_leaves, unflatten
+from .._core import Inputs, Node, Op, dispatch, is_tensor, node_of, wrap
+from .._core.interpreters import Interpreter, innermost
+from .._core.tracers import Tracer, sample_of
+from .._core.views import ARGUMENT
 from .._tensor import Tensor
-from .._trees import map_leaves, unflatten
 from ..ops import zeros_like
 from ._common import copy_laid_out, matching, split_aux, tensors_in
-from ._functions import Call
+from ._functions import FunctionCall
 
 
-class Forward(Level):
+class Forward(Interpreter):
     """Its tracers hold (primal, tangent). The two have the same layout, so that views and writes apply to both."""
 
     rule = "jvp"
@@ -32,7 +32,7 @@ class Forward(Level):
 
     def run(self, op: Op, inputs: Inputs) -> Any:
         primals, tangents = [self.lower(x) for x in inputs], [self.tangent(x) for x in inputs]
-        out = apply(op, *primals, promoted=True)
+        out = dispatch(op, *primals, promoted=True)
         if op.writes:
             return None if tangents[0] is None else op.jvp(tangents, primals, out)
         if not op.differentiable:
@@ -43,12 +43,12 @@ class Forward(Level):
             found = [fitted(tangent, primal, tangents) for tangent, primal in zip(found, outs)]
         elif found and found[0]._version is not tangents[0]._version:  # type: ignore[union-attr]
             version = inputs[0]._version  # the tangent had to be copied, so a write could not reach both
-            version.made_inside = tuple([level for level in version.made_inside if level is not self])
+            version.made_inside = tuple([interpreter for interpreter in version.made_inside if interpreter is not self])
         duals = (*map(self.tensor, outs, found), *outs[len(found) :])
         return duals if type(out) is tuple else duals[0]
 
     def call(self, function: type, ctx: Any, inputs: Inputs) -> Any:
-        return Call(self, function, ctx, inputs).run(inputs)
+        return FunctionCall(self, function, ctx, inputs).run(inputs)
 
     def lift(self, x: Tensor) -> Tensor:
         return self.tensor(x, fitted(None, x, ()))
@@ -82,20 +82,20 @@ def push(name: str, func: Callable[[Any], Any], primals: Any, tangents: Any, str
     """(output, its tangent, aux) of a function of one tree."""
     leaves, structure = tensors_in(name, "the primals", primals, floating=True)
     given = matching(name, "the tangents", tangents, leaves, structure)
-    with Forward(name) as level:
+    with Forward(name) as interpreter:
         arguments = []
         for pair in zip(leaves, given):
             parents = [node_of(x) for x in pair]
-            arguments.append(dual := level.tensor(*pair))
+            arguments.append(dual := interpreter.tensor(*pair))
             dual._node = Node(ARGUMENT, parents, dual) if any(parents) else None
         output, aux = split_aux(name, func(unflatten(arguments, structure)), has_aux)
         outs, out_structure = tensors_in(name, "the function's outputs", output)
-        aux = map_leaves(lambda x: level.lower(x) if is_tensor(x) and innermost([x]) else x, aux)
+        aux = map_leaves(lambda x: interpreter.lower(x) if is_tensor(x) and innermost([x]) else x, aux)
         innermost(outs)
-    if strict and not all(map(level.owns, outs)):
+    if strict and not all(map(interpreter.owns, outs)):
         raise GradientError(f"{name}: an output does not depend on the primals; pass strict=False to get zeros for it")
-    found = [level.tangent(x) if level.owns(x) else zeros_like(x) for x in outs]
-    return unflatten(map(level.lower, outs), out_structure), unflatten(found, out_structure), aux
+    found = [interpreter.tangent(x) if interpreter.owns(x) else zeros_like(x) for x in outs]
+    return unflatten(map(interpreter.lower, outs), out_structure), unflatten(found, out_structure), aux
 
 
 def jvp(

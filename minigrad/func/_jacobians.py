@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._base.pytree import flatten, unflatten
 from .._tensor import Tensor
-from .._trees import flatten, unflatten
 from ..ops import arange, cat
 from ._common import ArgNums, chosen, tensors_in
 from ._forward import push

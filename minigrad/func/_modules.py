@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
-from .._graph import is_tensor
+from .._core import is_tensor
 from .._tensor import Tensor
 from ..nn import Module
 from ..nn._members import dotted
 from ..ops import stack
 
-State: TypeAlias = Mapping[str, Tensor]
+NamedTensors: TypeAlias = Mapping[str, Tensor]
 
 
-def _merged(dicts: State | Sequence[State]) -> dict[str, Tensor]:
+def _merged(dicts: NamedTensors | Sequence[NamedTensors]) -> dict[str, Tensor]:
     parts = [dicts] if isinstance(dicts, Mapping) else dicts
     if not isinstance(parts, Sequence) or not all(isinstance(part, Mapping) for part in parts):
         raise TypeError(f"functional_call: expected a dict of tensors or a list of them, got {type(dicts).__name__}")
@@ -30,7 +30,7 @@ def _merged(dicts: State | Sequence[State]) -> dict[str, Tensor]:
 
 
 def functional_call(
-    module: Module, parameter_and_buffer_dicts: State | Sequence[State], args: Any = None,
+    module: Module, parameter_and_buffer_dicts: NamedTensors | Sequence[NamedTensors], args: Any = None,
     kwargs: dict[str, Any] | None = None, *, tie_weights: bool = True, strict: bool = False,
 ) -> Any:  # fmt: skip
     """`module(*args, **kwargs)`, with the given tensors in place of the parameters and buffers that they name.
@@ -84,7 +84,7 @@ def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dic
     return _stacked([dict(m.named_parameters()) for m in models]), _stacked([dict(m.named_buffers()) for m in models])
 
 
-def _stacked(states: Sequence[State]) -> dict[str, Tensor]:
+def _stacked(states: Sequence[NamedTensors]) -> dict[str, Tensor]:
     if odd := {name for state in states for name in state.keys() ^ states[0].keys()}:
         raise RuntimeError(f"stack_module_state: only some of the modules have {sorted(odd)}")
     stacked = {}

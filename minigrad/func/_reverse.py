@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .._engine import Walk
-from .._errors import ShapeError
-from .._graph import Node, grad_mode, is_tensor, modes, node_of, wrap
-from .._graph.aliasing import ARGUMENT
-from .._graph.levels import Level, innermost
-from .._graph.node import next_order
+from .._base.errors import ShapeError
+from .._base.pytree import flatten, map_leaves, unflatten
+from .._core import Node, grad_mode, is_tensor, modes, node_of, wrap
+from .._core.engine import BackwardPass
+from .._core.interpreters import Interpreter, innermost
+from .._core.node import next_order
+from .._core.views import ARGUMENT
 from .._tensor import Tensor
-from .._trees import flatten, map_leaves, unflatten
 from ..ops import ones_like, zeros_like
 from ._common import ArgNums, chosen, matching, split_aux, tensors_in
 
@@ -26,14 +26,14 @@ class Recording:
         self.primals, self.structure = tensors_in(name, "the arguments to differentiate", primals, floating=True)
         arguments = [_argument(x) for x in self.primals]
         self.targets: list[Any] = [x._node for x in arguments]
-        with Level(name), grad_mode(True):
+        with Interpreter(name), grad_mode(True):
             output, aux = split_aux(name, func(unflatten(arguments, self.structure)), has_aux)
         self.outs, self.out_structure = tensors_in(name, "the function's outputs", output, floating=True)
         self.roots = [node_of(x) for x in self.outs]
         # Unless something outside is being differentiated too, the graph stays private and backward can use kernels.
         # Within another recording it never does: a hook or a user's backward may read what that one differentiates.
         returned = self.roots + [node_of(x) for x in flatten(aux)[0] if is_tensor(x)]
-        within = any(not level.rule for level in modes.transforms)
+        within = any(not interpreter.rule for interpreter in modes.transforms)
         self.is_nested = modes.grad_enabled and (within or _reaches_before(returned, start))
         self.output, self.aux = (output, aux) if self.is_nested else map_leaves(_without_graph, (output, aux))
 
@@ -41,9 +41,9 @@ class Recording:
         """The gradient of each argument, from one for each output."""
         if create_graph is None:
             create_graph = modes.grad_enabled and (self.is_nested or any(x.requires_grad for x in seeds))
-        walk = Walk(set(self.targets), create_graph, retain_graph or create_graph)
+        walk = BackwardPass(set(self.targets), create_graph, retain_graph or create_graph)
         used = [(root, seed) for root, seed in zip(self.roots, seeds) if root is not None]
-        with Level(self.name), grad_mode(create_graph):
+        with Interpreter(self.name), grad_mode(create_graph):
             found = walk.run([root for root, _ in used], [seed for _, seed in used])
             grads = [walk.own(found[n]) if n in found else zeros_like(x) for n, x in zip(self.targets, self.primals)]
         return unflatten(grads, self.structure)
@@ -73,8 +73,8 @@ def _without_graph(x: Any) -> Any:
     """Like `detach`, but it keeps tangents, and passes over whatever is not a tensor."""
     if not is_tensor(x) or not x.requires_grad:
         return x
-    level = innermost([x])
-    array = level.tensor(*map(_without_graph, x._array.parts))._array if level else x._array
+    interpreter = innermost([x])
+    array = interpreter.tensor(*map(_without_graph, x._array.parts))._array if interpreter else x._array
     return wrap(array, x._backend, x._version)
 
 

@@ -7,20 +7,20 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, TypeAlias
 
-from .._errors import GradientError, ShapeError
-from .._graph import Grads, Inputs, Needs, Node, Op, is_tensor, node_of, wrap
-from .._graph.levels import Level, innermost
-from .._graph.tracers import Tracer, sample_of
+from .._base.errors import GradientError, ShapeError
+from .._base.pytree import Structure, flatten, unflatten
+from .._core import Grads, Inputs, Needs, Node, Op, is_tensor, node_of, wrap
+from .._core.interpreters import Interpreter, innermost
+from .._core.tracers import Tracer, sample_of
 from .._tensor import Tensor
-from .._trees import Structure, flatten, unflatten
 from ..ops import cat
 from ._common import children, copy_laid_out
-from ._functions import Call
+from ._functions import FunctionCall
 
 Randomness: TypeAlias = Literal["error", "different", "same"]
 
 
-class Batch(Level):
+class Batch(Interpreter):
     """Its tracers hold one tensor, with the samples along axis 0."""
 
     rule = "batch"
@@ -58,7 +58,7 @@ class Batch(Level):
         return self.tensor(out)
 
     def call(self, function: type, ctx: Any, inputs: Inputs) -> Any:
-        return Call(self, function, ctx, inputs).run(inputs)
+        return FunctionCall(self, function, ctx, inputs).run(inputs)
 
     def lift(self, x: Tensor) -> Tensor:
         self.moved.add(x._version)
@@ -137,16 +137,18 @@ def _stacks(name: str, leaves: Sequence[Any], dims: Sequence[int | None]) -> dic
     return stacks
 
 
-def _result(level: Batch, x: Any, dim: int | None) -> Any:
+def _result(interpreter: Batch, x: Any, dim: int | None) -> Any:
     if dim is None:
-        if level.owns(x):
-            raise ValueError(f"{level.name}: out_dims is None for an output that differs between samples; give a dim")
+        if interpreter.owns(x):
+            raise ValueError(
+                f"{interpreter.name}: out_dims is None for an output that differs between samples; give a dim"
+            )
         return x
     if not is_tensor(x):
-        raise ValueError(f"{level.name}: the function returned a {type(x).__name__}; that needs out_dims=None")
+        raise ValueError(f"{interpreter.name}: the function returned a {type(x).__name__}; that needs out_dims=None")
     if not -x._array.ndim - 1 <= dim <= x._array.ndim:
-        raise IndexError(f"{level.name}: out_dims={dim} is out of range for samples of shape {x.shape}")
-    return level.stack(x).movedim(0, dim) if dim else level.stack(x)
+        raise IndexError(f"{interpreter.name}: out_dims={dim} is out of range for samples of shape {x.shape}")
+    return interpreter.stack(x).movedim(0, dim) if dim else interpreter.stack(x)
 
 
 def check_options(name: str, randomness: str = "error", chunk_size: int | None = None) -> None:
@@ -168,12 +170,12 @@ def mapped(
     keys: dict[int, int] = {}
     step = min(chunk_size or size, size)
     for start in range(0, size or 1, step or 1):
-        with Batch(name, min(step, size - start), randomness, keys) as level:
+        with Batch(name, min(step, size - start), randomness, keys) as interpreter:
             for place, stack in stacks.items():
-                leaves[place] = level.argument(stack if step == size else stack[start : start + step])
+                leaves[place] = interpreter.argument(stack if step == size else stack[start : start + step])
             outs, out_structure = flatten(func(*unflatten(leaves, structure)))
             innermost(outs)
-        if any(version.count != count for version, (_, count) in level.picked.items()):
+        if any(version.count != count for version, (_, count) in interpreter.picked.items()):
             raise RuntimeError(
                 f"{name}: x[i] with a mapped integer i is a copy, not a view, so a write to it does not reach x; "
                 "assign to x[i] or x[i, j] instead, or write to x[i].clone()"
@@ -181,7 +183,7 @@ def mapped(
         if out_structure is None and isinstance(out_dims, tuple) and len(out_dims) == 1:
             (out_dims,) = out_dims
         dims = _spread(name, "out_dims", out_dims, out_structure)
-        chunks.append([_result(level, x, dim) for x, dim in zip(outs, dims)])
+        chunks.append([_result(interpreter, x, dim) for x, dim in zip(outs, dims)])
     joined = [parts[0] if dim is None or step == size else cat(parts, dim) for dim, *parts in zip(dims, *chunks)]
     return unflatten(joined, out_structure)
 

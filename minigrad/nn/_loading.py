@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from .._graph import check_writable, grad_mode, is_tensor
+from .._core import check_writable, grad_mode, is_tensor
 from ._members import dotted
 from .parameter import Parameter
 
@@ -72,7 +72,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
             for key, (module, name, target) in places.items():
                 value = state[key]
                 if isinstance(target, Parameter):
-                    value = (value if isinstance(value, Parameter) else Parameter(value, False))
+                    value = value if isinstance(value, Parameter) else Parameter(value, False)
                     value.requires_grad_(target.requires_grad)
                 setattr(module, name, adopted.setdefault(id(target), value))
         else:

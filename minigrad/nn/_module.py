@@ -9,14 +9,14 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from .. import _dtypes
-from .._devices import DeviceLike
-from .._errors import AnomalyError, DTypeError
-from .._graph import grad_mode
-from .._graph.places import add_line, here
-from .._hooks import RemovableHandle
+from .._base import dtypes
+from .._base.devices import DeviceLike
+from .._base.errors import AnomalyError, DTypeError
+from .._base.hooks import RemovableHandle
+from .._core import grad_mode
+from .._core.places import add_line, here
 from .._tensor import Tensor
-from ..ops._convert import memory_format, read_destination
+from ..ops._conversion import memory_format, read_destination
 from ._loading import EXTRA_STATE, IncompatibleKeys, load
 from ._members import BUFFER, MODULE, PARAMETER, Members, dotted
 from .parameter import Buffer, Parameter
@@ -307,16 +307,16 @@ class Module:
         return self
 
     def to(
-        self, *args: Any, device: DeviceLike | None = None, dtype: _dtypes.dtype | None = None,
+        self, *args: Any, device: DeviceLike | None = None, dtype: dtypes.dtype | None = None,
         non_blocking: bool = False, memory_format: memory_format | None = None,
     ) -> Self:  # fmt: skip
         """Move the parameters and buffers to a device, and cast the floating-point ones, in place."""
         device, dtype = read_destination(args, device, dtype)
-        if dtype is not None and not _dtypes.as_dtype(dtype).is_floating_point:
+        if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
             raise DTypeError(f"Module.to: expected a floating-point dtype, got {dtype}")
         return self._apply(lambda x: x.to(device=device, dtype=dtype if x.dtype.is_floating_point else None))
 
-    def type(self, dst_type: _dtypes.dtype) -> Self:
+    def type(self, dst_type: dtypes.dtype) -> Self:
         """Cast every parameter and buffer, integer ones too."""
         return self._apply(operator.methodcaller("type", dst_type))
 
@@ -330,19 +330,19 @@ class Module:
 
     def half(self) -> Self:
         """`to(float16)`."""
-        return self.to(_dtypes.float16)
+        return self.to(dtypes.float16)
 
     def bfloat16(self) -> Self:
         """`to(bfloat16)`."""
-        return self.to(_dtypes.bfloat16)
+        return self.to(dtypes.bfloat16)
 
     def float(self) -> Self:
         """`to(float32)`."""
-        return self.to(_dtypes.float32)
+        return self.to(dtypes.float32)
 
     def double(self) -> Self:
         """`to(float64)`."""
-        return self.to(_dtypes.float64)
+        return self.to(dtypes.float64)
 
     # Printing
 

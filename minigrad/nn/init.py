@@ -6,14 +6,14 @@ import math
 
 import numpy as np
 
-from .._caller import warn
-from .._dtypes import float64
-from .._errors import ShapeError
+from .._base.caller import warn
+from .._base.dtypes import float64
+from .._base.errors import ShapeError
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..ops import eye, from_numpy, rand, randn
-from ..ops._random import Generator
-from ._layer import check_choice
+from ..ops._random.draw import Generator
+from ._arguments import check_choice
 
 __all__ = [
     "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",

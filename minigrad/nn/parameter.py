@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._graph import is_tensor
-from .._interop import _as_class
+from .._core import is_tensor
 from .._tensor import Tensor
+from .._tensor.interop import _as_class
 from ..ops import empty
 
 __all__ = ["Buffer", "Parameter"]

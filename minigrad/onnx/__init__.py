@@ -6,8 +6,8 @@ if _util.find_spec("onnx") is None:
     raise ModuleNotFoundError("minigrad.onnx needs the onnx package: pip install onnx", name="onnx")
 
 from . import backend
-from ._export import export
-from ._export_graph import ExportError
-from ._model import load
+from ._exporter.export import export
+from ._exporter.graph import ExportError
+from ._importer.model import load
 
 __all__ = ["ExportError", "backend", "export", "load"]

@@ -9,11 +9,11 @@ from onnx import helper
 from onnx.backend import base
 
 from .. import ops
-from .._errors import DeviceError
+from .._base.errors import DeviceError
 from ..autograd import no_grad
 from ..nn import Module
-from ._model import load
-from ._weights import all_steps
+from ._importer.model import load
+from ._importer.weights import all_steps
 
 __all__ = ["Backend", "BackendRep", "is_compatible", "prepare", "run_model", "run_node", "supports_device"]
 

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
-from .._errors import ShapeError
+from .._base.errors import ShapeError
 from ..backends._interface import Shape
 from ._exports import refuse_non_tensors
 

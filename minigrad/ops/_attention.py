@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from .._dtypes import bool as boolean
-from .._errors import ShapeError
-from .._graph import Grads, Inputs, Needs, apply, modes
+from .._base.dtypes import bool as boolean
+from .._base.errors import ShapeError
+from .._core import Grads, Inputs, Needs, dispatch, modes
+from ._conversion import check_floating, widened
 from ._creation import count
-from ._dropout import Dropout, dropout
 from ._fused import Fused
-from ._matmul import MatMul
-from ._random import batch_levels, default_generator
-from ._reduce import check_floating, widened
+from ._matmul.products import MatMul
+from ._random.draw import DropoutOp, default_generator, dropout, running_vmaps
 from ._rules import into_first_axis
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ def past(q: Tensor, k: Tensor) -> Tensor:
 
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
     """How much of each value each query takes, in at least float32: none, if the mask hides every key from it."""
-    scores = apply(MatMul(False, True), widened(q) * scale, widened(k))
+    scores = dispatch(MatMul(False, True), widened(q) * scale, widened(k))
     if mask is None:
         return (scores.where(past(q, k), -math.inf) if causal else scores).softmax(-1)
     mask = scores.new_zeros(()).where(mask, -math.inf) if mask.dtype is boolean else mask.to(scores.dtype)
@@ -37,7 +36,7 @@ def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, c
 
 
 def _mixed(weights: Tensor, v: Tensor) -> Tensor:
-    return apply(MatMul(False, False), weights.to(v.dtype), v)
+    return dispatch(MatMul(False, False), weights.to(v.dtype), v)
 
 
 class Attention(Fused):
@@ -47,7 +46,7 @@ class Attention(Fused):
     keeps_layout = True  # as in PyTorch, so that joining the heads again copies nothing
     batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
-    def twin(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    def decompose(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return _mixed(attention_weights(q, k, None, *self.static), v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
@@ -60,10 +59,10 @@ class MaskedAttention(Fused):
     reads = ((0, 1, 2, 3, 4),) * 3
     keeps_layout = True
 
-    def twin(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, key: int) -> Tensor:
+    def decompose(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, key: int) -> Tensor:
         scale, causal, p = self.static
         weights = attention_weights(q, k, mask, scale, causal)
-        return _mixed(Dropout("dropout", p)(weights, key) if p else weights, v)
+        return _mixed(DropoutOp("dropout", p)(weights, key) if p else weights, v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs)
@@ -80,7 +79,7 @@ def attention(
         )
     if mask is None and not dropout_p:
         return Attention("attention", float(scale), bool(causal))(q, k, v)
-    if (mask is not None and mask.requires_grad and modes.grad_enabled) or dropout_p == 1 or batch_levels():
+    if (mask is not None and mask.requires_grad and modes.grad_enabled) or dropout_p == 1 or running_vmaps():
         weights = attention_weights(q, k, mask, scale, causal)
         return _mixed(dropout(weights, dropout_p) if dropout_p else weights, v)
     if mask is not None and modes.grad_enabled:  # backward reads it, and the caller may write to it before that

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._dtypes import dtype, float32, float64
-from .._graph import is_tensor, modes
-from ._convert import cast
+from .._base.dtypes import dtype, float32, float64
+from .._core import is_tensor, modes
+from ._conversion import cast
 
 
 def cast_floats(inputs: Sequence[Any], dtypes: Mapping[str, dtype]) -> list[Any]:

@@ -8,43 +8,43 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
-from .. import _dtypes
-from .._devices import DeviceLike
-from .._dtypes import as_dtype, get_default_dtype
-from .._errors import DeviceError, DTypeError, ShapeError
-from .._graph import Op, apply, is_tensor, wrap
+from .._base import dtypes
+from .._base.devices import DeviceLike
+from .._base.dtypes import as_dtype, get_default_dtype
+from .._base.errors import DeviceError, DTypeError, ShapeError
+from .._core import Op, dispatch, is_tensor, wrap
+from ..backends._devices import CPU, backend_for
 from ..backends._interface import Array, Backend, Shape
-from ..backends._registry import CPU, backend_for
 from ._arguments import sizes
-from ._convert import clone, contiguous_format, detach, memory_format, on_host, to
+from ._conversion import clone, contiguous_format, detach, memory_format, on_host, to
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-class Options(TypedDict, total=False):
+class TensorOptions(TypedDict, total=False):
     """The keywords of every function that makes a tensor. The last two are hints."""
 
-    dtype: _dtypes.dtype | None
+    dtype: dtypes.dtype | None
     device: DeviceLike | None
     requires_grad: bool
     pin_memory: bool
     memory_format: memory_format
 
 
-def read_options(name: str, options: Options, default: _dtypes.dtype) -> tuple[_dtypes.dtype, Backend]:
+def read_options(name: str, options: TensorOptions, default: dtypes.dtype) -> tuple[dtypes.dtype, Backend]:
     """The dtype and backend that `options` ask for."""
-    if unknown := options.keys() - Options.__optional_keys__:
+    if unknown := options.keys() - TensorOptions.__optional_keys__:
         raise TypeError(f"{name}: unexpected keyword argument {min(unknown)!r}")
     return as_dtype(options.get("dtype") or default), backend_for(options.get("device"))
 
 
-def finished(x: Tensor, options: Options) -> Tensor:
+def finished(x: Tensor, options: TensorOptions) -> Tensor:
     """A new tensor, made a leaf if `options` ask for that."""
     return x.requires_grad_() if options.get("requires_grad") else x
 
 
-def like(x: Tensor, options: Options) -> Options:
+def like(x: Tensor, options: TensorOptions) -> TensorOptions:
     """`options`, with the dtype and device of `x` where they give none."""
     device = options.get("device")
     return {**options, "dtype": options.get("dtype") or x.dtype, "device": x.device if device is None else device}
@@ -61,9 +61,9 @@ def as_number(name: str, value: Any) -> Any:
     return value
 
 
-def number_for(name: str, value: float, dtype: _dtypes.dtype) -> float:
+def number_for(name: str, value: float, dtype: dtypes.dtype) -> float:
     """`value` as the kind of Python number that `dtype` holds. It is an error if it would wrap round."""
-    if dtype._kind != _dtypes.INTEGER:
+    if dtype._kind != dtypes.INTEGER:
         return float(value) if dtype.is_floating_point else bool(value)
     low = -(1 << 8 * dtype.itemsize - 1) * dtype.is_signed
     if not low - 1 < value < low + (1 << 8 * dtype.itemsize):
@@ -110,71 +110,71 @@ class Constant(Op):
         return backend.from_host(self.array)
 
 
-def filled(shape: Sequence[int], value: float | None, dtype: _dtypes.dtype, backend: Backend) -> Tensor:
+def filled(shape: Sequence[int], value: float | None, dtype: dtypes.dtype, backend: Backend) -> Tensor:
     """`full` without the reading of arguments, for ops and their rules."""
-    return apply(Full(tuple(shape), dtype._numpy, backend), value)
+    return dispatch(Full(tuple(shape), dtype._numpy, backend), value)
 
 
 def count(length: int, backend: Backend) -> Tensor:
     """`arange(length)` without the reading of arguments."""
-    return apply(Count(length, backend))
+    return dispatch(Count(length, backend))
 
 
-def _full(name: str, size: Sequence[Any], value: float | None, default: _dtypes.dtype, options: Options) -> Tensor:
+def _full(name: str, size: Sequence[Any], value: float | None, default: dtypes.dtype, options: TensorOptions) -> Tensor:
     dtype, backend = read_options(name, options, default)
     value = None if value is None else number_for(name, value, dtype)
     return finished(filled(sizes(name, size), value, dtype, backend), options)
 
 
-def full(size: Sequence[int], fill_value: float | Tensor, **options: Unpack[Options]) -> Tensor:
+def full(size: Sequence[int], fill_value: float | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """A tensor with one value everywhere. The dtype follows the value unless it is given."""
     value = as_number("full", fill_value)
-    return _full("full", [size], value, _dtypes.of_number(value), options)
+    return _full("full", [size], value, dtypes.of_number(value), options)
 
 
-def zeros(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+def zeros(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """A tensor of zeros: `zeros(2, 3)` or `zeros((2, 3))`."""
     return _full("zeros", shape or [size], 0, get_default_dtype(), options)
 
 
-def ones(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+def ones(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """A tensor of ones."""
     return _full("ones", shape or [size], 1, get_default_dtype(), options)
 
 
-def empty(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
+def empty(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """A tensor with arbitrary values."""
     return _full("empty", shape or [size], None, get_default_dtype(), options)
 
 
-def full_like(input: Tensor, fill_value: float | Tensor, **options: Unpack[Options]) -> Tensor:
+def full_like(input: Tensor, fill_value: float | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`full` with the shape, dtype and device of `input`."""
     return full(input.shape, fill_value, **like(input, options))
 
 
-def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+def zeros_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`zeros` with the shape, dtype and device of `input`."""
     return zeros(input.shape, **like(input, options))
 
 
-def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+def ones_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`ones` with the shape, dtype and device of `input`."""
     return ones(input.shape, **like(input, options))
 
 
-def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
+def empty_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`empty` with the shape, dtype and device of `input`."""
     return empty(input.shape, **like(input, options))
 
 
-def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Options]) -> Tensor:
+def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[TensorOptions]) -> Tensor:
     """The numbers from `start` up to but without `end`, `step` apart. `arange(n)` counts from 0."""
     bounds = (0, start, step) if end is None else (start, end, step)
     start, end, step = bounds = tuple(as_number("arange", bound) for bound in bounds)
     whole = all(isinstance(bound, int) for bound in bounds)
-    dtype, backend = read_options("arange", options, _dtypes.int64 if whole else get_default_dtype())
-    if dtype._kind == _dtypes.INTEGER and not whole:  # as in PyTorch, the bounds are truncated first
-        (start, end, step), whole = (number_for("arange", bound, _dtypes.int64) for bound in bounds), True
+    dtype, backend = read_options("arange", options, dtypes.int64 if whole else get_default_dtype())
+    if dtype._kind == dtypes.INTEGER and not whole:  # as in PyTorch, the bounds are truncated first
+        (start, end, step), whole = (number_for("arange", bound, dtypes.int64) for bound in bounds), True
     if step == 0 or not 0 <= (end - start) / step < math.inf:
         raise ShapeError(f"arange: steps of {step} never lead from {start} to {end}")
     length = -((start - end) // step) if whole else math.ceil((end - start) / step)
@@ -184,11 +184,11 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Opt
     return finished((values if (start, step) == (0, 1) else values * step + start).to(dtype), options)
 
 
-def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: Any, end: Any, steps: int, **options: Unpack[TensorOptions]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     start, end = as_number("linspace", start), as_number("linspace", end)
     dtype, backend = read_options("linspace", options, get_default_dtype())
-    if dtype._kind == _dtypes.INTEGER:
+    if dtype._kind == dtypes.INTEGER:
         start, end = number_for("linspace", start, dtype), number_for("linspace", end, dtype)
     index, last = count(sizes("linspace", [steps])[0], backend).double(), max(steps - 1, 1)
     step = (end - start) / last
@@ -196,7 +196,7 @@ def linspace(start: Any, end: Any, steps: int, **options: Unpack[Options]) -> Te
     return finished((start + index * step).where(index * 2 < last, end - (last - index) * step).to(dtype), options)
 
 
-def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
+def eye(n: int, m: int | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """The n by m matrix with ones on its diagonal and zeros elsewhere."""
     dtype, backend = read_options("eye", options, get_default_dtype())
     rows, columns = (count(size, backend) for size in sizes("eye", [n, n if m is None else m]))
@@ -243,7 +243,7 @@ def _from_device(data: Any) -> Any:
     return from_dlpack(data) if not is_tensor(data) and hasattr(data, "__cuda_array_interface__") else data
 
 
-def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
+def tensor(data: Any, **options: Unpack[TensorOptions]) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python floats get the default dtype."""
     if is_tensor(data := _from_device(data)):
         dtype, backend = read_options("tensor", like(data, options), data.dtype)
@@ -252,17 +252,17 @@ def tensor(data: Any, **options: Unpack[Options]) -> Tensor:
     if not array.dtype.isnative:
         array = array.astype(natural := array.dtype.newbyteorder("="))
     dtype, backend = read_options("tensor", options, options.get("dtype") or as_dtype(natural))
-    if array.size and dtype._kind == _dtypes.INTEGER and isinstance(data, Sequence | int | float):
+    if array.size and dtype._kind == dtypes.INTEGER and isinstance(data, Sequence | int | float):
         for extreme in array.min(), array.max():
             number_for("tensor", extreme.item(), dtype)
     values = CPU.run(lambda backend: backend.copy(array, dtype._numpy))
-    return finished(apply(Constant(values, backend)), options)
+    return finished(dispatch(Constant(values, backend)), options)
 
 
-def _plain(item: Any, found: set[_dtypes.dtype]) -> Any:
+def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
     """Nested data with no tensor left in it. The dtype of each part joins `found`."""
     if type(item) in (bool, int, float):
-        found.add(_dtypes.of_number(item))
+        found.add(dtypes.of_number(item))
         return item
     if isinstance(item, Sequence) and not isinstance(item, str | bytes):
         if set(map(type, item)) == {float}:
@@ -273,14 +273,14 @@ def _plain(item: Any, found: set[_dtypes.dtype]) -> Any:
         if item._array.size != 1:
             raise ShapeError(f"tensor: a tensor in a list stands for one number, not shape {item.shape}; use stack")
         item = on_host(item, "tensor() of a list of tensors").reshape(())
-    if (known := _dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
+    if (known := dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
         found.add(known)
     return item
 
 
 def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
     """The data as an array, and the dtype that it should get if none is asked for."""
-    found: set[_dtypes.dtype] = set()
+    found: set[dtypes.dtype] = set()
     try:
         array = np.asarray(_plain(data, found))
     except ShapeError:
@@ -292,18 +292,18 @@ def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
             f"tensor: cannot make a tensor from this {type(data).__name__}, which holds {array.dtype} items; "
             "pass real numbers that fit in 64 bits, or convert an array of mixed columns with .astype(np.float32)"
         )
-    if array.dtype.name not in _dtypes.BY_NAME:
+    if array.dtype.name not in dtypes.BY_NAME:
         return array, array.dtype
     natural = found.pop() if found else get_default_dtype()
     for other in found:
-        natural = _dtypes.promote_types(natural, other)
+        natural = dtypes.promote_types(natural, other)
     return array, natural._numpy
 
 
-def as_tensor(data: Any, dtype: _dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
+def as_tensor(data: Any, dtype: dtypes.dtype | None = None, device: DeviceLike | None = None) -> Tensor:
     """Like `tensor`, but shares memory with a tensor or an array, and keeps the graph, where it can."""
     if is_tensor(data := _from_device(data)):
         return to(data, device=device, dtype=dtype)
-    if isinstance(data, np.ndarray) and data.dtype in _dtypes.BY_NUMPY and _is_aligned(data):
+    if isinstance(data, np.ndarray) and data.dtype in dtypes.BY_NUMPY and _is_aligned(data):
         return to(from_numpy(data), device=backend_for(device).device, dtype=dtype)
     return tensor(data, dtype=dtype, device=device)

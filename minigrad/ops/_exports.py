@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from types import FunctionType
 from typing import Any
 
-from .._graph import is_tensor
-from .._trees import flatten
+from .._base.pytree import flatten
+from .._core import is_tensor
 
 
 def refuse_non_tensors(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""The fused family: ops with a tuned kernel, and a composite twin for wherever there is none."""
+"""The fused family: ops with a tuned kernel, and a decomposition for wherever there is none."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._errors import DTypeError
-from .._graph import Op, apply, apply_checked, modes
-from .._graph.levels import innermost
-from .._graph.tracers import has_rules, tracing
-from .._graph.watchers import watched, watching
+from .._base.errors import DTypeError
+from .._core import Op, apply_checked, dispatch, modes
+from .._core.dispatch_modes import active_modes, intercept
+from .._core.interpreters import innermost
+from .._core.tracers import active_interpreters, has_rules
 from ..backends._interface import Array, Backend
 from ._autocast import for_product
 
@@ -33,12 +33,12 @@ class Kernel(Op):
 
 
 class Fused(Kernel):
-    """A kernel with a first derivative. Call it with its inputs; its twin may leave out by-products."""
+    """A kernel with a first derivative. Call it with its inputs; its decomposition may leave out by-products."""
 
     differentiable = 1
     first_order_only = True
     floats = 3  # how many leading inputs must share a floating dtype
-    # Inside a transform the twin runs, unless the op has that transform's rule. So does backward, unless it has this:
+    # Inside a transform the decomposition runs, unless the op has that transform's rule. So does backward, unless it has this:
     batch_backward: Callable[..., Any]  # (the backward kernel, its inputs, which are batched)
 
     def __call__(self, *inputs: Any) -> Any:
@@ -59,20 +59,20 @@ class Fused(Kernel):
                     self.colocate(inputs)
                 if not array.size:
                     fused = False
-        if tracing and not has_rules(self) and innermost(inputs):
+        if active_interpreters and not has_rules(self) and innermost(inputs):
             fused = False
-        if watching and not fused and not (tracing and innermost(inputs)):
-            return watched("twin", functools.partial(self.twin, *inputs), self, inputs)
-        return apply(self, *inputs) if fused else self.twin(*inputs)
+        if active_modes and not fused and not (active_interpreters and innermost(inputs)):
+            return intercept("decompose", functools.partial(self.decompose, *inputs), self, inputs)
+        return dispatch(self, *inputs) if fused else self.decompose(*inputs)
 
     def backward(self, *inputs: Tensor | None, static: tuple[Any, ...] | None = None) -> Any:
         """Run the backward kernel, by default with the forward one's static arguments."""
         kernel = Kernel(self.name + "_backward", *(self.static if static is None else static))
         kernel.keeps_layout = self.keeps_layout
-        if tracing and hasattr(self, "batch_backward"):
+        if active_interpreters and hasattr(self, "batch_backward"):
             kernel.batch = functools.partial(self.batch_backward, kernel)
         return apply_checked(kernel, inputs)
 
     def backward_is_plain(self) -> bool:
         """Whether nothing will differentiate or batch the gradient, so that any kernel may compute it."""
-        return not modes.grad_enabled and (not tracing or has_rules(self, "_backward"))
+        return not modes.grad_enabled and (not active_interpreters or has_rules(self, "_backward"))

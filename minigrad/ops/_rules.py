@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .._graph import Batched, Inputs, Op, apply
+from .._core import Batched, Inputs, Op, dispatch
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 def linear_jvp(op: Op, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
     """The `jvp` of an op that is linear in its first input, and has no derivative by the others."""
-    return apply(op, tangents[0], *inputs[1:])
+    return dispatch(op, tangents[0], *inputs[1:])
 
 
 def total(*terms: Tensor | None) -> Any:
@@ -25,19 +25,19 @@ def total(*terms: Tensor | None) -> Any:
 
 def any_leading_axes(op: Op, inputs: Inputs, batched: Batched) -> Any:
     """The `batch` of an op that treats all leading axes alike."""
-    return apply(op, *all_batched(inputs, batched))
+    return dispatch(op, *all_batched(inputs, batched))
 
 
 def next_axis(op: Any, inputs: Inputs, batched: Batched) -> Any:
     """The `batch` of an op that works along its `axis`."""
     shifted = copy.copy(op)
     shifted.axis += 1
-    return apply(shifted, *inputs)
+    return dispatch(shifted, *inputs)
 
 
 def into_first_axis(op: Op, inputs: Inputs, batched: Batched) -> Any:
     """The `batch` of an op whose inputs and results all begin with an axis of samples already."""
-    return folded(lambda *merged: apply(op, *merged), inputs, batched)
+    return folded(lambda *merged: dispatch(op, *merged), inputs, batched)
 
 
 def folded(function: Callable[..., Any], inputs: Inputs, batched: Batched) -> Any:

@@ -6,18 +6,18 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from .. import _dtypes
-from .._errors import DTypeError, ShapeError
-from .._graph import Op, apply, is_tensor
+from .._base import dtypes
+from .._base.errors import DTypeError, ShapeError
+from .._core import Op, dispatch, is_tensor
 from ..backends._interface import Array, Backend
 from ._arguments import axes_of, axis_of, integers, kept_shape, length_of, numpy_keywords
+from ._conversion import check_floating, widened
 from ._creation import count, filled
-from ._elementwise import Operand
-from ._gather import gather
-from ._indexing import Take
-from ._reduce import ValuesAndIndices, check_floating, picked, widened
+from ._indexing.scatter import check_index, require
+from ._indexing.subscript import Take, gather
+from ._pointwise.elementwise import Operand
+from ._reduction.reduce import ValuesAndIndices, picked
 from ._rules import next_axis
-from ._scatter import check_index, require
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -41,8 +41,8 @@ def _order(name: str, x: Tensor, dim: int, descending: bool, count: int | None =
     x, axis = widened(x.detach()), axis_of(name, dim, x.shape)
     if not x.ndim or not x.numel():
         shape = [count if i == axis and count is not None else n for i, n in enumerate(x.shape)]
-        return filled(tuple(shape), 0, _dtypes.int64, x._backend)
-    return apply(Order(axis, bool(descending), count), x)
+        return filled(tuple(shape), 0, dtypes.int64, x._backend)
+    return dispatch(Order(axis, bool(descending), count), x)
 
 
 @numpy_keywords
@@ -100,7 +100,7 @@ def quantile(
 ) -> Tensor:
     """The value that a fraction `q` of the elements along `dim` lie below. A vector `q` adds a leading axis."""
     check_floating("quantile", input)
-    fractions = q.double() if is_tensor(q) else input.new_full((), q, dtype=_dtypes.float64)
+    fractions = q.double() if is_tensor(q) else input.new_full((), q, dtype=dtypes.float64)
     if not input.numel() or fractions.ndim > 1:
         raise ShapeError(f"quantile: expected elements, and a number or vector q; got {input.shape}, {fractions.shape}")
     if interpolation not in _ROUNDINGS:
@@ -109,7 +109,7 @@ def quantile(
     axes = axes_of("quantile", dim, input.shape)
     rows = sort(input.movedim(axes[0], 0) if len(axes) == 1 else input.flatten(), 0).values
     rank = _ROUNDINGS[interpolation](fractions * (len(rows) - 1))
-    low, high = (apply(Take(0, 1), rows, whole.long()) for whole in (rank.floor(), rank.ceil()))
+    low, high = (dispatch(Take(0, 1), rows, whole.long()) for whole in (rank.floor(), rank.ceil()))
     out = low.lerp(high, rank.frac().to(input.dtype).reshape(rank.shape + (1,) * (rows.ndim - 1)))
     out = out.where(~rows[-1].isnan(), math.nan)
     return out.reshape(*rank.shape, *kept_shape(input.shape, axes)) if keepdim else out
@@ -135,7 +135,7 @@ def searchsorted(
     if not rows.ndim or (rows.ndim > 1 and shape[:-1] != rows.shape[:-1]):
         raise ShapeError(f"searchsorted: shape {rows.shape} must be a vector, or match {shape} but for the last dim")
     rows = rows if sorter is None else rows.gather(-1, sorter)
-    length, found = rows.shape[-1], filled(shape, 0, _dtypes.int64, rows._backend)
+    length, found = rows.shape[-1], filled(shape, 0, dtypes.int64, rows._backend)
     for bit in reversed(range(length.bit_length())):  # a binary search, of all the values at once
         further = (found + (1 << bit)).clamp(max=length)
         last = rows.take(further - 1) if rows.ndim == 1 else gather(rows, -1, further - 1)
@@ -160,8 +160,8 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
         )
     require(input >= 0, DTypeError("bincount: cannot count negative numbers; use unique(return_counts=True)"))
     if weights is None:
-        weights = filled(input.shape, 1, _dtypes.int64, input._backend)
-    elif weights.dtype is not _dtypes.float32:
+        weights = filled(input.shape, 1, dtypes.int64, input._backend)
+    elif weights.dtype is not dtypes.float32:
         weights = weights.double()
     bins = max(int(input.max()) + 1 if input.numel() else 0, minlength)
     return weights.new_zeros(bins).index_add_(0, input, weights)
@@ -182,7 +182,7 @@ def unique(
     order = count(len(rows), x._backend)
     for column in rows.unbind(1)[::-1]:  # each stable sort keeps the order of the less significant columns
         order = order[argsort(column[order])]
-    rows, first = rows[order], filled(order.shape, True, _dtypes.bool, x._backend)
+    rows, first = rows[order], filled(order.shape, True, dtypes.bool, x._backend)
     first[1:] = (rows[1:] != rows[:-1]).any(1)
     groups, found = first.cumsum(0) - 1, [x.index_select(axis, order[first])]
     if return_inverse:

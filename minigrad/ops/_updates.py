@@ -7,13 +7,13 @@ from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
-from .._graph import Op, apply_checked, check_writable, is_tensor
-from .._graph.tracers import tracing
+from .._core import Op, apply_checked, check_writable, is_tensor
+from .._core.tracers import active_interpreters
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
+from ._conversion import widened
 from ._fused import Kernel
-from ._join import stack
-from ._reduce import widened
+from ._shape.join import stack
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -74,7 +74,11 @@ _BLEND = Overwrite("blend", 2)
 def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samples: int) -> None:
     """Move a running mean and variance, either of which may be None, towards a batch's mean and biased variance."""
     keep, gains, tensors = 1 - momentum, (momentum, momentum * samples / (samples - 1)), [*running, *latest]
-    if not (tracing or is_tensor(keep)) and all(map(is_tensor, running)) and _has_kernel("blend", tensors, 2):
+    if (
+        not (active_interpreters or is_tensor(keep))
+        and all(map(is_tensor, running))
+        and _has_kernel("blend", tensors, 2)
+    ):
         apply_checked(_BLEND, [*tensors, *map(float, (keep, *gains))])
         return
     for old, new, gain in zip(running, latest, gains):

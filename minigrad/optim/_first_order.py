@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any
 
-from .. import _dtypes
-from .._errors import ShapeError
-from .._graph import afresh, assume, grad_mode
+from .._base import dtypes
+from .._base.errors import ShapeError
+from .._core import assume, grad_mode, runtime_scalars
 from .._tensor import Tensor
-from ..backends._registry import CPU
+from ..backends._devices import CPU
 from ..ops._creation import filled
 from .optimizer import Group, Optimizer, Params
 
@@ -19,9 +19,9 @@ _HINTS = ("foreach", "fused", "capturable")
 _SWITCHES = ("weight_decay", "decoupled_weight_decay", "momentum", "nesterov", "amsgrad", "centered", "maximize")
 
 
-def widened(dtype: _dtypes.dtype) -> _dtypes.dtype:
+def widened(dtype: dtypes.dtype) -> dtypes.dtype:
     """The dtype that updates are worked in. In float16, `eps` and the squares of small gradients would be zero."""
-    return _dtypes.float32 if dtype.itemsize == 2 else dtype
+    return dtypes.float32 if dtype.itemsize == 2 else dtype
 
 
 def check_numbers(name: str, group: Group, keys: Sequence[str]) -> None:
@@ -74,7 +74,7 @@ class FirstOrder(Optimizer):
                     columns = [[*map(itemgetter(key), states)] for key in buffers]
                     counters = [state["step"]._array for state in states] if self._counts_steps else []
                     assume("an optimizer's options or step counts", functools.partial(_outline, group, counters))
-                    numbers = afresh(self._advance, group, counters, 0 if counters else count)
+                    numbers = runtime_scalars(self._advance, group, counters, 0 if counters else count)
                     if dtype.itemsize > 2:
                         self._update(group, numbers, params, grads, *columns)
                         continue
@@ -113,7 +113,7 @@ class FirstOrder(Optimizer):
         if group.get("differentiable"):
             raise ValueError(f"{type(self).__name__}: differentiable=True is not supported; write the update with ops")
 
-    def _state_dtype(self, param: Tensor) -> _dtypes.dtype:
+    def _state_dtype(self, param: Tensor) -> dtypes.dtype:
         return widened(param.dtype)
 
     def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
@@ -130,7 +130,7 @@ def _steps_taken(state: dict[str, Any]) -> float:
     """The step count. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
     step = state.get("step", 0)
     if not isinstance(step, Tensor) or step._backend is not CPU:
-        step = state["step"] = filled((), float(step), _dtypes.float32, CPU)
+        step = state["step"] = filled((), float(step), dtypes.float32, CPU)
     return step._array.item()
 
 

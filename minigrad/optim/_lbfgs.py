@@ -6,8 +6,8 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from .. import _dtypes
-from .._graph import grad_mode
+from .._base import dtypes
+from .._core import grad_mode
 from .._tensor import Tensor
 from ..ops import cat
 from ._first_order import check_numbers, widened
@@ -95,12 +95,12 @@ class LBFGS(Optimizer):
         if group["line_search_fn"] not in (None, "strong_wolfe"):
             raise ValueError(f"LBFGS: line_search_fn must be None or 'strong_wolfe', got {group['line_search_fn']!r}")
 
-    def _state_dtype(self, param: Tensor) -> _dtypes.dtype:
+    def _state_dtype(self, param: Tensor) -> dtypes.dtype:
         return _common_dtype(self.param_groups[0]["params"])
 
 
-def _common_dtype(params: list[Tensor]) -> _dtypes.dtype:
-    return widened(functools.reduce(_dtypes.promote_types, [param.dtype for param in params]))
+def _common_dtype(params: list[Tensor]) -> dtypes.dtype:
+    return widened(functools.reduce(dtypes.promote_types, [param.dtype for param in params]))
 
 
 class _Objective:

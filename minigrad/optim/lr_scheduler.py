@@ -13,7 +13,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, SupportsFloat
 
-from .._graph import untraceable
+from .._core import graph_break
 from .optimizer import Optimizer
 
 __all__ = [
@@ -23,7 +23,7 @@ __all__ = [
 
 
 def _announce_step() -> None:
-    untraceable("scheduler.step()", "call it after the compiled function, which reads the new rates")
+    graph_break("scheduler.step()", "call it after the compiled function, which reads the new rates")
 
 
 class LRScheduler:

@@ -7,9 +7,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
-from .. import _dtypes
-from .._caller import warn
-from .._graph import grad_mode
+from .._base import dtypes
+from .._base.caller import warn
+from .._core import grad_mode
 from .._tensor import Tensor
 
 __all__ = ["Optimizer", "required"]
@@ -133,7 +133,7 @@ class Optimizer:
     def _check_options(self, group: Group) -> None:
         """Refuse options that this optimizer cannot work with."""
 
-    def _state_dtype(self, param: Tensor) -> _dtypes.dtype:
+    def _state_dtype(self, param: Tensor) -> dtypes.dtype:
         return param.dtype
 
     def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:

@@ -5,19 +5,19 @@ from __future__ import annotations
 import numbers
 from typing import Any
 
-from .. import _dtypes
-from .._errors import DTypeError, ShapeError
+from .._base import dtypes
+from .._base.errors import DTypeError, ShapeError
 from .._tensor import Tensor
 from ..ops._arguments import axis_of
-from ..ops._reduce import check_floating, widened
-from ..ops._scatter import require
+from ..ops._conversion import check_floating, widened
+from ..ops._indexing.scatter import require
 
-_QUANTIZED = _dtypes.int8, _dtypes.uint8, _dtypes.int16, _dtypes.int32
-_FLOAT32 = _dtypes.finfo(_dtypes.float32)
+_QUANTIZED = dtypes.int8, dtypes.uint8, dtypes.int16, dtypes.int32
+_FLOAT32 = dtypes.finfo(dtypes.float32)
 
 
 def quantize(
-    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: _dtypes.dtype = _dtypes.int8, *,
+    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: dtypes.dtype = dtypes.int8, *,
     axis: int | None = None,
 ) -> Tensor:  # fmt: skip
     """`round(input / scale) + zero_point`, clamped to `dtype`. Ties go to even, and NaN is an error."""
@@ -29,20 +29,20 @@ def quantize(
 
 
 def dequantize(
-    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: _dtypes.dtype = _dtypes.float32, *,
+    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: dtypes.dtype = dtypes.float32, *,
     axis: int | None = None,
 ) -> Tensor:  # fmt: skip
     """`(input - zero_point) * scale`, in a floating-point `dtype`."""
     limits = _limits("dequantize", input.dtype)
-    if not _dtypes.as_dtype(dtype).is_floating_point:
+    if not dtypes.as_dtype(dtype).is_floating_point:
         raise DTypeError(f"dequantize: dtype is that of the result, so it must be floating-point, not {dtype}")
-    x = input.double() if _dtypes.int32 is input.dtype or dtype is _dtypes.float64 else input.float()
+    x = input.double() if dtypes.int32 is input.dtype or dtype is dtypes.float64 else input.float()
     scale, zero = _parameters("dequantize", x, scale, zero_point, limits, axis)
     return ((x - zero) * scale).to(dtype)
 
 
 def fake_quantize(
-    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: _dtypes.dtype = _dtypes.int8, *,
+    input: Tensor, scale: Tensor | float, zero_point: Tensor | int = 0, dtype: dtypes.dtype = dtypes.int8, *,
     axis: int | None = None, quant_min: int | None = None, quant_max: int | None = None,
 ) -> Tensor:  # fmt: skip
     """`dequantize(quantize(input))`, with a gradient that passes straight through wherever nothing was clamped.
@@ -66,7 +66,7 @@ def fake_quantize(
 
 
 def choose_qparams(
-    input: Tensor, dtype: _dtypes.dtype = _dtypes.int8, *, axis: int | None = None, symmetric: bool = False
+    input: Tensor, dtype: dtypes.dtype = dtypes.int8, *, axis: int | None = None, symmetric: bool = False
 ) -> tuple[Tensor, Tensor]:
     """The scale and zero point that spread the values, and 0, over the range of `dtype`.
 
@@ -104,26 +104,26 @@ def checked_zero_point(name: str, zero_point: Any, limits: tuple[int, int]) -> T
         if not low <= int(zero_point) <= high:
             raise ValueError(f"{name}: a zero point must be {wanted}, got {zero_point}")
         return int(zero_point)
-    if not isinstance(zero_point, Tensor) or zero_point.dtype._kind != _dtypes.INTEGER:
+    if not isinstance(zero_point, Tensor) or zero_point.dtype._kind != dtypes.INTEGER:
         got = zero_point.dtype if isinstance(zero_point, Tensor) else type(zero_point).__name__
         raise DTypeError(f"{name}: a zero point must be an integer or a tensor of them, got {got}")
-    possible = _dtypes.iinfo(zero_point.dtype)
+    possible = dtypes.iinfo(zero_point.dtype)
     if possible.min < low or possible.max > high:
         require((zero_point >= low) & (zero_point <= high), ValueError(f"{name}: every zero point must be {wanted}"))
     return zero_point
 
 
-def _limits(name: str, dtype: _dtypes.dtype) -> tuple[int, int]:
+def _limits(name: str, dtype: dtypes.dtype) -> tuple[int, int]:
     if dtype not in _QUANTIZED:
         raise DTypeError(f"{name}: quantized values are int8, uint8, int16 or int32, not {dtype}")
-    limits = _dtypes.iinfo(dtype)
+    limits = dtypes.iinfo(dtype)
     return limits.min, limits.max
 
 
-def _working(name: str, x: Tensor, dtype: _dtypes.dtype) -> Tensor:
+def _working(name: str, x: Tensor, dtype: dtypes.dtype) -> Tensor:
     """`x` in a float that holds every integer of `dtype`."""
     check_floating(name, x)
-    return x.double() if dtype is _dtypes.int32 else widened(x)
+    return x.double() if dtype is dtypes.int32 else widened(x)
 
 
 def _parameters(

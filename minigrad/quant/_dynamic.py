@@ -7,12 +7,13 @@ import math
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Self
 
-from .. import _dtypes, nn, ops
-from .._devices import DeviceLike
-from .._errors import DTypeError, GradientError, ShapeError
+from .. import nn, ops
+from .._base import dtypes
+from .._base.devices import DeviceLike
+from .._base.errors import DTypeError, GradientError, ShapeError
 from .._tensor import Tensor
 from ..autograd import Function
-from ..ops._reduce import check_floating
+from ..ops._conversion import check_floating
 from ._affine import choose_qparams, positive, quantize
 
 _LONGEST_SUM = 2**17  # this many products of 127 and 128 still fit int32
@@ -30,8 +31,8 @@ class DynamicLinear(nn.Module):
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
         # Not called `weight`, so that neither a float state dict nor code that reads one can mistake it.
-        self.register_buffer("qweight", ops.zeros(out_features, in_features, dtype=_dtypes.int8, device=device))
-        self.register_buffer("scale", ops.ones(out_features, dtype=_dtypes.float32, device=device))
+        self.register_buffer("qweight", ops.zeros(out_features, in_features, dtype=dtypes.int8, device=device))
+        self.register_buffer("scale", ops.ones(out_features, dtype=dtypes.float32, device=device))
         self.register_buffer("bias", ops.zeros_like(self.scale) if bias else None)
 
     @classmethod
@@ -70,7 +71,7 @@ class _Int8Linear(Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor, scale: Tensor, bias: Tensor | None) -> Tensor:
         # A row with inf or NaN gets such a scale, which carries it to the result.
         step = positive(x.abs().amax(1, keepdim=True) / 127) if x.shape[1] else 1.0
-        levels = (x / step).round().to(_dtypes.int8)
+        levels = (x / step).round().to(dtypes.int8)
         first, *rest = [
             ops.matmul(a, b, transpose_b=True).float()
             for a, b in zip(levels.split(_LONGEST_SUM, 1), weight.split(_LONGEST_SUM, 1))
@@ -84,7 +85,7 @@ class _Int8Linear(Function):
 
 
 def quantize_dynamic(
-    model: nn.Module, qconfig_spec: Collection[type | str] | None = None, dtype: _dtypes.dtype = _dtypes.int8, *,
+    model: nn.Module, qconfig_spec: Collection[type | str] | None = None, dtype: dtypes.dtype = dtypes.int8, *,
     inplace: bool = False,
 ) -> nn.Module:  # fmt: skip
     """A copy of a model in evaluation mode, with a `DynamicLinear` for each `nn.Linear`.
@@ -92,7 +93,7 @@ def quantize_dynamic(
     `qconfig_spec` is `{nn.Linear}`, or the dotted names of the submodules to convert. Subclasses of Linear stay as
     they are, and so do the projections of MultiheadAttention.
     """
-    if dtype is not _dtypes.int8:
+    if dtype is not dtypes.int8:
         raise DTypeError(f"quantize_dynamic: only int8 is supported, not {dtype}; for float16 use model.half()")
     if isinstance(qconfig_spec, str | type | Mapping):
         raise TypeError("quantize_dynamic: qconfig_spec must be a set, such as {nn.Linear} or {'encoder', 'head'}")

@@ -11,14 +11,14 @@ import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
-from .._errors import GradientError
-from .._graph import Node, afresh, grad_mode, modes, node_of
-from .._graph.levels import outside
-from .._graph.modes import autocast_mode
-from .._graph.node import next_order
-from .._graph.watchers import eagerly
+from .._base.errors import GradientError
+from .._core import Node, grad_mode, modes, node_of, runtime_scalars
+from .._core.dispatch_modes import eagerly
+from .._core.interpreters import outside
+from .._core.modes import autocast_mode
+from .._core.node import next_order
 from .._tensor import Tensor
-from ..ops._random import default_generator
+from ..ops._random.draw import default_generator
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
@@ -111,7 +111,7 @@ class _Segment:
 
     def __init__(self, run: Callable[[], Any], preserve_rng_state: bool) -> None:
         self.run, self.autocast = run, modes.autocast
-        self.rng_state = afresh(_stream_place)[0] if preserve_rng_state else None
+        self.rng_state = runtime_scalars(_stream_place)[0] if preserve_rng_state else None
         self.outline: list[Any] = []
         self.watched: list[tuple[Any, int]] = []
         self.recomputed: dict[int, Any] = {}
@@ -131,14 +131,14 @@ class _Segment:
                 "checkpoint: an argument or a parameter of the function has been modified by an inplace operation, "
                 "so it cannot be run again; write to a clone(), or use the out-of-place form"
             )
-        (now,) = afresh(_stream_place)
-        afresh(_go_to, now if self.rng_state is None else self.rng_state)
+        (now,) = runtime_scalars(_stream_place)
+        runtime_scalars(_go_to, now if self.rng_state is None else self.rng_state)
         try:
             plain = outside(modes.transforms[0]) if modes.transforms else contextlib.nullcontext()
             with plain, grad_mode(True), autocast_mode(self.autocast):
                 nodes = _record(self.run)[1]
         finally:
-            afresh(_go_to, now)
+            runtime_scalars(_go_to, now)
         if _outline(nodes) != self.outline:
             raise GradientError(
                 "checkpoint: the function ran other ops, or on other shapes, when it was run again; do not change "

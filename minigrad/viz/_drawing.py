@@ -11,13 +11,13 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from .._caller import user_frame
-from .._dtypes import BY_NUMPY, get_default_dtype
-from .._errors import GradientError
-from .._graph import Node, node_of
-from .._profile.table import few, printable
+from .._base.caller import user_frame
+from .._base.dtypes import BY_NUMPY, get_default_dtype
+from .._base.errors import GradientError
+from .._base.pytree import flatten
+from .._core import Node, node_of
+from .._debug.table import few, printable
 from .._tensor import Tensor
-from .._trees import flatten
 from ..nn import Module
 from ._folding import Part, Path, fold, in_order, source
 
@@ -98,7 +98,7 @@ def graph(
                 if parent not in ends:  # an arrow says what it carries where the box that it leaves does not
                     carried[titles.get(parent) or _shape(parent)] = None
     lines = [
-        f'graph [rankdir={"TB" if direction == "down" else "LR"} ranksep=0.25 nodesep=0.2 pad=0.1 fontsize=10'
+        f"graph [rankdir={'TB' if direction == 'down' else 'LR'} ranksep=0.25 nodesep=0.2 pad=0.1 fontsize=10"
         f' {_FONT} fontcolor="#6d62a8" labeljust=l]',
         f'node [shape=box style="rounded,filled" {_FONT} fontsize=11 margin="0.08,0.03" height=0.3]',
         f'edge [color="#777777" arrowsize=0.6 {_FONT} fontsize=9 fontcolor="#555555"]',

@@ -11,7 +11,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from .._graph import Node, Output
+from .._core import Node, Output
 
 Path = tuple[str, ...]
 

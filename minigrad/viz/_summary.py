@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from .._graph import is_tensor
-from .._profile.table import Table, few, in_bytes
-from .._trees import flatten
-from .._undo import Undo
+from .._base.pytree import flatten
+from .._core import is_tensor
+from .._debug.table import Table, few, in_bytes
+from .._debug.undo import Undo
 from ..nn import Module
-from ..ops._random import default_generator
+from ..ops._random.draw import default_generator
 
 
 class Row(NamedTuple):

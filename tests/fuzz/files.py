@@ -1,4 +1,4 @@
-"""Bad files for each reader. A good file is changed at one of its layers, and the layers round that are built afresh,
+"""Bad files for each reader. A good file is changed at one of its layers, and the layers round that are rebuilt,
 so that their lengths and checksums let the change through."""
 
 import copy
@@ -12,8 +12,8 @@ import zipfile
 
 import numpy as np
 
-from ..test_checkpoints import ROOT
-from ..test_foreign_files import instructions, storage, view, zipped
+from ..support.files import instructions, storage, view, zipped
+from ..support.helpers import ROOT
 
 NUMBERS = [-(2**63), -1, 0, 1, 2, 3, 6, 8, 65, 255, 2**16, 2**28, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**62, 2**64]
 DTYPES = [

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from ..test_checkpoints import ROOT
+from ..support.helpers import ROOT
 from .files import MAKERS
 
 

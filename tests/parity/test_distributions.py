@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import minigrad as mg
-from tests.helpers import assert_close, host, noise
+from tests.support.helpers import assert_close, host, noise
 
 
 def positive(*shape, seed):

@@ -8,8 +8,8 @@ import torch
 
 import minigrad as mg
 
-from ..helpers import assert_close, host
-from ..test_examples import TEXT, example, gpt2_folder  # noqa: F401
+from ..support.examples import TEXT, example
+from ..support.helpers import assert_close, host
 
 
 def test_char_gpt_follows_pytorch_from_the_same_weights_and_batches():
@@ -40,7 +40,7 @@ def test_char_gpt_follows_pytorch_from_the_same_weights_and_batches():
     assert got[-1] < got[0] - 0.3
 
 
-def test_distilgpt2_gives_the_logits_and_fine_tuning_losses_of_transformers(gpt2_folder):  # noqa: F811
+def test_distilgpt2_gives_the_logits_and_fine_tuning_losses_of_transformers(gpt2_folder):
     transformers = pytest.importorskip("transformers")
     gpt2, folder, ids = example("distilgpt2"), gpt2_folder, [3, 1, 4, 1, 5, 9, 26, 5]
     if name := os.environ.get("MINIGRAD_TEST_GPT2"):

@@ -6,7 +6,7 @@ import torch
 import minigrad as mg
 import minigrad.func
 
-from ..helpers import assert_close, noise
+from ..support.helpers import assert_close, noise
 
 PROGRAMS = []
 

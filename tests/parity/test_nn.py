@@ -9,8 +9,8 @@ import torch
 
 import minigrad as mg
 
-from ..helpers import assert_close, host, noise
-from ..records.record import S, X, arguments
+from ..support.helpers import assert_close, host, noise
+from ..support.op_table.opinfo import S, X, arguments
 
 IMAGES, LINES, ROWS, STEPS = S(X(2, 4, 5, 6)), S(X(2, 4, 7)), S(X(3, 4)), S(X(5, 2, 4))
 PAIR, CHANCES = S(X(3, 4), X(3, 4)), S(X(3, 4, low=0.1, high=0.9), X(3, 4, low=0.1, high=0.9))

@@ -11,7 +11,7 @@ pytest.importorskip("onnx")
 import minigrad as mg
 import minigrad.onnx
 
-from ..helpers import assert_close, noise
+from ..support.helpers import assert_close, noise
 
 pytestmark = pytest.mark.filterwarnings("ignore")  # the exporter's
 

@@ -5,9 +5,9 @@ import torch
 
 import minigrad as mg
 
-from ..helpers import assert_close, noise
-from ..records import RECORDS
-from ..records.record import arguments, results, tolerance
+from ..support.helpers import assert_close, noise
+from ..support.op_table import OPS
+from ..support.op_table.opinfo import arguments, results, tolerance
 
 
 def outcome(framework, record, sample, dtype):
@@ -19,7 +19,7 @@ def outcome(framework, record, sample, dtype):
     return found
 
 
-@pytest.mark.parametrize("record", [r for r in RECORDS if not r.unlike_torch], ids=lambda record: record.name)
+@pytest.mark.parametrize("record", [r for r in OPS if not r.unlike_torch], ids=lambda record: record.name)
 def test_op_matches_pytorch(record):
     compared = 0
     for dtype in record.dtypes:

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import minigrad as mg
-from tests.helpers import assert_close, host, noise
+from tests.support.helpers import assert_close, host, noise
 
 COMMON = [{}, {"weight_decay": 0.1}, {"maximize": True, "weight_decay": 0.1}, {"foreach": False}]
 ADAM = [{"betas": (0.5, 0.7)}, {"eps": 0.1}, {"amsgrad": True, "betas": (0.5, 0.6), "weight_decay": 0.1}]

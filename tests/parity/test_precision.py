@@ -7,7 +7,7 @@ import torch
 
 import minigrad as mg
 
-from ..helpers import assert_close, assert_equal, host, noise
+from ..support.helpers import assert_close, assert_equal, host, noise
 
 # `x` is float32, `h` is in the block's dtype, and `F` is nn.functional. Both tensors are 4 x 4.
 EXPRESSIONS = """

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 
-from ..helpers import assert_close, assert_equal, host, noise
-from ..programs import loss, programs
-from ..records.record import EVERY, FLOATS, INTEGERS, TOLERANCE
+from ..support.helpers import assert_close, assert_equal, host, noise
+from ..support.op_table.opinfo import EVERY, FLOATS, INTEGERS, TOLERANCE
+from ..support.programs import loss, programs
 
 
 def name_of(x):

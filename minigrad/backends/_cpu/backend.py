@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from ..._devices import device
-from ..._dtypes import NUMPY_HALVES
+from ..._base.devices import device
+from ..._base.dtypes import NUMPY_HALVES
 from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
 from . import elementwise, indexing, native, products, sums
 from .elementwise import F32, evaluators
@@ -139,12 +139,12 @@ class NumpyBackend(Backend):
         return np.ndarray(shape, dtype, array, offset, strides)
 
     def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
-        from .loops import can_loop  # this and the next are imported late, as only `compile` needs them
+        from .executor.loops import can_loop  # this and the next are imported late, as only `compile` needs them
 
         return can_loop(expression, dtypes, size)
 
     def prepare(self, program: Program, capture: bool | None) -> Replay | None:
-        from .replay import prepare
+        from .executor import prepare
 
         return prepare(self, program)
 

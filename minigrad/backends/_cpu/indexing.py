@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._dtypes import NUMPY_HALVES
+from ..._base.dtypes import NUMPY_HALVES
 from . import elementwise, native
 from .elementwise import F32, dense
 

@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from ..._caller import warn
+from ..._base.caller import warn
 from . import threads
 
 _NO_MEMORY, BAD_INDEX = -1, -2
@@ -111,7 +111,7 @@ def library(name: str, source: str | None = None) -> Any:
         return None
     signatures, functions = _signatures(source), SimpleNamespace()
     for function in re.findall(rf"^BUILTIN {_BUILTIN}(\w+)", text, re.MULTILINE):
-        setattr(functions, function, Function(loaded, function, signatures.get(function)).builtin())
+        setattr(functions, function, CFunction(loaded, function, signatures.get(function)).builtin())
     if name == "runtime":
         core = np._core._multiarray_umath  # type: ignore[attr-defined]
         functions.start(np.arange(6, dtype=np.float32).reshape(2, 3), [0.5, 1, None], core._ARRAY_API)
@@ -124,7 +124,7 @@ def library(name: str, source: str | None = None) -> Any:
     return functions
 
 
-class Function:
+class CFunction:
     """What is known of a C function. It is the `__self__` of its builtin, which calls it to raise an error."""
 
     _FASTCALL = 0x80

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..._dtypes import NUMPY_HALVES
+from ..._base.dtypes import NUMPY_HALVES
 from . import integer_products, native
 from .elementwise import F32, laid_out
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ..._errors import DeviceError
+from ..._base.errors import DeviceError
 
 if TYPE_CHECKING:
     from .backend import CudaBackend

@@ -10,20 +10,21 @@ from typing import Any
 
 import numpy as np
 
-from ..._devices import device
-from ..._errors import OutOfMemoryError
+from ..._base.devices import device
+from ..._base.errors import OutOfMemoryError
 from .. import _program
 from .._interface import Array, Backend, Formula, Pair, Shape, Window
-from . import elementwise, indexing, loops, products, replay, windows
+from . import elementwise, executor, indexing, products, windows
 from .cublas import Cublas
+from .executor import loops
+from .executor.graphs import Lane
 from .faults import Faults
-from .graphs import Lane
 from .join import join
 from .kernels import CudaKernels
-from .launch import FLOAT32, INT32, TICKETS, Program, is_float, number_dtype, read_source
+from .launch import FLOAT32, INT32, TICKETS, Library, is_float, number_dtype, read_source
+from .layouts import overlap
 from .reduce import reduce
 from .uploads import Uploads
-from .walks import overlap
 
 _MULTIPROCESSOR_COUNT, _PER_THREAD_STREAM = 16, 2  # from driver_types.h
 _ONE_NAN = Formula("one_nan", lambda a, b: np.where(a != a, b, a), "a != a ? b : a")
@@ -40,7 +41,7 @@ class CudaBackend(Backend):
         self.processors: int = cupy.cuda.runtime.deviceGetAttribute(_MULTIPROCESSOR_COUNT, index)
         self.shortcuts: dict[Formula | None, Callable[..., Array | None]] = {}
         self._evaluators: dict[Formula, elementwise.Evaluator] = {}
-        self._programs: dict[tuple[Any, ...], Program] = {}
+        self._libraries: dict[tuple[Any, ...], Library] = {}
         self._kernels: dict[np.dtype, CudaKernels] = {}
         self._uploads = Uploads(cupy)
         self.faults: Faults = self.run(lambda _: Faults(cupy))
@@ -104,12 +105,12 @@ class CudaBackend(Backend):
         """Loaded at the first product."""
         return Cublas(self)
 
-    def program(self, file: str, **names: Any) -> Program:
+    def library(self, file: str, **names: Any) -> Library:
         """The kernels of a source file, with these types and constants."""
         key = file, *names.items()
-        if (program := self._programs.get(key)) is None:
-            program = self._programs[key] = Program(self, read_source(file), **names)
-        return program
+        if (library := self._libraries.get(key)) is None:
+            library = self._libraries[key] = Library(self, read_source(file), **names)
+        return library
 
     def tickets(self) -> Array:
         """The current stream's counters, for `is_last` in prelude.cuh. Its kernels take turns, so they can share."""
@@ -176,7 +177,7 @@ class CudaBackend(Backend):
     def random(self, key: int, count: int, dtype: np.dtype) -> Array:
         out, kept = self.empty((count,), dtype), 63 if dtype.kind == "i" else 24 if dtype == FLOAT32 else 53
         scale = 1 if dtype.kind == "i" else 2.0**-kept
-        self.program("random.cu", S=dtype).draw(count, out, count, key, kept, scale)
+        self.library("random.cu", S=dtype).draw(count, out, count, key, kept, scale)
         return out
 
     def kernels(self, dtype: np.dtype) -> Any:
@@ -194,10 +195,10 @@ class CudaBackend(Backend):
         return loops.can_loop(expression, dtypes[0], summed)
 
     def prepare(self, program: _program.Program, capture: bool | None) -> _program.Replay:
-        return replay.prepare(self, program, capture)
+        return executor.prepare(self, program, capture)
 
     def require(self, holds: Array, error: Exception) -> None:
-        self.program("require.cu", S=holds.dtype).require(holds.size, holds, holds.size, self.faults.number_of(error))
+        self.library("require.cu", S=holds.dtype).require(holds.size, holds, holds.size, self.faults.number_of(error))
 
     def unfold(self, images: Array, window: Window, fill: float) -> Array:
         return windows.unfold(self, images, window, fill)

@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._errors import DeviceError, OutOfMemoryError, ShapeError
+from ..._base.errors import DeviceError, OutOfMemoryError, ShapeError
 from .._interface import Array, Shape
 from .._precision import get_float32_matmul_precision
 from . import INSTALL
-from .walks import Layout, layout_of, merge_axes, row_major, strides_over
+from .layouts import Layout, layout_of, merge_axes, row_major, strides_over
 
 if TYPE_CHECKING:
     from .backend import CudaBackend

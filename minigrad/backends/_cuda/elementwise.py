@@ -19,7 +19,7 @@ from .launch import (
     PACK,
     THREADS,
     UNCONTRACTED,
-    Program,
+    Library,
     arithmetic,
     grid,
     is_float,
@@ -27,7 +27,7 @@ from .launch import (
     number_dtype,
     read_source,
 )
-from .walks import Layout, Walk, row_major, strides_over, walk
+from .layouts import Layout, Walk, row_major, strides_over, walk
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -54,8 +54,8 @@ class _Launch:
         order = sorted(range(len(shape)), key=lambda axis: -abs(strides[0][axis]))  # threads write side by side
         path = walk(tuple([shape[i] for i in order]), [tuple([steps[i] for i in order]) for steps in strides])
         dtypes = tuple([kind[2] if type(kind) is tuple else None for kind in kinds])
-        program = program_for(backend, expression, dtype, dtypes[0], dtypes[1:], path.room)
-        width, launcher = program.constants["WIDTH"], program.elementwise
+        library = library_for(backend, expression, dtype, dtypes[0], dtypes[1:], path.room)
+        width, launcher = library.constants["WIDTH"], library.elementwise
         packs = path.size // width if _can_pack(path, kinds, width) else 0
         # `RawKernel` would look up the current GPU's function at each call.
         self.kernel = launcher.kernel.kernel if path.size else None
@@ -163,11 +163,11 @@ def _memory_order(shape: Shape, arrays: list[Layout]) -> list[int]:
 
 
 @functools.cache
-def program_for(
+def library_for(
     backend: CudaBackend, expression: str, dtype: np.dtype, out: np.dtype, operands: tuple[np.dtype | None, ...],
     rank: int,
-) -> Program:  # fmt: skip
-    """One program serves every shape and stride, so that few are compiled. An operand with no dtype is a number."""
+) -> Library:  # fmt: skip
+    """One library serves every shape and stride, so that few are compiled. An operand with no dtype is a number."""
     names, parameters, types = "abcd"[: len(operands)], "", {"Out": out}
     for name, own in zip(names, operands):
         parameters += f", Number {name}_given" if own is None else f", const {name.upper()}* {name}_given /* strided */"
@@ -187,4 +187,4 @@ def program_for(
     )
     width = min(PACK // max(own.itemsize for own in types.values()), 8)
     types |= {"T": arithmetic(dtype), "Number": number_dtype(dtype)}
-    return Program(backend, text, UNCONTRACTED, **types, ARRAYS=1 + len(operands), RANK=rank, WIDTH=width)
+    return Library(backend, text, UNCONTRACTED, **types, ARRAYS=1 + len(operands), RANK=rank, WIDTH=width)

@@ -11,7 +11,7 @@ import numpy as np
 
 from .._interface import Array, Shape
 from .launch import FLOAT32, INT32, INT64, is_float
-from .walks import Layout, Walk, layout_of, overlap, row_major, strides_over, walk
+from .layouts import Layout, Walk, layout_of, overlap, row_major, strides_over, walk
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 _FEW_INDICES = 1024  # which every block of a write can check for itself
 
 
-class _Plan(NamedTuple):
+class _IndexPlan(NamedTuple):
     shape: Shape  # of what is picked
     lengths: Shape  # of the indexed axes
     strides: Shape
@@ -29,7 +29,7 @@ class _Plan(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _plan(x: Layout, axis: int, indices: tuple[Layout, ...], values: Layout | None) -> _Plan:
+def _plan(x: Layout, axis: int, indices: tuple[Layout, ...], values: Layout | None) -> _IndexPlan:
     own, strides, end = x[0], strides_over(x, x[0]), axis + len(indices)
     picked = np.broadcast_shapes(*[index[0] for index in indices])
     shape = (*own[:axis], *picked, *own[end:])
@@ -43,18 +43,18 @@ def _plan(x: Layout, axis: int, indices: tuple[Layout, ...], values: Layout | No
         order_matters = any(through[-2][axis : axis + len(picked)])
     room = max(walk(shape, through).room, walk(picked, of_indices).room)
     turns, path = walk(picked, of_indices, room), walk(shape, through, room)
-    return _Plan(shape, own[axis:end], strides[axis:end], turns, path, order_matters)
+    return _IndexPlan(shape, own[axis:end], strides[axis:end], turns, path, order_matters)
 
 
 def take(backend: CudaBackend, x: Array, axis: int, indices: Sequence[Array]) -> Array:
     """See `Backend.take`."""
     indices = [index if index.dtype == INT64 else backend.copy(index, INT64) for index in indices]
     plan = _plan(layout_of(x), axis, tuple(map(layout_of, indices)), None)
-    program = backend.program("indexing.cu", S=x.dtype, LENGTH=len(indices), RANK=plan.path.room, ACCUMULATE=False)
+    library = backend.library("indexing.cu", S=x.dtype, LENGTH=len(indices), RANK=plan.path.room, ACCUMULATE=False)
     out = backend.empty(plan.shape, x.dtype)
-    program.take(out.size, out, x, indices, plan.lengths, plan.strides, plan.path)
+    library.take(out.size, out, x, indices, plan.lengths, plan.strides, plan.path)
     if not out.size:  # a bad index is an error even where it picks nothing
-        program.claim(plan.turns.size, backend.xp.zeros(1, INT64), 0, indices, plan.lengths, plan.strides, plan.turns)
+        library.claim(plan.turns.size, backend.xp.zeros(1, INT64), 0, indices, plan.lengths, plan.strides, plan.turns)
     return out
 
 
@@ -74,13 +74,13 @@ def put(
 
     indices, values = [apart(index, INT64) for index in indices], apart(values, target.dtype)
     plan = _plan(layout_of(target), axis, tuple(map(layout_of, indices)), layout_of(values))
-    program = backend.program(
+    library = backend.library(
         "indexing.cu", S=target.dtype, LENGTH=len(indices), RANK=plan.path.room, ACCUMULATE=accumulate
     )
     places, rows = math.prod(plan.lengths) if plan.order_matters and not accumulate else 0, row_major(plan.lengths)
     claims = None
     if places or plan.turns.size > _FEW_INDICES or not plan.path.size:
         claims = backend.xp.zeros(1 + places, INT64)
-        program.claim(plan.turns.size, claims, places, indices, plan.lengths, rows, plan.turns)
+        library.claim(plan.turns.size, claims, places, indices, plan.lengths, rows, plan.turns)
     where = indices, plan.lengths, plan.strides, rows, plan.turns, plan.path
-    program.put(plan.path.size, target, values, claims, places, *where)
+    library.put(plan.path.size, target, values, claims, places, *where)

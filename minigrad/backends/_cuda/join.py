@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._interface import Array, Shape
-from .walks import Layout, layout_of, merged_stride, strides_over
+from .layouts import Layout, layout_of, merged_stride, strides_over
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -47,7 +47,7 @@ def _plan(backend: CudaBackend, shape: Shape, parts: tuple[Layout, ...], axis: i
     lengths = [part[0][axis] for part in parts]
     if math.prod(shape) >= _LARGE * len(parts) or 0 in lengths or any(None in steps for steps in strides):
         return None
-    launcher, plan = backend.program("join.cu", S=parts[0][2], LENGTH=LENGTH).join, []
+    launcher, plan = backend.library("join.cu", S=parts[0][2], LENGTH=LENGTH).join, []
     for start in range(0, len(parts), LENGTH):
         chosen = slice(start, start + LENGTH)
         ends = tuple(itertools.accumulate(lengths[chosen]))

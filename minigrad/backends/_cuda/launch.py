@@ -3,7 +3,7 @@
 | parameter | argument |
 |---|---|
 | `Index n`, `double x` | a Python number |
-| `Fresh<double> x`, `Fresh<Bits> key` | a Python number, or the `Slot` that holds it |
+| `Fresh<double> x`, `Fresh<Bits> key` | a Python number, or the `TableSlot` that holds it |
 | `S* out /* rows * width */` | a contiguous array of that dtype and size, or None; a `const` one with gaps is copied |
 | `S* out /* strided */` | any array of that dtype, or None; its strides were planned from its own layout |
 | `List<Index>`, `List<S*>` | a tuple of integers; a sequence of arrays |
@@ -23,9 +23,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._errors import DeviceError, DTypeError, ShapeError
+from ..._base.errors import DeviceError, DTypeError, ShapeError
 from .._interface import Array, Shape
-from .walks import USUAL_RANK
+from .layouts import USUAL_RANK
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -64,7 +64,7 @@ def number_dtype(dtype: np.dtype) -> np.dtype:
 @functools.cache
 def read_source(name: str) -> str:
     """A file of the `source` folder, with those that it includes."""
-    text = (resources.files(__package__) / "source" / name).read_text()
+    text = (resources.files(__package__) / "csrc" / name).read_text()
     return re.sub(r'^#include "(.*)"$', lambda included: read_source(included[1]), text, flags=re.MULTILINE)
 
 
@@ -73,7 +73,7 @@ def by_value(words: Sequence[int], length: int) -> np.ndarray:
     return np.frombuffer(struct.pack(f"{len(words)}q{8 * (length - len(words))}x", *words), f"V{8 * length}")
 
 
-class Slot:
+class TableSlot:
     """The place in device memory of a number that changes between the runs of a graph. Only a kernel can read it."""
 
     def __init__(self, address: int, kind: type) -> None:
@@ -85,7 +85,7 @@ class Slot:
     __eq__ = __bool__
 
 
-class Program:
+class Library:
     """Source text with its types and constants. Each attribute launches the kernel of that name."""
 
     def __init__(self, backend: CudaBackend, text: str, options: tuple[str, ...] = (), **names: Any) -> None:
@@ -109,13 +109,13 @@ class Program:
 
 
 class Launcher:
-    """One kernel of a program. CuPy compiles the program at the first launch, and caches it on disk."""
+    """One kernel of a library. CuPy compiles the library at the first launch, and caches it on disk."""
 
-    def __init__(self, program: Program, name: str) -> None:
-        signature = re.search(rf"^KERNEL {name}\((.*?)\) {{$", program.source, re.DOTALL | re.MULTILINE)
+    def __init__(self, library: Library, name: str) -> None:
+        signature = re.search(rf"^KERNEL {name}\((.*?)\) {{$", library.source, re.DOTALL | re.MULTILINE)
         if not signature:
             raise AttributeError(f"no CUDA kernel is called {name}")
-        self.name, self.program, self.backend = name, program, program.backend
+        self.name, self.library, self.backend = name, library, library.backend
         parameters: list[Any] = [_PARAMETER.fullmatch(text) for text in signature[1].split(",")]
         self.may_fault, self.takes_tickets = "Faults*" in signature[1], "Ticket*" in signature[1]
         parameters = parameters[: len(parameters) - self.may_fault - self.takes_tickets]
@@ -127,7 +127,7 @@ class Launcher:
             for p in parameters if p["size"] not in (None, "strided")
         ]  # fmt: skip
         self.sizes_fit = eval(f"lambda {', '.join(p['name'] for p in parameters)}: {' and '.join(fits) or True}")
-        self.kernel = self.backend.xp.RawKernel(program.source, name, program.options)
+        self.kernel = self.backend.xp.RawKernel(library.source, name, library.options)
 
     def __call__(self, count: int, *arguments: Any, threads: int = THREADS) -> None:
         """Run about `count` threads, in blocks of `threads`."""
@@ -146,26 +146,26 @@ class Launcher:
         self.kernel(grid(count, threads), (threads,), tuple(values))
 
     def _converter(self, kind: str, name: str, size: str | None) -> Callable[[Any], Any]:
-        program, length = self.program, self.program.constants["LENGTH"]
+        library, length = self.library, self.library.constants["LENGTH"]
         if pointer := _POINTER.fullmatch(kind):
-            check = self._array_check(name, program.types[pointer["to"]], size != "strided", bool(pointer["const"]))
+            check = self._array_check(name, library.types[pointer["to"]], size != "strided", bool(pointer["const"]))
             if not pointer["list"]:
                 return check
             # Only addresses travel, which would not keep a copy alive.
-            check = self._array_check(name, program.types[pointer["to"]], size != "strided", False)
+            check = self._array_check(name, library.types[pointer["to"]], size != "strided", False)
             addresses = self._struct(length)
             return lambda arrays: addresses(tuple([check(x).data.ptr for x in arrays]))
-        if kind in program.types:  # CuPy passes Python's numbers as 64 bits
-            return {INT64: int, FLOAT64: float}[program.types[kind]]
+        if kind in library.types:  # CuPy passes Python's numbers as 64 bits
+            return {INT64: int, FLOAT64: float}[library.types[kind]]
         if kind.startswith("Fresh<"):
             return functools.partial(self._fresh, *_FRESH[kind[6:-1]])
         if kind == "List<Index>":
             return self._struct(length)
         if kind.startswith("Walk<"):
-            words = 2 + program.constants["RANK"] * (1 + eval(kind[5:-1], dict(program.constants)))
+            words = 2 + library.constants["RANK"] * (1 + eval(kind[5:-1], dict(library.constants)))
             path = self._struct(words, exact=True)
             return lambda walk: path(walk.words)
-        return self._struct(re.findall(rf"struct {kind} {{ Index (.*); }};", program.source)[0].count(",") + 1, True)
+        return self._struct(re.findall(rf"struct {kind} {{ Index (.*); }};", library.source)[0].count(",") + 1, True)
 
     def _struct(self, length: int, exact: bool = False) -> Callable[[Shape], Any]:
         """CuPy takes longer over one struct than over a whole launch, so we keep them as it has converted them."""
@@ -179,7 +179,7 @@ class Launcher:
         return converted
 
     def _fresh(self, kind: type, layout: struct.Struct, number: Any) -> Any:
-        there = type(number) is Slot and number.kind is kind
+        there = type(number) is TableSlot and number.kind is kind
         packed = layout.pack(0, number.address) if there else layout.pack(kind(number), 0)
         return _converted_bytes(self.backend, packed)
 

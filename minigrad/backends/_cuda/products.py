@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._errors import DTypeError
+from ..._base.errors import DTypeError
 from .._interface import Array, Shape
 from . import tiles
 from .cublas import distinct
 from .elementwise import write
 from .launch import FLOAT64, INT32, INT64, is_float
+from .layouts import Layout, layout_of, strides_over, walk
 from .reduce import reduce
-from .walks import Layout, layout_of, strides_over, walk
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -71,7 +71,7 @@ def _plan_small(backend: CudaBackend, shape: Shape, a: Layout, b: Layout) -> tup
     of_a, of_b = strides_over(a, (*batch, rows, depth)), strides_over(b, (*batch, depth, columns))
     stack = walk(tuple(batch), [of_a[:-2], of_b[:-2]])
     tile = tiles.choose(backend, stack.size, rows, columns, depth)
-    launcher = backend.program("products.cu", S=a[2], RANK=stack.room, **tile._asdict()).product
+    launcher = backend.library("products.cu", S=a[2], RANK=stack.room, **tile._asdict()).product
     return launcher, of_a[-2:], of_b[-2:], stack, tiles.cut(backend, tile, stack.size, rows, columns, depth)
 
 
@@ -124,6 +124,6 @@ def _of_words(backend: CudaBackend, a: Array, b: Array, shape: Shape) -> Array:
     *of_a, a_stride = strides_over(layout_of(a), (*shape[:-1], inner))
     *of_b, b_stride, b_across = strides_over(layout_of(b), (*shape[:-2], inner, shape[-1]))
     path, out = walk(shape, [(*of_a, 0), (*of_b, 0, b_across)]), backend.empty(shape, a.dtype)
-    program = backend.program("integers.cu", S=a.dtype, RANK=path.room)
-    program.product(out.size, out, a, b, path, inner, a_stride, b_stride)
+    library = backend.library("integers.cu", S=a.dtype, RANK=path.room)
+    library.product(out.size, out, a, b, path, inner, a_stride, b_stride)
     return out

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ..._errors import ShapeError
+from ..._base.errors import ShapeError
 from .._interface import Array, Shape
 from .launch import THREADS, TICKETS, arithmetic
-from .walks import Layout, layout_of, strides_over, walk
+from .layouts import Layout, layout_of, strides_over, walk
 
 if TYPE_CHECKING:
     from .backend import CudaBackend
@@ -81,9 +81,9 @@ def _plan(
     fastest = min((axis for axis in range(len(shape)) if strides[axis]), key=lambda a: abs(strides[a]), default=None)
     teams, count = plan_teams(backend, kept.size, over.size, fastest not in axes)
     types = {"S": factors[0][2], "T": arithmetic(dtype), "Out": dtype}
-    program = backend.program("reduce.cu", **types, RANK=room, HOW=_NAMES.index(name), FACTORS=len(factors))
+    library = backend.library("reduce.cu", **types, RANK=room, HOW=_NAMES.index(name), FACTORS=len(factors))
     result = tuple([1 if axis in axes else n for axis, n in enumerate(shape)]) if keepdims else paths[0][0]
-    return result, program.reduction, count, kept, over, teams
+    return result, library.reduction, count, kept, over, teams
 
 
 def _picked(numbers: Shape, axes: list[int]) -> Shape:

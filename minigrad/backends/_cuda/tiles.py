@@ -70,7 +70,7 @@ def cut(backend: CudaBackend, tile: Tile, stack: int, rows: int, columns: int, d
 
 def partials(launcher: Launcher, count: int) -> Any:
     """Scratch memory for the parts of a tiled kernel's products."""
-    return launcher.backend.empty((count,), launcher.program.types["T"]) if count else None
+    return launcher.backend.empty((count,), launcher.library.types["T"]) if count else None
 
 
 def run(launcher: Launcher, product: Product, *arguments: Any) -> None:

@@ -45,7 +45,7 @@ def unfold(backend: CudaBackend, images: Array, window: Window, fill: float, cha
     patches = backend.empty((*shape, *window.out), images.dtype)
     arguments = *geometry(images.shape, window), _strides(images.shape, window, channels_first), fill
     places = count * channels * math.prod(window.out)
-    backend.program("windows.cu", S=images.dtype).unfold(places, patches, images, *arguments)
+    backend.library("windows.cu", S=images.dtype).unfold(places, patches, images, *arguments)
     return patches
 
 
@@ -54,4 +54,4 @@ def fold(
 ) -> None:
     """Store the transpose of `unfold` in contiguous images, or add it."""
     arguments = *geometry(images.shape, window), _strides(images.shape, window, channels_first), add
-    backend.program("windows.cu", S=images.dtype).fold(images.size, images, backend.contiguous(patches), *arguments)
+    backend.library("windows.cu", S=images.dtype).fold(images.size, images, backend.contiguous(patches), *arguments)

@@ -19,10 +19,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ... import _engine
-from ..._errors import GradientError
-from ..._graph import Needs, Node, Op, apply, assume, grad_mode
-from ..._graph.modes import autocast_mode
+from ..._base.errors import GradientError
+from ..._core import Needs, Node, Op, assume, dispatch, engine, grad_mode
+from ..._core.modes import autocast_mode
 from ..._tensor import Tensor
 from ...backends._cpu import CPU
 from ...backends._interface import Backend
@@ -46,7 +45,7 @@ _running = threading.local()  # `walk`: the outermost backward of this thread
 def follow(wrapper: DistributedDataParallel) -> None:
     """Average this model's gradients for as long as the wrapper lives."""
     _wrappers[_next_number()] = wrapper
-    _engine.backward_walk = AveragingWalk
+    engine.backward_walk = AveragingWalk
 
 
 def _buckets(tensors: Iterable[Tensor], cap: int, first_cap: int) -> Iterator[list[Tensor]]:
@@ -113,7 +112,7 @@ class FindUsed(Op):
         return used
 
 
-class _Model:
+class _Replica:
     """One wrapper's part in one backward."""
 
     def __init__(self, wrapper: DistributedDataParallel, parameters: dict[str, Tensor]) -> None:
@@ -135,7 +134,7 @@ class _Model:
 
     def finish(self, grads: Mapping[Any, Tensor]) -> None:
         here = [x._grad is not None or x._node in grads for x in self.parameters.values()]
-        apply(survey := FindUsed(f"the end of the {self.tag}", list(self.parameters), here))
+        dispatch(survey := FindUsed(f"the end of the {self.tag}", list(self.parameters), here))
         used = set(itertools.compress(self.parameters.values(), survey.anywhere or ()))
         for bucket, flat, work in self.started:
             work.wait()
@@ -146,7 +145,7 @@ class _Model:
                     x._grad = average
 
 
-def _models() -> list[_Model]:
+def _models() -> list[_Replica]:
     """The wrapped models that are not under `no_sync`, newest first. Of two around a parameter, the newer has it."""
     models = []
     taken: set[Tensor] = set()
@@ -156,7 +155,7 @@ def _models() -> list[_Model]:
         taken.update(parameters.values())
         assume("require_backward_grad_sync", functools.partial(_is_syncing, weakref.ref(wrapper)))
         if wrapper.require_backward_grad_sync:
-            models.append(_Model(wrapper, parameters))
+            models.append(_Replica(wrapper, parameters))
     return models
 
 
@@ -178,14 +177,14 @@ def _survey(roots: Sequence[Node]) -> tuple[dict[Node, float], bool]:
     return complete, user_code
 
 
-class AveragingWalk(_engine.Walk):
+class AveragingWalk(engine.BackwardPass):
     """Sends each bucket off as soon as its gradients are complete, and puts their averages in `.grad` at the end."""
 
     job: Ranks | None = None
 
     def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> dict[Node, Tensor]:
-        self.models: list[_Model] = []
-        self.due: deque[tuple[float, _Model]] = deque()
+        self.models: list[_Replica] = []
+        self.due: deque[tuple[float, _Replica]] = deque()
         models = _models() if is_initialized() and get_world_size() > 1 else []
         if not models:
             return super().run(roots, seeds)

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import cuda
-from ..._devices import DeviceLike, device
-from ..._graph import is_tensor
-from .._layer import ArgumentError
+from ..._base.devices import DeviceLike, device
+from ..._core import is_tensor
+from .._arguments import ArgumentError
 from .._module import Module
 
 

@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..._devices import DeviceLike, device
-from ..._graph import is_tensor
-from ..._trees import map_leaves
+from ..._base.devices import DeviceLike, device
+from ..._base.pytree import map_leaves
+from ..._core import is_tensor
 from ...distributed._collectives import exchange
 from ...distributed._job import ranks
-from .._layer import ArgumentError
+from .._arguments import ArgumentError
 from .._module import Module
 from ._averaging import copy_from_first_rank, follow
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 
-from ..._caller import warn
-from ..._errors import ShapeError
-from ..._graph import is_tensor
+from ..._base.caller import warn
+from ..._base.errors import ShapeError
+from ..._core import is_tensor
 from ..._tensor import Tensor
 from ...autograd import no_grad
 from ...ops import cat, zeros

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._errors import ShapeError
+from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from ...ops import as_tensor, cat, stack, tensor
-from .._layer import check_choice
+from .._arguments import check_choice
 
 __all__ = ["PackedSequence", "pack_padded_sequence", "pack_sequence", "pad_packed_sequence", "pad_sequence"]
 

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from ... import _dtypes, ops
-from ..._errors import ShapeError
+from ... import ops
+from ..._base import dtypes
+from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 
 
@@ -24,7 +25,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if isinstance(first, str | bytes):
         return batch
     if isinstance(first, np.number | np.bool_ | int | float):
-        return ops.tensor(list(batch), dtype=_dtypes.float64 if isinstance(first, float) else None)
+        return ops.tensor(list(batch), dtype=dtypes.float64 if isinstance(first, float) else None)
     if not isinstance(first, Mapping | Sequence):
         raise TypeError(
             "default_collate: expected tensors, arrays, numbers, strings, or dicts and lists of them, "

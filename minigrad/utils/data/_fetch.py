@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._graph import apply
+from ..._core import dispatch
 from ..._tensor import Tensor
-from ...ops._convert import move
+from ...ops._conversion import move
 from ...ops._creation import from_numpy
-from ...ops._indexing import Take
-from ...ops._random import Generator, default_generator
+from ...ops._indexing.subscript import Take
+from ...ops._random.draw import Generator, default_generator
 from ._collate import default_collate
 from .dataset import Subset, TensorDataset
 
@@ -57,7 +57,7 @@ class Fetcher:
         """The batch with these indices, or without batching the sample with this one."""
         if self.tensors and (rows := _integers(indices)) is not None:
             index = from_numpy(rows if self.rows is None else self.rows[rows])
-            return [apply(_ROWS, x, move(index, x._backend)) for x in self.tensors]
+            return [dispatch(_ROWS, x, move(index, x._backend)) for x in self.tensors]
         try:
             with PrivateStreams([default_generator], [seed]):
                 return self.collate(_samples(self.dataset, indices) if self.batched else self.dataset[indices])

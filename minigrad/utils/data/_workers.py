@@ -19,10 +19,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._devices import get_default_device, set_default_device
-from ..._dtypes import get_default_dtype, set_default_dtype
+from ..._base.devices import get_default_device, set_default_device
+from ..._base.dtypes import get_default_dtype, set_default_dtype
 from ...backends._cpu.threads import set_num_threads
-from ...ops._random import manual_seed
+from ...ops._random.draw import manual_seed
 from ._fetch import Fetcher
 
 _GRACE_SECONDS = 1  # how long a worker may go on with a batch that nobody wants any more

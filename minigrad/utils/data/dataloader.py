@@ -15,8 +15,8 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeAlias, TypeVar
 
-from ..._caller import warn
-from ...ops._random import Generator, default_generator, randint
+from ..._base.caller import warn
+from ...ops._random.draw import Generator, default_generator, randint
 from ._collate import default_collate, default_convert
 from ._fetch import Fetcher, PrivateStreams
 from ._workers import Pool, get_worker_info

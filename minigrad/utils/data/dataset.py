@@ -8,10 +8,10 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-from ..._caller import warn
-from ..._errors import ShapeError
+from ..._base.caller import warn
+from ..._base.errors import ShapeError
 from ..._tensor import Tensor
-from ...ops._random import Generator, randperm
+from ...ops._random.draw import Generator, randperm
 
 __all__ = ["ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "Subset", "TensorDataset", "random_split"]
 

@@ -6,7 +6,7 @@ import itertools
 import operator
 from collections.abc import Iterator, Sized
 
-from ...ops._random import Generator
+from ...ops._random.draw import Generator
 from .sampler import Sampler, _positive, _shuffled
 
 __all__ = ["DistributedSampler"]

@@ -7,9 +7,10 @@ import numbers
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any, Generic, TypeVar
 
-from ... import _dtypes, ops
-from ..._errors import ShapeError
-from ...ops._random import Generator
+from ... import ops
+from ..._base import dtypes
+from ..._base.errors import ShapeError
+from ...ops._random.draw import Generator
 
 __all__ = [
     "BatchSampler", "RandomSampler", "Sampler", "SequentialSampler", "SubsetRandomSampler", "WeightedRandomSampler",
@@ -105,7 +106,7 @@ class WeightedRandomSampler(Sampler[int]):
     def __init__(
         self, weights: Any, num_samples: int, replacement: bool = True, generator: Generator | None = None
     ) -> None:
-        self.weights = ops.as_tensor(weights, dtype=_dtypes.float64, device="cpu")
+        self.weights = ops.as_tensor(weights, dtype=dtypes.float64, device="cpu")
         if self.weights.ndim != 1:
             raise ShapeError(f"WeightedRandomSampler: expected one weight a sample, got shape {self.weights.shape}")
         self.num_samples = _positive("WeightedRandomSampler", "num_samples", num_samples)

@@ -1,8 +1,8 @@
 """`_kernels.Kernels` for float32. Each function here makes its arrays ready and calls its namesake in csrc/."""
 
 from . import layers, products, windows
-from .workshop import Kernels, Workshop
+from .context import Kernels, KernelContext
 
-__all__ = ["KERNELS", "Kernels", "Workshop", "layers", "products", "windows"]
+__all__ = ["KERNELS", "KernelContext", "Kernels", "layers", "products", "windows"]
 
-KERNELS = Kernels(Workshop())
+KERNELS = Kernels(KernelContext())

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._interface import Array
 from ..._kernels import AdamStep, SgdStep, like_heads
-from .workshop import kernel, optional
+from .context import kernel, optional
 
 
 def _by_channel(c: Any, x: Array) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._interface import Array
-from .workshop import kernel, optional
+from .context import kernel, optional
 
 
 @kernel("products")

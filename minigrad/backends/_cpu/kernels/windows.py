@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._interface import Array, Pair, Window
-from .workshop import kernel, optional
+from .context import kernel, optional
 
 
 @functools.lru_cache(256)

@@ -9,15 +9,15 @@ import numpy as np
 
 from ..._interface import Array, Shape
 from ..._kernels import like_heads
-from ..launch import THREADS, Program
-from ..walks import Layout, layout_of, strides_over
-from .base import Family
+from ..launch import THREADS, Library
+from ..layouts import Layout, layout_of, strides_over
+from .context import Family
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
 
 
-class Sizes(NamedTuple):
+class AttentionSizes(NamedTuple):
     """The struct of this name in attention.cu."""
 
     batch: int
@@ -29,9 +29,9 @@ class Sizes(NamedTuple):
     causal: int
 
 
-class _Plan(NamedTuple):
-    program: Program
-    sizes: Sizes
+class _AttentionPlan(NamedTuple):
+    library: Library
+    sizes: AttentionSizes
     strides: list[Shape]  # of q, k, v and the mask
     side: int  # of a tile
 
@@ -54,7 +54,7 @@ class Attention(Family):
     ) -> Array:
         plan, shared = self._attention_plan(q, k, v, mask, key, scale, causal, p)
         out = like_heads(self._new, q, plan.sizes.values)
-        plan.program.attention(plan.threads(plan.sizes.queries, plan.sizes.values), *shared, out, _strides(out))
+        plan.library.attention(plan.threads(plan.sizes.queries, plan.sizes.values), *shared, out, _strides(out))
         return out
 
     def masked_attention_backward(
@@ -65,14 +65,14 @@ class Attention(Family):
         n, grads = plan.sizes, tuple([like_heads(self._new, x, x.shape[3]) for x in (q, k, v)])
         grad = self._with_adjacent_rows(grad)
         shared += grad, _strides(grad), self._new((n.batch, n.heads, n.queries, 3), self._wide)
-        plan.program.attention_statistics(plan.threads(n.queries, 1), *shared)
+        plan.library.attention_statistics(plan.threads(n.queries, 1), *shared)
         count = plan.threads(n.keys, max(n.width, n.values)) + plan.threads(n.queries, n.width)
-        plan.program.attention_backward(count, *shared, *grads, *map(_strides, grads))
+        plan.library.attention_backward(count, *shared, *grads, *map(_strides, grads))
         return grads
 
     def _attention_plan(
         self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
-    ) -> tuple[_Plan, tuple[Any, ...]]:
+    ) -> tuple[_AttentionPlan, tuple[Any, ...]]:
         """The plan, and the arguments that all the kernels start with."""
         q, k, v = map(self._with_adjacent_rows, (q, k, v))
         of_mask = None if mask is None else layout_of(mask)
@@ -90,7 +90,7 @@ def _strides(x: Array) -> Shape:
     return _cached_strides(layout_of(x), x.shape)
 
 
-def thread_side(backend: CudaBackend, sizes: Sizes, itemsize: int) -> int:
+def thread_side(backend: CudaBackend, sizes: AttentionSizes, itemsize: int) -> int:
     """The side of a thread's square of a tile. Large tiles need enough work to fill the GPU, and fit only floats."""
     blocks = sizes.batch * sizes.heads * (min(sizes.queries, sizes.keys) // 64)
     return 4 if blocks >= backend.processors and itemsize < 8 else 2
@@ -99,13 +99,13 @@ def thread_side(backend: CudaBackend, sizes: Sizes, itemsize: int) -> int:
 @functools.lru_cache(1024)
 def _plan(
     backend: CudaBackend, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool, dropout: bool
-) -> _Plan:
+) -> _AttentionPlan:
     (batch, heads, queries, width), _, dtype = q
-    sizes = Sizes(batch, heads, queries, k[0][2], width, v[0][3], int(causal))
+    sizes = AttentionSizes(batch, heads, queries, k[0][2], width, v[0][3], int(causal))
     strides = [strides_over(x, x[0]) for x in (q, k, v)]
     strides.append(strides_over(mask, (*q[0][:3], sizes.keys)) if mask else (0,) * 4)
     side, kind = thread_side(backend, sizes, dtype.itemsize), 0 if not mask else 1 if mask[2] == np.bool_ else 2
-    program = backend.program(
+    library = backend.library(
         "attention.cu", S=dtype, M=mask[2] if mask else dtype, MASK=kind, DROPOUT=dropout, ROWS=side, COLUMNS=side
     )
-    return _Plan(program, sizes, strides, 16 * side)
+    return _AttentionPlan(library, sizes, strides, 16 * side)

@@ -14,7 +14,7 @@ from .. import tiles
 from ..elementwise import write
 from ..launch import Launcher
 from ..windows import fold, geometry, unfold
-from .base import Family
+from .context import Family
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 MOST_UNFOLDED = 128 << 20  # bytes
 
 
-class Layer(NamedTuple):
+class Channels(NamedTuple):
     """The struct of this name in conv.cu."""
 
     images: int
@@ -31,7 +31,7 @@ class Layer(NamedTuple):
     outputs: int
 
 
-class _Sizes(NamedTuple):
+class _ConvSizes(NamedTuple):
     """A convolution: the shapes of its input and its weight, and its settings."""
 
     x: Shape
@@ -65,7 +65,7 @@ class Convolution(Family):
     """See `_kernels.Kernels`."""
 
     def conv(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        backend, sizes = self._backend, _Sizes(x.shape, weight.shape, window, groups)
+        backend, sizes = self._backend, _ConvSizes(x.shape, weight.shape, window, groups)
         out = self._new(sizes.out)
         if sizes.is_direct(self._dtype):
             self._direct("conv", sizes, out, x, weight, bias)
@@ -83,16 +83,16 @@ class Convolution(Family):
         return out
 
     def conv_transpose(self, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> Array:
-        sizes = _Sizes((len(x), weight.shape[1] * groups, *size), weight.shape, window, groups)
+        sizes = _ConvSizes((len(x), weight.shape[1] * groups, *size), weight.shape, window, groups)
         return self._gradients(sizes, x, None, weight)[0]
 
     def conv_backward(
         self, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: tuple[bool, bool]
     ) -> tuple[Array | None, Array | None]:
-        sizes = _Sizes(x.shape, weight.shape, window, groups)
+        sizes = _ConvSizes(x.shape, weight.shape, window, groups)
         return self._gradients(sizes, grad, x if needs[1] else None, weight if needs[0] else None)
 
-    def _gradients(self, sizes: _Sizes, grad: Array, x: Array | None, weight: Array | None) -> tuple[Any, Any]:
+    def _gradients(self, sizes: _ConvSizes, grad: Array, x: Array | None, weight: Array | None) -> tuple[Any, Any]:
         """That of the input if `weight` is given, and that of the weight if `x` is."""
         backend, groups = self._backend, sizes.groups
         grad_x: Any = None if weight is None else self._new(sizes.x)
@@ -123,15 +123,15 @@ class Convolution(Family):
         """(groups * rows, ...) as a contiguous stack of matrices."""
         return self._backend.contiguous(x).reshape((groups, len(x) // groups, -1))
 
-    def _direct(self, name: str, sizes: _Sizes, *arrays: Array | None) -> None:
+    def _direct(self, name: str, sizes: _ConvSizes, *arrays: Array | None) -> None:
         launcher, product, arguments = _plan(self._backend, name, sizes, self._dtype)
         tiles.run(launcher, product, *arrays, *arguments)
 
 
 @functools.lru_cache(1024)
-def _plan(backend: CudaBackend, name: str, sizes: _Sizes, dtype: np.dtype) -> tuple[Launcher, tiles.Product, Any]:
+def _plan(backend: CudaBackend, name: str, sizes: _ConvSizes, dtype: np.dtype) -> tuple[Launcher, tiles.Product, Any]:
     _, y, x = geometry(sizes.x, sizes.window)
-    layer, taps = Layer(sizes.x[0], sizes.groups, sizes.weight[1], sizes.weight[0] // sizes.groups), y.taps * x.taps
+    layer, taps = Channels(sizes.x[0], sizes.groups, sizes.weight[1], sizes.weight[0] // sizes.groups), y.taps * x.taps
     places = layer.images * y.places * x.places
     shape = {
         "conv": (layer.outputs, places, layer.inputs * taps),
@@ -139,8 +139,8 @@ def _plan(backend: CudaBackend, name: str, sizes: _Sizes, dtype: np.dtype) -> tu
         "conv_weight_gradient": (layer.outputs, layer.inputs * taps, places),
     }[name]
     tile = tiles.choose(backend, layer.groups, *shape)
-    program = backend.program(
+    library = backend.library(
         "conv.cu", S=dtype, **tile._asdict(), TAPS_Y=y.taps, TAPS_X=x.taps, STRIDE_Y=y.stride, STRIDE_X=x.stride,
         DILATION_Y=y.dilation, DILATION_X=x.dilation,
     )  # fmt: skip
-    return getattr(program, name), tiles.cut(backend, tile, layer.groups, *shape), (layer, y, x)
+    return getattr(library, name), tiles.cut(backend, tile, layer.groups, *shape), (layer, y, x)

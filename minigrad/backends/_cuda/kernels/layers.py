@@ -9,7 +9,7 @@ from ..._interface import Array, Pair, Shape, Window
 from ..launch import INT32, THREADS
 from ..reduce import partials, plan_teams, reduce
 from ..windows import geometry
-from .base import Family, by_rows
+from .context import Family, by_rows
 
 
 class Channels(NamedTuple):

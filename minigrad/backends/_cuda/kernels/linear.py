@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from ..._interface import Array, Shape
 from .. import tiles
 from ..launch import THREADS
+from ..layouts import Layout, layout_of, merged_stride, strides_over
 from ..products import multiply
 from ..reduce import reduce
-from ..walks import Layout, layout_of, merged_stride, strides_over
-from .base import Family
+from .context import Family
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
@@ -62,6 +62,6 @@ def _plan_backward(
     tile = max(tiles.choose(backend, *size) for size in sizes)
     first, second = (tiles.cut(backend, tile, *size) for size in sizes)
     strides: list[Shape] = [strides_over(layout, layout[0]) if layout else (0, 0) for layout in (grad, x, weight)]
-    launcher = backend.program("products.cu", S=grad[2], **tile._asdict()).linear_backward
+    launcher = backend.library("products.cu", S=grad[2], **tile._asdict()).linear_backward
     threads, scratch = (first.jobs + second.jobs) * THREADS, first.partial + second.partial
     return launcher, threads, (*strides, inputs, first, second), scratch

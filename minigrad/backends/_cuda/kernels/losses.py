@@ -8,7 +8,7 @@ from ..._interface import Array
 from ..elementwise import write
 from ..launch import INT64, THREADS
 from ..reduce import reduce
-from .base import Family, row_threads
+from .context import Family, row_threads
 
 FEW_ROWS = 2048  # which one block can average, or count, as part of the loss's own kernel
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from ..._interface import Array
-from ..launch import PACK, Program
+from ..launch import PACK, Library
 from ..products import multiply
-from .base import Family
+from .context import Family
 
 _TANH, _RELU, _GRU, _LSTM = range(4)  # as in recurrent.cu
 _THREADS = 512
@@ -15,7 +15,7 @@ _THREADS = 512
 MOST_REREAD = 1 << 20
 
 
-class Steps(NamedTuple):
+class TimeSteps(NamedTuple):
     """The struct of this name in recurrent.cu."""
 
     steps: int
@@ -62,8 +62,8 @@ class Recurrent(Family):
         self._recur_backward(_RELU if relu else _TANH, (grads[0], *grads, None), grad, None, weight, None, hs, None)
         return grads
 
-    def _cell(self, cell: int, weight: Array, batch: int) -> Program:
-        """The program for a contiguous weight. Its HIDDEN is 0 if it runs one step at a time."""
+    def _cell(self, cell: int, weight: Array, batch: int) -> Library:
+        """The library for a contiguous weight. Its HIDDEN is 0 if it runs one step at a time."""
         hidden, width = weight.shape[1], PACK // self._wide.itemsize
         if hidden > _THREADS or weight.nbytes * -(-batch // self._backend.processors) > MOST_REREAD:
             return self._program("recurrent.cu", CELL=cell, HIDDEN=0, WIDTH=1)
@@ -74,25 +74,25 @@ class Recurrent(Family):
         backend, hs = self._backend, results[0]
         dense: list[Any] = [None if x is None else backend.contiguous(x) for x in inputs]
         gates, weight, _, h0, _ = dense
-        (steps, batch, hidden), program = hs.shape, self._cell(cell, weight, hs.shape[1])
+        (steps, batch, hidden), library = hs.shape, self._cell(cell, weight, hs.shape[1])
         arguments = batch * _THREADS, *results, *dense
-        if program.constants["HIDDEN"]:
-            program.recur(*arguments, None, Steps(steps, batch, hidden, 0, steps), threads=_THREADS)
+        if library.constants["HIDDEN"]:
+            library.recur(*arguments, None, TimeSteps(steps, batch, hidden, 0, steps), threads=_THREADS)
             return
         products, turned = self._new(gates.shape[1:]), weight.T
         for step in range(steps):
             multiply(backend, products, hs[step - 1] if step else h0, turned)
-            program.recur(*arguments, products, Steps(steps, batch, hidden, step, step + 1), threads=_THREADS)
+            library.recur(*arguments, products, TimeSteps(steps, batch, hidden, step, step + 1), threads=_THREADS)
 
     def _recur_backward(self, cell: int, results: tuple[Any, ...], *inputs: Array | None) -> None:
         backend, (_, grad_products, grad_h, _) = self._backend, results
         dense: list[Any] = [None if x is None else backend.contiguous(x) for x in inputs]
         shape, weight = dense[0].shape, dense[2]
-        (steps, batch, hidden), program = shape, self._cell(cell, weight, shape[1])
+        (steps, batch, hidden), library = shape, self._cell(cell, weight, shape[1])
         arguments = batch * _THREADS, *results, *dense
-        if program.constants["HIDDEN"]:
-            program.recur_backward(*arguments, Steps(steps, batch, hidden, 0, steps), threads=_THREADS)
+        if library.constants["HIDDEN"]:
+            library.recur_backward(*arguments, TimeSteps(steps, batch, hidden, 0, steps), threads=_THREADS)
             return
         for step in reversed(range(steps)):
-            program.recur_backward(*arguments, Steps(steps, batch, hidden, step, step + 1), threads=_THREADS)
+            library.recur_backward(*arguments, TimeSteps(steps, batch, hidden, step, step + 1), threads=_THREADS)
             multiply(backend, grad_h, grad_products[step], weight, grad_h)

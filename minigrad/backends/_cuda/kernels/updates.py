@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._interface import Array
 from ..._kernels import AdamStep, SgdStep
-from ..launch import PACK, THREADS, Launcher, Program
-from .base import Family
+from ..launch import PACK, THREADS, Launcher, Library
+from .context import Family
 
 LENGTH = 80  # six lists of this length fit the 4 KB that a kernel's arguments may take
 
@@ -19,7 +19,7 @@ class Updates(Family):
     """See `_kernels.Kernels`."""
 
     @functools.cached_property
-    def _updates(self) -> Program:
+    def _updates(self) -> Library:
         return self._program("updates.cu", LENGTH=LENGTH, WIDTH=PACK // self._wide.itemsize)
 
     def adam(

@@ -1,0 +1,1 @@
+"""What every layer uses: dtypes, devices, errors and pytrees. It imports nothing else of minigrad."""

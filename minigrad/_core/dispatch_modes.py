@@ -1,0 +1,95 @@
+"""How tracing, profiling and the NaN finder see what a thread runs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+from .modes import modes
+from .op import Inputs, Op
+
+if TYPE_CHECKING:
+    from .node import Node
+
+T = TypeVar("T")
+
+active_modes: list[DispatchMode] = []  # those of every thread. Hot code asks this first, as it is quicker than `modes`.
+
+
+class DispatchMode:
+    """Sees its own thread's work for the length of a `with` block."""
+
+    def __enter__(self) -> Self:
+        modes.dispatch_modes += (self,)
+        active_modes.append(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        modes.dispatch_modes = tuple([other for other in modes.dispatch_modes if other is not self])
+        active_modes.remove(self)
+
+    def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
+        """Around each op, after promotion. `proceed` runs and records it, and gives what `dispatch` returns."""
+        return proceed()
+
+    def decompose(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
+        """Around the ops that stand in for a fused op which has no kernel here."""
+        return proceed()
+
+    def backward(self, proceed: Callable[[], Any], node: Node) -> Any:
+        """Around the ops that pass one node's gradient on to its parents."""
+        return proceed()
+
+    def graph_break(self, proceed: Callable[[], Any], what: str, way_out: str) -> Any:
+        """See `graph_break`."""
+        return proceed()
+
+    def runtime_scalars(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
+        """See `runtime_scalars`."""
+        return proceed()
+
+    def assume(self, proceed: Callable[[], Any], what: str, function: Callable[[], Any]) -> Any:
+        """See `assume`."""
+        return proceed()
+
+
+@contextlib.contextmanager
+def eagerly() -> Iterator[None]:
+    """Has compiled functions run their own code, as they do for any dispatch mode, and leaves ops at full speed."""
+    before, modes.dispatch_modes = modes.dispatch_modes, (*modes.dispatch_modes, DispatchMode())
+    try:
+        yield
+    finally:
+        modes.dispatch_modes = before
+
+
+def intercept(event: str, proceed: Callable[[], T], *details: Any) -> T:
+    """Call `proceed` inside the method `event` of each of this thread's dispatch modes, the newest innermost."""
+    for mode in reversed(modes.dispatch_modes):
+        proceed = functools.partial(getattr(mode, event), proceed, *details)
+    return proceed()
+
+
+def graph_break(what: str, way_out: str = "return the tensor, and do this outside the compiled function") -> None:
+    """Announce something that a replay of the ops would not repeat, such as reading a tensor's values in Python."""
+    if active_modes:
+        intercept("graph_break", tuple, what, way_out)
+
+
+def runtime_scalars(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)`, which a replay calls again at this point. It gives a tuple of floats or random keys.
+
+    A trace knows these numbers by identity. So hand them as they are to an op or to another `runtime_scalars`: the result
+    of any arithmetic on them would be frozen.
+    """
+    if active_modes:
+        return intercept("runtime_scalars", functools.partial(function, *arguments), function, arguments)
+    return function(*arguments)
+
+
+def assume(what: str, function: Callable[[], Any]) -> None:
+    """Have a trace be replayed only while `function()`, asked before the replay, equals what it is now."""
+    if active_modes:
+        intercept("assume", tuple, what, function)

@@ -1,0 +1,718 @@
+"""The Tensor class: its place in the graph, and the ops as its methods."""
+
+from __future__ import annotations
+
+import builtins
+import math
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Unpack
+
+from .._base import devices, dtypes
+from . import interop, legacy
+from .._core.engine import backward
+from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
+from .._core import Node, TensorBase, dispatch, node_of, set_tensor_class
+from .._core.interpreters import innermost
+from .._base.hooks import RemovableHandle
+from .printing import describe
+from .. import ops
+from ..ops._pointwise import arithmetic, comparison
+from ..ops._shape import arrange, diagonals, views
+from ..ops import _conversion, _inplace
+from ..ops._indexing import subscript, scatter as _scatter
+from ..ops._random import draw, sampling
+from ..ops._arguments import axis_of, numpy_keywords
+from ..ops._creation import TensorOptions, like
+from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise, Operand
+from ..ops._inplace import view_in_place
+from ..ops._inplace import in_place
+
+_OPERANDS = (TensorBase, *OPERAND_TYPES)
+
+
+class Size(tuple[int, ...]):
+    """A shape: a tuple of integers."""
+
+    __slots__ = ()
+
+    def numel(self) -> int:
+        """The product of the sizes."""
+        return math.prod(self)
+
+    def __getitem__(self, key: Any) -> Any:
+        item = tuple.__getitem__(self, key)
+        return Size(item) if type(item) is tuple else item
+
+    def __add__(self, other: Any) -> Size:  # a Size still, since `Tensor(sizes)` would read a plain tuple as data
+        return Size(tuple.__add__(self, other)) if isinstance(other, tuple) else NotImplemented
+
+    def __radd__(self, other: tuple[int, ...]) -> Size:
+        return Size(tuple.__add__(other, self)) if isinstance(other, tuple) else NotImplemented
+
+    def __mul__(self, times: Any) -> Size:
+        return Size(tuple.__mul__(self, times))
+
+    __rmul__ = __mul__
+
+
+def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return dispatch(op, other, self) if reflected else dispatch(op, self, other)
+
+    return method
+
+
+def _cast_to(dtype: dtypes.dtype) -> Callable[..., Tensor]:
+    def method(self: Tensor, *, memory_format: _conversion.memory_format | None = None) -> Tensor:
+        return self.to(dtype, memory_format=memory_format) if memory_format else _conversion.cast(self, dtype)
+
+    method.__doc__ = f"`self.to({dtype})`."
+    return method
+
+
+class Tensor(TensorBase):
+    """An array on a device that records the ops applied to it. Make one with `minigrad.tensor`."""
+
+    __slots__ = ()
+    __array_priority__ = 1000  # so that NumPy leaves `array * tensor` to us
+    _frozen_node: Node | None = None  # a leaf's node while `requires_grad` is off, kept for its hooks
+
+    def __new__(cls, *data_or_sizes: Any, device: devices.DeviceLike | None = None) -> Tensor:
+        return legacy.construct(cls, *data_or_sizes, device=device)
+
+    # What it holds
+
+    @property
+    def shape(self) -> Size:
+        """The size of each axis."""
+        return Size(self._array.shape)
+
+    @property
+    def ndim(self) -> builtins.int:
+        """The number of axes."""
+        return self._array.ndim
+
+    @property
+    def dtype(self) -> dtypes.dtype:
+        """The type of the elements."""
+        return dtypes.BY_NUMPY[self._array.dtype]
+
+    @property
+    def device(self) -> devices.device:
+        """Where the elements are."""
+        return self._backend.device
+
+    @property
+    def is_cuda(self) -> builtins.bool:
+        """Whether the tensor is on a GPU."""
+        return self._backend.device.type == "cuda"
+
+    @property
+    def is_cpu(self) -> builtins.bool:
+        """Whether the tensor is in host memory."""
+        return not self.is_cuda
+
+    is_sparse = False
+
+    def size(self, dim: builtins.int | None = None) -> Any:
+        """The shape, or the size of one axis."""
+        if dim is not None and not self.ndim:
+            raise IndexError(f"size: a 0-d tensor has no dim {dim}")
+        return self.shape if dim is None else self._array.shape[axis_of("size", dim, self._array.shape)]
+
+    def dim(self) -> builtins.int:
+        """The number of axes."""
+        return self._array.ndim
+
+    ndimension = dim
+
+    def numel(self) -> builtins.int:
+        """The number of elements."""
+        return self._array.size
+
+    nelement = numel
+
+    def element_size(self) -> builtins.int:
+        """The number of bytes in one element."""
+        return self._array.itemsize
+
+    itemsize = property(element_size)
+
+    @property
+    def nbytes(self) -> builtins.int:
+        """The number of bytes in all the elements."""
+        return self._array.nbytes
+
+    def get_device(self) -> builtins.int:
+        """The index of the card, or -1 on the CPU."""
+        return (self.device.index or 0) if self.is_cuda else -1
+
+    def stride(self, dim: builtins.int | None = None) -> Any:
+        """How many elements lie between neighbours along each axis, or along one."""
+        strides = tuple(step // self._array.itemsize for step in self._array.strides)
+        return strides if dim is None else strides[axis_of("stride", dim, self.shape)]
+
+    def is_contiguous(self) -> builtins.bool:
+        """Whether the elements lie in row-major order without gaps."""
+        return self._array.flags.c_contiguous
+
+    def __len__(self) -> builtins.int:
+        if not self._array.ndim:
+            raise TypeError("len() of a 0-d tensor; use .item() for its value")
+        return len(self._array)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d tensor; use .item() for its value")
+        # One `unbind` has a cheap backward; separate views cost nothing until they are reached.
+        return iter(self.unbind()) if self.requires_grad else (self[i] for i in range(len(self)))
+
+    def __reversed__(self) -> Tensor:
+        return self.flip(0)
+
+    # Its place in the graph
+
+    @property
+    def requires_grad(self) -> builtins.bool:
+        """Whether ops on this tensor are recorded."""
+        return node_of(self) is not None
+
+    @requires_grad.setter
+    def requires_grad(self, value: builtins.bool) -> None:
+        self.requires_grad_(value)
+
+    def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
+        """Start or stop recording the ops on a leaf."""
+        if requires_grad and not self.requires_grad:
+            if not self.dtype.is_floating_point:
+                raise GradientError(
+                    f"requires_grad: only floating-point tensors can require gradients, not {self.dtype}; convert "
+                    "with .float(), or train through minigrad.quant.fake_quantize"
+                )
+            self._view, self._node = None, self._leaf_node(self._frozen_node)
+        elif not requires_grad and self.requires_grad:
+            if not self.is_leaf:
+                raise GradientError("requires_grad: only a leaf can stop requiring gradients; use detach()")
+            self._frozen_node, self._node = self._node, None
+        return self
+
+    def _leaf_node(self, earlier: Node | None) -> Node:
+        """`earlier` if it still describes this tensor, and else a new node with its hooks."""
+        array = self._array
+        if earlier and (earlier.shape, earlier.dtype, earlier.backend) == (array.shape, array.dtype, self._backend):
+            return earlier
+        node = Node(None, (), self)
+        node.owner, node.hooks = weakref.ref(self), earlier.hooks if earlier else None
+        return node
+
+    @property
+    def grad_fn(self) -> Node | None:
+        """The node of the op that made this tensor, or None for a leaf."""
+        node = node_of(self)
+        return node if node is not None and node.op is not None else None
+
+    @property
+    def is_leaf(self) -> builtins.bool:
+        """Whether no recorded op made this tensor."""
+        return self.grad_fn is None
+
+    @property
+    def grad(self) -> Tensor | None:
+        """The sum of the gradients that `backward` has found for this leaf."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, value: Tensor | None) -> None:
+        if value is not None:
+            if not isinstance(value, Tensor):
+                raise TypeError(f"grad: expected a Tensor or None, got {type(value).__name__}")
+            for error, aspect in (ShapeError, "shape"), (DTypeError, "dtype"), (DeviceError, "device"):
+                if (theirs := getattr(value, aspect)) != (ours := getattr(self, aspect)):
+                    raise error(f"grad: a tensor of {aspect} {ours} needs a gradient of the same, not {theirs}")
+        self._grad = value
+
+    @property
+    def data(self) -> Tensor:
+        """`detach()`. Assigning to it points this tensor at other memory, outside the graph."""
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        if not isinstance(value, Tensor):
+            raise TypeError(f"data: expected a Tensor, got {type(value).__name__}; wrap it with minigrad.tensor")
+        if interpreter := innermost([self, value]):
+            raise RuntimeError(
+                f"data: cannot be assigned inside {interpreter.name}; use copy_, or func.functional_call"
+            )
+        node = node_of(self)
+        if node and not value.dtype.is_floating_point:
+            raise DTypeError(f"data: a tensor that requires grad cannot hold {value.dtype}; convert with .float()")
+        if value._array is not self._array:
+            self._array, self._backend, self._version = value._array, value._backend, value._version
+            self._view = None
+        if node and node.op is None:
+            self._node = self._leaf_node(node)
+
+    def detach_(self) -> Tensor:
+        """Cut this tensor off from the graph."""
+        self._array, self._node, self._view = self.detach()._array, None, None
+        return self
+
+    def backward(
+        self,
+        gradient: Tensor | None = None,
+        retain_graph: builtins.bool | None = None,
+        create_graph: builtins.bool = False,
+        inputs: Tensor | Sequence[Tensor] | None = None,
+    ) -> None:
+        """Add this tensor's gradient to the `.grad` of every leaf that it came from. See `autograd.backward`."""
+        backward(self, gradient, retain_graph, create_graph, inputs=inputs)
+
+    def _recorded(self, name: str) -> Node:
+        node = node_of(self)
+        if interpreter := innermost([self]):
+            raise GradientError(
+                f"{name}: not supported for a tensor inside {interpreter.name}; do it outside the function"
+            )
+        if node is None:
+            raise GradientError(f"{name}: this tensor does not require grad; call requires_grad_() first")
+        return node
+
+    def retain_grad(self) -> None:
+        """Have `backward` fill this tensor's `.grad` although it is not a leaf."""
+        self._recorded("retain_grad").owner = weakref.ref(self)
+
+    def register_hook(self, hook: Callable[[Tensor], Tensor | None]) -> RemovableHandle:
+        """Call `hook` with this tensor's gradient. If it returns a tensor, that replaces the gradient."""
+        node = self._recorded("register_hook")
+        if node.hooks is None:
+            node.hooks = {}
+        return RemovableHandle(node.hooks, hook)
+
+    # Leaving minigrad
+
+    item = interop.item
+    tolist = interop.tolist
+    numpy = interop.numpy
+    __array__ = interop.as_array
+    __array_wrap__ = interop.wrap_array
+    __dlpack__ = interop.dlpack
+    __dlpack_device__ = interop.dlpack_device
+    __cuda_array_interface__ = property(interop.cuda_array_interface)
+    __cupy_get_ndarray__ = property(interop.cupy_getter)
+    data_ptr = interop.data_ptr
+    __bool__ = interop.truth
+    __index__ = interop.index
+    __format__ = interop.format
+    __reduce_ex__ = interop.reduce_ex  # type: ignore[assignment]
+    __deepcopy__ = interop.deepcopy
+    __repr__ = describe
+    __hash__ = object.__hash__
+
+    def __float__(self) -> builtins.float:
+        return builtins.float(self.item())
+
+    def __int__(self) -> builtins.int:
+        return builtins.int(self.item())
+
+    # Conversions
+
+    bool = _cast_to(dtypes.bool)
+    byte = _cast_to(dtypes.uint8)
+    char = _cast_to(dtypes.int8)
+    short = _cast_to(dtypes.int16)
+    int = _cast_to(dtypes.int32)
+    long = _cast_to(dtypes.int64)
+    half = _cast_to(dtypes.float16)
+    bfloat16 = _cast_to(dtypes.bfloat16)
+    float = _cast_to(dtypes.float32)
+    double = _cast_to(dtypes.float64)
+
+    type = legacy.tensor_type
+    new = legacy.new
+
+    def cpu(self) -> Tensor:
+        """`self.to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self, device: devices.DeviceLike | None = None, non_blocking: builtins.bool = False) -> Tensor:
+        """`self.to("cuda")`, or to the card given."""
+        return self.to("cuda" if device is None else device)
+
+    def pin_memory(self) -> Tensor:
+        """The tensor itself: pinning is only a hint."""
+        return self
+
+    def new_zeros(self, *size: Any, **options: Unpack[TensorOptions]) -> Tensor:
+        """`zeros` with this tensor's dtype and device."""
+        return ops.zeros(*size, **like(self, options))
+
+    def new_ones(self, *size: Any, **options: Unpack[TensorOptions]) -> Tensor:
+        """`ones` with this tensor's dtype and device."""
+        return ops.ones(*size, **like(self, options))
+
+    def new_empty(self, *size: Any, **options: Unpack[TensorOptions]) -> Tensor:
+        """`empty` with this tensor's dtype and device."""
+        return ops.empty(*size, **like(self, options))
+
+    def new_tensor(self, data: Any, **options: Unpack[TensorOptions]) -> Tensor:
+        """`tensor` with this tensor's dtype and device."""
+        return ops.tensor(data, **like(self, options))
+
+    def new_full(self, size: Sequence[builtins.int], fill_value: Operand, **options: Unpack[TensorOptions]) -> Tensor:
+        """`full` with this tensor's dtype and device."""
+        return ops.full(size, fill_value, **like(self, options))
+
+    # Ops
+
+    @property
+    def T(self) -> Tensor:
+        """A view with the axes in reverse order."""
+        return ops.transpose(self)
+
+    @property
+    def mT(self) -> Tensor:
+        """A view with the last two axes swapped."""
+        return ops.transpose(self, -2, -1)
+
+    def where(self, condition: Tensor, other: Operand) -> Tensor:
+        """This tensor where the condition holds, and `other` elsewhere."""
+        return ops.where(condition, self, other)
+
+    @numpy_keywords
+    def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
+        """`minigrad.split`, whose second argument has another name."""
+        return ops.split(self, split_size, dim)
+
+    relu = ops.relu
+    abs = absolute = ops.abs
+    add = ops.add
+    clamp = clip = ops.clamp
+    div = divide = true_divide = ops.div
+    floor_divide = ops.floor_divide
+    fmod = ops.fmod
+    maximum = ops.maximum
+    minimum = ops.minimum
+    mul = multiply = ops.mul
+    neg = negative = ops.neg
+    pow = ops.pow
+    remainder = ops.remainder
+    sign = ops.sign
+    square = ops.square
+    sub = subtract = ops.sub
+    expand_as = arrange.expand_as
+    flip = ops.flip
+    ravel = ops.ravel
+    repeat = arrange.repeat
+    repeat_interleave = ops.repeat_interleave
+    reshape_as = arrange.reshape_as
+    roll = ops.roll
+    rot90 = ops.rot90
+    select = ops.select
+    swapaxes = ops.swapaxes
+    t = ops.t
+    tensor_split = ops.tensor_split
+    tile = ops.tile
+    unflatten = ops.unflatten
+    unfold = arrange.unfold
+    view_as = arrange.view_as
+    bitwise_and = ops.bitwise_and
+    bitwise_not = ops.bitwise_not
+    bitwise_or = ops.bitwise_or
+    bitwise_xor = ops.bitwise_xor
+    eq = ops.eq
+    ge = greater_equal = ops.ge
+    gt = greater = ops.gt
+    isfinite = ops.isfinite
+    isinf = ops.isinf
+    isnan = ops.isnan
+    le = less_equal = ops.le
+    logical_and = ops.logical_and
+    logical_not = ops.logical_not
+    logical_or = ops.logical_or
+    logical_xor = ops.logical_xor
+    lt = less = ops.lt
+    masked_fill = ops.masked_fill
+    ne = not_equal = ops.ne
+    clone = ops.clone
+    contiguous = _conversion.contiguous
+    detach = ops.detach
+    to = _conversion.to
+    diag = ops.diag
+    diag_embed = ops.diag_embed
+    diagonal = ops.diagonal
+    trace = ops.trace
+    tril = ops.tril
+    triu = ops.triu
+    nonzero = ops.nonzero
+    chunk = ops.chunk
+    unbind = ops.unbind
+    acos = arccos = ops.acos
+    asin = arcsin = ops.asin
+    atan = arctan = ops.atan
+    atan2 = arctan2 = ops.atan2
+    ceil = ops.ceil
+    cos = ops.cos
+    cosh = ops.cosh
+    erf = ops.erf
+    exp = ops.exp
+    expm1 = ops.expm1
+    floor = ops.floor
+    log = ops.log
+    log1p = ops.log1p
+    log2 = ops.log2
+    log10 = ops.log10
+    reciprocal = ops.reciprocal
+    round = ops.round
+    rsqrt = ops.rsqrt
+    sigmoid = ops.sigmoid
+    sin = ops.sin
+    sinh = ops.sinh
+    sqrt = ops.sqrt
+    tan = ops.tan
+    tanh = ops.tanh
+    trunc = ops.trunc
+    bmm = ops.bmm
+    dot = ops.dot
+    matmul = ops.matmul
+    mm = ops.mm
+    mv = ops.mv
+    count_nonzero = ops.count_nonzero
+    dist = ops.dist
+    nanmean = ops.nanmean
+    nansum = ops.nansum
+    norm = ops.norm
+    addcdiv = ops.addcdiv
+    addcmul = ops.addcmul
+    allclose = ops.allclose
+    atanh = ops.atanh
+    clamp_max = ops.clamp_max
+    clamp_min = ops.clamp_min
+    equal = ops.equal
+    exp2 = ops.exp2
+    frac = ops.frac
+    is_complex = ops.is_complex
+    is_floating_point = ops.is_floating_point
+    isclose = ops.isclose
+    lerp = ops.lerp
+    logaddexp = ops.logaddexp
+    logit = ops.logit
+    nan_to_num = ops.nan_to_num
+    type_as = _conversion.type_as
+    addmm = ops.addmm
+    baddbmm = ops.baddbmm
+    cross = ops.cross
+    inner = ops.inner
+    outer = ops.outer
+    all = ops.all
+    amax = ops.amax
+    amin = ops.amin
+    any = ops.any
+    argmax = ops.argmax
+    argmin = ops.argmin
+    logsumexp = ops.logsumexp
+    max = ops.max
+    mean = ops.mean
+    min = ops.min
+    std = ops.std
+    sum = ops.sum
+    var = ops.var
+    bernoulli = ops.bernoulli
+    multinomial = ops.multinomial
+    cumprod = ops.cumprod
+    cumsum = ops.cumsum
+    diff = ops.diff
+    prod = ops.prod
+    argwhere = ops.argwhere
+    gather = ops.gather
+    index_add = ops.index_add
+    index_copy = ops.index_copy
+    index_fill = ops.index_fill
+    index_put = ops.index_put
+    index_select = ops.index_select
+    masked_select = ops.masked_select
+    scatter = ops.scatter
+    scatter_add = ops.scatter_add
+    take = ops.take
+    take_along_dim = ops.take_along_dim
+    broadcast_to = ops.broadcast_to
+    flatten = ops.flatten
+    movedim = moveaxis = ops.movedim
+    narrow = ops.narrow
+    squeeze = ops.squeeze
+    unsqueeze = ops.unsqueeze
+    log_softmax = ops.log_softmax
+    softmax = ops.softmax
+    det = ops.det
+    inverse = ops.inverse
+    logdet = ops.logdet
+    slogdet = ops.slogdet
+    argsort = ops.argsort
+    bincount = ops.bincount
+    kthvalue = ops.kthvalue
+    median = ops.median
+    quantile = ops.quantile
+    sort = ops.sort
+    topk = ops.topk
+    unique = ops.unique
+    expand = views.expand
+    permute = ops.permute
+    reshape = ops.reshape
+    transpose = swapdims = ops.transpose
+    view = views.view
+
+    # In-place ops
+
+    fill_diagonal_ = diagonals.fill_diagonal_
+    normal_ = draw.normal_
+    uniform_ = draw.uniform_
+    bernoulli_ = sampling.bernoulli_
+    exponential_ = sampling.exponential_
+    random_ = sampling.random_
+    index_add_ = _scatter.index_add_
+    index_copy_ = _scatter.index_copy_
+    index_fill_ = _scatter.index_fill_
+    index_put_ = _scatter.index_put_
+    scatter_ = _scatter.scatter_
+    scatter_add_ = _scatter.scatter_add_
+    copy_ = _inplace.copy_
+    fill_ = _inplace.fill_
+    zero_ = _inplace.zero_
+    abs_ = absolute_ = in_place(abs)
+    acos_ = arccos_ = in_place(acos)
+    add_ = in_place(add)
+    addcdiv_ = in_place(addcdiv)
+    addcmul_ = in_place(addcmul)
+    addmm_ = in_place(addmm)
+    asin_ = arcsin_ = in_place(asin)
+    atan_ = arctan_ = in_place(atan)
+    atan2_ = arctan2_ = in_place(atan2)
+    atanh_ = in_place(atanh)
+    baddbmm_ = in_place(baddbmm)
+    bitwise_and_ = in_place(bitwise_and)
+    bitwise_not_ = in_place(bitwise_not)
+    bitwise_or_ = in_place(bitwise_or)
+    bitwise_xor_ = in_place(bitwise_xor)
+    ceil_ = in_place(ceil)
+    clamp_ = clip_ = in_place(clamp)
+    clamp_max_ = in_place(clamp_max)
+    clamp_min_ = in_place(clamp_min)
+    cos_ = in_place(cos)
+    cosh_ = in_place(cosh)
+    cumprod_ = in_place(cumprod)
+    cumsum_ = in_place(cumsum)
+    div_ = divide_ = true_divide_ = in_place(div)
+    eq_ = in_place(eq)
+    erf_ = in_place(erf)
+    exp_ = in_place(exp)
+    exp2_ = in_place(exp2)
+    expm1_ = in_place(expm1)
+    floor_ = in_place(floor)
+    floor_divide_ = in_place(floor_divide)
+    fmod_ = in_place(fmod)
+    frac_ = in_place(frac)
+    ge_ = greater_equal_ = in_place(ge)
+    gt_ = greater_ = in_place(gt)
+    le_ = less_equal_ = in_place(le)
+    lerp_ = in_place(lerp)
+    log_ = in_place(log)
+    log1p_ = in_place(log1p)
+    log2_ = in_place(log2)
+    log10_ = in_place(log10)
+    logical_and_ = in_place(logical_and)
+    logical_not_ = in_place(logical_not)
+    logical_or_ = in_place(logical_or)
+    logical_xor_ = in_place(logical_xor)
+    logit_ = in_place(logit)
+    lt_ = less_ = in_place(lt)
+    masked_fill_ = in_place(masked_fill)
+    mul_ = multiply_ = in_place(mul)
+    nan_to_num_ = in_place(nan_to_num)
+    ne_ = not_equal_ = in_place(ne)
+    neg_ = negative_ = in_place(neg)
+    pow_ = in_place(pow)
+    reciprocal_ = in_place(reciprocal)
+    relu_ = in_place(relu)
+    remainder_ = in_place(remainder)
+    round_ = in_place(round)
+    rsqrt_ = in_place(rsqrt)
+    sigmoid_ = in_place(sigmoid)
+    sign_ = in_place(sign)
+    sin_ = in_place(sin)
+    sinh_ = in_place(sinh)
+    sqrt_ = in_place(sqrt)
+    square_ = in_place(square)
+    sub_ = subtract_ = in_place(sub)
+    tan_ = in_place(tan)
+    tanh_ = in_place(tanh)
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)
+    trunc_ = in_place(trunc)
+    squeeze_ = view_in_place(squeeze)
+    swapaxes_ = view_in_place(swapaxes)
+    t_ = view_in_place(t)
+    transpose_ = swapdims_ = view_in_place(transpose)
+    unsqueeze_ = view_in_place(unsqueeze)
+
+    # Operators
+
+    __getitem__ = subscript.getitem
+    __setitem__ = subscript.setitem
+    __add__ = _operator(arithmetic.ADD)
+    __radd__ = _operator(arithmetic.ADD, reflected=True)
+    __iadd__ = add_
+    __sub__ = _operator(arithmetic.SUB)
+    __rsub__ = _operator(arithmetic.SUB, reflected=True)
+    __isub__ = sub_
+    __mul__ = _operator(arithmetic.MUL)
+    __rmul__ = _operator(arithmetic.MUL, reflected=True)
+    __imul__ = mul_
+    __truediv__ = _operator(arithmetic.DIV)
+    __rtruediv__ = _operator(arithmetic.DIV, reflected=True)
+    __itruediv__ = div_
+    __floordiv__ = _operator(arithmetic.FLOOR_DIVIDE)
+    __rfloordiv__ = _operator(arithmetic.FLOOR_DIVIDE, reflected=True)
+    __ifloordiv__ = floor_divide_
+    __mod__ = _operator(arithmetic.REMAINDER)
+    __rmod__ = _operator(arithmetic.REMAINDER, reflected=True)
+    __imod__ = remainder_
+    __and__ = _operator(comparison.AND)
+    __rand__ = _operator(comparison.AND, reflected=True)
+    __iand__ = bitwise_and_
+    __or__ = _operator(comparison.OR)
+    __ror__ = _operator(comparison.OR, reflected=True)
+    __ior__ = bitwise_or_
+    __xor__ = _operator(comparison.XOR)
+    __rxor__ = _operator(comparison.XOR, reflected=True)
+    __ixor__ = bitwise_xor_
+    __lshift__ = _operator(comparison.LEFT_SHIFT)
+    __rlshift__ = _operator(comparison.LEFT_SHIFT, reflected=True)
+    __rshift__ = _operator(comparison.RIGHT_SHIFT)
+    __rrshift__ = _operator(comparison.RIGHT_SHIFT, reflected=True)
+    __eq__ = _operator(comparison.EQ)  # type: ignore[assignment]
+    __ne__ = _operator(comparison.NE)  # type: ignore[assignment]
+    __lt__ = _operator(comparison.LT)
+    __le__ = _operator(comparison.LE)
+    __gt__ = _operator(comparison.GT)
+    __ge__ = _operator(comparison.GE)
+    __pow__ = pow
+    __ipow__ = pow_
+    __matmul__ = matmul
+    __neg__ = neg
+    __abs__ = abs
+    __invert__ = bitwise_not
+
+    def __rpow__(self, base: Operand) -> Tensor:
+        return ops.pow(base, self)
+
+    def __pos__(self) -> Tensor:
+        return self
+
+    def __contains__(self, value: Operand) -> builtins.bool:
+        return builtins.bool(self.eq(value).any())
+
+
+set_tensor_class(Tensor)

@@ -1,0 +1,162 @@
+"""Turns a program's steps into calls of C functions, by letting each op run against a recorder.
+
+The op sees fake arrays, which have the real strides over read-only memory that is never filled. Its kernel's
+Python wrapper takes views of them as usual, and what it would allocate, copy or launch is recorded instead. If it
+does anything with NumPy, that shows, and the step stays a call of Python.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..._interface import Array, Backend, Shape
+from ..._program import Loop, Ref, Step, Storage, Term, row_major, variables
+from .. import native
+from ..elementwise import F32
+from ..kernels import KernelContext, Kernels
+from . import loops
+
+
+class NativeCall(NamedTuple):
+    """A C function of one array of pointers, or with no text the step itself, in Python."""
+
+    step: Step
+    title: str
+    text: str  # defines the function NAME
+    slots: list[tuple[str, Any]]  # ("data", a ref), ("Array *", refs), ("function", an address) or (a C type, a number)
+
+
+class _NeedsPython(Exception):
+    pass
+
+
+class _FakeBackend(SimpleNamespace):
+    """The few methods of a backend that can be recorded."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise _NeedsPython
+
+
+class CallRecorder(KernelContext):
+    """Stands in for the kernels' context."""
+
+    def __init__(self, backend: Backend) -> None:
+        kernels = Kernels(self)
+        self._backend, self._fake_backend = backend, _FakeBackend(kernels=lambda dtype: kernels, matmul=self._matmul)
+        self.renamed: dict[Storage, Storage] = {}  # a wrapper's buffer, to the result that it turned out to be
+
+    def calls(self, step: Step) -> list[NativeCall]:
+        """What runs this step."""
+        self._step, self._calls = step, list[NativeCall]()
+        self._memories: dict[Storage, np.ndarray] = {}
+        if type(step.op) is Loop:
+            self._loop(step)
+            return self._calls
+        if not step.op.has_effects:
+            with contextlib.suppress(_NeedsPython, ValueError):  # the last from a write to a fake
+                operands = [self._fake(x) if type(x) is Ref else x for x in step.inputs]
+                results = step.op.forward(self._fake_backend, *operands)
+                pairs = zip(step.outputs, results if type(results) is tuple else [results])
+                for out, result in [(out, self._ref(result)) for out, result in pairs if out is not None]:
+                    self._deliver(result, out)  # type: ignore[arg-type]
+                if self._calls:
+                    return self._calls
+        return [
+            NativeCall(step, step.op.name, "", [("data", x) for x in (*step.inputs, *step.outputs) if type(x) is Ref])
+        ]
+
+    def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
+        if len(self._step.outputs) != 1 or self._calls or not (a.dtype == F32 and a.size and b.size):
+            raise _NeedsPython
+        shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+        out: Any = self._step.outputs[0]
+        out = self._fake(out) if out.shape == shape else self.new(*shape)
+        self._launch(native.library("products").matmul.__self__, a, b, out)
+        return out
+
+    # As the context
+
+    def launcher(self, launch: Any) -> Any:
+        return functools.partial(self._launch, launch.__self__)
+
+    def new(self, *shape: int, dtype: np.dtype = F32) -> Array:
+        return self._fake(self._buffer(shape, dtype))
+
+    def new_indices(self, *shape: int) -> Array:
+        return self.new(*shape, dtype=np.dtype(np.int32))
+
+    def copy(self, array: Array) -> Array:
+        out = self.new(*array.shape, dtype=array.dtype)
+        self._transfer("copy", self._ref(array), self._ref(out))
+        return out
+
+    def dense(self, array: Array) -> Array:
+        return array if array.flags.c_contiguous else self.copy(array)
+
+    def total(self, array: Array, axis: int) -> Array:
+        out = self.new(*array.shape[:axis], *array.shape[axis + 1 :])
+        self._transfer("sum", self._ref(array), self._ref(np.expand_dims(out, axis)))
+        return out
+
+    # Recording
+
+    def _buffer(self, shape: Shape, dtype: np.dtype) -> Ref:
+        return Storage(self._backend, shape, row_major(shape, dtype.itemsize), dtype).whole
+
+    def _fake(self, ref: Ref) -> Array:
+        low, high = ref.storage.whole.span()
+        if ref.storage not in self._memories:
+            self._memories[ref.storage] = np.zeros(high - low, np.uint8)
+            self._memories[ref.storage].flags.writeable = False
+        return np.ndarray(ref.shape, ref.dtype, self._memories[ref.storage], ref.offset - low, ref.strides)
+
+    def _ref(self, array: Any) -> Ref:
+        for storage, memory in self._memories.items():
+            if getattr(array, "base", None) is memory:
+                offset = array.ctypes.data - memory.ctypes.data + storage.whole.span()[0]
+                return Ref(storage, offset, array.shape, array.strides, array.dtype)
+        raise _NeedsPython
+
+    def _launch(self, function: Any, *arguments: Any) -> bool:
+        kinds = ["Array *" if "*" in kind else kind for kind in function.types]
+        slots: list[tuple[str, Any]] = [("function", function.kernel)]
+        for kind, x in zip(kinds, arguments):
+            if type(x) is list:
+                x = [*map(self._ref, x)]
+            elif type(x) is np.ndarray and type(x.base) is not bytes:
+                x = self._ref(x)
+            slots.append((kind, x))
+        taken = [f"slots[{i}]" if "*" in kind else f"*({kind} *)slots[{i}]" for i, kind in enumerate(kinds, 1)]
+        text = f"int NAME(void **slots) {{\n    int (*kernel)({', '.join(kinds)}) = slots[0];\n"
+        text += f"    return kernel({', '.join(taken)});\n}}"
+        self._calls.append(NativeCall(self._step, function.name, text, slots))
+        return True
+
+    def _transfer(self, name: str, source: Ref, target: Ref) -> None:
+        """A copy, or a sum over the axes where the target has size 1."""
+        if source.dtype.name not in loops.C_TYPES or not source.size:
+            raise _NeedsPython
+        loop = Loop(source.shape, (Term("a", (0,), source.dtype, target.dtype),), (1,), name)
+        self._loop(Step(loop, self._backend, (source.broadcast(source.shape),), (target.broadcast(source.shape),)))
+
+    def _loop(self, step: Step) -> None:
+        text, workspaces = loops.write(step)
+        numbers = loops.number_types(step)
+        operands = (*step.inputs, *step.outputs, *[self._buffer((n,), np.dtype(np.uint8)) for n in workspaces])
+        slots = [(numbers.get(i, "data"), x) for i, x in enumerate(operands)]
+        self._calls.append(NativeCall(self._step, step.op.name, text, slots))
+
+    def _deliver(self, result: Ref, out: Ref) -> None:
+        if result.storage is out.storage:
+            return
+        own = result.storage not in self.renamed and result.storage not in variables(self._step.inputs)
+        alike = result.broadcast(out.shape)[1:] == out.broadcast(out.shape)[1:]
+        if own and alike and result.span() == result.storage.whole.span():
+            self.renamed[result.storage] = out.storage
+        else:
+            self._transfer("copy", result, out)

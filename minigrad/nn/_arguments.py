@@ -1,0 +1,34 @@
+"""Reads the settings that layers and their functions share."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection, Sequence
+from typing import Any, TypeAlias
+
+from .._base.dtypes import dtype
+from .._base.errors import ShapeError
+
+DType: TypeAlias = dtype | None
+Sizes: TypeAlias = int | Sequence[int]
+
+
+class ArgumentError(RuntimeError, ValueError):
+    """A setting that makes no sense. PyTorch raises now one of these kinds, now the other."""
+
+
+def per_axis(name: str, argument: str, value: Any, axes: int) -> tuple[int, ...]:
+    """An integer for each axis, from one for all of them or one each."""
+    values = list(value) if isinstance(value, Sequence) or getattr(value, "shape", None) else [value]
+    if len(values) not in (1, axes):
+        raise ShapeError(f"{name}: {argument} must be one integer or {axes}, got {value}")
+    try:
+        return tuple(map(operator.index, values)) * (axes // len(values))
+    except TypeError:
+        raise TypeError(f"{name}: {argument} must be integers, got {value!r}; use // to divide sizes") from None
+
+
+def check_choice(name: str, argument: str, value: Any, choices: Collection[Any]) -> None:
+    """Refuse a value that is not among the choices."""
+    if value not in choices:
+        raise ArgumentError(f"{name}: {argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")

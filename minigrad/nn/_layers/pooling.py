@@ -1,0 +1,135 @@
+"""Pooling layers."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from ..._tensor import Tensor
+from .._arguments import Sizes, per_axis
+from .._module import Module
+from ..functional._pooling import OutputSize, _adaptive_avg_pool, _adaptive_max_pool, _avg_pool, _max_pool
+from . import settings
+
+
+class _MaxPool(Module):
+    _axes: ClassVar[int]
+
+    def __init__(
+        self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+        return_indices: bool = False, ceil_mode: bool = False,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, kernel_size if stride is None else stride, padding
+        self.dilation, self.return_indices, self.ceil_mode = dilation, return_indices, ceil_mode
+
+    def forward(self, input: Tensor) -> Any:
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        return _max_pool(self._axes, input, self.return_indices, *geometry)
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
+
+
+class MaxPool1d(_MaxPool):
+    """See `functional.max_pool1d`."""
+
+    _axes = 1
+
+
+class MaxPool2d(_MaxPool):
+    """See `functional.max_pool2d`."""
+
+    _axes = 2
+
+
+class _AvgPool(Module):
+    _axes: ClassVar[int]
+
+    def __init__(
+        self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+        count_include_pad: bool = True, divisor_override: int | None = None,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        self.kernel_size, self.stride, self.padding = kernel_size, kernel_size if stride is None else stride, padding
+        self.ceil_mode, self.count_include_pad, self.divisor_override = ceil_mode, count_include_pad, divisor_override
+
+    def forward(self, input: Tensor) -> Tensor:
+        geometry = self.kernel_size, self.stride, self.padding, self.ceil_mode
+        return _avg_pool(self._axes, input, *geometry, self.count_include_pad, self.divisor_override)
+
+    def extra_repr(self) -> str:
+        return settings(self, "kernel_size", "stride", "padding")
+
+
+class AvgPool1d(_AvgPool):
+    """See `functional.avg_pool1d`."""
+
+    _axes = 1
+
+    def __init__(
+        self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:  # fmt: skip
+        size, steps, margins = [
+            per_axis("AvgPool1d", "each size", value, 1)
+            for value in (kernel_size, kernel_size if stride is None else stride, padding)
+        ]
+        super().__init__(size, steps, margins, ceil_mode, count_include_pad)
+
+
+class AvgPool2d(_AvgPool):
+    """See `functional.avg_pool2d`."""
+
+    _axes = 2
+
+
+class _AdaptiveAvgPool(Module):
+    _axes: ClassVar[int]
+
+    def __init__(self, output_size: OutputSize) -> None:
+        super().__init__()
+        self.output_size = output_size
+
+    def forward(self, input: Tensor) -> Tensor:
+        return _adaptive_avg_pool(self._axes, input, self.output_size)
+
+    def extra_repr(self) -> str:
+        return settings(self, "output_size")
+
+
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
+    """See `functional.adaptive_avg_pool1d`."""
+
+    _axes = 1
+
+
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
+    """See `functional.adaptive_avg_pool2d`."""
+
+    _axes = 2
+
+
+class _AdaptiveMaxPool(Module):
+    _axes: ClassVar[int]
+
+    def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
+        super().__init__()
+        self.output_size, self.return_indices = output_size, return_indices
+
+    def forward(self, input: Tensor) -> Any:
+        return _adaptive_max_pool(self._axes, input, self.output_size, self.return_indices)
+
+    def extra_repr(self) -> str:
+        return settings(self, "output_size")
+
+
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
+    """See `functional.adaptive_max_pool1d`."""
+
+    _axes = 1
+
+
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
+    """See `functional.adaptive_max_pool2d`."""
+
+    _axes = 2

@@ -1,0 +1,167 @@
+"""Activations and dropout."""
+
+from __future__ import annotations
+
+import math
+
+from ..._base.caller import warn
+from ..._base.errors import ShapeError
+from ..._tensor import Tensor
+from ...ops import _norm
+from ...ops._arguments import numpy_keywords
+from ...ops._autocast import for_product
+from ...ops._conversion import check_floating, widened
+from ...ops._inplace import in_place
+from ...ops._pointwise import activation
+from ...ops._random import draw
+from .._arguments import DType, check_choice
+
+
+def relu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`max(input, 0)`."""
+    return input.relu_() if inplace else activation.relu(input)
+
+
+def _are_numbers(*settings: object) -> bool:
+    """Whether a fused form applies. A setting may also be a tensor, which is perhaps learnt."""
+    return all(isinstance(setting, int | float) for setting in settings)
+
+
+def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
+    """`clamp`, with no gradient at the bounds."""
+    if min_val > max_val:
+        raise ValueError(f"hardtanh: min_val {min_val} cannot be greater than max_val {max_val}")
+    if inplace:
+        return in_place(hardtanh)(input, min_val, max_val)
+    if input.dtype.is_floating_point and _are_numbers(min_val, max_val):
+        return activation.hardtanh(input, min_val, max_val)
+    return input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
+
+
+def relu6(input: Tensor, inplace: bool = False) -> Tensor:
+    """`hardtanh` between 0 and 6."""
+    return hardtanh(input, 0, 6, inplace)
+
+
+def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `negative_slope * input` elsewhere."""
+    check_floating("leaky_relu", input)
+    if inplace:
+        return in_place(leaky_relu)(input, negative_slope)
+    return activation.leaky_relu(input, negative_slope)
+
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a tensor of slopes: one, or one for each channel along axis 1."""
+    input, weight = for_product(input, weight)
+    channels = input.shape[1] if input.ndim > 1 else 1
+    if weight.ndim > 1 or weight.numel() not in (1, channels):
+        raise ShapeError(
+            f"prelu: an input of shape {input.shape} takes 1 or {channels} slopes, not {weight.shape}; "
+            "its channels lie along dim 1"
+        )
+    slopes = weight.reshape(() if weight.numel() == 1 else (channels, *[1] * (input.ndim - 2)))
+    return input.where(input > 0, input * slopes)
+
+
+def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
+    """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
+    check_floating("elu", input)
+    if inplace:
+        return in_place(elu)(input, alpha)
+    if not _are_numbers(alpha):
+        return input.where(input > 0, activation.elu(input, 1) * alpha)
+    return activation.elu(input, alpha)
+
+
+def gelu(input: Tensor, approximate: str = "none") -> Tensor:
+    """`input` times the normal distribution function of `input`, or with "tanh" an approximation of that."""
+    check_floating("gelu", input)
+    if approximate == "none":
+        return activation.gelu(input)
+    check_choice("gelu", "approximate", approximate, ("none", "tanh"))
+    x, slope = widened(input), math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
+    return (x * (x * (x.square() * (0.044715 * slope) + slope)).sigmoid()).to(input.dtype)
+
+
+def silu(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * sigmoid(input)`."""
+    check_floating("silu", input)
+    return in_place(silu)(input) if inplace else activation.silu(input)
+
+
+def mish(input: Tensor, inplace: bool = False) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+    return in_place(mish)(input) if inplace else input * softplus(input).tanh()
+
+
+def logsigmoid(input: Tensor) -> Tensor:
+    """`log(sigmoid(input))`, without its underflow."""
+    check_floating("logsigmoid", input)
+    return activation.softplus(input, -1, math.inf)
+
+
+def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is over the threshold."""
+    check_floating("softplus", input)
+    if not _are_numbers(beta, threshold):
+        scaled = widened(input) * beta
+        return input.where(scaled > threshold, (logsigmoid(-scaled) / -beta).to(input.dtype))
+    return activation.softplus(input, beta, threshold)
+
+
+def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
+    if dim is None:
+        dim = 0 if input.ndim in (0, 1, 3) else 1
+        warn(f"{name}: no dim was given, so dim={dim} is used for shape {input.shape}; pass dim")
+    return dim
+
+
+@numpy_keywords
+def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType = None) -> Tensor:
+    """`exp(input)`, scaled to sum to 1 along `dim`."""
+    return _norm.softmax(input, _chosen_dim("softmax", input, dim), dtype)
+
+
+@numpy_keywords
+def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType = None) -> Tensor:
+    """The logarithm of `softmax`, without its underflow."""
+    return _norm.log_softmax(input, _chosen_dim("log_softmax", input, dim), dtype)
+
+
+def check_probability(name: str, p: float) -> None:
+    """Refuse a dropout rate outside [0, 1]."""
+    if not 0 <= p <= 1:
+        raise ValueError(f"{name}: the dropout probability must be between 0 and 1, got {p}")
+
+
+def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """In training, zero each element with probability `p`, and scale the rest to keep the mean."""
+    check_probability("dropout", p)
+    if not (training and p):
+        return input
+    return (in_place(draw.dropout) if inplace else draw.dropout)(input, p)
+
+
+def _drop_channels(input: Tensor, axes: int, p: float, training: bool, inplace: bool) -> Tensor:
+    check_probability("dropout", p)
+    if not (training and p):
+        return input
+    scale = draw.dropout(input.new_ones(input.shape[:axes] + (1,) * (input.ndim - axes)), p)
+    return input.mul_(scale) if inplace else input * scale
+
+
+def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, L) or (C, L)."""
+    if input.ndim not in (2, 3):
+        raise ShapeError(f"dropout1d: expected (N, C, L) or (C, L), got shape {input.shape}")
+    return _drop_channels(input, input.ndim - 1, p, training, inplace)
+
+
+def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
+    """`dropout` of whole channels of (N, C, H, W). As in PyTorch, the first two axes are N and C at any rank."""
+    if input.ndim < 2:
+        raise ShapeError(f"dropout2d: expected (N, C, H, W), got shape {input.shape}; use dropout")
+    if input.ndim == 3:
+        warn(f"dropout2d: shape {input.shape} is read as (N, C, L); use dropout1d, or add a batch axis to (C, H, W)")
+    return _drop_channels(input, 2, p, training, inplace)

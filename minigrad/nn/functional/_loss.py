@@ -1,0 +1,296 @@
+"""Loss functions. `size_average` and `reduce` are the old spelling of `reduction`, which scripts still use."""
+
+from __future__ import annotations
+
+import math
+import sys
+
+import numpy as np
+
+from ..._base.caller import warn
+from ..._base.dtypes import INTEGER, promote_types
+from ..._base.errors import DTypeError, ShapeError, mismatch
+from ..._core import dispatch, is_tensor
+from ..._tensor import Tensor
+from ...ops import stack
+from ...ops._arguments import broadcast
+from ...ops._autocast import for_loss
+from ...ops._conversion import cast, check_floating, widened
+from ...ops._indexing.scatter import require
+from ...ops._loss import CrossEntropy, MeanCrossEntropy, NegativeLikelihood, pick_labels
+from ...ops._norm import log_softmax
+from ...ops._pointwise.elementwise import Elementwise
+from .._arguments import ArgumentError, check_choice
+from ._activation import hardtanh, logsigmoid
+
+Flag = bool | None
+
+
+def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, *more: str) -> str:
+    """The reduction that either spelling asks for."""
+    if size_average is not None or reduce is not None:
+        if is_tensor(size_average) or is_tensor(reduce):
+            raise TypeError(f"{name}: got a tensor as a setting; make the loss first, then call it with the tensors")
+        reduction = "none" if reduce in (False,) else "sum" if size_average in (False,) else "mean"
+        warn(f"{name}: size_average and reduce are deprecated; use reduction={reduction!r}")
+    check_choice(name, "reduction", reduction, ("none", "mean", "sum", *more))
+    return reduction
+
+
+def _reduced(losses: Tensor, reduction: str) -> Tensor:
+    return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
+
+
+def _check_class_weights(name: str, input: Tensor, weight: Tensor | None) -> int:
+    """The axis of the classes."""
+    check_floating(name, input)
+    if not input._array.ndim:
+        raise ShapeError(f"{name}: expected scores of shape (C,), (N, C) or (N, C, ...), got a 0-d tensor")
+    axis = min(input._array.ndim - 1, 1)
+    if weight is not None and weight.shape != (input.shape[axis],):
+        raise ShapeError(
+            f"{name}: {input.shape[axis]} classes need one weight each, got shape {weight.shape}; "
+            f"the classes lie along dim {axis} of the scores' {input.shape}"
+        )
+    return axis
+
+
+def _label_loss(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str,
+    smoothing: float = 0,
+) -> Tensor:  # fmt: skip
+    (input,) = for_loss(input)
+    axis, shape = _check_class_weights(name, input, weight), input._array.shape
+    if target.dtype._kind != INTEGER:
+        raise DTypeError(f"{name}: class labels must be integers, got {target.dtype}; convert them with .long()")
+    wanted = shape[:axis] + shape[axis + 1 :]
+    if target._array.shape != wanted and (wanted or target.shape != (1,)):
+        raise ShapeError(
+            f"{name}: scores of shape {shape} need labels of shape {wanted}, got {target.shape}, where "
+            f"{mismatch(target.shape, wanted)}; the classes lie along dim {axis}"
+        )
+    if not hasattr(ignore_index, "__index__"):  # the kernels take an integer, and no label equals a fraction
+        ignore_index = int(ignore_index) if float(ignore_index).is_integer() else -sys.maxsize
+    scores, labels = widened(input), target.long()
+    if len(shape) != 2:
+        scores, labels = scores.movedim(axis, -1).reshape(math.prod(wanted), shape[axis]), labels.flatten()
+    if name == "cross_entropy" and not smoothing:
+        if weight is None and reduction == "mean":
+            return cast(MeanCrossEntropy("mean_cross_entropy", ignore_index)(scores, labels)[0], input.dtype)
+        losses = CrossEntropy(name, ignore_index)(scores, labels)[0]
+    else:
+        scores = log_softmax(scores, 1) if smoothing else scores
+        at_once = reduction == "mean" and weight is None and not smoothing
+        try:
+            losses = NegativeLikelihood("nll", ignore_index, at_once)(scores, labels.clone())
+        except IndexError as error:
+            raise IndexError(str(error).replace("cross_entropy", name)) from None
+        if at_once:
+            return cast(losses, input.dtype)
+    if weight is not None:
+        weight = weight.to(scores.dtype)
+        shares = pick_labels(weight.expand(scores.shape), labels, ignore_index)
+        losses = losses * shares
+    if smoothing:
+        spread = (scores if weight is None else scores * weight).mean(1).where(labels != ignore_index, 0)
+        losses = losses * (1 - smoothing) - spread * smoothing
+    if reduction != "mean":
+        out = _reduced(losses.reshape(wanted), reduction)
+    elif weight is None:
+        out = losses.sum() / (labels != ignore_index).sum()
+    else:
+        out = losses.sum() / shares.sum()
+    return cast(out, input.dtype)
+
+
+def nll_loss(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """Minus the log-probability of each label. The mean is weighted, and leaves out ignored labels."""
+    reduction = read_reduction("nll_loss", size_average, reduce, reduction)
+    return _label_loss("nll_loss", input, target, weight, ignore_index, reduction)
+
+
+def cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
+    reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
+) -> Tensor:  # fmt: skip
+    """`nll_loss` of `log_softmax` along dim 1. A target of the input's own shape holds probabilities, not labels."""
+    reduction = read_reduction("cross_entropy", size_average, reduce, reduction)
+    if not 0 <= label_smoothing <= 1:
+        raise ArgumentError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
+    if target._array.shape != input._array.shape:
+        return _label_loss("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
+    (input,) = for_loss(input)
+    axis = _check_class_weights("cross_entropy", input, weight)
+    if not target.dtype.is_floating_point:
+        raise DTypeError(
+            f"cross_entropy: a target of the scores' shape {input.shape} holds probabilities, but is {target.dtype}; "
+            "convert it with .float(), or pass one label for each sample"
+        )
+    if ignore_index >= 0:
+        raise ArgumentError("cross_entropy: ignore_index is only for labels, not for probabilities")
+    shares = widened(target)
+    if label_smoothing:
+        shares = shares * (1 - label_smoothing) + label_smoothing / input.shape[axis]
+    if weight is not None:
+        shares = shares * weight.reshape(-1, *[1] * (input.ndim - 1 - axis))
+    losses = -(log_softmax(widened(input), axis) * shares).sum(axis)
+    return _reduced(losses, reduction).to(promote_types(input.dtype, target.dtype))
+
+
+def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
+    if input._array.shape != target._array.shape:
+        warn(
+            f"{name}: the input of shape {input.shape} and the target of shape {target.shape} broadcast to "
+            f"{broadcast(name, input.shape, target.shape)}, which is rarely meant; give them the same shape"
+        )
+
+
+def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
+    input, target = for_loss(input, target)
+    _warn_of_broadcast(name, input, target)
+    difference = input - target
+    check_floating(name, difference)
+    return difference
+
+
+def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
+    if weight is None:
+        return _reduced(losses, reduction)
+    if weight.shape != losses.shape:
+        raise ShapeError(
+            f"{name}: the weight must have the input's shape {losses.shape}, got {weight.shape}, "
+            f"where {mismatch(weight.shape, losses.shape)}"
+        )
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
+
+
+def mse_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The squared difference."""
+    reduction = read_reduction("mse_loss", size_average, reduce, reduction)
+    return _weighted("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
+
+
+def l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """The absolute difference."""
+    reduction = read_reduction("l1_loss", size_average, reduce, reduction)
+    return _weighted("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
+
+
+_HUBER = Elementwise(
+    "huber", lambda a, b: np.where(np.abs(a) < b, a * a / 2, b * (np.abs(a) - b / 2)),
+    "fabs(a) < b ? a * a / 2 : b * (fabs(a) - b / 2)",
+    lambda grad, a, b: grad * hardtanh(a, -b, b), lambda grad, a, b: grad * (a.abs() - b).relu(),
+)  # fmt: skip
+
+
+def smooth_l1_loss(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    beta: float = 1.0,
+) -> Tensor:  # fmt: skip
+    """`huber_loss` over `beta`: with `beta=0`, the absolute difference."""
+    reduction = read_reduction("smooth_l1_loss", size_average, reduce, reduction)
+    if beta < 0:
+        raise ArgumentError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
+    difference = _difference("smooth_l1_loss", input, target)
+    return _reduced(dispatch(_HUBER, difference, beta) / beta if beta else difference.abs(), reduction)
+
+
+def huber_loss(
+    input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
+) -> Tensor:
+    """Half the squared difference up to `delta`, and linear beyond."""
+    reduction = read_reduction("huber_loss", None, None, reduction)
+    if delta <= 0:
+        raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
+    losses = dispatch(_HUBER, _difference("huber_loss", input, target), delta)
+    return _reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
+
+
+# A primitive, since a composite's gradient would be 0 * inf at a probability of 0 or 1.
+_BINARY = Elementwise(
+    "binary_cross_entropy", lambda a, b: (b - 1) * np.maximum(np.log1p(-a), -100) - b * np.maximum(np.log(a), -100),
+    "(b - 1) * fmax(log1p(-a), (T)-100) - b * fmax(log(a), (T)-100)",
+    lambda grad, a, b: grad * (a - b) / (a * (1 - a)).clamp(min=1e-12),
+    lambda grad, a: grad * ((-a).log1p().clamp(min=-100) - a.log().clamp(min=-100)),
+)  # fmt: skip
+_BINARY_LOGITS = Elementwise(
+    "binary_logits", lambda a, b: np.where(a < 0, -a * b, a * (1 - b)) + np.log1p(np.exp(-np.abs(a))),
+    "(a < 0 ? -a * b : a * (1 - b)) + log1p(exp(-fabs(a)))",
+    lambda grad, a, b: grad * (a.sigmoid() - b), lambda grad, a: -grad * a,
+)  # fmt: skip
+
+
+def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | None) -> None:
+    check_floating(name, input)
+    check_floating(name, target)
+    if input._array.shape != target._array.shape:
+        raise ShapeError(
+            f"{name}: the target must have the input's shape {input.shape}, got {target.shape}, "
+            f"where {mismatch(target.shape, input.shape)}"
+        )
+    for weight in weights:
+        if weight is not None and broadcast(name, input.shape, weight.shape) != input.shape:
+            raise ShapeError(f"{name}: a weight of shape {weight.shape} must broadcast to the input's {input.shape}")
+
+
+def binary_cross_entropy(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """`-target * log(input) - (1 - target) * log(1 - input)`, with neither logarithm below -100."""
+    name = "binary_cross_entropy"
+    reduction = read_reduction(name, size_average, reduce, reduction)
+    (input,) = for_loss(input)
+    _check_binary(name, input, target, weight)
+    both = stack([input.detach(), target.detach()])
+    error = RuntimeError(f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits")
+    require((both >= 0) & (both <= 1), error)
+    losses = dispatch(_BINARY, widened(input), widened(target))
+    return _reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
+
+
+def binary_cross_entropy_with_logits(
+    input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
+    reduction: str = "mean", pos_weight: Tensor | None = None,
+) -> Tensor:  # fmt: skip
+    """`binary_cross_entropy` of `sigmoid(input)`, without its overflow. `pos_weight` scales the positive term."""
+    name = "binary_cross_entropy_with_logits"
+    reduction = read_reduction(name, size_average, reduce, reduction)
+    (input,) = for_loss(input)
+    _check_binary(name, input, target, weight, pos_weight)
+    x = widened(input)
+    if pos_weight is None:
+        losses = dispatch(_BINARY_LOGITS, x.clone(), widened(target))  # the caller may write to the logits
+    else:
+        losses = (1 - target) * -logsigmoid(-x) - target * pos_weight * logsigmoid(x)
+    losses = _reduced(losses if weight is None else losses * weight, reduction)
+    return losses.to(promote_types(input.dtype, target.dtype))
+
+
+def kl_div(
+    input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:  # fmt: skip
+    """`target * (log(target) - input)`, where `input` holds log-probabilities. "batchmean" gives the divergence."""
+    reduction = read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
+    input, target = for_loss(input, target)
+    check_floating("kl_div", input)
+    check_floating("kl_div", target)
+    if target._array.shape != input._array.shape[1:] or input.shape[-1:] == (1,):  # one distribution may serve a batch
+        _warn_of_broadcast("kl_div", input, target)
+    if log_target:
+        losses = target.exp() * (target - input)
+    else:
+        losses = target * (target.masked_fill(target == 0, 1).log() - input)
+    if reduction == "mean":
+        warn("kl_div: reduction='mean' divides by every element; 'batchmean' gives the KL divergence")
+    return losses.sum() / (len(input) if input.ndim else 1) if reduction == "batchmean" else _reduced(losses, reduction)

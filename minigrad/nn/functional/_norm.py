@@ -1,0 +1,141 @@
+"""Normalisation."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from ..._base.dtypes import finfo, promote_types
+from ..._base.errors import DTypeError, ShapeError, mismatch
+from ..._core import grad_mode
+from ..._tensor import Tensor
+from ...ops._arguments import Dims, broadcast, integers, numpy_keywords
+from ...ops._autocast import for_range
+from ...ops._conversion import cast, check_floating, widened
+from ...ops._norm import Normalize
+from ...ops._updates import track_
+from .._arguments import Sizes
+
+
+def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | None) -> Tensor:
+    """`x` in the dtype of the other tensors, which have this shape. Beside a half-precision `x` they may be float32."""
+    check_floating(name, x)
+    for argument, other in others.items():
+        if other is not None:
+            if other._array.shape != shape:
+                axis = x.ndim - len(shape) if name in ("layer_norm", "rms_norm") else 1
+                raise ShapeError(
+                    f"{name}: input shape {x.shape} needs a {argument} of {shape}, not {other.shape}; "
+                    f"it must match the input's dim {axis}{' onwards' * (len(shape) > 1)}"
+                )
+            if other._array.dtype != x._array.dtype and (x := widened(x)).dtype is not other.dtype:
+                raise DTypeError(f"{name}: the input is {x.dtype} but the {argument} is {other.dtype}; use .to(dtype)")
+    return x
+
+
+def _normalized(name: str, x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
+    weight, bias = x.new_ones(size) if weight is None else weight, x.new_zeros(size) if bias is None else bias
+    return Normalize(name, float(eps))(x, weight, bias)
+
+
+def _scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
+    shape = (x.shape[1], *[1] * (x.ndim - 2))
+    x = x if weight is None else x * weight.reshape(shape)
+    return x if bias is None else x + bias.reshape(shape)
+
+
+def _channels(name: str, x: Tensor) -> tuple[int, ...]:
+    if x._array.ndim < 2:
+        raise ShapeError(f"{name}: expected (N, C, ...), got shape {x.shape}")
+    return x._array.shape[1:2]
+
+
+def batch_norm(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None,
+    bias: Tensor | None = None, training: bool = False, momentum: float | Tensor = 0.1, eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    """Normalise each channel of (N, C, ...): in training by the batch, which also updates the running statistics."""
+    if input._array.shape == (0,):
+        return input.clone()
+    shape = _channels("batch_norm", input)
+    x = _checked("batch_norm", input, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
+    if eps < 0 or (training and not eps):
+        raise ValueError(f"batch_norm: eps must be positive, got {eps}")
+    if not training:
+        if running_mean is None or running_var is None:
+            raise ValueError("batch_norm: evaluation needs running_mean and running_var; pass them, or training=True")
+        scale = (widened(running_var.detach()) + eps).rsqrt()
+        centred = _scale_channels(widened(x), None, -running_mean.detach())
+        return cast(_scale_channels(centred, scale if weight is None else scale * weight, bias), input.dtype)
+    samples = x._array.size // (shape[0] or 1)
+    if samples == 1:
+        raise ShapeError(
+            f"batch_norm: training needs more than 1 value per channel, got shape {x.shape}; "
+            "call eval(), or give the DataLoader drop_last=True"
+        )
+    out, *statistics = _normalized("batch_norm", x, shape[0], weight, bias, eps)
+    if samples:
+        with grad_mode(False):
+            track_((running_mean, running_var), statistics, momentum, samples)
+    return cast(out, input.dtype)
+
+
+def _last_axes(name: str, x: Tensor, normalized_shape: Sizes) -> tuple[int, ...]:
+    shape = normalized_shape if type(normalized_shape) is tuple else integers(name, [normalized_shape])
+    if not shape or x._array.shape[-len(shape) :] != shape:
+        found = f", but {mismatch(x.shape, (..., *shape))}" if shape else ", which cannot be empty"
+        raise ShapeError(f"{name}: an input of shape {x.shape} must end in the normalized_shape {shape}{found}")
+    return shape
+
+
+def layer_norm(
+    input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each sample over the last axes, which have `normalized_shape`."""
+    input, weight, bias = for_range(input, weight, bias)
+    shape = _last_axes("layer_norm", input, normalized_shape)
+    x = _checked("layer_norm", input, shape, weight=weight, bias=bias)
+    if len(shape) == 1:
+        return cast(_normalized("layer_norm", x, shape[0], weight, bias, eps)[0], input.dtype)
+    weight, bias = [None if other is None else other.flatten() for other in (weight, bias)]
+    return layer_norm(input.flatten(-len(shape)), math.prod(shape), weight, bias, eps).reshape(input.shape)
+
+
+def group_norm(
+    input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
+) -> Tensor:
+    """Normalise each sample of (N, C, ...) over groups of channels, then scale and shift each channel."""
+    input, weight, bias = for_range(input, weight, bias)
+    shape = _channels("group_norm", input)
+    x = _checked("group_norm", input, shape, weight=weight, bias=bias)
+    if num_groups < 1 or shape[0] % num_groups:
+        raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}, dim 1")
+    size = math.prod(x.shape[1:]) // num_groups
+    out = _normalized("layer_norm", widened(x).reshape(len(x) * num_groups, size), size, None, None, eps)[0]
+    return cast(_scale_channels(out.reshape(x.shape), weight, bias), input.dtype)
+
+
+def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
+    """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
+    input, weight = for_range(input, weight)
+    shape = _last_axes("rms_norm", input, normalized_shape)
+    x = widened(_checked("rms_norm", input, shape, weight=weight))
+    power = x.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
+    out = x * (power + (finfo(x.dtype).eps if eps is None else eps)).rsqrt()
+    return cast(out if weight is None else out * weight, input.dtype)
+
+
+@numpy_keywords
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
+    check_floating("normalize", input)
+    x = widened(input)
+    return cast(x / x.norm(p, dim, keepdim=True).clamp(min=eps), input.dtype)
+
+
+@numpy_keywords
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
+    """The cosine of the angle between vectors along `dim`, after broadcasting. No length counts as less than `eps`."""
+    shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)
+    a, b = [normalize(widened(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2)]
+    return (a * b).sum(dim).to(dtype)

@@ -1,0 +1,1 @@
+"""From a model to an ONNX file. `export` is the way in."""

@@ -1,0 +1,288 @@
+"""Reading and writing with square brackets, by PyTorch's rule: integers and slices apply first, then arrays."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._base import dtypes
+from ..._base.dtypes import INTEGER
+from ..._base.errors import DTypeError, ShapeError
+from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, graph_break, is_tensor, modes
+from ..._core.interpreters import innermost
+from ..._core.tracers import active_interpreters
+from ...backends._interface import Array, Backend, Shape
+from .._arguments import axis_of, broadcast
+from .._conversion import move
+from .._creation import as_number, count, filled, number_for, tensor
+from .._inplace import check_fits, copy_
+from .._rules import aligned, all_aligned, linear_jvp
+from .._shape.join import stack
+from .._shape.views import Permute, Slice
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+_ALL = slice(None)
+_FIXED = {int, type(None)}
+
+
+class Take(Op):
+    """(x, *indices): consecutive axes of `x`, from `axis` on, indexed by integer tensors that broadcast."""
+
+    name = "index"
+    jvp = linear_jvp
+
+    def __init__(self, axis: int, indices: int) -> None:
+        self.axis, self.indices = axis, indices
+        self.reads = (range(1, 1 + indices),)
+
+    def forward(self, backend: Backend, x: Array, *indices: Array) -> Array:
+        return backend.take(x, self.axis, indices)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        zeros = filled(inputs[0].shape, 0, grad.dtype, grad._backend)
+        return (dispatch(Put(self.axis, self.indices, accumulate=True), zeros, grad, *inputs[1:]),)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        x, axis = inputs[0], self.axis
+        if not any(batched[1:]):
+            return dispatch(Take(axis + 1, self.indices), *inputs)
+        indices = all_aligned(inputs[1:], batched[1:])
+        if batched[0]:
+            x, indices = _index_samples(x, axis, indices)
+        return dispatch(Take(axis, len(indices)), x, *indices).movedim(axis, 0).contiguous()
+
+
+def _index_samples(x: Tensor, axis: int, indices: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
+    """Make the batch of `x` one more indexed axis, so that each sample meets its own indices."""
+    samples = aligned(count(len(x), x._backend), max(index.ndim for index in indices) - 1)
+    return x.movedim(0, axis), [samples, *indices]
+
+
+class Put(Op):
+    """(target, values, *indices): write or add values, of the target's dtype, at the places that `Take` reads."""
+
+    name = "index_put_"
+    writes = 1
+
+    def __init__(self, axis: int, indices: int, accumulate: bool) -> None:
+        self.axis, self.indices, self.accumulate = axis, indices, accumulate
+        self.reads = (range(2, 2 + indices),) * 2
+
+    def forward(self, backend: Backend, target: Array, values: Array, *indices: Array) -> None:
+        backend.put(target, self.axis, indices, values, self.accumulate)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        indices, backend = inputs[2:], grad._backend
+        taken = dispatch(Take(self.axis, self.indices), grad, *indices) if needs[1] else None
+        if self.accumulate:
+            return grad, taken
+        if taken is not None:  # of several writes to one place, only the one that stayed has a gradient
+            shape, end = broadcast(self.name, *[index.shape for index in indices]), self.axis + self.indices
+            turn = count(math.prod(shape), backend).reshape(shape)
+            last = filled(grad.shape[self.axis : end], 0, turn.dtype, backend)
+            dispatch(Put(0, self.indices, accumulate=False), last, turn, *indices)
+            stayed = dispatch(Take(0, self.indices), last, *indices) == turn
+            taken = taken.where(stayed.reshape(shape + (1,) * (grad.ndim - end)), 0)
+        return dispatch(self, grad.clone(), grad.new_zeros(()), *indices) if needs[0] else None, taken
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        target, values = tangents[:2]
+        return dispatch(self, target, target.new_zeros(()) if values is None else values, *inputs[2:])
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        target, values, *indices = inputs
+        picked = max(index.ndim - has_axis for index, has_axis in zip(indices, batched[2:]))
+        values = aligned(values if batched[1] else values[None], target.ndim - 1 - self.indices + picked)
+        if not any(batched[2:]):
+            return dispatch(Put(self.axis + 1, self.indices, self.accumulate), target, values, *indices)
+        target, indices = _index_samples(target, self.axis, all_aligned(indices, batched[2:]))
+        return dispatch(Put(self.axis, len(indices), self.accumulate), target, values.movedim(0, self.axis), *indices)
+
+
+class Nonzero(Op):
+    """The indices of the elements that are not zero: a tensor for each axis."""
+
+    name = "nonzero"
+    differentiable = 0
+
+    def forward(self, backend: Backend, x: Array) -> tuple[Array, ...]:
+        return tuple(backend.xp.nonzero(x))
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        raise ShapeError(
+            "vmap: nonzero, or a mask as an index, would give each sample a shape of its own; "
+            "use where() or masked_fill()"
+        )
+
+
+def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
+    """The indices of the elements that are not zero: a row for each element, or a tensor for each axis."""
+    graph_break("a shape that depends on data (nonzero, a mask as an index)", "use where() or masked_fill()")
+    indices = dispatch(Nonzero(), input.bool() if input.ndim else input.bool().reshape(1))
+    return indices if as_tuple else stack(indices, 1)[:, : input.ndim]
+
+
+def _read_item(item: Any) -> Any:
+    """One part of a key as None, an ellipsis, a slice, an int, or a tensor of integers or bool."""
+    is_array = hasattr(item, "__array__") and not (is_tensor(item) or isinstance(item, np.generic))  # a Series too
+    if is_array or isinstance(item, (list, tuple, range, bool, np.bool_)):
+        item = tensor(item, device="cpu")
+        item = item if item.numel() or item.dtype is dtypes.bool else item.long()
+    if not is_tensor(item):
+        if item is None or item is ... or type(item) is slice:
+            return item
+        if hasattr(item, "__index__"):
+            return operator.index(item)
+    elif item.dtype is dtypes.uint8:
+        raise IndexError("index: uint8 could mean a mask or positions; convert with .bool() or .long()")
+    elif not item.dtype.is_floating_point:
+        one_number = not (item.ndim or item.dtype is dtypes.bool or (active_interpreters and innermost([item])))
+        return int(item) if one_number else item
+    got = item.dtype if is_tensor(item) else type(item).__name__
+    raise IndexError(f"index: expected integers, slices, None, ... or tensors of integers or bool, got {got}")
+
+
+def _is_mask(item: Any) -> bool:
+    return is_tensor(item) and item.dtype is dtypes.bool
+
+
+def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
+    """The basic part of a key, and its tensors by the first axis that each indexes after that part."""
+    shape = x._array.shape
+    if type(key) is list:
+        if any(item is None or item is ... or type(item) is slice for item in key):
+            key = tuple(key)
+        elif len(key) <= len(shape) and any(isinstance(i, Sequence | np.ndarray) or is_tensor(i) for i in key):
+            raise IndexError(
+                "index: a list of sequences or tensors means an index for each axis in PyTorch but one index in NumPy; "
+                "write x[tuple(key)] for the first, or join them with minigrad.tensor or stack for the second"
+            )
+    items = [
+        item if type(item) in (int, slice) else _read_item(item) for item in (key if isinstance(key, tuple) else [key])
+    ]
+    used = sum([0 if item is None or item is ... else item.ndim if _is_mask(item) else 1 for item in items])
+    if used > len(shape):
+        raise IndexError(f"index: {used} indices are too many for shape {shape}")
+    basic: list[Any] = []
+    tensors, axis, dropped, spare = {}, 0, 0, len(shape) - used
+    for item in items:
+        parts: Sequence[Any] = [item]
+        if type(item) is int:
+            if not -shape[axis] <= item < shape[axis]:
+                raise IndexError(f"index: {item} is out of range for dim {axis} of shape {shape}")
+            dropped += 1
+        elif type(item) is slice:
+            if not {type(item.start), type(item.stop), type(item.step)} <= _FIXED:
+                # The op outlives this call, and a bound that is a tensor may be written before backward.
+                parts = [slice(*[n if n is None else operator.index(n) for n in (item.start, item.stop, item.step)])]
+        elif item is ...:
+            parts, spare = [_ALL] * spare, 0
+        elif is_tensor(item):
+            tensors[len(basic) - dropped] = move(item, x._backend)
+            parts = ([_ALL] * item.ndim or [None]) if _is_mask(item) else [_ALL]
+            if _is_mask(item) and item.shape != shape[axis : axis + item.ndim]:
+                raise IndexError(f"index: a mask of shape {item.shape} does not match shape {shape} from dim {axis} on")
+        basic += parts
+        axis += len(parts) - parts.count(None)
+    return Slice(basic), tensors
+
+
+def _gather_axes(x: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, int, list[Tensor], Shape]:
+    """A view in which the indexed axes are consecutive, the first of them, their indices, and the shape picked."""
+    by_axis: dict[int, Tensor] = {}
+    for axis, item in tensors.items():
+        by_axis.update(enumerate(nonzero(item, as_tuple=True) if _is_mask(item) else [item], axis))
+    axes, indices = list(by_axis), list(by_axis.values())
+    first = axes[0]
+    if axes[-1] - first >= len(axes):
+        others = [axis for axis in range(x.ndim) if axis not in by_axis]
+        # Arrays that lie apart go to the front. A 0-d index, which only vmap leaves here, counts as an integer.
+        places = {bisect.bisect(others, axis) for axis in axes if by_axis[axis].ndim}
+        first = places.pop() if len(places) == 1 else 0
+        x = dispatch(Permute(others[:first] + axes + others[first:]), x)
+    try:
+        picked = broadcast("index", *[index._array.shape for index in indices])
+    except ValueError as error:
+        raise IndexError(*error.args) from None
+    shape = x._array.shape
+    return x, first, indices, (*shape[:first], *picked, *shape[first + len(axes) :])
+
+
+def getitem(input: Tensor, key: Any) -> Tensor:
+    """`input[key]`: a view, unless the key holds tensors, arrays or lists."""
+    shape = input._array.shape
+    if type(key) is int and shape and -shape[0] <= key < shape[0]:  # as a loop over a data set does
+        return dispatch(Slice((key,)), input)
+    basic, tensors = _read_key(input, key)
+    if not tensors:
+        return dispatch(basic, input)
+    x = input if all(part is _ALL for part in basic.key) else dispatch(basic, input)
+    x, axis, indices, _ = _gather_axes(x, tensors)
+    out = dispatch(Take(axis, len(indices)), x, *indices)
+    if active_interpreters and not any(index.ndim for index in indices) and (interpreter := innermost(indices)):
+        interpreter.picked[out._version] = input._version, 0
+    return out
+
+
+def setitem(input: Tensor, key: Any, value: Any) -> None:
+    """`input[key] = value`. Where an index repeats, the last value stays."""
+    basic, tensors = _read_key(input, key)
+    target = dispatch(basic, input)
+    if isinstance(value, list | tuple | np.ndarray):
+        value = tensor(value, dtype=input.dtype, device=input.device)
+    if is_tensor(value):
+        for interpreter in modes.transforms if active_interpreters else ():
+            if interpreter.picked.get(value._version, [None])[0] is input._version:  # as in `x[i] += 1`
+                interpreter.picked[value._version] = input._version, value._version.count
+        value = move(value, input._backend).to(input.dtype)
+    else:
+        value = filled((), number_for("index_put_", as_number("index_put_", value), input.dtype), input.dtype,
+                       input._backend)  # fmt: skip
+    if not tensors:
+        copy_(target, _fitted(value, target.shape))
+        return
+    (axis, mask), *others = tensors.items()
+    if not others and not value.ndim and _is_mask(mask) and mask.ndim:  # needs no count of the mask, so no wait
+        target.masked_fill_(mask.reshape(mask.shape + (1,) * (target.ndim - axis - mask.ndim)), value)
+        return
+    target, axis, indices, picked = _gather_axes(target, tensors)
+    dispatch(Put(axis, len(indices), accumulate=False), target, _fitted(value, picked), *indices)
+
+
+def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    while value.ndim > len(shape) and value.shape[0] == 1:
+        value = value.squeeze(0)
+    check_fits("index_put_", value.shape, shape)
+    return value
+
+
+def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
+    """An index for each axis of `x`: `index` itself along `dim`, and each element's own place along the others."""
+    axis = axis_of(name, dim, x.shape)
+    if index.dtype._kind != INTEGER:
+        raise DTypeError(f"{name}: the index must hold integers, got {index.dtype}; convert it with .long()")
+    if index.ndim != x.ndim or any(n > m for i, (n, m) in enumerate(zip(index.shape, x.shape)) if i != axis):
+        longer = [i for i, (n, m) in enumerate(zip(index.shape, x.shape)) if n > m and i != dim % x.ndim]
+        raise ShapeError(
+            f"{name}: an index of shape {index.shape} must have as many axes as shape {x.shape}, "
+            f"and be no longer except in dim {dim}" + "".join(f"; its dim {i} is too long" for i in longer)
+        )
+    return [
+        index if i == axis else count(n, x._backend).reshape(n, *[1] * (x.ndim - 1 - i))
+        for i, n in enumerate(index.shape)
+    ]
+
+
+def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
+    """`minigrad.gather` without its check for negative indices, for ops that made the indices themselves."""
+    x = input if input.ndim else input.reshape(1)
+    places = coordinates("gather", x, dim, index if index.ndim else index.reshape(1))
+    out = dispatch(Take(0, x.ndim), x, *places)
+    return out if index.ndim else out.reshape(())

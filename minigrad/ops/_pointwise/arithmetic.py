@@ -1,0 +1,329 @@
+"""Arithmetic, rounding and clamping."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._base.errors import DTypeError
+from ..._core import Grads, Inputs, Needs, dispatch, is_tensor, modes
+from .._autocast import for_range
+from .._conversion import cast, check_floating, widened
+from .._creation import as_number
+from .._fused import Fused
+from .comparison import where
+from .elementwise import Elementwise, Operand, common_dtype
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+
+def flat(grad: Tensor) -> Tensor:
+    """The partial derivative of a step function."""
+    return grad.new_zeros(grad.shape)
+
+
+class _ProductSum(Fused):
+    """(x, y), with the axes to sum their product over and whether to keep them."""
+
+    differentiable = 0
+
+    def decompose(self, x: Tensor, y: Tensor) -> Tensor:
+        return (x * y).sum(*self.static)
+
+
+class _Mul(Elementwise):
+    """Where a backend can, the gradient of a factor that was broadcast is summed as it is multiplied."""
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        a, b = inputs
+        return _by_factor(grad, b, a) if needs[0] else None, _by_factor(grad, a, b) if needs[1] else None
+
+
+def _by_factor(grad: Tensor, other: Any, own: Any) -> Tensor:
+    whole, dtype = grad._array.shape, grad._array.dtype
+    shape = own._array.shape if is_tensor(own) else own.shape
+    if shape == whole or modes.grad_enabled or not is_tensor(other) or other._array.dtype != dtype:
+        return grad * other
+    if not hasattr(grad._backend.kernels(dtype), "product_sum"):
+        return grad * other
+    padded = (1,) * (len(whole) - len(shape)) + shape
+    axes = tuple([axis for axis, n in enumerate(padded) if n != whole[axis]])
+    return (_ProductSum("product_sum", axes, False)(grad, other) if axes else grad * other).reshape(shape)
+
+
+ADD = Elementwise("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
+SUB = Elementwise("sub", np.subtract, "a - b", lambda grad: grad, lambda grad: -grad, domain="number")
+MUL = _Mul("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a, scales=True)
+DIV = Elementwise(
+    "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float",
+    scales=True,
+)  # fmt: skip
+_NEG = Elementwise("neg", np.negative, "-a", lambda grad: -grad, domain="number")
+_SQUARE = Elementwise("square", np.square, "a * a", lambda grad, a: dispatch(_SQUARE_GRAD, grad, a), domain="number")
+_SQUARE_GRAD: Elementwise = Elementwise(
+    "square_grad", lambda a, b: a * (b * 2), "a * (b * 2)",
+    lambda grad, b: dispatch(_SQUARE_GRAD, grad, b), lambda grad, a: dispatch(_SQUARE_GRAD, grad, a),
+)  # fmt: skip
+_ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_integer="a < 0 ? -a : a")
+_SIGN = Elementwise("sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat)
+
+
+def _scaled(name: str, input: Operand, other: Operand, alpha: Any) -> Operand:
+    """`alpha * other` in the dtype of the sum, since a narrower one would round or wrap round."""
+    alpha = alpha if is_tensor(alpha) else as_number(name, alpha)
+    if is_tensor(other) and is_tensor(input) and other._array.dtype != input._array.dtype:
+        other = cast(other, common_dtype(input, other))
+    return other * alpha
+
+
+def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`input + alpha * other`."""
+    return dispatch(ADD, input, other if alpha == 1 else _scaled("add", input, other, alpha))
+
+
+def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
+    """`input - alpha * other`."""
+    return dispatch(SUB, input, other if alpha == 1 else _scaled("sub", input, other, alpha))
+
+
+def mul(input: Operand, other: Operand) -> Tensor:
+    """`input * other`."""
+    return dispatch(MUL, input, other)
+
+
+def neg(input: Tensor) -> Tensor:
+    """`-input`."""
+    return dispatch(_NEG, input)
+
+
+def square(input: Tensor) -> Tensor:
+    """`input * input`."""
+    (input,) = for_range(input)
+    return dispatch(_SQUARE, input.long() if input._array.dtype == bool else input)
+
+
+def abs(input: Tensor) -> Tensor:
+    """The absolute value. Its gradient at 0 is 0."""
+    return dispatch(_ABS, input)
+
+
+def sign(input: Tensor) -> Tensor:
+    """-1, 0 or 1. NaN gives 0."""
+    return input.clone() if input._array.dtype == bool else dispatch(_SIGN, input)
+
+
+def _dividing(divide: np.ufunc) -> Any:
+    def checked(a: Any, b: Any) -> Any:
+        if np.result_type(a, b).kind != "f" and not np.all(b):
+            raise ZeroDivisionError(f"{divide.__name__}: integer division by zero; convert with .float() to get inf")
+        return divide(a, b)
+
+    return checked
+
+
+# C rounds quotients toward zero, and Python downward: they differ where the remainder's sign is not the divisor's.
+FLOOR_DIVIDE = Elementwise(
+    "floor_divide", _dividing(np.floor_divide),
+    "b == 0 ? a / b : rint((a - fmod(a, b)) / b) - (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0))",
+    flat, flat, domain="number", c_integer="a / b - (a % b != 0 && (a % b < 0) != (b < 0))",
+)  # fmt: skip
+REMAINDER = Elementwise(
+    "remainder", _dividing(np.remainder), "fmod(a, b) + (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0) ? b : 0)",
+    lambda grad: grad, lambda grad, a, b: -grad * (a // b),
+    domain="number", c_integer="a % b + (a % b != 0 && (a % b < 0) != (b < 0) ? b : 0)",
+)  # fmt: skip
+_FMOD = Elementwise(
+    "fmod", _dividing(np.fmod), "fmod(a, b)", lambda grad: grad, lambda grad, a, b: -grad * (a / b).trunc(),
+    domain="number", c_integer="a % b",
+)  # fmt: skip
+
+
+def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> Tensor:
+    """`input / other`: true division, unless `rounding_mode` is "floor" or "trunc"."""
+    if rounding_mode is None:
+        return dispatch(DIV, input, other)
+    if rounding_mode == "floor":
+        return floor_divide(input, other)
+    if rounding_mode != "trunc":
+        raise ValueError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
+    if common_dtype(input, other).is_floating_point:
+        return dispatch(DIV, input, other).trunc()
+    return floor_divide(input - fmod(input, other), other)
+
+
+def floor_divide(input: Operand, other: Operand) -> Tensor:
+    """`input // other`: the quotient, rounded down."""
+    return dispatch(FLOOR_DIVIDE, input, other)
+
+
+def remainder(input: Operand, other: Operand) -> Tensor:
+    """`input % other`, with the sign of `other`."""
+    return dispatch(REMAINDER, input, other)
+
+
+def fmod(input: Operand, other: Operand) -> Tensor:
+    """The remainder with the sign of `input`."""
+    return dispatch(_FMOD, input, other)
+
+
+def _power(a: Any, b: Any) -> Any:
+    if np.result_type(a, b).kind == "f":
+        return np.power(a, b)
+    # A negative power of an integer is truncated: 0, unless the base is 1 or -1.
+    return np.where(b < 0, np.power(a, b & 1) * ((a == 1) | (a == -1)), np.power(a, b * (b > 0)))
+
+
+def _pow_by_base(grad: Tensor, a: Tensor, b: Any) -> Tensor:
+    if is_tensor(b):  # x ** 0 is constant, even at x = 0
+        return grad * b * where((b == 0) & (a == 0), 1, a) ** (b - 1)
+    return flat(grad) if b == 0 else grad * (b * a ** (b - 1))
+
+
+def _pow_by_exponent(grad: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
+    if not is_tensor(a) and a > 0:
+        return grad * out * math.log(a)
+    base = a if is_tensor(a) else b.new_full((), a)
+    return grad * out * where((base == 0) & (b >= 0), 1, base).log()  # 0 ** y is flat in y
+
+
+_POW = Elementwise(
+    "pow", _power, "pow(a, b)", _pow_by_base, _pow_by_exponent, domain="number", c_integer="integer_pow(a, b)"
+)
+
+
+def pow(input: Operand, exponent: Operand) -> Tensor:
+    """`input ** exponent`."""
+    input, exponent = for_range(input, exponent)
+    if is_tensor(input) and isinstance(exponent, (int, float, np.number)):
+        exponent = as_number("pow", exponent)
+        if input.dtype.is_floating_point:
+            if exponent == 2:
+                return dispatch(_SQUARE, input)
+            if exponent == 3:  # the general power is ten times slower
+                return dispatch(_SQUARE, input) * input
+        elif isinstance(exponent, int) and exponent < 0:
+            raise DTypeError(f"pow: {input.dtype} cannot hold a negative power; convert with .float() first")
+    return dispatch(_POW, input, exponent)
+
+
+def _share(grad: Tensor, loses: Tensor, ties: Tensor) -> Tensor:
+    return where(loses, 0, where(ties, grad / 2, grad))
+
+
+_MAXIMUM = Elementwise(
+    "maximum", np.maximum, "a > b || a != a ? a : b",
+    lambda grad, a, b: _share(grad, a < b, a == b), lambda grad, a, b: _share(grad, a > b, a == b),
+)  # fmt: skip
+_MINIMUM = Elementwise(
+    "minimum", np.minimum, "a < b || a != a ? a : b",
+    lambda grad, a, b: _share(grad, a > b, a == b), lambda grad, a, b: _share(grad, a < b, a == b),
+)  # fmt: skip
+# As those two, but a tie gives `a` the whole gradient.
+_AT_LEAST = Elementwise(
+    "clamp", np.maximum, _MAXIMUM.formula.c,
+    lambda grad, a, b: where(a >= b, grad, 0), lambda grad, a, b: where(a < b, grad, 0),
+)  # fmt: skip
+_AT_MOST = Elementwise(
+    "clamp", np.minimum, _MINIMUM.formula.c,
+    lambda grad, a, b: where(a <= b, grad, 0), lambda grad, a, b: where(a > b, grad, 0),
+)  # fmt: skip
+
+
+def maximum(input: Operand, other: Operand) -> Tensor:
+    """The larger of each pair. NaN wins, and a tie shares the gradient."""
+    return dispatch(_MAXIMUM, input, other)
+
+
+def minimum(input: Operand, other: Operand) -> Tensor:
+    """The smaller of each pair. NaN wins, and a tie shares the gradient."""
+    return dispatch(_MINIMUM, input, other)
+
+
+def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
+    """Each element, brought within the bounds. Where they cross, `max` wins."""
+    if min is None and max is None:
+        raise ValueError("clamp: give min, max or both")
+    out = input if min is None else dispatch(_AT_LEAST, input, min)
+    return out if max is None else dispatch(_AT_MOST, out, max)
+
+
+def clamp_min(input: Tensor, min: Operand) -> Tensor:
+    """`clamp` from below."""
+    return clamp(input, min=min)
+
+
+def clamp_max(input: Tensor, max: Operand) -> Tensor:
+    """`clamp` from above."""
+    return clamp(input, max=max)
+
+
+def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
+    """`input + weight * (end - input)`, exact at both ends."""
+    check_floating("lerp", input)
+    start, stop = widened(input), widened(end)
+    if is_tensor(weight):
+        near = widened(weight).abs() < 0.5
+        out = where(near, start, stop) + where(near, widened(weight), widened(weight) - 1) * (stop - start)
+    else:
+        out = start + weight * (stop - start) if -0.5 < weight < 0.5 else stop - (1 - weight) * (stop - start)
+    return cast(out, common_dtype(input, end, weight))
+
+
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 * tensor2`."""
+    return cast(input + widened(tensor1) * value * tensor2, common_dtype(input, tensor1, tensor2))
+
+
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+    check_floating("addcdiv", tensor1 if tensor1.dtype.is_floating_point else tensor2)
+    return cast(input + widened(tensor1) * value / tensor2, common_dtype(input, tensor1, tensor2))
+
+
+def frac(input: Tensor) -> Tensor:
+    """What is left of each element without its whole part."""
+    return input - input.trunc()
+
+
+_FLOOR = Elementwise("floor", np.floor, "floor(a)", flat)
+_CEIL = Elementwise("ceil", np.ceil, "ceil(a)", flat)
+_TRUNC = Elementwise("trunc", np.trunc, "trunc(a)", flat)
+_ROUND = Elementwise("round", np.rint, "rint(a)", flat)
+
+
+def reciprocal(input: Tensor) -> Tensor:
+    """`1 / input`."""
+    return 1 / input
+
+
+def _rounded(op: Elementwise, x: Tensor) -> Tensor:
+    return dispatch(op, x) if x.dtype.is_floating_point else x.clone()
+
+
+def floor(input: Tensor) -> Tensor:
+    """Each element, rounded down."""
+    return _rounded(_FLOOR, input)
+
+
+def ceil(input: Tensor) -> Tensor:
+    """Each element, rounded up."""
+    return _rounded(_CEIL, input)
+
+
+def trunc(input: Tensor) -> Tensor:
+    """Each element, rounded toward zero."""
+    return _rounded(_TRUNC, input)
+
+
+def round(input: Tensor, *, decimals: int = 0) -> Tensor:
+    """Each element, rounded to `decimals` places. A half goes to the even neighbour."""
+    if decimals == 0:
+        return _rounded(_ROUND, input)
+    if not input.dtype.is_floating_point:
+        raise DTypeError(f"round: decimals need a floating-point tensor, got {input.dtype}; convert it with .double()")
+    wide, scale = input.float() if input.dtype.itemsize < 4 else input, 10.0 ** math.fabs(decimals)
+    out = dispatch(_ROUND, wide * scale) / scale if decimals > 0 else dispatch(_ROUND, wide / scale) * scale
+    return out.to(input.dtype)

@@ -1,0 +1,173 @@
+"""The elementwise family: broadcasting, PyTorch's dtype promotion, and every rule from partial derivatives."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import numpy as np
+
+from ..._base import dtypes
+from ..._base import dtypes as _dtypes
+from ..._base.errors import DTypeError
+from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
+from ...backends._devices import CPU
+from ...backends._interface import Array, Backend, Formula
+from .._arguments import broadcast
+from .._conversion import cast, move
+from .._creation import filled, number_for, tensor
+from .._rules import all_aligned, total
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+Operand: TypeAlias = "Tensor | float"
+# "float" turns integers into the default float; "number" refuses bool; "bits" floats, and "integer" both.
+Domain: TypeAlias = Literal["any", "float", "number", "bits", "integer"]
+
+_SLOTS = {"a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
+_INT64 = np.dtype(np.int64)
+
+
+class Elementwise(Op):
+    """A function of broadcast operands, which are called `a`, `b`, `c` and `d`.
+
+    Each of `partials` gives one operand's gradient, as `lambda grad, ...`. Its other parameters name the operands,
+    or `out`, that it reads, and only those are saved. An operand may be a Python number.
+    """
+
+    formula: Formula
+    keeps_layout = True
+
+    def __init__(
+        self,
+        name: str,
+        numpy: Callable[..., Any],
+        c: str,
+        *partials: Callable[..., Tensor] | None,
+        domain: Domain = "any",
+        c_integer: str | None = None,
+        predicate: bool = False,
+        masks: int = 0,  # how many leading operands are bool conditions, which take no part in promotion
+        scales: bool = False,  # beside halves, a 0-d `b` stays in float32, as a Python number does
+    ) -> None:
+        self.name, self.domain, self.masks, self.scales = name, domain, masks, scales
+        self.formula = Formula(name, numpy, c, c_integer, predicate)
+        self.differentiable = int(bool(partials))
+        codes = [partial and partial.__code__ for partial in partials]
+        reads = [[_SLOTS[n] for n in code.co_varnames[1 : code.co_argcount]] if code else [] for code in codes]
+        self.rules = list(zip(partials, reads))
+        self.reads = reads if any(reads) else ()  # so that `dispatch` does not look for something to save
+
+    def forward(self, backend: Backend, *operands: Array | float) -> Array:
+        x: Any = operands[self.masks]
+        if type(x) is not backend.array_type:
+            for x in operands[self.masks :]:
+                if isinstance(x, backend.array_type):
+                    break
+        try:
+            return backend.elementwise(self.formula, operands, x.dtype)
+        except (ValueError, TypeError):
+            broadcast(self.name, *[getattr(x, "shape", ()) for x in operands])
+            for x in operands:
+                if x is None:
+                    as_operand(self.name, x, backend)
+            if self.domain in ("bits", "integer"):
+                raise self._refusal("floats", "convert them with .long() or .bool()") from None
+            raise
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        known = [*inputs, out]  # so that OUT, which is -1, finds `out`
+        grads: list[Tensor | None] = []
+        for (partial, slots), needed in zip(self.rules, needs):
+            if not (needed and partial):
+                grads.append(None)
+            elif len(slots) > 1:
+                grads.append(partial(grad, *map(known.__getitem__, slots)))
+            else:  # most partials, and a call without * is several times quicker
+                grads.append(partial(grad, known[slots[0]]) if slots else partial(grad))
+        return grads
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        pick, rules = [*inputs, out].__getitem__, zip(self.rules, tangents)
+        return total(*[partial(t, *map(pick, slots)) for (partial, slots), t in rules if partial and t is not None])
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        out = dispatch(self, *all_aligned(inputs, batched))
+        # A batch of 0-d float32 factors is no longer 0-d, and so would widen halves.
+        return cast(out, inputs[0].dtype) if self.scales and is_tensor(inputs[0]) else out
+
+    def promote(self, inputs: Inputs) -> Inputs:
+        if self.domain != "float" and not self.masks and all(map(_is_int64, inputs)):
+            return inputs  # counters and indices, which the general rules would take three times as long over
+        backend = next((x._backend for x in inputs if is_tensor(x)), None)
+        if backend is None:
+            return inputs
+        operands = [as_operand(self.name, x, backend) for x in inputs]
+        masks, operands = operands[: self.masks], operands[self.masks :]
+        dtype = common_dtype(*operands)
+        if self.domain == "float" and not dtype.is_floating_point:
+            dtype = _dtypes.get_default_dtype()
+        elif self.domain in ("number", "integer") and dtype is _dtypes.bool:
+            raise self._refusal("bool", "convert with .long() or .float(), or use ~, ^, & and |")
+        elif self.formula.predicate and not dtype.is_floating_point and not all(map(is_tensor, operands)):
+            dtype = dtype if all(is_tensor(x) or 0 <= x < 128 for x in operands) else _dtypes.int64  # so that it fits
+        dtypes = [dtype] * len(operands)
+        if self.scales and dtype.is_floating_point and dtype.itemsize == 2 and all(map(is_tensor, operands)):
+            dtypes[1] = dtype if operands[1].ndim or operands[1].dtype is dtype else _dtypes.float32
+        operands = [cast(x, to) if is_tensor(x) else number_for(self.name, x, to) for x, to in zip(operands, dtypes)]
+        if not any(map(is_tensor, operands)):
+            operands[0] = filled((), operands[0], dtype, backend)
+        return masks + operands
+
+    def colocate(self, inputs: Inputs) -> Inputs:
+        return bring_scalars(self, inputs)
+
+    def _refusal(self, kind: str, way_out: str) -> DTypeError:
+        return DTypeError(f"{self.name}: not defined for {kind} tensors; {way_out}")
+
+
+def _is_int64(x: Any) -> bool:
+    return -(1 << 63) <= x < 1 << 63 if type(x) is int else is_tensor(x) and x._array.dtype is _INT64
+
+
+def bring_scalars(op: Op, inputs: Inputs) -> Inputs:
+    """Let 0-d CPU tensors join the other operands on their device, as in PyTorch."""
+    backends = {x._backend for x in inputs if is_tensor(x) and (x.ndim or x._backend is not CPU)}
+    if len(backends) > 1:
+        return Op.colocate(op, inputs)
+    (backend,) = backends
+    return [move(x, backend) if is_tensor(x) else x for x in inputs]
+
+
+OPERAND_TYPES = (int, float, np.generic, np.ndarray)  # besides Tensor
+
+
+def as_operand(name: str, x: Any, backend: Backend) -> Any:
+    """A tensor or a plain Python number, from one of those or from their NumPy counterparts."""
+    if is_tensor(x) or type(x) in (int, float, bool):
+        return x
+    if isinstance(x, np.ndarray):
+        return tensor(x, device=backend.device)
+    if isinstance(x, np.generic):
+        return as_operand(name, x.item(), backend)
+    if isinstance(x, int | float):
+        return int(x) if isinstance(x, int) else float(x)
+    raise TypeError(f"{name}: expected a Tensor or a number, got {type(x).__name__}; wrap it with minigrad.tensor")
+
+
+def common_dtype(*operands: Any) -> _dtypes.dtype:
+    """PyTorch's promotion: tensors with axes decide; 0-d tensors, then numbers, count only if of a higher kind."""
+    ranks: tuple[list[_dtypes.dtype], ...] = [], [], []
+    for x in operands:
+        if is_tensor(x):
+            ranks[0 if x._array.ndim else 1].append(x.dtype)
+        else:
+            ranks[2].append(_dtypes.of_number(x))
+    return max((functools.reduce(_dtypes.promote_types, rank) for rank in ranks if rank), key=lambda d: d._kind)
+
+
+def result_type(tensor1: Operand, tensor2: Operand) -> dtypes.dtype:
+    """The dtype of `tensor1 + tensor2`."""
+    return common_dtype(tensor1, tensor2)

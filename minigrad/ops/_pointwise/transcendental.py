@@ -1,0 +1,200 @@
+"""Exponentials, logarithms, roots and angles. Integers give the default float."""
+
+from __future__ import annotations
+
+import functools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._core import dispatch
+from ...backends import _special
+from .._autocast import for_range
+from .._conversion import cast, widened
+from .arithmetic import clamp, maximum
+from .comparison import where
+from .elementwise import Elementwise, Operand, common_dtype
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+real_function = functools.partial(Elementwise, domain="float")
+
+_EXP = real_function("exp", np.exp, "exp(a)", lambda grad, out: grad * out)
+_EXPM1 = real_function("expm1", np.expm1, "expm1(a)", lambda grad, a: grad * exp(a))
+_LOG = real_function("log", np.log, "log(a)", lambda grad, a: grad / a)
+_LOG1P = real_function("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
+_LOG2 = real_function("log2", np.log2, "log2(a)", lambda grad, a: grad / (a * math.log(2)))
+_LOG10 = real_function("log10", np.log10, "log10(a)", lambda grad, a: grad / (a * math.log(10)))
+_SQRT = real_function("sqrt", np.sqrt, "sqrt(a)", lambda grad, out: grad / (out * 2))
+_RSQRT = real_function(
+    "rsqrt", lambda a: 1 / np.sqrt(a), "1 / sqrt(a)", lambda grad, out: dispatch(_RSQRT_GRAD, grad, out)
+)
+_SIN = real_function("sin", np.sin, "sin(a)", lambda grad, a: grad * cos(a))
+_COS = real_function("cos", np.cos, "cos(a)", lambda grad, a: -grad * sin(a))
+_TAN = real_function("tan", np.tan, "tan(a)", lambda grad, out: grad * (1 + out * out))
+_ASIN = real_function("asin", np.arcsin, "asin(a)", lambda grad, a: grad * rsqrt(1 - a * a))
+_ACOS = real_function("acos", np.arccos, "acos(a)", lambda grad, a: -grad * rsqrt(1 - a * a))
+_ATAN = real_function("atan", np.arctan, "atan(a)", lambda grad, a: grad / (1 + a * a))
+_SINH = real_function("sinh", np.sinh, "sinh(a)", lambda grad, a: grad * cosh(a))
+_COSH = real_function("cosh", np.cosh, "cosh(a)", lambda grad, a: grad * sinh(a))
+_TANH = real_function("tanh", np.tanh, "tanh(a)", lambda grad, out: dispatch(_TANH_GRAD, grad, out))
+_SIGMOID = real_function(
+    "sigmoid", lambda a: 1 / (1 + np.exp(-a)), "1 / (1 + exp(-a))", lambda grad, out: dispatch(_SIGMOID_GRAD, grad, out)
+)
+_ERF = real_function("erf", _special.erf, "erf(a)", lambda grad, a: grad * (2 / math.sqrt(math.pi)) * exp(-a * a))
+_ATAN2 = real_function(
+    "atan2", np.arctan2, "atan2(a, b)",
+    lambda grad, a, b: grad * b / _squared_radius(a, b), lambda grad, a, b: -grad * a / _squared_radius(a, b),
+)  # fmt: skip
+
+# These derivatives are on the path of most small networks, so each is one op: (grad, out) to the input's grad.
+_TANH_GRAD: Elementwise = Elementwise(
+    "tanh_grad", lambda a, b: a * (1 - b * b), "a * (1 - b * b)",
+    lambda grad, b: dispatch(_TANH_GRAD, grad, b), lambda grad, a, b: dispatch(_TANH_BEND, grad, a, b),
+)  # fmt: skip
+_TANH_BEND: Elementwise = Elementwise(  # the next derivative, where physics-informed networks spend their time
+    "tanh_bend", lambda a, b, c: a * b * (c * -2), "a * b * (c * -2)",
+    lambda grad, b, c: dispatch(_TANH_BEND, grad, b, c), lambda grad, a, c: dispatch(_TANH_BEND, grad, a, c),
+    lambda grad, a, b: dispatch(_TANH_BEND, grad, a, b),
+)  # fmt: skip
+_SIGMOID_GRAD: Elementwise = Elementwise(
+    "sigmoid_grad", lambda a, b: a * (b * (1 - b)), "a * (b * (1 - b))",
+    lambda grad, b: dispatch(_SIGMOID_GRAD, grad, b), lambda grad, a, b: grad * a * (1 - b * 2),
+)  # fmt: skip
+_RSQRT_GRAD: Elementwise = Elementwise(
+    "rsqrt_grad", lambda a, b: a * -0.5 * (b * b * b), "a * (T)-0.5 * (b * b * b)",
+    lambda grad, b: dispatch(_RSQRT_GRAD, grad, b), lambda grad, a, b: grad * a * (b * b * -1.5),
+)  # fmt: skip
+
+
+def _squared_radius(a: Any, b: Any) -> Tensor:
+    total = a * a + b * b
+    return total.where(total != 0, math.inf)  # so that the gradient at the origin is 0
+
+
+def exp(input: Tensor) -> Tensor:
+    """e to the power of each element."""
+    return dispatch(_EXP, *for_range(input))
+
+
+def expm1(input: Tensor) -> Tensor:
+    """`exp(input) - 1`, accurate near 0."""
+    return dispatch(_EXPM1, input)
+
+
+def log(input: Tensor) -> Tensor:
+    """The natural logarithm."""
+    return dispatch(_LOG, input)
+
+
+def log1p(input: Tensor) -> Tensor:
+    """`log(1 + input)`, accurate near 0."""
+    return dispatch(_LOG1P, input)
+
+
+def log2(input: Tensor) -> Tensor:
+    """The logarithm to base 2."""
+    return dispatch(_LOG2, input)
+
+
+def log10(input: Tensor) -> Tensor:
+    """The logarithm to base 10."""
+    return dispatch(_LOG10, input)
+
+
+def sqrt(input: Tensor) -> Tensor:
+    """The square root."""
+    return dispatch(_SQRT, input)
+
+
+def rsqrt(input: Tensor) -> Tensor:
+    """One over the square root."""
+    return dispatch(_RSQRT, input)
+
+
+def sin(input: Tensor) -> Tensor:
+    """The sine."""
+    return dispatch(_SIN, input)
+
+
+def cos(input: Tensor) -> Tensor:
+    """The cosine."""
+    return dispatch(_COS, input)
+
+
+def tan(input: Tensor) -> Tensor:
+    """The tangent."""
+    return dispatch(_TAN, input)
+
+
+def asin(input: Tensor) -> Tensor:
+    """The inverse sine."""
+    return dispatch(_ASIN, input)
+
+
+def acos(input: Tensor) -> Tensor:
+    """The inverse cosine."""
+    return dispatch(_ACOS, input)
+
+
+def atan(input: Tensor) -> Tensor:
+    """The inverse tangent."""
+    return dispatch(_ATAN, input)
+
+
+def sinh(input: Tensor) -> Tensor:
+    """The hyperbolic sine."""
+    return dispatch(_SINH, input)
+
+
+def cosh(input: Tensor) -> Tensor:
+    """The hyperbolic cosine."""
+    return dispatch(_COSH, input)
+
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+    return dispatch(_TANH, input)
+
+
+def sigmoid(input: Tensor) -> Tensor:
+    """`1 / (1 + exp(-input))`."""
+    return dispatch(_SIGMOID, input)
+
+
+def erf(input: Tensor) -> Tensor:
+    """The error function."""
+    return dispatch(_ERF, input)
+
+
+def atan2(input: Operand, other: Operand) -> Tensor:
+    """The angle of the point (other, input)."""
+    return dispatch(_ATAN2, input, other)
+
+
+def exp2(input: Tensor) -> Tensor:
+    """2 to the power of each element."""
+    return 2.0**input
+
+
+def logit(input: Tensor, eps: float | None = None) -> Tensor:
+    """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
+    p = widened(input if eps is None else clamp(input, eps, 1 - eps)) * 1.0
+    return cast((p / (1 - p)).log(), common_dtype(input, 1.0))
+
+
+def atanh(input: Tensor) -> Tensor:
+    """The inverse hyperbolic tangent."""
+    x = widened(input) * 1.0
+    return cast((x.log1p() - (-x).log1p()) / 2, common_dtype(input, 1.0))
+
+
+def logaddexp(input: Tensor, other: Tensor) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow."""
+    a, b = widened(input), widened(other)
+    top = maximum(a.detach(), b.detach())
+    # Of two equal infinities the difference would be NaN.
+    gap = where(top.isinf(), -math.inf, where(a > b, b - a, a - b))
+    return cast(where((a > b) | a.isnan(), a, b) + gap.exp().log1p(), common_dtype(input, other, 1.0))

@@ -1,0 +1,243 @@
+"""Random tensors, from a counter-based generator that gives the same numbers on every device."""
+
+from __future__ import annotations
+
+import math
+import os
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Unpack
+
+import numpy as np
+
+from ..._base import devices, dtypes
+from ..._base.devices import DeviceLike
+from ..._base.dtypes import get_default_dtype
+from ..._base.errors import DTypeError
+from ..._core import Grads, Inputs, Needs, Op, dispatch, graph_break, modes, runtime_scalars
+from ..._core.dispatch_modes import active_modes
+from ...backends._devices import CPU
+from ...backends._interface import RANDOM_STEP, Array, Backend, Shape
+from .._arguments import integers, sizes
+from .._conversion import cast, check_floating
+from .._creation import TensorOptions, finished, like, number_for, read_options, tensor
+from .._fused import Fused
+from .._sort import Order
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+_WORD = 1 << 64
+_MANY = 512  # fewer normal numbers are not worth starting the C compiler for
+_lock = threading.Lock()
+
+
+class Generator:
+    """A stream of random numbers. Its state is one counter, and it serves any device."""
+
+    def __init__(self, device: DeviceLike = "cpu") -> None:
+        self.device = devices.device(device)
+        self.manual_seed(0)
+
+    def manual_seed(self, seed: int) -> Generator:
+        """Start the stream that this seed names."""
+        graph_break("making or seeding a random generator", "do it outside the compiled function")
+        self._seed = int(seed) % _WORD
+        # Hashed, so that nearby seeds start far apart.
+        self._key = int(CPU.random((self._seed + RANDOM_STEP) % _WORD, 1, np.dtype(np.int64))[0])
+        return self
+
+    def seed(self) -> int:
+        """Start an unpredictable stream, and return its seed."""
+        return self.manual_seed(int.from_bytes(os.urandom(8)) >> 1)._seed
+
+    def initial_seed(self) -> int:
+        """The seed that started this stream."""
+        return self._seed
+
+    def get_state(self) -> Tensor:
+        """The seed and the place in the stream, as 16 bytes."""
+        graph_break("reading a random generator's state", "do it outside the compiled function")
+        return tensor(np.array([self._seed, self._key], "<u8").view(np.uint8), device="cpu")
+
+    def set_state(self, new_state: Tensor) -> Generator:
+        """Go on from a `get_state`."""
+        if new_state.shape != (16,) or new_state.dtype is not dtypes.uint8:
+            raise DTypeError(
+                f"set_state: expected the 16 uint8 of minigrad's get_state, got {new_state.shape} {new_state.dtype}"
+            )
+        self._seed, self._key = np.frombuffer(bytes(new_state.tolist()), "<u8").tolist()
+        return self
+
+    def _reserve(self, count: int) -> int:
+        """The key of the next `count` numbers, which no later draw will use."""
+        return runtime_scalars(self._advance, count)[0]
+
+    def _advance(self, count: int) -> tuple[int]:
+        with _lock:
+            key, self._key = self._key, (self._key + count * RANDOM_STEP) % _WORD
+        return (key,)
+
+
+default_generator = Generator()
+default_generator.seed()
+
+
+def manual_seed(seed: int) -> Generator:
+    """Seed the default generator, for all devices."""
+    return default_generator.manual_seed(seed)
+
+
+class Draw(Op):
+    """(key): uniform float32 or float64 in [0, 1), or int64 in [0, 2**63)."""
+
+    name = "rand"
+
+    def __init__(self, shape: Shape, dtype: dtypes.dtype, backend: Backend) -> None:
+        self.shape, self.dtype, self.backend = shape, dtype._numpy, backend
+
+    def forward(self, backend: Backend, key: int) -> Array:
+        return backend.random(key, math.prod(self.shape), self.dtype).reshape(self.shape)
+
+
+def draw(shape: Shape, dtype: dtypes.dtype, backend: Backend, generator: Generator | None) -> Tensor:
+    """The generator's next numbers. See `Draw`."""
+    batches = running_vmaps()
+    apart = [interpreter for interpreter in batches if interpreter.draws_apart()]
+    shape = (*[interpreter.size for interpreter in apart], *shape)
+    key = (generator or default_generator)._reserve(math.prod(shape))
+    for interpreter in batches:
+        key = interpreter.key_for(key)
+    out = dispatch(Draw(shape, dtype, backend), key)
+    for interpreter in apart:
+        out = interpreter.tensor(out)
+    return out
+
+
+def running_vmaps() -> list[Any]:
+    """The vmaps that this thread is inside, the outermost first. Each has its say in what is drawn."""
+    return [interpreter for interpreter in modes.transforms if interpreter.rule == "batch"]
+
+
+def _float_options(name: str, options: TensorOptions) -> tuple[dtypes.dtype, Backend]:
+    dtype, backend = read_options(name, options, get_default_dtype())
+    if not dtype.is_floating_point:
+        raise DTypeError(f"{name}: expected a floating-point dtype, got {dtype}; use randint for integers")
+    return dtype, backend
+
+
+def rand(
+    *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[TensorOptions]
+) -> Tensor:
+    """Uniform numbers in [0, 1)."""
+    dtype, backend = _float_options("rand", options)
+    half = dtype.itemsize == 2
+    values = draw(sizes("rand", shape or [size]), dtypes.float32 if half else dtype, backend, generator)
+    if half:  # rounded down, since rounding to nearest could give 1
+        steps = 2 / dtypes.finfo(dtype).eps
+        values = cast((values * steps).floor() / steps, dtype)
+    return finished(values, options)
+
+
+def _box_muller(uniform: Tensor, angle: Tensor) -> Tensor:
+    # In float64, so that devices whose log and cos differ in the last bit still round to one float32.
+    return ((1 - uniform).log() * -2).sqrt() * angle.cos()
+
+
+class BoxMuller(Fused):
+    """(uniform numbers, angles) in float64: normal numbers in float32."""
+
+    differentiable = 0
+
+    def decompose(self, uniform: Tensor, angle: Tensor) -> Tensor:
+        return cast(_box_muller(uniform, angle), dtypes.float32)
+
+
+def randn(
+    *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[TensorOptions]
+) -> Tensor:
+    """Normal numbers with mean 0 and variance 1."""
+    dtype, backend = _float_options("randn", options)
+    new = sizes("randn", shape or [size])
+    uniform, turns = (draw(new, dtypes.float64, backend, generator) for _ in range(2))
+    if dtype is dtypes.float32 and (uniform.numel() >= _MANY or active_modes):  # a trace must not depend on the size
+        return finished(BoxMuller("normal")(uniform, turns * math.tau), options)
+    return finished(cast(_box_muller(uniform, turns * math.tau), dtype), options)
+
+
+def randint(
+    low: Any = None, high: Any = None, size: Any = None, *, generator: Generator | None = None,
+    **options: Unpack[TensorOptions],
+) -> Tensor:  # fmt: skip
+    """Uniform integers in [low, high): `randint(high, size)` or `randint(low, high, size)`."""
+    if size is None:
+        low, high, size = None, low, high
+    elif high is None:
+        low, high = None, low
+    low, high = integers("randint", [low or 0, high])
+    dtype, backend = read_options("randint", options, dtypes.int64)
+    if not 0 < high - low < 1 << 63:
+        raise ValueError(f"randint: low must be below high, by less than 2**63; got {low} and {high}")
+    for extreme in low, high - 1:
+        number_for("randint", extreme, dtype)
+    bits = draw(sizes("randint", [size]), dtypes.int64, backend, generator)
+    return finished(cast(bits % (high - low) + low, dtype), options)
+
+
+def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
+    """The integers from 0 to n - 1 in a random order."""
+    dtype, backend = read_options("randperm", options, dtypes.int64)
+    number_for("randperm", max(n - 1, 0), dtype)
+    bits = draw(sizes("randperm", [n]), dtypes.int64, backend, generator)
+    return finished(cast(dispatch(Order(0), bits), dtype), options)
+
+
+def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
+    """`rand` with the shape, dtype and device of `input`."""
+    return rand(input.shape, generator=generator, **like(input, options))
+
+
+def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
+    """`randn` with the shape, dtype and device of `input`."""
+    return randn(input.shape, generator=generator, **like(input, options))
+
+
+def uniform_(input: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fill with uniform numbers between `a` and `to`."""
+    if a > to:
+        raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {to}")
+    return input.copy_(rand_like(input, generator=generator) * (to - a) + a)
+
+
+def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fill with normal numbers."""
+    if std < 0:
+        raise ValueError(f"normal_: std cannot be negative, got {std}")
+    return input.copy_(randn_like(input, generator=generator) * std + mean)
+
+
+class DropoutOp(Fused):
+    """(x, key), with the probability of a zero. It is its own transpose."""
+
+    reads = ((1,),)
+    floats = 1
+    first_order_only = False
+
+    def decompose(self, x: Tensor, key: int) -> Tensor:
+        (p,) = self.static
+        return _thinned(x, dispatch(Draw(x.shape, dtypes.float32, x._backend), key), p)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (self(grad, inputs[1]),)
+
+
+def _thinned(x: Tensor, uniform: Tensor, p: float) -> Tensor:
+    return x * (uniform >= p) * (1 / (1 - p))
+
+
+def dropout(x: Tensor, p: float) -> Tensor:
+    """Zero each element with probability `p`, which is in (0, 1], and scale the rest to keep the mean."""
+    check_floating("dropout", x)
+    if p < 1 and running_vmaps():
+        return _thinned(x, draw(x.shape, dtypes.float32, x._backend, None), p)
+    return x * 0 if p == 1 else DropoutOp("dropout", float(p))(x, default_generator._reserve(x.numel()))

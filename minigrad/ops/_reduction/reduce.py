@@ -1,0 +1,304 @@
+"""Reductions over axes."""
+
+from __future__ import annotations
+
+import builtins
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from ..._base import dtypes
+from ..._base.caller import warn
+from ..._base.errors import ShapeError
+from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor, modes
+from ...backends._interface import Array, Backend, Shape
+from .._arguments import Dims, axes_of, axis_of, kept_shape, numpy_keywords
+from .._autocast import for_range
+from .._conversion import cast, check_floating, clone_if_tracked, widened
+from .._fused import Fused
+from .._indexing.subscript import gather
+from .._pointwise.arithmetic import maximum, minimum
+from .._pointwise.comparison import where
+from .._pointwise.elementwise import Elementwise
+from .._rules import linear_jvp, next_axis
+from .._shape.views import Expand, Reshape
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+
+class Reduction(Op):
+    """The family of ops that `Backend.reduce` runs."""
+
+    def __init__(self, name: str, axes: Shape, keepdim: bool) -> None:
+        self.name, self.axes, self.keepdim = name, axes, keepdim
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.reduce(self.name, x, self.axes, self.keepdim)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return dispatch(type(self)(self.name, tuple([axis + 1 for axis in self.axes]), self.keepdim), *inputs)
+
+    def kept(self, reduced: Tensor, shape: Shape) -> Tensor:
+        """A tensor shaped like the result, made to broadcast against the input."""
+        if self.keepdim or len(self.axes) == len(shape):
+            return reduced
+        return dispatch(Reshape(kept_shape(shape, self.axes)), reduced)
+
+
+class Sum(Reduction):
+    """The sum."""
+
+    jvp = linear_jvp
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape = inputs[0].shape
+        return (dispatch(Expand(shape), self.kept(grad, shape)),)
+
+
+class Extreme(Reduction):
+    """The "max" or "min". Ties share the gradient evenly."""
+
+    reads = ((0, OUT),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        (x,) = inputs
+        return (self._shared(self.kept(grad, x.shape), x, out),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return dispatch(Sum("sum", self.axes, self.keepdim), self._shared(tangents[0], inputs[0], out))
+
+    def _shared(self, change: Tensor, x: Tensor, out: Tensor) -> Tensor:
+        winners = (x == self.kept(out, x.shape)) | x.isnan()
+        return where(winners, change / sum(winners, self.axes, keepdim=True), 0)
+
+
+class Mean(Fused):
+    """(x), with the axes and whether to keep them."""
+
+    first_order_only = False
+
+    def decompose(self, x: Tensor) -> Tensor:
+        return cast(dispatch(Sum("sum", *self.static), widened(x)) / self._count(x.shape), x.dtype)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)
+        return Sum("sum", *self.static).vjp(share, inputs, out, needs)
+
+    def _count(self, shape: Shape) -> int:
+        return math.prod([shape[axis] for axis in self.static[0]])
+
+
+class Position(Op):
+    """The first place of the "argmax" or "argmin" along an axis."""
+
+    differentiable = 0
+    batch = next_axis
+
+    def __init__(self, name: str, axis: int) -> None:
+        self.name, self.axis = name, axis
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        x = backend.copy(x, np.dtype(np.float32)) if x.dtype in dtypes.NUMPY_HALVES else x
+        return getattr(x, self.name)(axis=self.axis, keepdims=True).astype(np.int64, copy=False)
+
+
+class ValuesAndIndices(NamedTuple):
+    """Elements picked along an axis, and where they were."""
+
+    values: Tensor
+    indices: Tensor
+
+
+def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
+    """Undo broadcasting: sum over the axes that `shape` lacks or has as 1."""
+    added = x._array.ndim - len(shape)
+    grown = [axis for axis, n in enumerate(shape, added) if n == 1 != x._array.shape[axis]] if 1 in shape else ()
+    total = dispatch(Sum("sum", (*range(added), *grown), keepdim=False), x)
+    return dispatch(Reshape(shape), total) if grown else total
+
+
+def accumulator(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
+    """`x` in the dtype that its sum or product has: the one asked for, else int64 for integers and bool."""
+    return cast(x, dtype or (None if x.dtype.is_floating_point else dtypes.int64))
+
+
+@numpy_keywords
+def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
+    input = for_range(input)[0] if modes.autocast and dtype is None else input
+    return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), accumulator(input, dtype))
+
+
+@numpy_keywords
+def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The mean over `dim`, or over everything."""
+    x, shape = cast(input, dtype), input._array.shape
+    check_floating("mean", x)
+    return Mean("mean", axes_of("mean", dim, shape), keepdim)(x)
+
+
+def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
+    check_floating(name, x)
+    if isinstance(dim, bool):  # the old form, var(x, unbiased)
+        dim, unbiased = None, dim
+    if unbiased is not None and correction is not None:
+        raise TypeError(f"{name}: pass unbiased or correction, not both")
+    axes = axes_of(name, dim, x.shape)
+    correction = unbiased in (None, True) if correction is None else correction
+    freedom = math.prod([x.shape[axis] for axis in axes]) - correction
+    if freedom <= 0:
+        warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0")
+    x = widened(x)
+    return sum((x - mean(x, axes, keepdim=True)).square(), axes, keepdim) / builtins.max(freedom, 0)
+
+
+@numpy_keywords
+def var(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The variance, with `n - correction` as the divisor. The correction is 1 unless told otherwise."""
+    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
+
+
+@numpy_keywords
+def std(
+    input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
+    correction: float | None = None,
+) -> Tensor:  # fmt: skip
+    """The square root of `var`. Its gradient is 0 where it is 0."""
+    return cast(safe_sqrt(_variance("std", input, dim, unbiased, keepdim, correction)), input.dtype)
+
+
+def _root_slope(grad: Tensor, out: Tensor) -> Tensor:
+    zero = out == 0
+    return where(zero, 0, grad / where(zero, 1, out * 2))
+
+
+_SAFE_SQRT = Elementwise("sqrt", np.sqrt, "sqrt(a)", _root_slope, domain="float")
+
+
+def safe_sqrt(x: Tensor) -> Tensor:
+    """The square root, with a gradient of 0 rather than infinity at 0."""
+    return clone_if_tracked(dispatch(_SAFE_SQRT, x))
+
+
+def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:
+    axes = axes_of(name, dim, x.shape)
+    if builtins.any(x.shape[axis] == 0 for axis in axes):
+        raise ShapeError(f"{name}: an empty axis of shape {x.shape} has no extreme; name a dim that has elements")
+    return axes
+
+
+@numpy_keywords
+def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The largest value over `dim`, or over everything. Ties share the gradient."""
+    return dispatch(Extreme("max", _filled_axes("amax", input, dim), keepdim), input)
+
+
+@numpy_keywords
+def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """The smallest value over `dim`, or over everything. Ties share the gradient."""
+    return dispatch(Extreme("min", _filled_axes("amin", input, dim), keepdim), input)
+
+
+def _position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+    _filled_axes(name, x, dim)
+    if dim is None or not x.ndim:
+        return dispatch(Position(name, 0), x.detach().reshape(-1)).reshape([1] * x.ndim if keepdim else [])
+    places = dispatch(Position(name, axis_of(name, dim, x.shape)), x)
+    return places if keepdim else places.squeeze(dim)
+
+
+@numpy_keywords
+def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first place of the largest value along `dim`, or in the flattened tensor."""
+    return _position("argmax", input, dim, keepdim)
+
+
+@numpy_keywords
+def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    """The first place of the smallest value along `dim`, or in the flattened tensor."""
+    return _position("argmin", input, dim, keepdim)
+
+
+def picked(x: Tensor, dim: int, places: Tensor, keepdim: bool = True) -> ValuesAndIndices:
+    """The elements at `places` along `dim`, beside those places."""
+    values = gather(x, dim, places)
+    return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
+
+
+@numpy_keywords
+def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
+    if other is not None or is_tensor(dim):
+        return maximum(input, dim if other is None else other)
+    return amax(input, None, keepdim) if dim is None else picked(input, dim, argmax(input, dim, True), keepdim)
+
+
+@numpy_keywords
+def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
+    """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""
+    if other is not None or is_tensor(dim):
+        return minimum(input, dim if other is None else other)
+    return amin(input, None, keepdim) if dim is None else picked(input, dim, argmin(input, dim, True), keepdim)
+
+
+@numpy_keywords
+def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether any element over `dim`, or at all, is not zero."""
+    axes = axes_of("any", dim, input.shape, empty_is_all=False)
+    return dispatch(Sum("sum", axes, keepdim), input.bool())  # a sum in bool is "or"
+
+
+@numpy_keywords
+def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
+    """Whether every element over `dim`, or at all, is not zero."""
+    return ~any(input.logical_not(), dim, keepdim)
+
+
+@numpy_keywords
+def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
+    """`log(sum(exp(input)))` over `dim`, without overflow."""
+    dtype = input.dtype if input.dtype.is_floating_point else dtypes.get_default_dtype()
+    x, axes = widened(cast(input, dtype)), axes_of("logsumexp", dim, input.shape)
+    if not x.numel():
+        return cast(sum(x, axes, keepdim).log(), dtype)
+    top = amax(x.detach(), axes, keepdim=True)
+    top = where(top.isinf(), 0, top)
+    out = sum((x - top).exp(), axes, keepdim=True).log() + top
+    return cast(out if keepdim else out.squeeze(axes), dtype)
+
+
+@numpy_keywords
+def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
+    """How many elements over `dim`, or at all, are not zero."""
+    return input.bool().sum(dim)
+
+
+@numpy_keywords
+def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`sum`, leaving out NaN."""
+    return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
+
+
+@numpy_keywords
+def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """`mean`, leaving out NaN."""
+    check_floating("nanmean", x := cast(input, dtype))
+    return cast(nansum(widened(x), dim, keepdim) / (~x.isnan()).sum(dim, keepdim), x.dtype)
+
+
+def var_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    """`var`, with its arguments, and the mean over the same axes."""
+    spread = input.var(*args, **kwargs)
+    dim = args[0] if args else kwargs.get("dim", kwargs.get("axis"))
+    return spread, input.mean(None if isinstance(dim, bool) else dim).reshape(spread.shape)
+
+
+def std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+    """`std`, with its arguments, and the mean over the same axes."""
+    spread, centre = var_mean(widened(input), *args, **kwargs)
+    return cast(safe_sqrt(spread), input.dtype), cast(centre, input.dtype)

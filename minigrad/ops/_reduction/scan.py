@@ -1,0 +1,131 @@
+"""Running sums and products, and their relatives `prod` and `diff`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from ..._base import dtypes
+from ..._base.errors import ShapeError
+from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch
+from ...backends._interface import Array, Backend
+from .._arguments import axes_of, axis_of, kept_shape, numpy_keywords
+from .._rules import linear_jvp, next_axis
+from .._shape.join import cat
+from .._shape.views import along
+from .reduce import Reduction, accumulator
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+
+class Scan(Op):
+    """The family of running totals along an axis."""
+
+    batch = next_axis
+
+    def __init__(self, axis: int) -> None:
+        self.axis = axis
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.scan(self.name, x, self.axis)
+
+
+class CumSum(Scan):
+    """The running sum."""
+
+    name = "cumsum"
+    jvp = linear_jvp
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        backwards = along(self.axis, slice(None, None, -1))
+        return (dispatch(backwards, dispatch(self, dispatch(backwards, grad))),)
+
+
+class CumProd(Scan):
+    """The running product. Its derivative never divides, so zeros need no special case."""
+
+    name = "cumprod"
+    reads = ((0, OUT),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        later = self._carried(grad.double(), _shifted(inputs[0].double(), self.axis, -1, 0), -1)
+        return (_shifted(out, self.axis, 1, 1) * later,)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return self._carried(tangents[0].double() * _shifted(out, self.axis, 1, 1), inputs[0].double(), 1)
+
+    def _carried(self, terms: Tensor, factor: Tensor, reach: int) -> Tensor:
+        """Solve y[i] = terms[i] + factor[i] * y[i - reach], doubling the reach of each element at every turn."""
+        while abs(reach) < terms.shape[self.axis]:
+            terms = terms + factor * _shifted(terms, self.axis, reach, 0)
+            factor, reach = factor * _shifted(factor, self.axis, reach, 0), reach * 2
+        return terms
+
+
+class Prod(Reduction):
+    """The product along one axis."""
+
+    reads = ((0,),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (self.kept(grad, inputs[0].shape) * self._of_the_others(inputs[0]),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return (tangents[0] * self._of_the_others(inputs[0])).sum(self.axes, self.keepdim)
+
+    def _of_the_others(self, x: Tensor) -> Tensor:
+        (axis,) = self.axes
+        before, after = (_shifted(cumprod(part, axis), axis, 1, 1) for part in (x, x.flip(axis)))
+        return before * after.flip(axis)
+
+
+def _shifted(x: Tensor, axis: int, by: int, fill: float) -> Tensor:
+    """`x` moved on along an axis, with `fill` in the places that it leaves."""
+    if not x.numel():
+        return x
+    gap = x.new_full((*x.shape[:axis], abs(by), *x.shape[axis + 1 :]), fill)
+    return cat([gap, x] if by > 0 else [x, gap], axis).narrow(axis, max(-by, 0), x.shape[axis])
+
+
+def _scan(kind: type[Scan], x: Tensor, dim: int, dtype: dtypes.dtype | None) -> Tensor:
+    x, axis = accumulator(x, dtype), axis_of(kind.name, dim, x.shape)
+    return dispatch(kind(axis), x) if x.ndim else x.clone()
+
+
+@numpy_keywords
+def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running sum along `dim`. Integers and bool give int64."""
+    return _scan(CumSum, input, dim, dtype)
+
+
+@numpy_keywords
+def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The running product along `dim`. Integers and bool give int64."""
+    return _scan(CumProd, input, dim, dtype)
+
+
+@numpy_keywords
+def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
+    """The product along `dim`, or of everything. Integers and bool give int64."""
+    x, axes = accumulator(input, dtype), axes_of("prod", dim, input.shape)
+    if len(axes) == 1:
+        return dispatch(Prod("prod", axes, keepdim), x)
+    others = [axis for axis in range(x.ndim) if axis not in axes]
+    rows = x.permute(*others, *axes).flatten(len(others)) if axes else x[None]
+    out = dispatch(Prod("prod", (len(others),), keepdim=False), rows)
+    return out.reshape(kept_shape(x.shape, axes)) if keepdim else out
+
+
+@numpy_keywords
+def diff(
+    input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
+) -> Tensor:
+    """Each element less the one before it along `dim`, `n` times over, after joining `prepend` and `append` on."""
+    if n < 0 or not input.ndim:
+        raise ShapeError(f"diff: cannot take {n} differences of shape {input.shape}")
+    axis = axis_of("diff", dim, input.shape)
+    x = cat([part for part in (prepend, input, append) if part is not None], axis) if n else input.clone()
+    for _ in range(n):
+        later, earlier = dispatch(along(axis, slice(1, None)), x), dispatch(along(axis, slice(-1)), x)
+        x = later ^ earlier if x.dtype is dtypes.bool else later - earlier
+    return x

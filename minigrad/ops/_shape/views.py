@@ -1,0 +1,262 @@
+"""The primitives that show the same memory under new strides, and their public functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..._base.dtypes import dtype
+from ..._base.errors import ShapeError
+from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch
+from ...backends._interface import Array, Backend, Shape
+from .._arguments import Dims, axes_of, axis_of, integers, numpy_keywords
+from .._conversion import contiguous, detach
+from .._creation import filled
+from .._rules import aligned, any_leading_axes, linear_jvp
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+
+class Permute(Op):
+    """The axes in another order."""
+
+    name = "transpose"
+    is_view = True
+    jvp = linear_jvp
+
+    def __init__(self, order: Sequence[int]) -> None:
+        self.order = order
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return x.transpose(self.order)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (dispatch(Permute(sorted(range(len(self.order)), key=self.order.__getitem__)), grad),)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return dispatch(Permute([0, *[axis + 1 for axis in self.order]]), *inputs)
+
+
+def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
+    """A view whose axis i is axis `dims[i]` of the input."""
+    shape = input._array.shape
+    named = integers("permute", order if dims is None else [dims])
+    axes = [axis_of("permute", dim, shape) for dim in named]
+    if sorted(axes) != list(range(len(shape))):
+        raise ShapeError(f"permute: {named} must name each of the {len(shape)} axes of shape {shape} once")
+    return dispatch(Permute(axes), input)
+
+
+def transpose(input: Tensor, dim0: int | Sequence[int] | None = None, dim1: int | None = None) -> Tensor:
+    """A view with two axes swapped, `transpose(x, 0, 1)`, or with all in a new order, `transpose(x, (0, 2, 1))`.
+
+    With no dims, the order is reversed.
+    """
+    shape = input._array.shape
+    order = list(range(len(shape)))
+    if dim1 is None:
+        if isinstance(dim0, int):
+            raise TypeError(f"transpose: give two dims or a whole permutation, not just {dim0}")
+        return dispatch(Permute(order[::-1]), input) if dim0 is None else permute(input, dim0)
+    i, j = axis_of("transpose", dim0, shape), axis_of("transpose", dim1, shape)  # type: ignore[arg-type]
+    if shape:
+        order[i], order[j] = j, i
+    return dispatch(Permute(order), input)
+
+
+class Reshape(Op):
+    """The same elements in row-major order, under a shape that the strides can express."""
+
+    name = "reshape"
+    is_view = True
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return x.reshape(self.shape)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape = tuple(inputs[0].shape)
+        return (dispatch(Reshape(shape), grad) if grad._array.flags.c_contiguous else reshape(grad, shape),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        return reshape(tangents[0], self.shape)  # the tangent of an argument may have other strides
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return dispatch(Reshape((len(inputs[0]), *self.shape)), *inputs)
+
+
+def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy: bool | None = None) -> Tensor:
+    """The same elements in row-major order under a new shape, in which one size may be -1.
+
+    It is a view where the strides allow, and else a copy. `copy=False` refuses to copy, and `copy=True` always does.
+    """
+    array, asked = input._array, integers("reshape", sizes if shape is None else [shape])
+    new = asked
+    if -1 in new and (known := -math.prod(new)) > 0:
+        at = new.index(-1)
+        new = (*new[:at], array.size // known, *new[at + 1 :])
+    if math.prod(new) != array.size or (new and min(new) < 0):
+        raise ShapeError(
+            f"reshape: shape {asked} is invalid for the {array.size} elements of shape {array.shape}; "
+            "the sizes must multiply to that, and one may be -1 if the others decide it"
+        )
+    if copy:
+        input = input.clone().contiguous()
+    elif not array.flags.c_contiguous:
+        try:
+            array.reshape(new, copy=False)
+        except ValueError:
+            if copy is not None:
+                raise ShapeError(
+                    f"view: shape {array.shape} with strides {input.stride()} cannot be seen as {new} without "
+                    "a copy; use reshape(), or call contiguous() first"
+                ) from None
+            input = contiguous(input)
+    return dispatch(Reshape(new), input)
+
+
+class Reinterpret(Op):
+    """The same bytes as another dtype."""
+
+    name = "view"
+    is_view = True
+    differentiable = 0
+    batch = any_leading_axes
+
+    def __init__(self, dtype: np.dtype) -> None:
+        self.dtype = dtype
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return x.view(self.dtype)
+
+
+def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """`reshape` that never copies. Given a dtype, the same bytes read as that dtype, cut off from the graph."""
+    if len(sizes) == 1 and type(sizes[0]) is dtype:
+        try:
+            return detach(dispatch(Reinterpret(sizes[0]._numpy), input))
+        except ValueError:
+            raise ShapeError(
+                f"view: {input.dtype} of shape {input.shape} and strides {input.stride()} cannot be seen as "
+                f"{sizes[0]}; the last axis must be contiguous and hold a whole number of the new elements"
+            ) from None
+    return reshape(input, *sizes, shape=size, copy=False)
+
+
+class Expand(Op):
+    """Broadcasting, by strides of zero."""
+
+    name = "expand"
+    is_view = True
+    jvp = linear_jvp
+
+    def __init__(self, shape: Shape) -> None:
+        self.shape = shape
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return backend.broadcast(x, self.shape)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return (grad,)  # the engine sums it back
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return dispatch(Expand((len(inputs[0]), *self.shape)), aligned(inputs[0], len(self.shape)))
+
+
+def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """A view that repeats axes of size 1 and adds leading ones. A size of -1 keeps the axis as it is."""
+    old, asked = input._array.shape, integers("expand", sizes if size is None else [size])
+    added = len(asked) - len(old)
+    new = asked[:added] + tuple([was if n == -1 else n for was, n in zip(old, asked[added:])])
+    if added < 0 or (new and min(new) < 0) or any(was not in (1, n) for was, n in zip(old, new[added:])):
+        raise ShapeError(f"expand: cannot expand shape {old} to {asked}; only axes of size 1 grow, and new ones lead")
+    return dispatch(Expand(new), input)
+
+
+class Slice(Op):
+    """Basic indexing: integers, slices and None."""
+
+    name = "slice"
+    is_view = True
+    jvp = linear_jvp
+
+    def __init__(self, key: Sequence[Any]) -> None:
+        self.key = key
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        return x[(*self.key, ...)]  # without the ellipsis NumPy copies a single element out
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape = inputs[0].shape
+        if grad._array.size == math.prod(shape) and not any(type(part) is slice and part.step for part in self.key):
+            return (reshape(grad, shape),)  # it only added or dropped axes of size 1
+        whole = filled(shape, 0, grad.dtype, grad._backend)
+        dispatch(self, whole).copy_(grad)
+        return (whole,)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        return dispatch(Slice((slice(None), *self.key)), *inputs)
+
+
+def along(axis: int, index: slice | int) -> Slice:
+    """The op for `x[:, ..., :, index]`, with `index` at `axis`."""
+    return Slice((slice(None),) * axis + (index,))
+
+
+@numpy_keywords
+def unsqueeze(input: Tensor, dim: int) -> Tensor:
+    """A view with a new axis of size 1 at `dim`."""
+    shape = input._array.shape
+    axis = axis_of("unsqueeze", dim, shape, extra=1)
+    return dispatch(Reshape((*shape[:axis], 1, *shape[axis:])), input)
+
+
+@numpy_keywords
+def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
+    """A view without the axes of size 1: all of them, or those among `dim`."""
+    shape = input._array.shape
+    axes = axes_of("squeeze", dim, shape, empty_is_all=False)
+    return dispatch(Reshape(tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in axes)), input)
+
+
+def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
+    """The axes from `start_dim` to `end_dim`, merged into one."""
+    shape = input._array.shape
+    first, last = axis_of("flatten", start_dim, shape), axis_of("flatten", end_dim, shape)
+    if first > last:
+        raise ShapeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in shape {shape}")
+    return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+
+
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the `source` axes at `destination`, and the others in their old order."""
+    shape = input.shape
+    old, new = ([axis_of("movedim", d, shape) for d in integers("movedim", [dims])] for dims in (source, destination))
+    if not len(old) == len(new) == len(set(old)) == len(set(new)):
+        raise ShapeError(f"movedim: {source} and {destination} must name equally many axes of shape {shape}, each once")
+    order = [axis for axis in range(len(shape)) if axis not in old]
+    for place, axis in sorted(zip(new, old)):
+        order.insert(place, axis)
+    return permute(input, order if shape else ())
+
+
+def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
+    """A view of `input` broadcast to a shape."""
+    return expand(input, size)
+
+
+def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
+    """A view of `length` elements along `dim`, from `start` on."""
+    shape = input.shape
+    axis = axis_of("narrow", dim, shape)
+    start, length = integers("narrow", [start, length])
+    if not shape or length < 0 or start < -shape[axis] or start + (start < 0) * shape[axis] + length > shape[axis]:
+        raise ShapeError(f"narrow: {length} elements from {start} on do not lie within dim {dim} of shape {shape}")
+    start += (start < 0) * shape[axis]
+    return dispatch(along(axis, slice(start, start + length)), input)

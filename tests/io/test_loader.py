@@ -1,0 +1,374 @@
+import collections
+import itertools
+import multiprocessing
+import os
+import random
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad.utils import data
+from minigrad.utils.data.dataloader import DataLoader, default_collate
+from minigrad.utils.data.dataset import Dataset, IterableDataset, Subset, TensorDataset
+from tests.support.helpers import assert_close, assert_equal, host
+
+
+@pytest.fixture
+def workers():
+    """Workers are forked, which a default GPU rules out, and none may outlive its test."""
+    mg.set_default_device("cpu")
+    yield
+    assert not multiprocessing.active_children()
+
+
+class Made(Dataset):
+    def __init__(self, make, length=11):
+        self.make, self.length = make, length
+
+    def __len__(self):
+        return self.length
+
+    def __getitem__(self, index):
+        return self.make(index)
+
+
+class Stream(IterableDataset):
+    def __init__(self, make):
+        self.make = make
+
+    def __iter__(self):
+        return iter(self.make())
+
+
+def jittered(index):
+    return index + mg.rand(())
+
+
+def jittered_stream():
+    return map(jittered, range(11))
+
+
+def shard():
+    info = data.get_worker_info()
+    return map(jittered, range(info.id * 10, info.id * 10 + 3 + info.id * 4))
+
+
+def plain(batches):
+    return [[x.tolist() for x in batch] if isinstance(batch, list) else batch.tolist() for batch in batches]
+
+
+def numbers(count=11):
+    return TensorDataset(mg.arange(count))
+
+
+def order(loader):
+    return [index for (batch,) in loader for index in batch.tolist()]
+
+
+@pytest.mark.parametrize("wrap", [
+    lambda whole: whole,
+    lambda whole: Subset(whole, [7, -1, 2, 2, 5]),
+    lambda whole: Subset(Subset(whole, mg.tensor([9, 1, 4, 6, 3, 0])), range(5, 0, -1)),
+    lambda whole: Subset(whole, np.array([3, 1, 8, 0, 2], np.uint8)),
+])  # fmt: skip
+def test_batches_sliced_from_memory_are_copies_equal_to_collated_ones(wrap, monkeypatch):
+    dataset = wrap(TensorDataset(mg.rand(3, 11).T, mg.arange(11)))
+    want = plain(DataLoader(dataset, 4, collate_fn=lambda batch: default_collate(batch)))
+    monkeypatch.setattr(TensorDataset, "__getitem__", lambda self, index: pytest.fail("read one sample at a time"))
+    for batch in DataLoader(dataset, 4):
+        batch[0].zero_()
+    assert plain(DataLoader(dataset, 4)) == want
+
+
+def test_subclasses_that_find_samples_their_own_way_are_asked():
+    class Doubled(TensorDataset):
+        def __getitem__(self, index):
+            return (super().__getitem__(index)[0] * 2,)
+
+    class Shifted(Subset):
+        def __getitem__(self, index):
+            return (super().__getitem__(index)[0] + 1,)
+
+    class Bulk(TensorDataset):
+        def __getitems__(self, indices):
+            return [(len(indices),)] * len(indices)
+
+    assert order(DataLoader(Subset(Doubled(mg.arange(5)), [1, 4]), 2)) == [2, 8]
+    assert order(DataLoader(Shifted(numbers(), [1, 4]), 2)) == [2, 5]
+    assert order(DataLoader(Subset(Bulk(mg.arange(5)), [0, 1, 2]), 2)) == [2, 2, 1]
+
+
+def test_shuffles_change_each_epoch_and_follow_the_seed_on_any_device():
+    loader = DataLoader(numbers(23), 5, shuffle=True)
+    mg.manual_seed(4)
+    first, second = order(loader), order(loader)
+    assert sorted(first) == sorted(second) == list(range(23)) and first != second
+    mg.set_default_device("cpu")
+    mg.manual_seed(4)
+    loader = DataLoader(numbers(23), 5, shuffle=True)
+    assert [order(loader), order(loader)] == [first, second]
+
+
+def test_a_loaders_generator_is_its_only_source_of_chance():
+    found, state = [], mg.get_rng_state()
+    for seed in 1, 1, 2:
+        found.append(plain(DataLoader(Made(jittered), 4, True, generator=mg.Generator().manual_seed(seed))))
+    assert found[0] == found[1] != found[2]
+    assert_equal(mg.get_rng_state(), state)
+
+
+def test_lengths_and_last_batches():
+    for options, sizes in ({}, [4, 4, 3]), ({"drop_last": True}, [4, 4]):
+        loader = DataLoader(list(range(11)), 4, **options)
+        assert [len(batch) for batch in loader] == sizes and len(loader) == len(sizes)
+    assert list(DataLoader([], 4)) == []
+    assert plain(DataLoader([np.arange(2), np.arange(3)], None)) == [[0, 1], [0, 1, 2]]
+    assert plain(DataLoader(numbers(), batch_sampler=[[3], [1, 0]])) == [[[3]], [[1, 0]]]
+    assert plain(DataLoader({"a": 1, "b": 2}, 2, sampler="bab")) == [[2, 1], [2]]
+
+
+def test_samplers():
+    repeated = list(data.RandomSampler(range(4), num_samples=10))
+    assert len(repeated) == 10 and sorted(repeated[:4]) == sorted(repeated[4:8]) == [0, 1, 2, 3]
+    endless = data.RandomSampler(range(4), replacement=True, num_samples=10**10)
+    assert_close(np.bincount(list(itertools.islice(endless, 9000))) / 9000, [0.25] * 4, 0.02)
+    assert_close(np.bincount(list(data.WeightedRandomSampler([1, 0, 3], 9000))) / 9000, [0.25, 0, 0.75], 0.02)
+    assert sorted(data.WeightedRandomSampler([1, 0, 300], 2, replacement=False)) == [0, 2]
+    chosen = list(data.SubsetRandomSampler(range(10, 30)))
+    assert chosen != sorted(chosen) == list(range(10, 30))
+
+
+def test_splitting_and_joining():
+    parts = data.random_split(numbers(), [0.5, 0.3, 0.2])
+    assert [len(part) for part in parts] == [6, 3, 2]
+    joined = parts[0] + parts[1] + parts[2]
+    assert sorted(order(DataLoader(joined, 3))) == list(range(11)) and joined[-1] == parts[2][1]
+    first, second = (data.random_split(range(9), [2, 7], mg.Generator().manual_seed(3)) for _ in range(2))
+    assert list(first[0]) == list(second[0])
+    assert plain(DataLoader(Stream(lambda: range(3)) + Stream(lambda: [9]), 2)) == [[0, 1], [2, 9]]
+
+
+def test_collation():
+    Pair = collections.namedtuple("Pair", "flag name")
+    samples = [
+        {"image": np.full(2, i, np.uint8), "rest": (i, i / 2, np.float32(i)), "pair": Pair(i > 0, f"n{i}")}
+        for i in range(3)
+    ]
+    batch = default_collate(samples)
+    assert_equal(batch["image"], [[0, 0], [1, 1], [2, 2]])
+    assert plain(batch["rest"]) == [[0, 1, 2], [0, 0.5, 1], [0, 1, 2]]
+    dtypes = [x.dtype for x in (batch["image"], *batch["rest"], batch["pair"].flag)]
+    assert dtypes == [mg.uint8, mg.int64, mg.float64, mg.float32, mg.bool]
+    assert list(batch["pair"].name) == ["n0", "n1", "n2"]
+    assert default_collate([1, 2.5]).tolist() == [1, 2.5]
+
+
+@pytest.mark.parametrize("error, message, action", [
+    (ValueError, "share their first size", lambda: TensorDataset(mg.ones(2), mg.ones(3))),
+    (TypeError, "as_tensor", lambda: TensorDataset(np.ones(2))),
+    (ValueError, "sum to 11", lambda: data.random_split(numbers(), [5, 5])),
+    (ValueError, "batch_size must be a positive integer", lambda: DataLoader(numbers(), 0)),
+    (ValueError, "leave out shuffle", lambda: DataLoader(numbers(), shuffle=True, sampler=[0])),
+    (ValueError, "leave out batch_size", lambda: DataLoader(numbers(), 2, batch_sampler=[[0]])),
+    (ValueError, "no shuffle", lambda: DataLoader(Stream(list), shuffle=True)),
+    (ValueError, "empty dataset", lambda: DataLoader([], shuffle=True)),
+    (ValueError, "IterableDataset", lambda: DataLoader(iter([1]))),
+    (AttributeError, "batch_size", lambda: setattr(DataLoader([1]), "batch_size", 2)),
+    (ValueError, r"shapes \[\(2,\), \(3,\)\]", lambda: default_collate([mg.ones(2), mg.ones(3)])),
+    (ValueError, "lengths", lambda: default_collate([[1], [1, 2]])),
+    (ValueError, "keys", lambda: default_collate([{"a": 1}, {"a": 1, "b": 2}])),
+    (TypeError, "NoneType", lambda: default_collate([None])),
+    (RuntimeError, "StopIteration", lambda: list(DataLoader(Made(lambda index: next(iter(())))))),
+])  # fmt: skip
+def test_bad_input(error, message, action):
+    with pytest.raises(error, match=message):
+        action()
+
+
+class Lazy(data.Sampler):
+    """Draws each index only when it is asked for, so workers make it draw sooner."""
+
+    def __init__(self, generator=None):
+        self.generator = generator
+
+    def __iter__(self):
+        return (mg.randint(11, (), generator=self.generator).item() for _ in range(11))
+
+
+LOADERS = {
+    "tensors": lambda **options: DataLoader(numbers(), 3, True, **options),
+    "random samples": lambda **options: DataLoader(Made(jittered), 3, True, **options),
+    "own generator": lambda **options: DataLoader(Made(jittered), 3, True, generator=mg.Generator(), **options),
+    "default generator": lambda **options: DataLoader(numbers(), 3, True, generator=mg.default_generator, **options),
+    "lazy sampler": lambda **options: DataLoader(Made(jittered), 3, sampler=Lazy(), **options),
+    "sampler's generator": lambda **options: DataLoader(Made(jittered), 3, sampler=Lazy(mg.Generator()), **options),
+    "stream": lambda **options: DataLoader(Stream(jittered_stream), 3, **options),
+}
+
+
+def train(loader, epochs=2):
+    """Each batch beside a draw such as dropout's, and what a checkpoint would hold after each."""
+    seen, saved = [], []
+    for _ in range(epochs):
+        for batch in loader:
+            seen.append((plain([batch]), mg.rand(()).item()))
+            saved.append((loader.state_dict(), mg.get_rng_state()))
+    return seen, saved
+
+
+@pytest.mark.parametrize("options", [{"num_workers": 2}, {"num_workers": 3, "persistent_workers": True}], ids=str)
+@pytest.mark.parametrize("name", LOADERS)
+def test_workers_change_nothing(name, options, workers):
+    want = train(LOADERS[name]())[0]
+    mg.manual_seed(0)
+    assert train(LOADERS[name](**options))[0] == want
+    assert len({str(batch) for batch, _ in want}) == 8
+
+
+def test_spawned_workers_change_nothing(workers):
+    mg.set_default_dtype(mg.float64)
+    want = train(LOADERS["random samples"](), 1)[0]
+    mg.manual_seed(0)
+    assert train(LOADERS["random samples"](num_workers=1, multiprocessing_context="spawn"), 1)[0] == want
+
+
+@pytest.mark.parametrize("name, num_workers", [*itertools.product(LOADERS, [0, 2]), ("shards", 2)])
+def test_resuming(name, num_workers, workers):
+    make = LOADERS.get(name, lambda **options: DataLoader(Stream(shard), 3, **options))
+    want, saved = train(make(num_workers=num_workers))
+    for done in 1, 4:  # early, and after the last batch but before the loop has ended
+        mg.manual_seed(99)
+        loader = make(num_workers=num_workers)
+        loader.load_state_dict(saved[done - 1][0])
+        mg.set_rng_state(saved[done - 1][1])
+        assert loader.state_dict()["epoch"] == saved[done - 1][0]["epoch"]
+        got, saved_again = train(loader)
+        assert got == want[done:]
+        assert saved_again[0][0]["epoch"] == saved[done][0]["epoch"]
+
+
+def test_resuming_between_epochs_and_after_a_break():
+    loader, resumed = LOADERS["own generator"](), LOADERS["own generator"]()
+    list(loader)
+    resumed.load_state_dict(loader.state_dict())
+    want = plain(loader)
+    for _ in resumed:
+        break
+    loader.load_state_dict(resumed.state_dict())
+    assert plain(loader) == want[1:]
+
+
+def test_what_cannot_be_resumed_is_refused():
+    indices = list(range(11))
+    loader = DataLoader(numbers(), 3, sampler=indices)
+    next(iter(loader))
+    for other in DataLoader(numbers(), 4), DataLoader(numbers(12), 3):
+        with pytest.raises(ValueError, match="build it in the same way"):
+            other.load_state_dict(loader.state_dict())
+    loader.load_state_dict(loader.state_dict())
+    indices.reverse()
+    with pytest.raises(RuntimeError, match="other indices"):
+        iter(loader)
+    for _ in loader:
+        list(loader)
+        with pytest.warns(UserWarning, match="second loader"):
+            loader.state_dict()
+
+
+def test_workers_run_ahead_of_the_loop(workers, tmp_path):
+    batches = iter(DataLoader(Made(lambda index: (tmp_path / str(index)).touch() or os.getpid()), num_workers=2))
+    deadline = time.monotonic() + 30
+    while len(list(tmp_path.iterdir())) < 4 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["0", "1", "2", "3"]
+    assert len({batch.item() for batch in batches} - {os.getpid()}) == 2
+
+
+def test_workers_know_who_they_are_and_have_their_own_seeds(workers):
+    def initialise(number):
+        info = data.get_worker_info()
+        assert mg.initial_seed() == info.seed
+        info.dataset.make = lambda index: (number, info.id, info.num_workers, np.random.rand(), random.random())
+
+    loader = DataLoader(Made(None, 4), None, num_workers=2, worker_init_fn=initialise)
+    first, second = list(loader), list(loader)
+    assert [row[:3] for row in first] == [[0, 0, 2], [1, 1, 2]] * 2
+    assert len({value for row in first + second for value in row[3:]}) == 16
+    mg.manual_seed(0)
+    assert list(loader) == first
+    assert data.get_worker_info() is None and loader.dataset.make is None
+
+
+def test_a_stream_that_shares_itself_out_is_read_from_each_worker_in_turn(workers):
+    batches = [host(batch).astype(int).tolist() for batch in DataLoader(Stream(shard), 2, num_workers=2)]
+    assert batches == [[0, 1], [10, 11], [2], [12, 13], [14, 15], [16]]
+
+
+def test_a_stream_that_asks_for_its_share_only_later_loses_nothing(workers):
+    def late():
+        yield 0
+        info = data.get_worker_info()
+        yield from range(1 + info.id, 5, info.num_workers)
+
+    assert list(DataLoader(Stream(late), None, num_workers=3)) == [0, 1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("num_workers", [0, 2])
+def test_an_error_arrives_with_its_batch_and_the_epoch_can_go_on(num_workers, workers):
+    batches = iter(DataLoader(Made(lambda index: 6 // (index - 1), 4), None, num_workers=num_workers))
+    assert next(batches) == -6
+    with pytest.raises(ZeroDivisionError) as caught:
+        next(batches)
+    assert not num_workers or "6 // (index - 1)" in caught.value.__notes__[0]
+    assert list(batches) == [6, 3]
+
+
+def fail_unpicklably(index):
+    raise KeyError(lambda: None)
+
+
+@pytest.mark.parametrize("error, message, make, options", [
+    (RuntimeError, "exited unexpectedly with code 3", lambda index: os._exit(3), {}),
+    (RuntimeError, "timed out", lambda index: time.sleep(60), {"timeout": 0.1}),
+    (RuntimeError, "KeyError", fail_unpicklably, {}),
+    (TypeError, "pickle", lambda index: (x for x in ()), {}),
+    (ZeroDivisionError, "worker 0", int, {"worker_init_fn": lambda number: 1 / number}),
+])  # fmt: skip
+def test_a_failed_worker_is_reported(error, message, make, options, workers):
+    with pytest.raises(error, match=message):
+        list(DataLoader(Made(make), None, num_workers=1, **options))
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_an_early_break_ends_workers_whose_pipes_are_full(persistent, workers):
+    loader = DataLoader(range(10**6), 10**5, num_workers=2, collate_fn=np.array, persistent_workers=persistent)
+    for _ in range(2):
+        for batch in loader:
+            assert batch[0] == 0
+            break
+        assert not multiprocessing.active_children()
+
+
+FORKING_PROGRAM = """
+import os, minigrad as mg
+def blur(batch):
+    mg.set_num_threads(2)
+    return mg.nn.functional.conv2d(mg.ones(16, 8, 64, 64), mg.ones(8, 8, 3, 3)).max()
+blur(None)
+batches = iter(mg.utils.data.DataLoader(range(99), num_workers=2, collate_fn=blur))
+print(next(batches).item(), flush=True)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the program relies on fork")
+@pytest.mark.parametrize("ending", ["", "os._exit(0)"], ids=["exit", "crash"])
+def test_workers_can_use_threaded_kernels_and_end_with_their_program(ending):
+    # The output is closed only when the workers, which share it, have ended too.
+    command = [sys.executable, "-c", FORKING_PROGRAM + ending]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=Path(__file__).parents[2])
+    assert (done.returncode, done.stdout) == (0, "72.0\n"), done.stderr

@@ -1,0 +1,71 @@
+"""The structure that docs/architecture.md describes."""
+
+import ast
+import importlib.util
+import subprocess
+import sys
+from pathlib import Path
+
+import minigrad as mg
+
+PACKAGE = Path(mg.__file__).parent
+LAYERS = [
+    ["_base"],
+    ["backends"],
+    ["_core"],
+    ["ops"],
+    ["_tensor"],
+    ["autograd", "distributed"],
+    [
+        "_debug", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
+        "optim", "utils",
+    ],
+    ["datasets", "onnx", "quant", "viz"],
+    ["__init__", "__main__"],
+]  # fmt: skip
+LAYER = {package: number for number, packages in enumerate(LAYERS) for package in packages}
+
+
+def imported(node, package):
+    """The full name of everything imported under a node, in functions too, but not under TYPE_CHECKING."""
+    if isinstance(node, ast.Import):
+        yield from (alias.name for alias in node.names)
+    elif isinstance(node, ast.ImportFrom):
+        module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+        yield from (f"{module}.{alias.name}" for alias in node.names)
+    only_typing = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
+    for child in node.orelse if only_typing else ast.iter_child_nodes(node):
+        yield from imported(child, package)
+
+
+def package_of(path):
+    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+
+
+IMPORTS = [
+    (path, name.split("."))
+    for path in PACKAGE.rglob("*.py")
+    for name in imported(ast.parse(path.read_text("utf-8")), ".".join(path.relative_to(PACKAGE.parent).parts[:-1]))
+]
+
+
+def test_every_package_is_in_a_layer():
+    assert {package_of(path) for path in PACKAGE.rglob("*.py")} - set(LAYER) == set()
+
+
+def test_imports_point_down():
+    ours = [(path, name[1] if name[1:] else "__init__") for path, name in IMPORTS if name[0] == "minigrad"]
+    assert (PACKAGE / "linalg.py", "ops") in ours
+    assert [(path, name) for path, name in ours if LAYER.get(name, LAYER["__init__"]) > LAYER[package_of(path)]] == []
+
+
+def test_only_backends_import_cupy_and_nothing_imports_pytorch():
+    assert {package_of(path) for path, name in IMPORTS if name[0] in ("cupy", "cupyx", "cupy_backends")} <= {"backends"}
+    assert [path for path, name in IMPORTS if name[0] == "torch"] == []
+
+
+def test_importing_loads_nothing_heavy():
+    code = "import sys, minigrad; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True).split()
+    assert "numpy" in loaded
+    assert {"torch", "cupy", "tqdm", "safetensors", "ml_dtypes"}.isdisjoint(loaded)

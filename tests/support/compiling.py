@@ -1,0 +1,63 @@
+"""Holds each op's compiled results against its eager ones."""
+
+import minigrad as mg
+from minigrad.compiler import CompileError
+
+from .helpers import assert_close
+from .op_table import OPS
+from .op_table.opinfo import arguments, results, tolerance
+
+# Some of their samples give a Python value, or a shape that depends on the data.
+GRAPH_BREAKS = {
+    "Tensor.__getitem__", "Tensor.__setitem__", "allclose", "bincount", "equal", "index_put", "masked_select",
+    "nn.functional.one_hot", "nonzero", "repeat_interleave", "unique", "where",
+}  # fmt: skip
+BORROWING = {"as_tensor", "from_dlpack", "from_numpy"}  # their result is memory that no op made
+
+
+def with_gradients(function, args, kwargs, tensors):
+    outs = [out for out in results(function(*args, **kwargs)) if mg.is_tensor(out)]
+    roots, leaves = [out for out in outs if out.requires_grad], [x for x in tensors if x.requires_grad]
+    grads = mg.autograd.grad(roots, leaves, [x.detach() for x in roots], materialize_grads=True) if roots else ()
+    return [out.detach() for out in outs] + list(grads)
+
+
+def call_of(record, sample, dtype):
+    return record.function(mg), *arguments(mg, sample, dtype, grad="float" in dtype)
+
+
+def is_traceable(record, sample, dtype):
+    try:
+        mg.compile(with_gradients)(*call_of(record, sample, dtype))
+    except CompileError:
+        return False
+    return True
+
+
+def check_ops(dtype, part=slice(None), records=OPS):
+    """All in one function, since each run of the C compiler has a cost of its own."""
+    cases = [
+        (record, sample)
+        for record in records if dtype in record.dtypes and record.name not in BORROWING
+        for sample in record.samples[part] if record.name not in GRAPH_BREAKS or is_traceable(record, sample, dtype)
+    ]  # fmt: skip
+
+    def run(calls):
+        return [with_gradients(*call) for call in calls]
+
+    compiled = mg.compile(run)
+    calls = [call_of(*case, dtype) for case in cases]
+    compiled(calls)
+    calls = [(function, *call_of(*case, dtype)[1:]) for (function, *_), case in zip(calls, cases)]
+    found = []
+    for function, given_calls in (compiled, calls), (run, [call_of(*case, dtype) for case in cases]):
+        mg.manual_seed(0)
+        found.append(function(given_calls))
+    assert compiled.traces == ["the first call"]
+    for (record, _), got, want in zip(cases, *found):
+        for ours, eager in zip(got, want, strict=True):
+            assert (ours.dtype, ours.stride()) == (eager.dtype, eager.stride()) or ours.numel() < 2, record.name
+            try:
+                assert_close(ours, eager, tolerance(record, eager.dtype))
+            except AssertionError as error:
+                raise AssertionError(record.name) from error

@@ -1,0 +1,38 @@
+"""Ways to run an op's samples: in each dtype and layout, and with gradients."""
+
+import pytest
+
+import minigrad as mg
+
+from .helpers import noise
+from .op_table.opinfo import arguments, results
+
+
+def each(records):
+    return pytest.mark.parametrize("record", records, ids=lambda record: record.name)
+
+
+def run(record, sample, dtype, **how):
+    args, kwargs, tensors = arguments(mg, sample, dtype, **how)
+    return results(record.function(mg)(*args, **kwargs)), tensors
+
+
+def gradients(outs, tensors):
+    outs = [out for out in outs if mg.is_tensor(out) and out.requires_grad]
+    seeds = [mg.tensor(noise(*out.shape, seed=i), dtype=out.dtype, device=out.device) for i, out in enumerate(outs)]
+    leaves = [x for x in tensors if x.requires_grad]
+    return mg.autograd.grad(outs, leaves, seeds, materialize_grads=True) if outs else ()
+
+
+def reversed_axes(x):
+    order = list(range(x.ndim))[::-1]
+    return x.permute(order).contiguous().permute(order).detach()
+
+
+def with_gaps(x):
+    return mg.stack([x, x, x], -1)[..., 1].detach()
+
+
+def backwards(x):
+    key = (slice(None, None, -1),) * x.ndim
+    return x[key].contiguous()[key].detach()
