@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ._base import dtypes
 from ._base.errors import ShapeError
-from .ops._arguments import Dims, integers, numpy_keywords
-from .ops._exports import explain_exports
+from .ops._arguments import Dims, integers
+from .ops._declare import tensor_op
 from .ops._linalg import LinAlgError as LinAlgError
 from .ops._linalg import cholesky, det, inv, matrix_norm, slogdet, solve, svdvals, vector_norm
 from .ops._matmul.products import matmul
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 __all__ = ["cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet", "solve", "svdvals", "vector_norm"]
 
 
-@numpy_keywords
+@tensor_op()
 def norm(
     input: Tensor, ord: float | str | None = None, dim: Dims = None, keepdim: bool = False, *,
     dtype: dtypes.dtype | None = None,
@@ -31,6 +31,3 @@ def norm(
         return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
     order: Any = 2 if ord is None else ord
     return vector_norm(input, order, dims, keepdim, dtype=dtype)
-
-
-explain_exports(globals())

@@ -1,4 +1,4 @@
-"""The one way in: every op, creation, random draw and write passes `dispatch`. It is the hottest Python we have."""
+"""The one way to run an op. Every op, creation, random draw and write passes here, so it is our hottest Python."""
 
 from __future__ import annotations
 
@@ -10,81 +10,82 @@ from typing import Any
 
 from .._base.dtypes import NUMPY_FLOATS
 from .dispatch_modes import active_modes, intercept
+from .interpreters import innermost, mark_made_inside, outside
 from .modes import modes
 from .node import Node, Output, TensorBase, wrap
 from .op import OUT, Inputs, Op
-from .tracers import active_interpreters
+from .tracers import active_interpreters, has_rules
 from .views import View, check_writable, node_of, set_history
 
 _PLAIN = frozenset({float, int, bool, type(None)})
 _ARRAY_FIELD = itertools.repeat("_array")
 
 
-def dispatch(op: Op, *inputs: Any, promoted: bool = False, seen: bool = False) -> Any:
+def dispatch(op: Op, *inputs: Any, promoted: bool = False, intercepted: bool = False) -> Any:
     """Run `op`, record it if a gradient is wanted, and return its tensor or tuple of tensors."""
+    # Bring the inputs to one device, and to dtypes that the op takes.
     backend: Any = None
-    dtype = None
-    mixed = False
-    arrays = []
-    for x in inputs:
-        if isinstance(x, TensorBase):
-            arrays.append(array := x._array)
-            if x._backend is not backend:
-                if backend is not None:
-                    return dispatch(op, *op.colocate(inputs))
-                backend, dtype = x._backend, array.dtype
-            elif array.dtype is not dtype:
-                mixed = True
-        else:
-            arrays.append(x)
-            if type(x) not in _PLAIN:
-                mixed = True
-    if (mixed or dtype not in NUMPY_FLOATS) and not promoted and (converted := op.promote(inputs)) is not inputs:
-        return dispatch(op, *converted, promoted=True)
-    backend = op.backend or backend
-    if backend is None:
-        raise TypeError(f"{op.name}: expected a Tensor, got {', '.join(type(x).__name__ for x in inputs)}")
-    if active_interpreters and modes.transforms:
-        return modes.transforms[-1].intercept(op, inputs)
-    if active_modes and not seen:
-        return intercept("op", functools.partial(dispatch, op, *inputs, promoted=True, seen=True), op, inputs)
+    if op.prechecked:
+        backend, arrays = inputs[0]._backend, [*map(getattr, inputs, _ARRAY_FIELD, inputs)]
+    else:
+        dtype, mixed, arrays = None, False, []
+        for x in inputs:
+            if isinstance(x, TensorBase):
+                arrays.append(array := x._array)
+                if x._backend is not backend:
+                    if backend is not None:
+                        return dispatch(op, *op.colocate(inputs))
+                    backend, dtype = x._backend, array.dtype
+                elif array.dtype is not dtype:
+                    mixed = True
+            else:
+                arrays.append(x)
+                if type(x) not in _PLAIN:
+                    mixed = True
+        if (mixed or dtype not in NUMPY_FLOATS) and not promoted and (converted := op.promote(inputs)) is not inputs:
+            return dispatch(op, *converted, promoted=True)
+        backend = op.backend or backend
+        if backend is None:
+            given = ", ".join(type(x).__name__ for x in inputs)
+            raise TypeError(f"{op.name}: expected a Tensor, got {given}; use minigrad.tensor(data)")
+
+    # Find out who runs it: a transform's interpreter, the op's decomposition, or a backend under the dispatch modes.
+    interpreter = None
+    if active_interpreters and modes.transforms and not (interpreter := innermost(inputs)):
+        with outside(modes.transforms[0]):
+            out = dispatch(op, *inputs, promoted=True)
+        return mark_made_inside(op, out)
+    if op.is_fused and not (op.has_kernel(backend, inputs) and (not interpreter or has_rules(op))):
+        if active_modes and not interpreter:
+            return intercept("decompose", functools.partial(op.decompose, *inputs), op, inputs)
+        return op.decompose(*inputs)
+    if active_modes and not (intercepted or interpreter):
+        return intercept("op", functools.partial(dispatch, op, *inputs, promoted=True, intercepted=True), op, inputs)
+
+    # Run it, and record it.
     parents = _parents(inputs) if op.differentiable and modes.grad_enabled else None
     if op.writes:
-        return _write(op, inputs, arrays, parents)
-
-    if (shortcut := backend.shortcuts.get(op.formula)) and (result := shortcut(*arrays)) is not None:
-        out: Any = wrap(result, backend)
-    else:  # a view computes nothing, so it needs no device made current
-        result = op.forward(backend, *arrays) if op.is_view else backend.run(op.forward, *arrays)
-        if type(result) is tuple:
-            out = _tensors(op, result, backend, inputs)
-            if parents:
-                record(op, inputs, parents, out)
-            return out
-        if op.is_view:
-            out = _view(inputs[0], op, result)
-        elif type(result) is backend.array_type and (op.keeps_layout or result.flags.c_contiguous):
+        return _write(op, inputs, arrays, parents, interpreter)
+    if interpreter:
+        out = interpreter.process(op, inputs)
+    elif (kernel := backend.elementwise_kernels.get(op.formula)) and (result := kernel(*arrays)) is not None:
+        out = wrap(result, backend)
+    elif op.is_view:  # it computes nothing, so it needs no device made current
+        out = _as_views(op, inputs[0], op.forward(backend, *arrays))
+    else:
+        result = backend.run(op.forward, *arrays)
+        if type(result) is backend.array_type and (op.keeps_layout or result.flags.c_contiguous):
             out = wrap(result, backend)  # most ops, so they skip a call
         else:
-            (out,) = _tensors(op, (result,), backend, inputs)
+            out = _as_tensors(op, backend, result)
     if parents:
-        out._node = node = Node(op, parents, out)
-        if op.reads:
-            save(node, op, inputs, (out,))
+        if type(out) is tuple:
+            record(op, inputs, parents, out)
+        else:
+            out._node = node = Node(op, parents, out)
+            if op.reads:
+                _save(node, op, inputs, (out,))
     return out
-
-
-def apply_checked(op: Op, inputs: Inputs) -> Any:
-    """`dispatch` for a kernel with no gradient, whose caller has checked the devices, the dtypes and what it writes."""
-    if active_interpreters or active_modes:
-        return dispatch(op, *inputs)
-    backend = inputs[0]._backend
-    result = backend.run(op.forward, *map(getattr, inputs, _ARRAY_FIELD, inputs))
-    if type(result) is tuple:
-        return _tensors(op, result, backend, inputs)
-    for x in inputs[: op.writes]:
-        x._version.count += 1
-    return inputs[0] if op.writes else _tensors(op, (result,), backend, inputs)[0]
 
 
 def _parents(inputs: Inputs) -> list[Node | None] | None:
@@ -95,17 +96,17 @@ def _parents(inputs: Inputs) -> list[Node | None] | None:
     return parents if any(parents) else None
 
 
-def _view(source: Any, step: Op, array: Any) -> Any:
-    out = wrap(array, source._backend, source._version)
-    out._view = View(source, step)
+def _as_views(op: Op, source: Any, result: Any) -> Any:
+    if type(result) is tuple:
+        return tuple([_as_views(op.view_step(index), source, array) for index, array in enumerate(result)])
+    out = wrap(result, source._backend, source._version)
+    out._view = View(source, op)
     return out
 
 
-def _tensors(op: Op, arrays: Sequence[Any], backend: Any, inputs: Inputs) -> tuple[Any, ...]:
-    if op.is_view:
-        return tuple(map(functools.partial(_view, inputs[0]), map(op.view_step, range(len(arrays))), arrays))
+def _as_tensors(op: Op, backend: Any, result: Any) -> Any:
     outs: list[Any] = []
-    for array in arrays:
+    for array in result if type(result) is tuple else (result,):
         if type(array) is not backend.array_type:
             if array is None:
                 outs.append(None)
@@ -114,7 +115,30 @@ def _tensors(op: Op, arrays: Sequence[Any], backend: Any, inputs: Inputs) -> tup
         elif not op.keeps_layout and not array.flags.c_contiguous:
             array = backend.run(type(backend).copy, array)
         outs.append(wrap(array, backend))
-    return tuple(outs)
+    return tuple(outs) if type(result) is tuple else outs[0]
+
+
+def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Any, interpreter: Any) -> Any:
+    target, written = inputs[0], inputs[: op.writes]
+    tracked = parents is not None and target._array.dtype in NUMPY_FLOATS
+    if not op.prechecked:
+        for x in written:
+            check_writable(op.name, x, tracked)
+    if interpreter:
+        interpreter.check_rule(op)
+        interpreter.prepare_write(op.name, target)
+    if tracked:
+        node = Node(op, parents, target)
+        _save(node, op, inputs, ())
+    if interpreter:
+        interpreter.process(op, inputs)
+    else:
+        target._backend.run(op.forward, *arrays)
+    for x in written:
+        x._version.count += 1
+    if tracked:
+        set_history(target, node)
+    return target
 
 
 def record(op: Op, inputs: Inputs, parents: Sequence[Node | None], outs: Sequence[Any]) -> None:
@@ -126,10 +150,10 @@ def record(op: Op, inputs: Inputs, parents: Sequence[Node | None], outs: Sequenc
     else:
         for index in range(op.differentiable):
             outs[index]._node = Output(index).attach(node, outs[index])
-    save(node, op, inputs, outs)
+    _save(node, op, inputs, outs)
 
 
-def save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
+def _save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
     """Keep in a node what its op's gradient will read."""
     saved: Any = node.saved
     slots = []
@@ -145,19 +169,3 @@ def save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
                 saved.append((slot, x._array, x._backend, x._version, x._version.count))
             else:
                 saved.append((slot, x, None, None, 0))
-
-
-def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Sequence[Node | None] | None) -> Any:
-    target, written = inputs[0], inputs[: op.writes]
-    tracked = parents is not None and target._array.dtype in NUMPY_FLOATS
-    for x in written:
-        check_writable(op.name, x, tracked)
-    if parents is not None and tracked:
-        node = Node(op, parents, target)
-        save(node, op, inputs, ())
-    target._backend.run(op.forward, *arrays)
-    for x in written:
-        x._version.count += 1
-    if tracked:
-        set_history(target, node)
-    return target

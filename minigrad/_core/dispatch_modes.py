@@ -35,7 +35,7 @@ class DispatchMode:
         return proceed()
 
     def decompose(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
-        """Around the ops that stand in for a fused op which has no kernel here."""
+        """Around the decomposition of a fused op that has no kernel here."""
         return proceed()
 
     def backward(self, proceed: Callable[[], Any], node: Node) -> Any:
@@ -79,9 +79,9 @@ def graph_break(what: str, way_out: str = "return the tensor, and do this outsid
 
 
 def runtime_scalars(function: Callable[..., T], *arguments: Any) -> T:
-    """`function(*arguments)`, which a replay calls again at this point. It gives a tuple of floats or random keys.
+    """`function(*arguments)`: a tuple of floats or random keys, which a replay works out again at this point.
 
-    A trace knows these numbers by identity. So hand them as they are to an op or to another `runtime_scalars`: the result
+    A trace knows these numbers by identity. So hand them as they are to an op or to another call of this: the result
     of any arithmetic on them would be frozen.
     """
     if active_modes:

@@ -1,4 +1,4 @@
-"""The backward pass: a walk over the nodes, from the newest to the oldest."""
+"""The backward pass: a walk over the nodes, from the newest to the oldest. It reaches ops by Tensor's methods."""
 
 from __future__ import annotations
 
@@ -10,20 +10,23 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._base.dtypes import BY_NUMPY
 from .._base.errors import GradientError, ShapeError
-from ..ops._conversion import cast, clone, contiguous, contiguous_format, move
-from ..ops._creation import filled
-from ..ops._pointwise.arithmetic import ADD
-from ..ops._reduction.reduce import sum_to_shape
-from . import Grads, Inputs, Needs, Node, Op, Output, Version, dispatch, grad_mode, is_tensor, node_of, wrap
 from .dispatch_modes import active_modes, intercept
-from .modes import autocast_mode, modes
+from .modes import autocast_mode, grad_mode, modes
+from .node import Node, Output, Version, is_tensor, wrap
+from .op import Grads, Inputs, Needs, Op
 from .tracers import active_interpreters, has_rules
+from .views import node_of
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 Tensors: TypeAlias = "Tensor | Iterable[Tensor]"
 Seeds: TypeAlias = "Tensor | Iterable[Tensor | None] | None"
+Found: TypeAlias = "dict[Node, Tensor]"
+
+# Each `hook(proceed, backward_pass, roots)` wraps the walk of every `backward`. It returns the gradients that `proceed`
+# found, less any that it has put in `.grad` itself. Add one with a `RemovableHandle`.
+backward_hooks: dict[object, Callable[..., Found]] = {}
 
 
 def backward(
@@ -50,8 +53,11 @@ def backward(
         targets = set(_nodes("backward", "input", inputs))
         for x in inputs:
             x.retain_grad()
-    walk = backward_walk(targets, create_graph, retain_graph)
-    walk.accumulate(walk.run(roots, seeds))
+    backward_pass = BackwardPass(targets, create_graph, retain_graph)
+    proceed = functools.partial(backward_pass.run, roots, seeds)
+    for hook in tuple(backward_hooks.values()):
+        proceed = functools.partial(hook, proceed, backward_pass, roots)
+    backward_pass.accumulate(proceed())
 
 
 def grad(
@@ -74,15 +80,15 @@ def grad(
     roots, seeds = _start("grad", outputs, grad_outputs)
     inputs = _listed(inputs)
     targets = _nodes("grad", "input", inputs)
-    walk = BackwardPass(set(targets), create_graph, retain_graph)
-    found = walk.run(roots, seeds)
+    backward_pass = BackwardPass(set(targets), create_graph, retain_graph)
+    found = backward_pass.run(roots, seeds)
     if not (allow_unused or materialize_grads) and (unused := [i for i, t in enumerate(targets) if t not in found]):
         raise GradientError(
             f"grad: input {unused[0]} was not used in the graph of the outputs; pass allow_unused=True to get None"
         )
     with grad_mode(create_graph):
         return tuple(
-            walk.own(found[target]) if target in found
+            backward_pass.own(found[target]) if target in found
             else x.new_zeros(x.shape, requires_grad=create_graph) if materialize_grads else None
             for x, target in zip(inputs, targets)
         )  # fmt: skip
@@ -118,18 +124,20 @@ def _start(name: str, outputs: Tensors, weights: Seeds) -> tuple[list[Node], lis
                     f"{name}: a gradient is implied only for scalar outputs, not for shape {out.shape}; "
                     "reduce with sum() or mean(), or pass a gradient of that shape"
                 )
-            seeds[i] = filled(out._array.shape, 1, out.dtype, out._backend)
+            seeds[i] = out._filled(out._array.shape, 1, out.dtype, out._backend)
         elif not is_tensor(seed):
             raise TypeError(f"{name}: a gradient must be a Tensor or None, got {type(seed).__name__}")
         elif seed.shape != out.shape:
             raise ShapeError(f"{name}: an output of shape {out.shape} needs a gradient of the same, not {seed.shape}")
         else:
-            seeds[i] = move(seed, out._backend)
+            seeds[i] = seed.to(out.device)
     return roots, seeds
 
 
 class BackwardPass:
     """One backward pass. With `targets`, it visits only what leads to them."""
+
+    before_step: Callable[[Node], None] | None = None  # for a hook, which may read `pending` there
 
     def __init__(self, targets: Collection[Node] | None, create_graph: bool, retain_graph: bool | None) -> None:
         self.targets, self.create_graph = targets, create_graph
@@ -140,7 +148,7 @@ class BackwardPass:
         # Memory that someone else can see, which a `.grad` must therefore not adopt.
         self.shared: set[Version] = set()
 
-    def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> dict[Node, Tensor]:
+    def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> Found:
         """The gradients of the targets, or without targets of every node that has an owner."""
         targets, pending, heap = self.targets, self.pending, self.heap
         useful = None if targets is None else _leading_to(targets, roots)
@@ -162,6 +170,8 @@ class BackwardPass:
                     needs = list(map(is_needed, node.parents))
                     if True not in needs:
                         continue
+                    if self.before_step:
+                        self.before_step(node)
                     if active_modes:
                         intercept("backward", functools.partial(self.step, node, node.op, grad, needs), node)
                     else:
@@ -195,19 +205,19 @@ class BackwardPass:
         """Add to a node's gradient. Broadcasting and promotion are undone here, once for all ops."""
         array = grad._array
         if array.shape != node.shape:
-            grad = sum_to_shape(grad, node.shape)
+            grad = grad._sum_to_shape(node.shape)
         if array.dtype is not node.dtype:
-            grad = cast(grad, BY_NUMPY[node.dtype])
+            grad = grad.to(BY_NUMPY[node.dtype])
         earlier = self.pending.get(node)
         if earlier is None:
             self.pending[node] = grad
             heappush(self.heap, (node.order, node))
         else:
-            self.pending[node] = dispatch(ADD, earlier, grad)
+            self.pending[node] = earlier + grad
 
     def call_hooks(self, node: Node, grad: Tensor) -> Tensor:
         """Let each hook see or replace the gradient."""
-        grad = clone(grad)  # other nodes may hold the same memory, and a hook may write to it
+        grad = grad.clone()  # other nodes may hold the same memory, and a hook may write to it
         for hook in list((node.hooks or {}).values()):
             self.shared.add(grad._version)
             if (new := hook(grad)) is None:
@@ -224,13 +234,14 @@ class BackwardPass:
 
     def own(self, grad: Tensor) -> Tensor:
         """The gradient as a contiguous tensor whose memory nobody else holds, copied only if need be."""
+        if not grad._array.flags.c_contiguous:
+            return grad.contiguous()
         if grad._version in self.shared or self.create_graph:  # a new graph may have saved it
-            return clone(grad, memory_format=contiguous_format)
+            return grad.clone()
         self.shared.add(grad._version)
-        # Not `detach`, which would drop a tangent too.
-        return wrap(grad._array, grad._backend, grad._version) if grad._array.flags.c_contiguous else contiguous(grad)
+        return wrap(grad._array, grad._backend, grad._version)  # not `detach`, which would drop a tangent too
 
-    def accumulate(self, found: dict[Node, Tensor]) -> None:
+    def accumulate(self, found: Found) -> None:
         """Add gradients to their owners' `.grad`. This comes last, so that a walk that fails changes none."""
         with grad_mode(self.create_graph):
             for node, grad in found.items():
@@ -243,11 +254,6 @@ class BackwardPass:
                     owner._grad = owner._grad + grad
                 else:
                     owner._grad.add_(grad)
-
-
-backward_walk: type[BackwardPass] = (
-    BackwardPass  # the walk that fills .grad. DistributedDataParallel puts a subclass here.
-)
 
 
 def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
@@ -268,7 +274,8 @@ def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
 
 def _through_decomposition(op: Op, grad: Any, inputs: Inputs, needs: Needs, create_graph: bool) -> Grads:
     """A fused op's gradients, found by running its decomposition again and walking that."""
-    operands = []
+    grads, operands = grad if isinstance(grad, list) else [grad], []
+    filled = next(x for x in grads if x is not None)._filled
     with grad_mode(True):
         for x in inputs:
             if isinstance(x, Node):  # it was not saved because no gradient depends on its value, so any will do
@@ -276,7 +283,7 @@ def _through_decomposition(op: Op, grad: Any, inputs: Inputs, needs: Needs, crea
             # A view has a node of its own, which keeps apart the gradients of an operand that is passed twice.
             operands.append(x.view(x.shape) if is_tensor(x) else x)
         outs = op.decompose(*operands)
-    pairs = zip(outs if isinstance(outs, tuple) else [outs], grad if isinstance(grad, list) else [grad])
+    pairs = zip(outs if isinstance(outs, tuple) else [outs], grads)
     roots, seeds = zip(*[(node_of(out), seed) for out, seed in pairs if seed is not None and out.requires_grad])
     nodes: list[Any] = [node_of(x) if needed else None for x, needed in zip(operands, needs)]
     found = BackwardPass(set(nodes) - {None}, create_graph, retain_graph=True).run(roots, seeds)

@@ -1,8 +1,8 @@
 """How ops pass through function transforms.
 
-Each running transform is an interpreter. An op on tracers goes to the innermost interpreter among them, whose rule turns it into
-ops on their parts, and so on down to plain tensors. Every interpreter records a graph of its own, so a gradient taken inside
-a transform walks the ops as they were written, and one taken outside walks the ops that they became.
+Each running transform has an interpreter. An op on tracers goes to the innermost one that owns any, whose rule turns
+it into ops on their parts, and so on down to plain tensors. Every interpreter has a graph of its own, so a gradient
+taken inside a transform walks the ops as they were written, and one taken outside walks the ops that they became.
 """
 
 from __future__ import annotations
@@ -10,12 +10,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from .dispatch import dispatch, record, save
 from .modes import autocast_mode, grad_mode, modes
-from .node import Node, TensorBase, Version, wrap
+from .node import TensorBase, Version, wrap
 from .op import Inputs, Op
 from .tracers import Tracer, active_interpreters
-from .views import View, check_writable, in_order, node_of, set_history
+from .views import View, in_order, node_of
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -49,7 +48,7 @@ class Interpreter:
         return isinstance(x, TensorBase) and type(x._array) is Tracer and x._array.interpreter is self
 
     def lower(self, x: Any) -> Any:
-        """What stands for the values of `x` one interpreter out."""
+        """What stands for the values of `x` just outside this interpreter."""
         return x._array.parts[0] if self.owns(x) else x
 
     def tensor(self, *parts: Tensor) -> Tensor:
@@ -69,11 +68,11 @@ class Interpreter:
         raise NotImplementedError
 
     def detach(self, x: Tensor) -> Tensor:
-        """`x` with no derivative at any interpreter."""
+        """`x` with no derivative in any transform."""
         raise NotImplementedError
 
     def read(self, x: Tensor, purpose: str) -> Tensor:
-        """The tensor one interpreter out whose values Python may read in place of those of `x`."""
+        """The outer tensor whose values Python may read in place of those of `x`."""
         return self.lower(x)
 
     def prepare_write(self, name: str, target: Tensor) -> None:
@@ -92,26 +91,30 @@ class Interpreter:
     @staticmethod
     def refresh(x: TensorBase, view: View) -> None:
         """Take a view's steps again, from a base that has been widened."""
+        from .dispatch import dispatch  # which imports this module
+
         fresh = view.base
         with grad_mode(view.tracked):
             for op in in_order(view.steps):
                 fresh = dispatch(op, fresh)
         x._array, view.memory = fresh._array, view.base._array
 
-    @staticmethod
-    def intercept(op: Op, inputs: Inputs) -> Any:
-        """`dispatch`, after promotion, while a transform runs."""
-        stack, interpreter = modes.transforms, innermost(inputs)
-        if interpreter is None:
-            with outside(stack[0]):
-                out = dispatch(op, *inputs, promoted=True)
-        else:
-            out = _write(interpreter, op, inputs) if op.writes else _compute(interpreter, op, inputs)
-        if not (op.is_view or op.writes):
-            for x in out if type(out) is tuple else [out]:
-                if x is not None:
-                    x._version.made_inside = stack
-        return out
+    def check_rule(self, op: Op) -> None:
+        """Refuse an op that lacks this interpreter's rule."""
+        if not hasattr(op, self.rule):
+            raise RuntimeError(f"{self.name}: {op.name} cannot run inside {self.name}; call it outside the function")
+
+    def process(self, op: Op, inputs: Inputs) -> Any:
+        """What `dispatch` calls in place of a backend. The results have no nodes yet."""
+        if op.differentiable or self.rule != "jvp":
+            self.check_rule(op)
+        with outside(self), autocast_mode():  # the dtypes are settled
+            out = self.run(op, inputs)
+        outs = out if type(out) is tuple else (out,)
+        if op.is_view and outs and self.owns(outs[0]):
+            for index, x in enumerate(outs):
+                x._version, x._view = inputs[0]._version, View(inputs[0], op.view_step(index))
+        return mark_made_inside(op, out)
 
 
 class outside:
@@ -131,13 +134,13 @@ class outside:
 
 
 def innermost(values: Sequence[Any]) -> Interpreter | None:
-    """The innermost interpreter that owns one of the values. Tensors that a write has left behind catch up, or fail."""
+    """The innermost interpreter that owns one of the values. Tensors left behind by a write catch up, or fail."""
     stack, deepest = modes.transforms, -1
     for x in values:
         if isinstance(x, TensorBase):
             node_of(x)
             depth = -1
-            if type(x._array) is Tracer and x._array.dtype is not None:  # asking for the dtype stops an escaped one
+            if type(x._array) is Tracer and x._array.dtype is not None:  # this stops one that has escaped
                 depth = stack.index(x._array.interpreter)
                 deepest = max(deepest, depth)
             for interpreter in stack[depth + 1 :]:
@@ -149,49 +152,10 @@ def innermost(values: Sequence[Any]) -> Interpreter | None:
     return stack[deepest] if deepest >= 0 else None
 
 
-def _parents(op: Op, inputs: Inputs) -> list[Node | None] | None:
-    parents = [node_of(x) if isinstance(x, TensorBase) else None for x in inputs]
-    return parents if op.differentiable and modes.grad_enabled and any(parents) else None
-
-
-def _run(interpreter: Interpreter, op: Op, inputs: Inputs) -> Any:
-    with outside(interpreter), autocast_mode():  # the dtypes are settled
-        return interpreter.run(op, inputs)
-
-
-def _check_rule(interpreter: Interpreter, op: Op) -> None:
-    if not hasattr(op, interpreter.rule):
-        raise RuntimeError(
-            f"{interpreter.name}: {op.name} cannot run inside {interpreter.name}; call it outside the function"
-        )
-
-
-def _compute(interpreter: Interpreter, op: Op, inputs: Inputs) -> Any:
-    if op.differentiable or interpreter.rule != "jvp":
-        _check_rule(interpreter, op)
-    parents, out = _parents(op, inputs), _run(interpreter, op, inputs)
-    outs = out if type(out) is tuple else (out,)
-    if op.is_view and interpreter.owns(outs[0] if outs else None):
-        for index, x in enumerate(outs):
-            x._version, x._view = inputs[0]._version, View(inputs[0], op.view_step(index))
-    if parents and type(out) is tuple:
-        record(op, inputs, parents, out)
-    elif parents:
-        out._node = Node(op, parents, out)
-        save(out._node, op, inputs, outs)
+def mark_made_inside(op: Op, out: Any) -> Any:
+    """Note which transforms saw an op's new memory made, and so may write to it. Returns `out`."""
+    if not (op.is_view or op.writes):
+        for x in out if type(out) is tuple else (out,):
+            if x is not None:
+                x._version.made_inside = modes.transforms
     return out
-
-
-def _write(interpreter: Interpreter, op: Op, inputs: Inputs) -> Tensor:
-    _check_rule(interpreter, op)
-    target = inputs[0]
-    parents = _parents(op, inputs) if target.dtype.is_floating_point else None
-    check_writable(op.name, target, parents is not None)
-    interpreter.prepare_write(op.name, target)
-    if parents:
-        save(node := Node(op, parents, target), op, inputs, ())
-    _run(interpreter, op, inputs)
-    target._version.count += 1
-    if parents:
-        set_history(target, node)
-    return target

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from .._base.devices import device
 from .._base.errors import DeviceError
 from ..backends._interface import Backend, Formula
 
@@ -25,7 +26,7 @@ class Op:
     name: str
     # `forward(backend, *arrays)` gives an array or a tuple of them: new ones, unless the op is a view or writes.
     forward: Callable[..., Any]
-    # What `forward` evaluates, if it is elementwise. The backend may know a shortcut for it.
+    # What `forward` evaluates, if it is elementwise. The backend may have a kernel for it.
     formula: Formula | None = None
     # For each input, the inputs (by position) and outputs that its gradient reads. Nothing else is kept alive.
     reads: Sequence[Sequence[int]] = ()
@@ -41,10 +42,16 @@ class Op:
     has_effects = False
     # Where the op runs, if its inputs do not say.
     backend: Backend | None = None
-    # `vjp` cannot itself be differentiated, so under `create_graph` the engine differentiates `decompose` instead.
-    first_order_only = False
-    # `decompose(*inputs)` is the same function as a composite of other ops.
+    # Its caller has checked the devices, the dtypes and what it writes, which for hundreds of inputs is quicker.
+    prechecked = False
+    # It runs a kernel where `has_kernel(backend, inputs)`, and else `decompose(*inputs)`: the same, from other ops.
+    is_fused = False
+    has_kernel: Callable[..., bool]
     decompose: Callable[..., Any]
+    # `vjp` cannot itself be differentiated, so under `create_graph` the engine differentiates the decomposition.
+    first_order_only = False
+    # A 0-d CPU tensor among its inputs joins the others on their device, as in PyTorch.
+    takes_cpu_scalars = False
     # `vjp` runs a user's code, which may keep the gradients that it sees or return tensors that live elsewhere.
     runs_user_code = False
     # `jvp(tangents, inputs, out)` is the tangent of each differentiable output, computed with ops. Of `tangents`, None
@@ -69,13 +76,21 @@ class Op:
 
     def colocate(self, inputs: Inputs) -> Inputs:
         """Move or refuse inputs that are on different devices."""
-        devices = dict.fromkeys(str(x.device) for x in inputs if hasattr(x, "_backend"))
-        operands = ", ".join(f"{x.shape} on {x.device}" for x in inputs if hasattr(x, "_backend"))
+        tensors = [x for x in inputs if hasattr(x, "_backend")]
+        if self.takes_cpu_scalars and len(devices := leading_devices(tensors)) == 1:
+            return [x.to(devices[0]) if hasattr(x, "_backend") else x for x in inputs]
+        names = dict.fromkeys(str(x.device) for x in tensors)
+        operands = ", ".join(f"{x.shape} on {x.device}" for x in tensors)
         raise DeviceError(
-            f"{self.name}: the operands are on different devices, {' and '.join(devices)}: {operands}; "
+            f"{self.name}: the operands are on different devices, {' and '.join(names)}: {operands}; "
             "move them to one with .to(device)"
         )
 
     def view_step(self, index: int) -> Op:
         """For a view, the one-output op that gives output `index` again."""
         return self
+
+
+def leading_devices(tensors: Sequence[Tensor]) -> list[device]:
+    """The devices of some tensors, leaving out 0-d CPU tensors unless there are no others."""
+    return [*dict.fromkeys(x.device for x in tensors if x.ndim or not x.is_cpu)] or [tensors[0].device]

@@ -10,15 +10,14 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
     from .interpreters import Interpreter
 
-active_interpreters: list[
-    Interpreter
-] = []  # the interpreters with tracers, of every thread. Hot code asks this before `modes`.
+# Those with tracers, of every thread. Hot code asks this first, as it is quicker than `modes`.
+active_interpreters: list[Interpreter] = []
 
 _LAYOUT = frozenset({"flags", "itemsize", "nbytes", "reshape", "size", "strides"})
 
 
 class Tracer:
-    """It has an array's shape, dtype and strides, but its values are in `parts`: tensors of the interpreters outside."""
+    """It has an array's shape, dtype and strides, but its values are in `parts`: tensors from further out."""
 
     __slots__ = ("interpreter", "ndim", "parts", "replaces", "sample", "shape")
 
@@ -54,7 +53,7 @@ def sample_of(array: Any) -> Any:
 
 
 def layers(x: Tensor) -> list[Tensor]:
-    """A tensor, and all the tensors that it stands for at each interpreter."""
+    """A tensor, and all the tensors that it stands for further out."""
     return [x, *[y for part in x._array.parts for y in layers(part)]] if type(x._array) is Tracer else [x]
 
 

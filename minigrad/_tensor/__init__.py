@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack
 
+from ..ops._declare import tensor_op
 from .._base import devices, dtypes
 from . import interop, legacy
 from .._core.engine import backward
@@ -22,8 +23,9 @@ from ..ops._shape import arrange, diagonals, views
 from ..ops import _conversion, _inplace
 from ..ops._indexing import subscript, scatter as _scatter
 from ..ops._random import draw, sampling
-from ..ops._arguments import axis_of, numpy_keywords
-from ..ops._creation import TensorOptions, like
+from ..ops._arguments import axis_of
+from ..ops._creation import TensorOptions, filled, like
+from ..ops._reduction.reduce import sum_to_shape
 from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise, Operand
 from ..ops._inplace import view_in_place
 from ..ops._inplace import in_place
@@ -292,6 +294,11 @@ class Tensor(TensorBase):
             node.hooks = {}
         return RemovableHandle(node.hooks, hook)
 
+    # For the engine, which lies below the ops
+
+    _filled = staticmethod(filled)
+    _sum_to_shape = sum_to_shape
+
     # Leaving minigrad
 
     item = interop.item
@@ -382,7 +389,7 @@ class Tensor(TensorBase):
         """This tensor where the condition holds, and `other` elsewhere."""
         return ops.where(condition, self, other)
 
-    @numpy_keywords
+    @tensor_op()
     def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """`minigrad.split`, whose second argument has another name."""
         return ops.split(self, split_size, dim)

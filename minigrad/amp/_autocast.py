@@ -10,7 +10,7 @@ from typing import Any, Self, TypeVar, cast
 from .._base import dtypes
 from .._base.errors import DeviceError, DTypeError
 from .._core.modes import autocast_mode, modes
-from ..ops._autocast import cast_floats
+from ..ops._declare import cast_float
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -81,7 +81,7 @@ def custom_fwd(
         state = dict(modes.autocast)
         if cast_inputs is not None and device_type in state:
             del state[device_type]
-            inputs = tuple(cast_floats(inputs, {device_type: cast_inputs}))
+            inputs = tuple([cast_float(x, {device_type: cast_inputs}) for x in inputs])
         ctx._autocast = state
         with autocast_mode(state):
             return fwd(ctx, *inputs)

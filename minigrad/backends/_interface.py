@@ -15,6 +15,7 @@ import numpy as np
 
 from .._base.devices import device
 from .._base.dtypes import NUMPY_FLOATS
+from ._registry import Kernel, P, R
 
 if TYPE_CHECKING:
     from ._program import Program, Replay
@@ -61,7 +62,7 @@ class Backend(ABC):
     xp: Any  # NumPy or CuPy, for the calls that mean the same in both
     array_type: type
     # For some formulas, `elementwise` as one quick call of the operands that needs no `run`. It may give None instead.
-    shortcuts: Mapping[Formula | None, Callable[..., Array | None]] = {}
+    elementwise_kernels: Mapping[Formula | None, Callable[..., Array | None]] = {}
 
     @abstractmethod
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -126,8 +127,8 @@ class Backend(ABC):
         """
 
     @abstractmethod
-    def kernels(self, dtype: np.dtype) -> Any:
-        """An object with any of the methods of `_kernels.Kernels` for this dtype, or None."""
+    def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
+        """This backend's form of one of `_kernels` for a dtype, if it has one. Call it inside `run`."""
 
     @abstractmethod
     def address(self, array: Array) -> int:

@@ -1,15 +1,20 @@
-"""The fused kernels that a backend may offer. An op whose kernel is missing runs its decomposition.
+"""The fused kernels that a backend may offer, each as its shape function. Without one, an op is decomposed.
 
-Float arguments share one dtype and are never empty. They may have any strides. Results are contiguous, but
-that attention's may be laid out as its inputs are.
+Float arguments share one dtype and are never empty. They may have any strides. A backend that has a kernel also has
+its `_backward`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
 
 from ._interface import Array, Pair, Shape, Window
+from ._registry import Allocator, Kernel
+
+Two: TypeAlias = tuple[Array, Array]
+Three: TypeAlias = tuple[Array, Array, Array]
+Four: TypeAlias = tuple[Array, Array, Array, Array]
 
 
 class AdamStep(NamedTuple):
@@ -37,160 +42,243 @@ class SgdStep(NamedTuple):
     sign: float  # -1 to maximise
 
 
-def like_heads(new: Callable[[Shape], Array], x: Array, width: int) -> Array:
-    """A new (B, H, T, width) for attention, with the heads inside the positions in memory if `x` has them there."""
+@Kernel
+def mean(a: Allocator, x: Array, axes: Shape, keepdims: bool) -> Array:
+    """The mean over sorted axes."""
+    return a.new(*[1 if axis in axes else n for axis, n in enumerate(x.shape) if keepdims or axis not in axes])
+
+
+@Kernel
+def product_sum(a: Allocator, x: Array, y: Array, axes: Shape) -> Array:
+    """The sum of `x * y` over sorted axes, where `y` broadcasts to `x`."""
+    return mean.shapes(a, x, axes, False)
+
+
+@Kernel
+def linear(a: Allocator, x: Array, weight: Array, bias: Array | None) -> Array:
+    """(..., in), (out, in) and (out,) to `x @ weight.T + bias`."""
+    return a.new(*x.shape[:-1], len(weight))
+
+
+@Kernel
+def linear_backward(a: Allocator, grad: Array, x: Array | None, weight: Array | None, of_bias: bool) -> Three:
+    """The gradients of `x` if `weight` is given, of `weight` if `x` is, and of the bias. The others are None."""
+    shape = grad.shape
+    grad_x = None if weight is None else a.new(*shape[:-1], weight.shape[1])
+    return grad_x, None if x is None else a.new(shape[-1], x.shape[-1]), a.new(shape[-1]) if of_bias else None
+
+
+@Kernel
+def conv(a: Allocator, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
+    """The convolution of (N, C, H, W) with (O, C / groups, *window.size), plus (O,)."""
+    return a.new(len(x), len(weight), *window.out)
+
+
+@Kernel
+def conv_backward(a: Allocator, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: Pair) -> Two:
+    """The gradients of `x` and `weight`, each None unless it is needed."""
+    return a.new(*x.shape) if needs[0] else None, a.new(*weight.shape) if needs[1] else None
+
+
+@Kernel
+def conv_transpose(a: Allocator, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> Array:
+    """What `conv_backward` gives for an input of this size, when its `grad` is `x`."""
+    return a.new(len(x), weight.shape[1] * groups, *size)
+
+
+@Kernel
+def max_pool(a: Allocator, x: Array, window: Window) -> Two:
+    """Each window's maximum, and its place in the H * W plane: the first of ties. NaN wins."""
+    return a.new(*x.shape[:2], *window.out), a.new_indices(*x.shape[:2], *window.out)
+
+
+@Kernel
+def max_pool_backward(a: Allocator, grad: Array, places: Array, window: Window, size: Pair) -> Array:
+    """The gradient of an input whose planes have this size."""
+    return a.new(*grad.shape[:2], *size)
+
+
+@Kernel
+def batch_norm(a: Allocator, x: Array, weight: Array, bias: Array, eps: float) -> Three:
+    """Normalise (N, C, ...) by each channel's own mean and biased variance, and give those too."""
+    return a.new(*x.shape), a.new_wide(len(weight)), a.new_wide(len(weight))
+
+
+@Kernel
+def layer_norm(a: Allocator, x: Array, weight: Array, bias: Array, eps: float) -> Three:
+    """Normalise along the last axis, and give each row's mean and biased variance too, both flat."""
+    return a.new(*x.shape), a.new_wide(rows := x.size // len(weight)), a.new_wide(rows)
+
+
+def _norm_backward(a: Allocator, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float) -> Three:
+    """The gradients of `x`, `weight` and `bias`."""
+    return a.new(*x.shape), a.new(len(weight)), a.new(len(weight))
+
+
+batch_norm_backward = Kernel(_norm_backward, "batch_norm_backward")
+layer_norm_backward = Kernel(_norm_backward, "layer_norm_backward")
+
+
+@Kernel
+def softmax(a: Allocator, x: Array, log: bool) -> Array:
+    """Softmax, or its logarithm, along the last axis."""
+    return a.new(*x.shape)
+
+
+@Kernel
+def softmax_backward(a: Allocator, grad: Array, out: Array, log: bool) -> Array:
+    """The gradient of `x`."""
+    return a.new(*out.shape)
+
+
+@Kernel
+def softmax_down(a: Allocator, x: Array, log: bool, axis: int) -> Array:
+    """The same along an earlier axis."""
+    return a.new(*x.shape)
+
+
+@Kernel
+def softmax_down_backward(a: Allocator, grad: Array, out: Array, log: bool, axis: int) -> Array:
+    """The gradient of `x`."""
+    return a.new(*out.shape)
+
+
+@Kernel
+def cross_entropy(a: Allocator, logits: Array, target: Array, ignore_index: int, mean: bool) -> Two:
+    """(N, C) and int64 (N,) to each row's loss, or their mean over the rows not ignored, and the log-probabilities.
+
+    An ignored row's loss is 0. Any other label outside [0, C) is an IndexError.
+    """
+    return a.new() if mean else a.new(len(target)), a.new(*logits.shape)
+
+
+@Kernel
+def cross_entropy_backward(a: Allocator, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
+    """The gradient of `logits`. A 0-d `grad` is that of the mean."""
+    return a.new(*log_probs.shape)
+
+
+@Kernel
+def nll(a: Allocator, log_probs: Array, target: Array, ignore_index: int, mean: bool) -> Array:
+    """The losses of `cross_entropy`, from the log-probabilities."""
+    return a.new() if mean else a.new(len(target))
+
+
+@Kernel
+def nll_backward(a: Allocator, grad: Array, target: Array, ignore_index: int, classes: int) -> Array:
+    """The gradient of `log_probs`."""
+    return a.new(len(target), classes)
+
+
+def _like_heads(a: Allocator, x: Array, width: int) -> Array:
+    """A new (B, H, T, width), with the heads inside the positions in memory if `x` has them there."""
     (batch, heads, length, _), strides = x.shape, x.strides
-    interleaved = strides[3] == x.itemsize and 0 < strides[1] < strides[2] and not x.flags.c_contiguous
-    return new((batch, length, heads, width)).swapaxes(1, 2) if interleaved else new((batch, heads, length, width))
+    if strides[3] == x.itemsize and 0 < strides[1] < strides[2] and not x.flags.c_contiguous:
+        return a.new(batch, length, heads, width).swapaxes(1, 2)
+    return a.new(batch, heads, length, width)
 
 
-class Kernels(Protocol):
-    """A backend that has a forward kernel also has its `_backward`."""
+@Kernel
+def attention(a: Allocator, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
+    """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
+    return _like_heads(a, q, v.shape[3])
 
-    def mean(self, x: Array, axes: Shape, keepdims: bool) -> Array:
-        """The mean over sorted axes. This one is optional, and needs no `_backward`."""
 
-    def product_sum(self, x: Array, y: Array, axes: Shape, keepdims: bool) -> Array:
-        """The sum of `x * y` over sorted axes, where `y` broadcasts to `x`. This one is optional too."""
+@Kernel
+def attention_backward(a: Allocator, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Three:
+    """The gradients of `q`, `k` and `v`."""
+    return _like_heads(a, q, q.shape[3]), _like_heads(a, k, k.shape[3]), _like_heads(a, v, v.shape[3])
 
-    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        """(..., in), (out, in) and (out,) to `x @ weight.T + bias`."""
 
-    def linear_backward(
-        self, grad: Array, x: Array | None, weight: Array | None, of_bias: bool
-    ) -> tuple[Array | None, Array | None, Array | None]:
-        """The gradients of `x` if `weight` is given, of `weight` if `x` is, and of the bias. This one is optional."""
+@Kernel
+def masked_attention(
+    a: Allocator, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
+) -> Array:
+    """The same, with `dropout` of the weights, and a mask that broadcasts to them.
 
-    def conv(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""
+    A bool mask shows keys, and a float one is added to the scores. A query that sees no key gives zeros.
+    """
+    return attention.shapes(a, q, k, v, scale, causal)
 
-    def conv_backward(
-        self, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: tuple[bool, bool]
-    ) -> tuple[Array | None, Array | None]:
-        """The gradients of `x` and `weight`, each only if it is needed."""
 
-    def conv_transpose(self, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> Array:
-        """What `conv_backward` gives for an input of this size, when its `grad` is `x`. This one is optional."""
+@Kernel
+def masked_attention_backward(
+    a: Allocator, grad: Array, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool,
+    p: float,
+) -> Three:  # fmt: skip
+    """The gradients of `q`, `k` and `v`."""
+    return attention_backward.shapes(a, grad, q, k, v, scale, causal)
 
-    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        """Each window's maximum, and its int32 place in the H * W plane: the first of ties. NaN wins."""
 
-    def max_pool_backward(self, grad: Array, places: Array, window: Window, size: Pair) -> Array:
-        """The gradient of an input whose planes have this size."""
+@Kernel
+def lstm(a: Allocator, gates: Array, weight: Array, h0: Array, c0: Array) -> Four:
+    """(T, B, 4H), (4H, H), (B, H) and (B, H) to every h, the last c, every c and the activated gates."""
+    return a.new(len(gates), *h0.shape), a.new(*h0.shape), a.new(len(gates), *h0.shape), a.new(*gates.shape)
 
-    def batch_norm(self, x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array, Array]:
-        """Normalise (N, C, ...) by each channel's own mean and biased variance, and return those too."""
 
-    def batch_norm_backward(
-        self, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float
-    ) -> tuple[Array, Array, Array]:
-        """The gradients of `x`, `weight` and `bias`."""
+@Kernel
+def lstm_backward(a: Allocator, grad: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, gates: Array) -> Three:
+    """The gradients of the gates before their activation, of `h0` and of `c0`."""
+    return a.new(*gates.shape), a.new(*c0.shape), a.new(*c0.shape)
 
-    def layer_norm(self, x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array, Array]:
-        """Normalise along the last axis, and return each row's mean and biased variance too, both flat."""
 
-    def layer_norm_backward(
-        self, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float
-    ) -> tuple[Array, Array, Array]:
-        """The gradients of `x`, `weight` and `bias`."""
+@Kernel
+def gru(a: Allocator, gates: Array, weight: Array, bias: Array | None, h0: Array) -> Two:
+    """(T, B, 3H), (3H, H), (3H,) and (B, H) to every h, and whatever backward needs."""
+    return a.new(len(gates), *h0.shape), a.new(*gates.shape[:2], 4 * h0.shape[1])
 
-    def softmax(self, x: Array, log: bool) -> Array:
-        """Softmax, or its logarithm, along the last axis."""
 
-    def softmax_backward(self, grad: Array, out: Array, log: bool) -> Array:
-        """The gradient of `x`."""
+@Kernel
+def gru_backward(a: Allocator, grad: Array, weight: Array, h0: Array, hs: Array, saved: Array) -> Three:
+    """The gradients of `gates`, of each step's `h @ weight.T + bias`, and of `h0`."""
+    return a.new(*hs.shape[:2], len(weight)), a.new(*hs.shape[:2], len(weight)), a.new(*h0.shape)
 
-    def softmax_down(self, x: Array, log: bool, axis: int) -> Array:
-        """The same along an earlier axis. This one is optional."""
 
-    def softmax_down_backward(self, grad: Array, out: Array, log: bool, axis: int) -> Array:
-        """The gradient of `x`."""
+@Kernel
+def rnn(a: Allocator, gates: Array, weight: Array, h0: Array, relu: bool) -> Array:
+    """(T, B, H), (H, H) and (B, H) to every h, through tanh or else ReLU."""
+    return a.new(*gates.shape)
 
-    def cross_entropy(self, logits: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
-        """(N, C) and int64 (N,) to each row's loss, 0 where ignored, and the log-probabilities.
 
-        Any other label outside [0, C) is an IndexError.
-        """
+@Kernel
+def rnn_backward(a: Allocator, grad: Array, weight: Array, hs: Array, relu: bool) -> Two:
+    """The gradients of `gates` and of `h0`."""
+    return a.new(*hs.shape), a.new(*hs.shape[1:])
 
-    def cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
-        """The gradient of `logits`, from the (N,) gradient of the losses."""
 
-    def mean_cross_entropy(self, logits: Array, target: Array, ignore_index: int) -> tuple[Array, Array]:
-        """As `cross_entropy`, but gives the 0-d mean over the rows that are not ignored."""
+@Kernel
+def dropout(a: Allocator, x: Array, key: int, p: float) -> Array:
+    """`x * (1 / (1 - p))` where `Backend.random(key, x.size, float32) >= float32(p)`, and `x * 0` elsewhere."""
+    return a.new(*x.shape)
 
-    def mean_cross_entropy_backward(self, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> Array:
-        """The gradient of `logits`, from the 0-d gradient of the mean."""
 
-    def nll(self, log_probs: Array, target: Array, ignore_index: int, mean: bool) -> Array:
-        """The losses of `cross_entropy`, or their mean, from the log-probabilities. This one is optional."""
+@Kernel
+def normal(a: Allocator, uniform: Array, angle: Array) -> Array:
+    """`sqrt(-2 log(1 - uniform)) cos(angle)` of float64, rounded to float32."""
+    return a.new(*angle.shape)
 
-    def nll_backward(self, grad: Array, target: Array, ignore_index: int, classes: int) -> Array:
-        """The gradient of `log_probs`."""
 
-    def attention(self, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
-        """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
+@Kernel
+def joint_norm(a: Allocator, *arrays: Array) -> Array:
+    """The Euclidean norm of all the elements of contiguous arrays."""
+    return a.new_wide()
 
-    def attention_backward(
-        self, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool
-    ) -> tuple[Array, Array, Array]:
-        """The gradients of `q`, `k` and `v`."""
 
-    def masked_attention(
-        self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
-    ) -> Array:
-        """The same, with `dropout` of the weights, and a mask that broadcasts to them. This one is optional.
+@Kernel
+def scale(a: Allocator, *arrays: Array) -> None:
+    """Multiply contiguous arrays by the last, which is 0-d, in place."""
 
-        A bool mask shows keys, and a float one is added to the scores. A query that sees no key gives zeros.
-        """
 
-    def masked_attention_backward(
-        self, grad: Array, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool,
-        p: float,
-    ) -> tuple[Array, Array, Array]:  # fmt: skip
-        """The gradients of `q`, `k` and `v`."""
+@Kernel
+def blend(a: Allocator, mean: Array, var: Array, new_mean: Array, new_var: Array, *shares: float) -> None:
+    """`old * keep + new * gain` of both, in place. `shares` is `keep` and the two gains."""
 
-    def lstm(self, gates: Array, weight: Array, h0: Array, c0: Array) -> tuple[Array, Array, Array, Array]:
-        """(T, B, 4H), (4H, H), (B, H) and (B, H) to every h, the last c, every c and the activated gates."""
 
-    def lstm_backward(
-        self, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array
-    ) -> tuple[Array, Array, Array]:
-        """The gradients of `gates`, `h0` and `c0`."""
+@Kernel
+def adam(a: Allocator, columns: Sequence[Sequence[Array]], step: AdamStep) -> None:
+    """Update contiguous parameters, means and squares in place, from the fourth column: their gradients."""
 
-    def gru(self, gates: Array, weight: Array, bias: Array | None, h0: Array) -> tuple[Array, Array]:
-        """(T, B, 3H), (3H, H), (3H,) and (B, H) to every h, and (T, B, 4H) of whatever backward needs."""
 
-    def gru_backward(
-        self, grad: Array, weight: Array, h0: Array, hs: Array, activated: Array
-    ) -> tuple[Array, Array, Array]:
-        """The gradients of `gates`, of each step's `h @ weight.T + bias`, and of `h0`."""
-
-    def rnn(self, gates: Array, weight: Array, h0: Array, relu: bool) -> Array:
-        """(T, B, H), (H, H) and (B, H) to every h, through tanh or else ReLU. This one is optional."""
-
-    def rnn_backward(self, grad: Array, weight: Array, hs: Array, relu: bool) -> tuple[Array, Array]:
-        """The gradients of `gates` and of `h0`."""
-
-    def dropout(self, x: Array, key: int, p: float) -> Array:
-        """`x * (1 / (1 - p))` where `Backend.random(key, x.size, float32) >= float32(p)`, and `x * 0` elsewhere."""
-
-    def normal(self, uniform: Array, angle: Array) -> Array:
-        """`sqrt(-2 log(1 - uniform)) cos(angle)` of float64, rounded to float32. This one is optional."""
-
-    def joint_norm(self, *arrays: Array) -> Array:
-        """The 0-d Euclidean norm of all the elements of contiguous arrays. This one is optional."""
-
-    def scale(self, *arrays: Array) -> None:
-        """Multiply contiguous arrays by the last, which is 0-d, in place. It comes with `joint_norm`."""
-
-    def blend(self, mean: Array, variance: Array, new_mean: Array, new_variance: Array, *shares: float) -> None:
-        """`old * keep + new * gain` of both, in place. `shares` is `keep` and the two gains. This one is optional."""
-
-    def adam(
-        self, params: Sequence[Array], means: Sequence[Array], squares: Sequence[Array], grads: Sequence[Array],
-        step: AdamStep,
-    ) -> None:  # fmt: skip
-        """Update the contiguous `params`, `means` and `squares` in place."""
-
-    def sgd(self, params: Sequence[Array], velocities: Sequence[Array], grads: Sequence[Array], step: SgdStep) -> None:
-        """Update the contiguous `params` and `velocities` in place. Without momentum `velocities` is empty."""
+@Kernel
+def sgd(a: Allocator, columns: Sequence[Sequence[Array]], step: SgdStep) -> None:
+    """Update contiguous parameters and velocities in place, from the third column. Velocities may be absent."""

@@ -33,7 +33,6 @@ from ._creation import (
 )  # fmt: skip
 from ._shape.diagonals import diag, diag_embed, diagonal, trace, tril, triu
 from ._matmul.contractions import einsum
-from ._exports import explain_exports
 from ._indexing.subscript import nonzero
 from ._shape.join import cat, chunk, split, stack, unbind
 from ._pointwise.transcendental import (
@@ -108,5 +107,3 @@ __all__ = [
     "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique",
     "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
-
-explain_exports(globals())

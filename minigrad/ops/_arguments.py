@@ -2,18 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import operator
-from collections.abc import Callable, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 from .._base.errors import ShapeError
 from ..backends._interface import Shape
-from ._exports import refuse_non_tensors
 
 Dims: TypeAlias = int | Sequence[int] | None
-P = ParamSpec("P")
-R = TypeVar("R")
 _SEQUENCES = (tuple, list, range)
 
 
@@ -83,23 +79,3 @@ def broadcast(name: str, *shapes: Sequence[int]) -> Shape:
                     f"{result[axis]} and {size} meet at dim {axis}, where they must be equal or 1"
                 )
     return tuple(result)
-
-
-def numpy_keywords(function: Callable[P, R]) -> Callable[P, R]:
-    """Let `axis` and `keepdims` stand for `dim` and `keepdim`."""
-
-    @functools.wraps(function)
-    def renamed(*args: P.args, **kwargs: P.kwargs) -> R:
-        if kwargs:
-            for theirs, ours in ("axis", "dim"), ("keepdims", "keepdim"):
-                if theirs in kwargs:
-                    if ours in kwargs:
-                        raise TypeError(f"{function.__name__}: pass {ours} or {theirs}, not both")
-                    kwargs[ours] = kwargs.pop(theirs)
-        try:
-            return function(*args, **kwargs)
-        except AttributeError:
-            refuse_non_tensors(function, args, kwargs)
-            raise
-
-    return renamed

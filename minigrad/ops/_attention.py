@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base.dtypes import bool as boolean
 from .._base.errors import ShapeError
 from .._core import Grads, Inputs, Needs, dispatch, modes
+from ..backends import _kernels as kernels
 from ._conversion import check_floating, widened
 from ._creation import count
 from ._fused import Fused
@@ -39,30 +41,38 @@ def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     return dispatch(MatMul(False, False), weights.to(v.dtype), v)
 
 
+@dataclass(eq=False)
 class Attention(Fused):
-    """(q, k, v), with a scale and whether it is causal. Backward computes the weights again instead of saving them."""
+    """(q, k, v). Backward computes the weights again instead of saving them."""
 
+    scale: float
+    causal: bool
+    kernel, backward_kernel = kernels.attention, kernels.attention_backward
     reads = ((0, 1, 2),) * 3
     keeps_layout = True  # as in PyTorch, so that joining the heads again copies nothing
     batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return _mixed(attention_weights(q, k, None, *self.static), v)
+        return _mixed(attention_weights(q, k, None, self.scale, self.causal), v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs)
 
 
+@dataclass(eq=False)
 class MaskedAttention(Fused):
-    """(q, k, v, a mask or None, a random key), with a scale, whether it is causal, and the probability of dropout."""
+    """(q, k, v, a mask or None, a random key), with dropout of probability `p`."""
 
+    scale: float
+    causal: bool
+    p: float
+    kernel, backward_kernel = kernels.masked_attention, kernels.masked_attention_backward
     reads = ((0, 1, 2, 3, 4),) * 3
     keeps_layout = True
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, key: int) -> Tensor:
-        scale, causal, p = self.static
-        weights = attention_weights(q, k, mask, scale, causal)
-        return _mixed(DropoutOp("dropout", p)(weights, key) if p else weights, v)
+        weights = attention_weights(q, k, mask, self.scale, self.causal)
+        return _mixed(dispatch(DropoutOp(self.p), weights, key) if self.p else weights, v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs)
@@ -78,11 +88,11 @@ def attention(
             f"attention: expected (B, H, T, D), (B, H, S, D) and (B, H, S, E), got {q.shape}, {k.shape} and {v.shape}"
         )
     if mask is None and not dropout_p:
-        return Attention("attention", float(scale), bool(causal))(q, k, v)
+        return dispatch(Attention(float(scale), bool(causal)), q, k, v)
     if (mask is not None and mask.requires_grad and modes.grad_enabled) or dropout_p == 1 or running_vmaps():
         weights = attention_weights(q, k, mask, scale, causal)
         return _mixed(dropout(weights, dropout_p) if dropout_p else weights, v)
     if mask is not None and modes.grad_enabled:  # backward reads it, and the caller may write to it before that
         mask = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])].clone()
     key = default_generator._reserve(math.prod(q.shape[:3]) * k.shape[2]) if dropout_p else 0
-    return MaskedAttention("masked_attention", float(scale), bool(causal), float(dropout_p))(q, k, v, mask, key)
+    return dispatch(MaskedAttention(float(scale), bool(causal), float(dropout_p)), q, k, v, mask, key)

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base import dtypes
 from .._base.errors import ShapeError
 from .._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch
+from ..backends import _kernels as kernels
 from ..backends._interface import Array, Backend, Pair, Window
 from ._conversion import check_floating, clone_if_tracked
 from ._creation import count
-from ._fused import Fused, Kernel
+from ._declare import tensor_op, to_half
+from ._fused import Fused, KernelCall
 from ._matmul.products import MatMul
 from ._rules import all_batched, as_groups, batch_size, folded, from_groups, into_first_axis, linear_jvp, total
 
@@ -79,13 +82,17 @@ class Fold(Op):
         return (dispatch(Unfold(self.window), grad),)
 
 
+@dataclass(eq=False)
 class ConvOp(Fused):
-    """(x, weight, bias), with a window and a number of groups."""
+    """(x, weight, bias)."""
 
+    window: Window
+    groups: int
+    kernel, backward_kernel = kernels.conv, kernels.conv_backward
     reads = ((0, 1), (0, 1), ())
 
     def decompose(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        window, groups = self.static
+        window, groups = self.window, self.groups
         outputs, taps = len(weight), math.prod(weight.shape[1:])
         patches = dispatch(Unfold(window), x).reshape(len(x), groups, taps, math.prod(window.out))
         out = dispatch(MatMul(False, False), weight.reshape(groups, outputs // groups, taps), patches)
@@ -100,24 +107,24 @@ class ConvOp(Fused):
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
         (x, weight, _), (of_x, of_weight, of_bias) = inputs, tangents
         return total(
-            None if of_x is None else self(of_x, weight, None),
-            None if of_weight is None else self(x, of_weight, None),
+            None if of_x is None else dispatch(self, of_x, weight, None),
+            None if of_weight is None else dispatch(self, x, of_weight, None),
             None if of_bias is None else of_bias[:, None, None],
         )
 
     def batch(self, inputs: Inputs, batched: Batched) -> Any:
-        (x, weight, bias), (window, groups) = inputs, self.static
+        x, weight, bias = inputs
         if not any(batched[1:]):
-            return folded(lambda images: self(images, weight, bias), [x], [True])
+            return folded(lambda images: dispatch(self, images, weight, bias), [x], [True])
         size = batch_size(inputs, batched)
         x, weight, *biases = all_batched([x for x in inputs if x is not None], batched)
-        grouped = ConvOp("conv", window, groups * size)
-        out = grouped(as_groups(x), weight.flatten(0, 1), biases[0].flatten() if biases else None)
+        grouped = ConvOp(self.window, self.groups * size)
+        out = dispatch(grouped, as_groups(x), weight.flatten(0, 1), biases[0].flatten() if biases else None)
         return from_groups(out, size)
 
-    def batch_backward(self, kernel: Kernel, inputs: Inputs, batched: Batched) -> Any:
+    def batch_backward(self, call: KernelCall, inputs: Inputs, batched: Batched) -> Any:
         """Each sample is a group of channels, so that it gets a weight gradient of its own."""
-        (window, groups, wanted), shared_weight = kernel.static, not batched[2]
+        (window, groups, wanted), shared_weight = call.static, not batched[2]
         grad, x, weight = all_batched(inputs, batched)
         size, grad_x, grad_weight = len(x), None, None
         if wanted[0] and shared_weight:  # then more images are quicker than more groups
@@ -131,36 +138,42 @@ class ConvOp(Fused):
         return grad_x, grad_weight
 
 
+@dataclass(eq=False)
 class ConvTransposed(Fused):
-    """(x, weight), with a window, a number of groups and the result's size. It is the gradient of a ConvOp's input."""
+    """(x, weight): the gradient of a convolution's input, whose planes have `size`."""
 
+    window: Window
+    groups: int
+    size: Pair
+    kernel = kernels.conv_transpose
     reads = ((0, 1), (0, 1))
 
     def decompose(self, x: Tensor, weight: Tensor) -> Tensor:
-        (window, groups, size), (channels, outputs) = self.static, weight.shape[:2]
+        window, groups, (channels, outputs) = self.window, self.groups, weight.shape[:2]
         filters = weight.reshape(groups, channels // groups, math.prod(weight.shape[1:]))
         columns = x.reshape(len(x), groups, channels // groups, math.prod(window.out))
         patches = dispatch(MatMul(True, False), filters, columns)
-        return dispatch(Fold(window, size), patches.reshape(len(x), outputs * groups, *window.size, *window.out))
+        return dispatch(Fold(window, self.size), patches.reshape(len(x), outputs * groups, *window.size, *window.out))
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        (x, weight), plain = inputs, ConvOp("conv", *self.static[:2])
+        (x, weight), plain = inputs, ConvOp(self.window, self.groups)
         return (
-            plain(grad, weight, None) if needs[0] else None,
+            dispatch(plain, grad, weight, None) if needs[0] else None,
             plain.backward(x, grad, weight, static=(*plain.static, (False, True)))[1] if needs[1] else None,
         )
 
 
 def conv_transposed(x: Tensor, weight: Tensor, window: Window, groups: int, size: Pair) -> Tensor:
     """(N, C, *window.out) and (C, O / groups, *window.size) to (N, O, *size)."""
-    op = ConvTransposed("conv_transpose", window, groups, size)
+    op = ConvTransposed(window, groups, size)
     if x.requires_grad != weight.requires_grad:  # an operand's own gradient does not depend on it
         x, weight = clone_if_tracked(x), clone_if_tracked(weight)
     # The kernel would spend most of its time on padding, as when a generator's first layer spreads one pixel.
     mostly_margin = math.prod(size) > 2 * math.prod(window.out) * math.prod(window.stride)
-    return op.decompose(x, weight) if mostly_margin and x.dtype is weight.dtype else op(x, weight)
+    return op.decompose(x, weight) if mostly_margin and x.dtype is weight.dtype else dispatch(op, x, weight)
 
 
+@tensor_op(autocast=to_half)
 def conv(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
     """(N, C, H, W), (O, C / groups, *window.size) and (O,) to (N, O, *window.out)."""
     check_floating(name, x)
@@ -171,18 +184,20 @@ def conv(name: str, x: Tensor, weight: Tensor, bias: Tensor | None, window: Wind
         )
     if bias is not None and bias.shape != weight.shape[:1]:
         raise ShapeError(f"{name}: the weight {weight.shape} needs a bias of {weight.shape[:1]}, not {bias.shape}")
-    return ConvOp("conv", window, groups)(x, weight, bias)
+    return dispatch(ConvOp(window, groups), x, weight, bias)
 
 
+@dataclass(eq=False)
 class MaxPoolOp(Fused):
-    """(x), with a window: the maxima, and their int32 places in the H * W plane."""
+    """(x): the maxima, and their int32 places in the H * W plane."""
 
+    window: Window
+    kernel, backward_kernel = kernels.max_pool, kernels.max_pool_backward
     reads = ((0, OUT - 1),)
     batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
     def decompose(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        (window,) = self.static
-        images, channels, height, width = x.shape
+        window, (images, channels, height, width) = self.window, x.shape
         lowest = -math.inf if x.dtype.is_floating_point else dtypes.iinfo(x.dtype).min
         taps = dispatch(Unfold(window, lowest), x.detach()).flatten(2, 3).argmax(2, keepdim=True)
         grid = count(height * width, x._backend).reshape(1, 1, height, width)
@@ -193,7 +208,7 @@ class MaxPoolOp(Fused):
         return x.flatten(2).gather(2, places.flatten(2)).reshape(places.shape), places.int()
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return (self.backward(grad, out[1], static=(*self.static, inputs[0].shape[2:])),)
+        return (self.backward(grad, out[1], static=(self.window, inputs[0].shape[2:])),)
 
 
 def max_pool(name: str, x: Tensor, window: Window) -> tuple[Tensor, Tensor]:
@@ -202,4 +217,4 @@ def max_pool(name: str, x: Tensor, window: Window) -> tuple[Tensor, Tensor]:
         starts = range(-before, places * step - before, step)
         if before and not all(any(0 <= start + tap * gap < length for tap in range(taps)) for start in starts):
             raise ShapeError(f"{name}: with padding {window.padding}, a window over {x.shape} holds no input; pad less")
-    return MaxPoolOp("max_pool", window)(x)
+    return dispatch(MaxPoolOp(window), x)

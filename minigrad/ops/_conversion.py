@@ -14,6 +14,7 @@ from .._core.interpreters import innermost
 from .._core.tracers import Tracer, active_interpreters
 from ..backends._devices import backend_for
 from ..backends._interface import Array, Backend
+from ._declare import tensor_op
 from ._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
@@ -87,6 +88,7 @@ def contiguous(input: Tensor, memory_format: memory_format = contiguous_format) 
     return input if input._array.flags.c_contiguous else dispatch(_PACK, input)
 
 
+@tensor_op()
 def detach(input: Tensor) -> Tensor:
     """The same memory, cut off from the graph."""
     if active_interpreters and (interpreter := innermost([input])):
@@ -151,16 +153,19 @@ def type_as(input: Tensor, other: Tensor) -> Tensor:
     return input.to(other)
 
 
+@tensor_op()
 def numel(input: Tensor) -> int:
     """The number of elements."""
     return input._array.size
 
 
+@tensor_op()
 def is_floating_point(input: Tensor) -> bool:
     """Whether the dtype is a floating-point one."""
     return input.dtype.is_floating_point
 
 
+@tensor_op()
 def is_complex(input: Tensor) -> bool:
     """False: minigrad has no complex dtype."""
     return input.dtype.is_complex

@@ -17,6 +17,7 @@ from ..backends._devices import CPU, backend_for
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import sizes
 from ._conversion import clone, contiguous_format, detach, memory_format, on_host, to
+from ._declare import tensor_op
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -126,6 +127,7 @@ def _full(name: str, size: Sequence[Any], value: float | None, default: dtypes.d
     return finished(filled(sizes(name, size), value, dtype, backend), options)
 
 
+@tensor_op()
 def full(size: Sequence[int], fill_value: float | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """A tensor with one value everywhere. The dtype follows the value unless it is given."""
     value = as_number("full", fill_value)
@@ -147,21 +149,25 @@ def empty(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Tens
     return _full("empty", shape or [size], None, get_default_dtype(), options)
 
 
+@tensor_op()
 def full_like(input: Tensor, fill_value: float | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`full` with the shape, dtype and device of `input`."""
     return full(input.shape, fill_value, **like(input, options))
 
 
+@tensor_op()
 def zeros_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`zeros` with the shape, dtype and device of `input`."""
     return zeros(input.shape, **like(input, options))
 
 
+@tensor_op()
 def ones_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`ones` with the shape, dtype and device of `input`."""
     return ones(input.shape, **like(input, options))
 
 
+@tensor_op()
 def empty_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`empty` with the shape, dtype and device of `input`."""
     return empty(input.shape, **like(input, options))

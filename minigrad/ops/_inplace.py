@@ -23,9 +23,10 @@ from .._core import (
 from .._core.node import next_order
 from .._core.tracers import layers
 from ..backends._interface import Array, Backend
-from ._arguments import P, broadcast
+from ._arguments import broadcast
 from ._conversion import clone, move
 from ._creation import as_number, number_for, zeros_like
+from ._declare import P
 from ._rules import all_aligned
 
 if TYPE_CHECKING:

@@ -11,9 +11,10 @@ from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError, mismatch
 from .._core import OUT, Grads, Inputs, Needs, Op, dispatch
 from ..backends._interface import Array, Backend
-from ._arguments import Dims, axes_of, axis_of, broadcast, integers, kept_shape, numpy_keywords
+from ._arguments import Dims, axes_of, axis_of, broadcast, integers, kept_shape
 from ._conversion import cast, check_floating, widened
 from ._creation import eye
+from ._declare import tensor_op
 from ._indexing.scatter import require
 from ._pointwise.comparison import where
 from ._reduction.reduce import safe_sqrt
@@ -148,6 +149,7 @@ def _matrices(name: str, x: Tensor, square: bool = True) -> Tensor:
     return widened(x)
 
 
+@tensor_op()
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X of `A @ X = B`, or of `X @ A = B` if not `left`. B may hold a vector for each matrix."""
     a, b = _matrices("solve", A), widened(B)
@@ -164,11 +166,13 @@ def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     return x.squeeze(-1) if vectors else x if left else x.mT
 
 
+@tensor_op()
 def inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
     return solve(A, _identity(_matrices("inv", A)).to(A.dtype).expand(A.shape))
 
 
+@tensor_op()
 def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     """The lower triangle L of `A = L @ L.mT`, or its transpose. Only that triangle of the symmetric A is read."""
     a = _matrices("cholesky", A)
@@ -178,6 +182,7 @@ def cholesky(A: Tensor, *, upper: bool = False) -> Tensor:
     return cast(lower.mT if upper else lower, A.dtype)
 
 
+@tensor_op()
 def slogdet(A: Tensor) -> SignAndLogDet:
     """The sign of each determinant, and the logarithm of its size."""
     a = _matrices("slogdet", A)
@@ -185,18 +190,21 @@ def slogdet(A: Tensor) -> SignAndLogDet:
     return SignAndLogDet(cast(sign, A.dtype), cast(size, A.dtype))
 
 
+@tensor_op()
 def det(A: Tensor) -> Tensor:
     """The determinant of each matrix. Unlike PyTorch's, its gradient refuses a singular matrix."""
     sign, size = slogdet(_matrices("det", A).double())
     return cast(sign * size.exp(), A.dtype)
 
 
+@tensor_op()
 def logdet(input: Tensor) -> Tensor:
     """The logarithm of each determinant: NaN where that is negative."""
     sign, size = slogdet(input)
     return size + sign.new_zeros(()).where(sign >= 0, math.nan)
 
 
+@tensor_op()
 def svdvals(A: Tensor) -> Tensor:
     """The singular values of each matrix, largest first."""
     a = _matrices("svdvals", A, square=False)
@@ -209,7 +217,7 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return where(zero, 0 if exponent > 0 else math.inf, where(zero, 1, x) ** exponent)
 
 
-@numpy_keywords
+@tensor_op()
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -234,7 +242,7 @@ def vector_norm(
     return cast(out, x.dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def matrix_norm(
     input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *,
     dtype: dtypes.dtype | None = None,
@@ -260,7 +268,7 @@ def matrix_norm(
     return out.reshape(kept_shape(x.shape, axes)) if keepdim else out
 
 
-@numpy_keywords
+@tensor_op()
 def norm(
     input: Tensor, p: float | str | None = "fro", dim: Dims = None, keepdim: bool = False, *,
     dtype: dtypes.dtype | None = None,
@@ -272,6 +280,7 @@ def norm(
     return vector_norm(input, order, dim, keepdim, dtype=dtype)
 
 
+@tensor_op()
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of `input - other`."""
     return vector_norm(input - other, p)
@@ -280,6 +289,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 _CDIST_MODES = "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
 
 
+@tensor_op()
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MODES[0]) -> Tensor:
     """The distance from each row of (..., P, M) to each row of (..., R, M), as (..., P, R).
 

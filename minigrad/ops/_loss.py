@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import OUT, Grads, Inputs, Needs
 from .._core.tracers import untraced
+from ..backends import _kernels as kernels
 from ._creation import count
 from ._fused import Fused
 from ._norm import log_softmax
@@ -29,44 +31,47 @@ def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:
         ) from None
 
 
-class NegativeLikelihood(Fused):
-    """(log-probabilities, int64 labels), with the label to ignore and whether to average the rows' losses."""
+def _label_losses(log_probs: Tensor, target: Tensor, ignore_index: int, mean: bool) -> Tensor:
+    losses = 0 - pick_labels(log_probs, target, ignore_index)
+    return losses.sum() / (target != ignore_index).sum() if mean else losses
 
+
+@dataclass(eq=False)
+class NegativeLikelihood(Fused):
+    """(log-probabilities, int64 labels): each row's loss, or their mean over the rows that are not ignored."""
+
+    ignore_index: int
+    mean: bool
+    kernel, backward_kernel = kernels.nll, kernels.nll_backward
     reads = ((1,),)
     floats = 1
     first_order_only = False  # it is linear, so nothing need keep its input
 
     def decompose(self, log_probs: Tensor, target: Tensor) -> Tensor:
-        ignored, mean = self.static
-        losses = 0 - pick_labels(log_probs, target, ignored)
-        return losses.sum() / (target != ignored).sum() if mean else losses
+        return _label_losses(log_probs, target, self.ignore_index, self.mean)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        (ignored, mean), target, shape = self.static, inputs[1], inputs[0].shape
+        ignored, target, shape = self.ignore_index, inputs[1], inputs[0].shape
         if self.backward_is_plain():
             return (self.backward(grad, target, static=(ignored, shape[1])),)
         kept = target != ignored
         chosen = (count(shape[1], grad._backend) == target[:, None]) & kept[:, None]
-        return (where(chosen, -grad / kept.sum().clamp(min=1) if mean else -grad[:, None], 0),)
+        return (where(chosen, -grad / kept.sum().clamp(min=1) if self.mean else -grad[:, None], 0),)
 
 
+@dataclass(eq=False)
 class CrossEntropy(Fused):
-    """(logits, int64 labels), with the label to ignore: each row's loss, and the log-probabilities as a by-product."""
+    """The same from logits, with the log-probabilities as a by-product."""
 
+    ignore_index: int
+    mean: bool
+    kernel, backward_kernel = kernels.cross_entropy, kernels.cross_entropy_backward
     reads = ((0, 1, OUT - 1),)
     floats = 1
 
     def decompose(self, logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
         log_probs = log_softmax(logits, 1)
-        return 0 - pick_labels(log_probs, target, *self.static), log_probs.detach()
+        return _label_losses(log_probs, target, self.ignore_index, self.mean), log_probs.detach()
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return (self.backward(grad, out[1], inputs[1]),)
-
-
-class MeanCrossEntropy(CrossEntropy):
-    """The mean over the rows that are not ignored. It is one op because most training steps end in it."""
-
-    def decompose(self, logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        losses, log_probs = CrossEntropy("cross_entropy", *self.static)(logits, target)
-        return losses.sum() / (target != self.static[0]).sum(), log_probs
+        return (self.backward(grad, out[1], inputs[1], static=(self.ignore_index,)),)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import OUT, Grads, Inputs, Needs, dispatch
+from ..backends import _kernels as kernels
 from ._creation import zeros_like
+from ._declare import tensor_op, to_half
 from ._fused import Fused
 from ._matmul.products import MatMul, linear
 from ._shape.join import cat, stack
@@ -22,6 +25,7 @@ def _weight_grad(grad_gates: Tensor, h0: Tensor, hs: Tensor) -> Tensor:
 class Lstm(Fused):
     """(gates, weight, h0, c0): every h and the last c. The kernel adds every c and the activated gates."""
 
+    kernel, backward_kernel = kernels.lstm, kernels.lstm_backward
     reads = ((0, 1, 2, 3, OUT, OUT - 2, OUT - 3),) * 4
     differentiable = 2
     floats = 4
@@ -44,6 +48,7 @@ class Lstm(Fused):
 class Gru(Fused):
     """(gates, weight, bias, h0): every h. The kernel adds the activated gates."""
 
+    kernel, backward_kernel = kernels.gru, kernels.gru_backward
     reads = ((0, 1, 2, 3, OUT, OUT - 1),) * 4
     floats = 4
 
@@ -61,16 +66,19 @@ class Gru(Fused):
         return grad_gates, _weight_grad(grad_hidden, h0, hs) if needs[1] else None, grad_hidden, grad_h0
 
 
+@dataclass(eq=False)
 class Rnn(Fused):
-    """(gates, weight, h0), with ReLU or else tanh: every h."""
+    """(gates, weight, h0): every h, through ReLU or else tanh."""
 
+    relu: bool
+    kernel, backward_kernel = kernels.rnn, kernels.rnn_backward
     reads = ((0, 1, 2, OUT),) * 3
 
     def decompose(self, gates: Tensor, weight: Tensor, h: Tensor) -> Tensor:
         hs = []
         for step in gates.unbind():
             step = step + linear(h, weight)
-            hs.append(h := step.relu() if self.static[0] else step.tanh())
+            hs.append(h := step.relu() if self.relu else step.tanh())
         return stack(hs)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
@@ -78,16 +86,19 @@ class Rnn(Fused):
         return grad_gates, _weight_grad(grad_gates, inputs[2], out) if needs[1] else None, grad_h0
 
 
+@tensor_op(autocast=to_half)
 def rnn(gates: Tensor, weight_hh: Tensor, h0: Tensor, relu: bool) -> Tensor:
     """(T, B, H) projected inputs with both biases, (H, H) and (B, H) to every h."""
-    return Rnn("rnn", relu)(gates, weight_hh, h0)
+    return dispatch(Rnn(relu), gates, weight_hh, h0)
 
 
+@tensor_op(autocast=to_half)
 def lstm(gates: Tensor, weight_hh: Tensor, h0: Tensor, c0: Tensor) -> tuple[Tensor, Tensor]:
     """(T, B, 4H) projected inputs with both biases, (4H, H), (B, H) and (B, H) to every h and the last c."""
-    return Lstm("lstm")(gates, weight_hh, h0, c0)[:2]
+    return dispatch(Lstm(), gates, weight_hh, h0, c0)[:2]
 
 
+@tensor_op(autocast=to_half)
 def gru(gates: Tensor, weight_hh: Tensor, bias_hh: Tensor | None, h0: Tensor) -> Tensor:
     """(T, B, 3H) projected inputs with their bias, (3H, H), (3H,) and (B, H) to every h."""
-    return Gru("gru")(gates, weight_hh, bias_hh, h0)[0]
+    return dispatch(Gru(), gates, weight_hh, bias_hh, h0)[0]

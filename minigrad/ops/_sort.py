@@ -10,9 +10,10 @@ from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
 from .._core import Op, dispatch, is_tensor
 from ..backends._interface import Array, Backend
-from ._arguments import axes_of, axis_of, integers, kept_shape, length_of, numpy_keywords
+from ._arguments import axes_of, axis_of, integers, kept_shape, length_of
 from ._conversion import check_floating, widened
 from ._creation import count, filled
+from ._declare import tensor_op
 from ._indexing.scatter import check_index, require
 from ._indexing.subscript import Take, gather
 from ._pointwise.elementwise import Operand
@@ -45,19 +46,19 @@ def _order(name: str, x: Tensor, dim: int, descending: bool, count: int | None =
     return dispatch(Order(axis, bool(descending), count), x)
 
 
-@numpy_keywords
+@tensor_op()
 def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> Tensor:
     """The indices that sort along `dim`. Equal elements always keep their order."""
     return _order("argsort", input, dim, descending)
 
 
-@numpy_keywords
+@tensor_op()
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """The elements in order along `dim`, and where they were. Equal elements always keep their order."""
     return picked(input, dim, _order("sort", input, dim, descending))
 
 
-@numpy_keywords
+@tensor_op()
 def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> ValuesAndIndices:
     """The `k` largest or smallest elements along `dim`, always in order, and where they were."""
     (k,) = integers("topk", [k])
@@ -73,13 +74,13 @@ def _place_of_rank(name: str, x: Tensor, rank: int, dim: int) -> Tensor:
     return places.narrow(dim, rank, 1).clone() if x.ndim else places
 
 
-@numpy_keywords
+@tensor_op()
 def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> ValuesAndIndices:
     """The `k`th smallest element along `dim`, counting from 1, and where it was."""
     return picked(input, dim, _place_of_rank("kthvalue", input, k - 1, dim), keepdim)
 
 
-@numpy_keywords
+@tensor_op()
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two; with a dim, the (values, indices) along it. NaN wins."""
     if dim is None:
@@ -94,7 +95,7 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     return picked(input, dim, places.where(~missing.any(dim, True), missing.argmax(dim, True)), keepdim)
 
 
-@numpy_keywords
+@tensor_op()
 def quantile(
     input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
@@ -124,6 +125,7 @@ _ROUNDINGS: dict[str, Callable[[Any], Tensor]] = {
 }
 
 
+@tensor_op()
 def searchsorted(
     sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None,
     sorter: Tensor | None = None,
@@ -143,6 +145,7 @@ def searchsorted(
     return found.int() if out_int32 else found
 
 
+@tensor_op()
 def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, right: bool = False) -> Tensor:
     """The bucket of each value, among those that a sorted vector of boundaries marks out."""
     if boundaries.ndim != 1:
@@ -150,6 +153,7 @@ def bucketize(input: Operand, boundaries: Tensor, *, out_int32: bool = False, ri
     return searchsorted(boundaries, input, out_int32=out_int32, right=right)
 
 
+@tensor_op()
 def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -> Tensor:
     """How often each of 0, 1, 2 and so on occurs in a vector, or the sum of its weights. It waits for a GPU."""
     check_index("bincount", input)
@@ -167,7 +171,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
     return weights.new_zeros(bins).index_add_(0, input, weights)
 
 
-@numpy_keywords
+@tensor_op()
 def unique(
     input: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False,
     dim: int | None = None,

@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from operator import attrgetter, countOf
 from typing import TYPE_CHECKING, Any
 
-from .._core import Op, apply_checked, check_writable, is_tensor
+from .._core import check_writable, dispatch, is_tensor
 from .._core.tracers import active_interpreters
+from ..backends import _kernels as kernels
 from ..backends._interface import Array, Backend
 from ..backends._kernels import AdamStep, SgdStep
+from ..backends._registry import Kernel
 from ._conversion import widened
-from ._fused import Kernel
+from ._fused import KernelCall
 from ._shape.join import stack
 
 if TYPE_CHECKING:
@@ -21,54 +23,56 @@ if TYPE_CHECKING:
 _ARRAY, _BACKEND = attrgetter("_array"), attrgetter("_backend")
 
 
-class Update(Op):
-    """(*params, *each kind of state, *grads, *numbers): one call of the "adam" or "sgd" kernel."""
+class ManyTensors(KernelCall):
+    """A kernel over tensors that `_has_kernel` has checked. It writes to the first `writes` of them."""
 
-    differentiable = 0
+    prechecked = True
 
-    def __init__(self, name: str, lengths: Sequence[int], numbers: type[Any]) -> None:
-        self.name, self.lengths, self.numbers = name, lengths, numbers
-        self.writes = sum(lengths[:-1])
+    def __init__(self, kernel: Kernel[Any, Any], writes: int = 0) -> None:
+        super().__init__(kernel)
+        self.writes = writes
+
+
+class Update(ManyTensors):
+    """(*params, *each kind of state, *grads, *numbers): one step of an optimizer."""
+
+    def __init__(self, kernel: Kernel[Any, Any], lengths: Sequence[int], numbers: type[Any]) -> None:
+        super().__init__(kernel, sum(lengths[:-1]))
+        self.lengths, self.numbers = lengths, numbers
 
     def forward(self, backend: Backend, *inputs: Array) -> None:
         columns, start = [], 0
         for length in self.lengths:
             columns.append(inputs[start : start + length])
             start += length
-        getattr(backend.kernels(inputs[0].dtype), self.name)(*columns, self.numbers(*inputs[start:]))
+        update: Any = backend.kernel(self.kernel, inputs[0].dtype)
+        update(columns, self.numbers(*inputs[start:]))
 
 
-class Overwrite(Kernel):
-    """A kernel that writes to its leading inputs."""
-
-    def __init__(self, name: str, writes: int) -> None:
-        self.name, self.static, self.writes = name, (), writes
-
-
-def _has_kernel(name: str, tensors: Sequence[Tensor], count: int) -> bool:
+def _has_kernel(kernel: Kernel[Any, Any], tensors: Sequence[Tensor], count: int) -> bool:
     """Whether the kernel takes these columns of `count` tensors, of which it writes all but the last."""
     backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
     together = countOf(map(_BACKEND, tensors), backend) == len(tensors)
-    return together and hasattr(backend.kernels(arrays[0].dtype), name) and backend.can_update(arrays, count)
+    return together and bool(backend.kernel(kernel, arrays[0].dtype)) and backend.can_update(arrays, count)
 
 
 def joint_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
     """The norm of all their elements, on the first one's device."""
-    if order == 2 and _has_kernel("joint_norm", [*tensors] * 2, len(tensors)):
-        return apply_checked(Kernel("joint_norm"), tensors)
+    if order == 2 and _has_kernel(kernels.joint_norm, [*tensors] * 2, len(tensors)):
+        return dispatch(ManyTensors(kernels.joint_norm), *tensors)
     return stack([widened(x).norm(order).to(tensors[0].device) for x in tensors]).norm(order)
 
 
 def scale_(tensors: Sequence[Tensor], factor: Tensor) -> None:
     """Multiply each in place by a 0-d tensor that `joint_norm` of them led to."""
-    if _has_kernel("scale", [*tensors] * 2, len(tensors)):
-        apply_checked(Overwrite("scale", len(tensors)), [*tensors, factor])
+    if _has_kernel(kernels.scale, [*tensors] * 2, len(tensors)):
+        dispatch(ManyTensors(kernels.scale, len(tensors)), *tensors, factor)
         return
     for x in tensors:
         x.mul_(factor.to(x.device))
 
 
-_BLEND = Overwrite("blend", 2)
+_BLEND = ManyTensors(kernels.blend, 2)
 
 
 def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samples: int) -> None:
@@ -77,25 +81,25 @@ def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samp
     if (
         not (active_interpreters or is_tensor(keep))
         and all(map(is_tensor, running))
-        and _has_kernel("blend", tensors, 2)
+        and _has_kernel(kernels.blend, tensors, 2)
     ):
-        apply_checked(_BLEND, [*tensors, *map(float, (keep, *gains))])
+        dispatch(_BLEND, *tensors, *map(float, (keep, *gains)))
         return
     for old, new, gain in zip(running, latest, gains):
         if old is not None:
             old.copy_(old * keep + new * gain)
 
 
-def _fused(name: str, columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:
+def _fused(kernel: Kernel[Any, Any], columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:
     """Run the kernel if it can take these tensors, and say whether it did."""
     if not columns[0]:
         return True
     tensors, count = [*itertools.chain(*columns)], len(columns[0])
-    if _has_kernel(name, tensors, count):
-        apply_checked(Update(name, [*map(len, columns)], type(step)), [*tensors, *map(float, step)])
+    if _has_kernel(kernel, tensors, count):
+        dispatch(Update(kernel, [*map(len, columns)], type(step)), *tensors, *map(float, step))
         return True
     for x in tensors[:-count]:  # before the first is changed
-        check_writable(name, x, False)
+        check_writable(kernel.name, x, False)
     return False
 
 
@@ -109,7 +113,7 @@ def adam(
     step: AdamStep,
 ) -> None:  # fmt: skip
     """One step of Adam or AdamW, in place."""
-    if _fused("adam", (params, means, squares, grads), step):
+    if _fused(kernels.adam, (params, means, squares, grads), step):
         return
     for param, mean, square, grad in zip(params, means, squares, grads):
         grad = _gradient(param, grad, step)
@@ -120,7 +124,7 @@ def adam(
 
 def sgd(params: Sequence[Tensor], velocities: Sequence[Tensor], grads: Sequence[Tensor], step: SgdStep) -> None:
     """One step of SGD, in place. Without momentum `velocities` is empty."""
-    if _fused("sgd", (params, velocities, grads), step):
+    if _fused(kernels.sgd, (params, velocities, grads), step):
         return
     for index, (param, grad) in enumerate(zip(params, grads)):
         grad = _gradient(param, grad, step)

@@ -105,7 +105,7 @@ def test_writing_the_member_tables_writes_the_attributes():
         (lambda net: net.to(mg.int64), mg.DTypeError, "floating-point"),
         (lambda net: net.to("tpu", mg.float64), mg.DeviceError, "tpu"),
         (lambda net: net.train("no"), ValueError, "True or False"),
-        (lambda net: net(np.ones((2, 2))), TypeError, "Linear: expected a Tensor, got ndarray"),
+        (lambda net: net(np.ones((2, 2))), TypeError, "linear: expected a Tensor, got ndarray"),
     ],
 )
 def test_a_bad_change_is_refused_and_changes_nothing(change, error, pattern):

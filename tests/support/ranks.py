@@ -1,4 +1,4 @@
-"""What each rank runs for test_distributed.py: `python -m tests.support.ranks DEVICE NAME...` calls the functions named."""
+"""What each rank runs in tests: `python -m tests.support.ranks DEVICE NAME...` calls the functions named."""
 
 import contextlib
 import copy

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -11,23 +12,16 @@ from numpy.lib.stride_tricks import as_strided
 from ..._base.devices import device
 from ..._base.dtypes import NUMPY_HALVES
 from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
+from .._kernels import normal
+from .._registry import Kernel, P, R
 from . import elementwise, indexing, native, products, sums
 from .elementwise import F32, evaluators
-from .kernels import KERNELS
+from .kernels import CpuContext
 
 if TYPE_CHECKING:
     from .._program import Program, Replay
 
 _REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
-
-
-class _Float64Kernels:
-    @property
-    def normal(self) -> Any:
-        return KERNELS.normal
-
-
-_FLOAT64_KERNELS = _Float64Kernels()
 
 
 class NumpyBackend(Backend):
@@ -36,7 +30,10 @@ class NumpyBackend(Backend):
     device = device("cpu")
     xp = np
     array_type = np.ndarray
-    shortcuts = evaluators
+    elementwise_kernels = evaluators
+
+    def __init__(self) -> None:
+        self._bind = functools.cache(CpuContext().bind)
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return native.CONTEXT.copy().run(function, self, *arguments)
@@ -121,8 +118,8 @@ class NumpyBackend(Backend):
         out = (bits >> (64 - kept)).view(np.int64).astype(dtype, copy=False)
         return out if dtype.kind == "i" else out * 2.0**-kept
 
-    def kernels(self, dtype: np.dtype) -> Any:
-        return KERNELS if dtype is F32 or dtype == F32 else _FLOAT64_KERNELS if dtype == np.float64 else None
+    def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
+        return self._bind(kernel) if dtype is F32 or dtype == F32 or kernel is normal else None
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

@@ -14,13 +14,14 @@ from ..._base.devices import device
 from ..._base.errors import OutOfMemoryError
 from .. import _program
 from .._interface import Array, Backend, Formula, Pair, Shape, Window
+from .._registry import Kernel, P, R
 from . import elementwise, executor, indexing, products, windows
 from .cublas import Cublas
 from .executor import loops
 from .executor.graphs import Lane
 from .faults import Faults
 from .join import join
-from .kernels import CudaKernels
+from .kernels import REGISTRY, CudaContext
 from .launch import FLOAT32, INT32, TICKETS, Library, is_float, number_dtype, read_source
 from .layouts import overlap
 from .reduce import reduce
@@ -39,10 +40,10 @@ class CudaBackend(Backend):
         self._blank_array = functools.partial(cupy.ndarray.__base__.__new__, cupy.ndarray)
         self.current_index = cupy.cuda.runtime.getDevice
         self.processors: int = cupy.cuda.runtime.deviceGetAttribute(_MULTIPROCESSOR_COUNT, index)
-        self.shortcuts: dict[Formula | None, Callable[..., Array | None]] = {}
+        self.elementwise_kernels: dict[Formula | None, Callable[..., Array | None]] = {}
         self._evaluators: dict[Formula, elementwise.Evaluator] = {}
         self._libraries: dict[tuple[Any, ...], Library] = {}
-        self._kernels: dict[np.dtype, CudaKernels] = {}
+        self._kernels: dict[tuple[Kernel[Any, Any], np.dtype], Any] = {}
         self._uploads = Uploads(cupy)
         self.faults: Faults = self.run(lambda _: Faults(cupy))
         self.lane: Lane = self.run(lambda _: Lane(cupy))
@@ -146,7 +147,7 @@ class CudaBackend(Backend):
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
         if (evaluator := self._evaluators.get(formula)) is None:
             evaluator = self._evaluators[formula] = elementwise.Evaluator(self, formula)
-            self.shortcuts[formula] = evaluator.shortcut
+            self.elementwise_kernels[formula] = evaluator.shortcut
         return evaluator.evaluate(operands, dtype)
 
     def concatenate(self, out: Array, parts: Sequence[Array], axis: int) -> None:
@@ -180,10 +181,11 @@ class CudaBackend(Backend):
         self.library("random.cu", S=dtype).draw(count, out, count, key, kept, scale)
         return out
 
-    def kernels(self, dtype: np.dtype) -> Any:
-        if dtype not in self._kernels and is_float(dtype):
-            self._kernels[dtype] = CudaKernels(self, dtype)
-        return self._kernels.get(dtype)
+    def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
+        bound = self._kernels.get((kernel, dtype))
+        if bound is None and is_float(dtype) and kernel in REGISTRY.implementations:
+            bound = self._kernels[kernel, dtype] = REGISTRY.bind(kernel, CudaContext(self, dtype))
+        return bound
 
     def address(self, array: Array) -> int:
         return array.data.ptr

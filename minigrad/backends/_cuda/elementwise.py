@@ -104,7 +104,7 @@ def write(backend: CudaBackend, out: Array, expression: str, operands: Operands,
 
 
 class Evaluator:
-    """One formula on one GPU. See `Backend.elementwise` and `Backend.shortcuts`."""
+    """One formula on one GPU. See `Backend.elementwise` and `Backend.elementwise_kernels`."""
 
     def __init__(self, backend: CudaBackend, formula: Formula) -> None:
         self._backend, self._formula, self._empty = backend, formula, backend.empty

@@ -31,7 +31,7 @@ class Teams(NamedTuple):
 
 def reduce(
     backend: CudaBackend, name: str, x: Array, axes: Shape, keepdims: bool, dtype: np.dtype, *,
-    times: Array | None = None, divisor: int = 1,
+    times: Array | None = None, divisor: int = 1, out: Array | None = None,
 ) -> Array:  # fmt: skip
     """See `Backend.reduce`. The result has `dtype`, and so has the arithmetic unless that is a half.
 
@@ -39,7 +39,7 @@ def reduce(
     """
     layouts = (layout_of(x),) if times is None else (layout_of(x), layout_of(times))
     shape, launcher, count, kept, over, teams = _plan(backend, name, layouts, tuple(axes), keepdims, dtype)
-    out = backend.empty(shape, dtype)
+    out = backend.empty(shape, dtype) if out is None else out
     launcher(count, out, x, times, kept, over, divisor, teams, partials(backend, teams, dtype))
     return out
 

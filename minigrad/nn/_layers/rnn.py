@@ -8,10 +8,10 @@ from typing import Any, ClassVar, NamedTuple
 
 from ..._base.caller import warn
 from ..._base.errors import DTypeError, ShapeError, mismatch
-from ..._core import is_tensor
+from ..._core import is_tensor, modes
 from ..._tensor import Tensor
 from ...ops import cat, stack
-from ...ops._autocast import for_product
+from ...ops._declare import cast_float
 from ...ops._matmul.products import linear
 from ...ops._rnn import gru, lstm, rnn
 from .. import functional as F
@@ -120,11 +120,11 @@ class _Recurrent(Module):
         name, sizes = type(self).__name__, [h_size, self.hidden_size] if self.mode == "LSTM" else [h_size]
         shapes = [(*leading, size) for size in sizes]
         if hx is None:
-            return list(for_product(*[x.new_zeros(shape) for shape in shapes]))
+            return [cast_float(x.new_zeros(shape), modes.autocast) for shape in shapes]
         state = list(hx) if isinstance(hx, tuple | list) else [hx]
         if len(state) != len(shapes) or not all(map(is_tensor, state)):
             raise TypeError(f"{name}: the state must be {'a pair of tensors, (h, c)' if shapes[1:] else 'one tensor'}")
-        x, *state = for_product(x, *state)
+        x, *state = [cast_float(part, modes.autocast) for part in (x, *state)]
         for part, shape in zip(state, shapes):
             if part.shape != shape:
                 raise ShapeError(

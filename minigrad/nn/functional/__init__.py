@@ -1,6 +1,5 @@
 """The layers and losses as functions, which are given their parameters and keep no state."""
 
-from ...ops._exports import explain_exports as _explain_exports
 from ...ops import sigmoid, tanh
 from ...ops._matmul.products import linear
 from ._activation import (
@@ -30,5 +29,3 @@ __all__ = [
     "multi_head_attention_forward", "nll_loss", "normalize", "one_hot", "pad", "prelu", "relu", "relu6", "rms_norm",
     "scaled_dot_product_attention", "sigmoid", "silu", "smooth_l1_loss", "softmax", "softplus", "tanh",
 ]  # fmt: skip
-
-_explain_exports(globals())

@@ -8,15 +8,15 @@ from ..._base.caller import warn
 from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from ...ops import _norm
-from ...ops._arguments import numpy_keywords
-from ...ops._autocast import for_product
 from ...ops._conversion import check_floating, widened
+from ...ops._declare import tensor_op, to_half
 from ...ops._inplace import in_place
 from ...ops._pointwise import activation
 from ...ops._random import draw
 from .._arguments import DType, check_choice
 
 
+@tensor_op()
 def relu(input: Tensor, inplace: bool = False) -> Tensor:
     """`max(input, 0)`."""
     return input.relu_() if inplace else activation.relu(input)
@@ -27,6 +27,7 @@ def _are_numbers(*settings: object) -> bool:
     return all(isinstance(setting, int | float) for setting in settings)
 
 
+@tensor_op()
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
     """`clamp`, with no gradient at the bounds."""
     if min_val > max_val:
@@ -38,11 +39,13 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
     return input.masked_fill(input <= min_val, min_val).masked_fill(input >= max_val, max_val)
 
 
+@tensor_op()
 def relu6(input: Tensor, inplace: bool = False) -> Tensor:
     """`hardtanh` between 0 and 6."""
     return hardtanh(input, 0, 6, inplace)
 
 
+@tensor_op()
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `negative_slope * input` elsewhere."""
     check_floating("leaky_relu", input)
@@ -51,9 +54,9 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return activation.leaky_relu(input, negative_slope)
 
 
+@tensor_op(autocast=to_half)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one, or one for each channel along axis 1."""
-    input, weight = for_product(input, weight)
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.ndim > 1 or weight.numel() not in (1, channels):
         raise ShapeError(
@@ -64,6 +67,7 @@ def prelu(input: Tensor, weight: Tensor) -> Tensor:
     return input.where(input > 0, input * slopes)
 
 
+@tensor_op()
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     """`input` where it is positive, and `alpha * (exp(input) - 1)` elsewhere."""
     check_floating("elu", input)
@@ -74,6 +78,7 @@ def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
     return activation.elu(input, alpha)
 
 
+@tensor_op()
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function of `input`, or with "tanh" an approximation of that."""
     check_floating("gelu", input)
@@ -84,23 +89,27 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     return (x * (x * (x.square() * (0.044715 * slope) + slope)).sigmoid()).to(input.dtype)
 
 
+@tensor_op()
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
     check_floating("silu", input)
     return in_place(silu)(input) if inplace else activation.silu(input)
 
 
+@tensor_op()
 def mish(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * tanh(softplus(input))`."""
     return in_place(mish)(input) if inplace else input * softplus(input).tanh()
 
 
+@tensor_op()
 def logsigmoid(input: Tensor) -> Tensor:
     """`log(sigmoid(input))`, without its underflow."""
     check_floating("logsigmoid", input)
     return activation.softplus(input, -1, math.inf)
 
 
+@tensor_op()
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is over the threshold."""
     check_floating("softplus", input)
@@ -117,13 +126,13 @@ def _chosen_dim(name: str, input: Tensor, dim: int | None) -> int:
     return dim
 
 
-@numpy_keywords
+@tensor_op()
 def softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType = None) -> Tensor:
     """`exp(input)`, scaled to sum to 1 along `dim`."""
     return _norm.softmax(input, _chosen_dim("softmax", input, dim), dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def log_softmax(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: DType = None) -> Tensor:
     """The logarithm of `softmax`, without its underflow."""
     return _norm.log_softmax(input, _chosen_dim("log_softmax", input, dim), dtype)
@@ -135,6 +144,7 @@ def check_probability(name: str, p: float) -> None:
         raise ValueError(f"{name}: the dropout probability must be between 0 and 1, got {p}")
 
 
+@tensor_op()
 def dropout(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """In training, zero each element with probability `p`, and scale the rest to keep the mean."""
     check_probability("dropout", p)
@@ -151,6 +161,7 @@ def _drop_channels(input: Tensor, axes: int, p: float, training: bool, inplace: 
     return input.mul_(scale) if inplace else input * scale
 
 
+@tensor_op()
 def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of (N, C, L) or (C, L)."""
     if input.ndim not in (2, 3):
@@ -158,6 +169,7 @@ def dropout1d(input: Tensor, p: float = 0.5, training: bool = True, inplace: boo
     return _drop_channels(input, input.ndim - 1, p, training, inplace)
 
 
+@tensor_op()
 def dropout2d(input: Tensor, p: float = 0.5, training: bool = True, inplace: bool = False) -> Tensor:
     """`dropout` of whole channels of (N, C, H, W). As in PyTorch, the first two axes are N and C at any rank."""
     if input.ndim < 2:

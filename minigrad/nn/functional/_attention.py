@@ -12,8 +12,8 @@ from ..._tensor import Tensor
 from ...ops import cat, matmul
 from ...ops._arguments import broadcast
 from ...ops._attention import attention, attention_weights, past
-from ...ops._autocast import for_product
 from ...ops._conversion import check_floating
+from ...ops._declare import tensor_op, to_half
 from ...ops._matmul.products import linear
 from ._activation import check_probability, dropout
 from ._resample import pad
@@ -42,6 +42,7 @@ def _with_four_axes(x: Tensor, batch: tuple[int, ...]) -> Tensor:
     return x if x._array.ndim == 4 else x[(None,) * (4 - x.ndim)]
 
 
+@tensor_op(autocast=to_half, uncast="attn_mask")
 def scaled_dot_product_attention(
     query: Tensor, key: Tensor, value: Tensor, attn_mask: Tensor | None = None, dropout_p: float = 0.0,
     is_causal: bool = False, scale: float | None = None, enable_gqa: bool = False,
@@ -51,7 +52,6 @@ def scaled_dot_product_attention(
     `scale` defaults to 1 / sqrt(features). With `enable_gqa`, several heads of queries share one of keys and values.
     """
     name = "scaled_dot_product_attention"
-    query, key, value = for_product(query, key, value)
     q, k, v = query._array.shape, key._array.shape, value._array.shape
     if min(len(q), len(k), len(v)) < 2 + enable_gqa or q[-1] != k[-1] or k[-2] != v[-2]:
         found = _misfits(key=(k, (..., None, *q[-1:])), value=(v, (..., *k[-2:-1], None)))
@@ -101,6 +101,7 @@ def _merged_masks(
     return merged
 
 
+@tensor_op()
 def multi_head_attention_forward(
     query: Tensor, key: Tensor, value: Tensor, embed_dim_to_check: int, num_heads: int, in_proj_weight: Any,
     in_proj_bias: Tensor | None, bias_k: Tensor | None, bias_v: Tensor | None, add_zero_attn: bool, dropout_p: float,

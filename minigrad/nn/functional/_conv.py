@@ -7,9 +7,9 @@ from typing import Any
 from ..._base.errors import DTypeError, ShapeError
 from ..._tensor import Tensor
 from ...backends._interface import Pair, Window
-from ...ops._autocast import for_product
 from ...ops._conv import conv, conv_transposed, window_over
 from ...ops._conversion import check_floating
+from ...ops._declare import tensor_op, to_half
 from .._arguments import Sizes, check_choice, per_axis
 from ._resample import pad
 
@@ -88,12 +88,12 @@ def transposed_size(length: int, taps: int, stride: int, padding: int, gap: int,
     return (length - 1) * stride - 2 * padding + gap * (taps - 1) + 1 + extra
 
 
+@tensor_op(autocast=to_half)
 def convolve_transposed(
     axes: int, input: Tensor, weight: Tensor, bias: Tensor | None, stride: Sizes, padding: Sizes,
     output_padding: Sizes, groups: int, dilation: Sizes,
 ) -> Tensor:  # fmt: skip
     name = f"conv_transpose{axes}d"
-    input, weight, bias = for_product(input, weight, bias)
     x, filters = lifted(name, input, axes), _filters(name, weight, axes)
     check_floating(name, x)
     (_, channels, *places), (_, outputs, *size) = x.shape, filters.shape
@@ -122,6 +122,7 @@ def convolve_transposed(
     return lowered(out if bias is None else out + bias.reshape(-1, 1, 1), input, axes)
 
 
+@tensor_op()
 def conv1d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
     dilation: Sizes = 1, groups: int = 1,
@@ -130,6 +131,7 @@ def conv1d(
     return convolve(1, input, weight, bias, stride, padding, dilation, groups)
 
 
+@tensor_op()
 def conv2d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes | str = 0,
     dilation: Sizes = 1, groups: int = 1,
@@ -138,6 +140,7 @@ def conv2d(
     return convolve(2, input, weight, bias, stride, padding, dilation, groups)
 
 
+@tensor_op()
 def conv_transpose1d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,
@@ -146,6 +149,7 @@ def conv_transpose1d(
     return convolve_transposed(1, input, weight, bias, stride, padding, output_padding, groups, dilation)
 
 
+@tensor_op()
 def conv_transpose2d(
     input: Tensor, weight: Tensor, bias: Tensor | None = None, stride: Sizes = 1, padding: Sizes = 0,
     output_padding: Sizes = 0, groups: int = 1, dilation: Sizes = 1,

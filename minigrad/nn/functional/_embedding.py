@@ -7,6 +7,7 @@ from ..._core import dispatch, grad_mode
 from ..._core.tracers import untraced
 from ..._tensor import Tensor
 from ...ops._creation import count
+from ...ops._declare import tensor_op
 from ...ops._indexing.scatter import require
 from ...ops._indexing.subscript import Put, Take
 
@@ -24,6 +25,7 @@ def padding_row(padding_idx: int | None, rows: int) -> int | None:
     return None if padding_idx is None else padding_idx % rows
 
 
+@tensor_op()
 def embedding(
     input: Tensor, weight: Tensor, padding_idx: int | None = None, max_norm: float | None = None,
     norm_type: float = 2.0, scale_grad_by_freq: bool = False, sparse: bool = False,
@@ -60,6 +62,7 @@ def embedding(
     return out
 
 
+@tensor_op()
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
     """int64 vectors with a 1 at each id, along a new last axis. By default the largest id sets their length."""
     _check_ids("one_hot", tensor)

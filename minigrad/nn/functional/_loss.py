@@ -14,10 +14,10 @@ from ..._core import dispatch, is_tensor
 from ..._tensor import Tensor
 from ...ops import stack
 from ...ops._arguments import broadcast
-from ...ops._autocast import for_loss
 from ...ops._conversion import cast, check_floating, widened
+from ...ops._declare import tensor_op, to_float32
 from ...ops._indexing.scatter import require
-from ...ops._loss import CrossEntropy, MeanCrossEntropy, NegativeLikelihood, pick_labels
+from ...ops._loss import CrossEntropy, NegativeLikelihood, pick_labels
 from ...ops._norm import log_softmax
 from ...ops._pointwise.elementwise import Elementwise
 from .._arguments import ArgumentError, check_choice
@@ -59,7 +59,6 @@ def _label_loss(
     name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str,
     smoothing: float = 0,
 ) -> Tensor:  # fmt: skip
-    (input,) = for_loss(input)
     axis, shape = _check_class_weights(name, input, weight), input._array.shape
     if target.dtype._kind != INTEGER:
         raise DTypeError(f"{name}: class labels must be integers, got {target.dtype}; convert them with .long()")
@@ -74,19 +73,17 @@ def _label_loss(
     scores, labels = widened(input), target.long()
     if len(shape) != 2:
         scores, labels = scores.movedim(axis, -1).reshape(math.prod(wanted), shape[axis]), labels.flatten()
+    at_once = reduction == "mean" and weight is None and not smoothing
     if name == "cross_entropy" and not smoothing:
-        if weight is None and reduction == "mean":
-            return cast(MeanCrossEntropy("mean_cross_entropy", ignore_index)(scores, labels)[0], input.dtype)
-        losses = CrossEntropy(name, ignore_index)(scores, labels)[0]
+        losses = dispatch(CrossEntropy(ignore_index, at_once), scores, labels)[0]
     else:
         scores = log_softmax(scores, 1) if smoothing else scores
-        at_once = reduction == "mean" and weight is None and not smoothing
         try:
-            losses = NegativeLikelihood("nll", ignore_index, at_once)(scores, labels.clone())
+            losses = dispatch(NegativeLikelihood(ignore_index, at_once), scores, labels.clone())
         except IndexError as error:
             raise IndexError(str(error).replace("cross_entropy", name)) from None
-        if at_once:
-            return cast(losses, input.dtype)
+    if at_once:
+        return cast(losses, input.dtype)
     if weight is not None:
         weight = weight.to(scores.dtype)
         shares = pick_labels(weight.expand(scores.shape), labels, ignore_index)
@@ -103,6 +100,7 @@ def _label_loss(
     return cast(out, input.dtype)
 
 
+@tensor_op(autocast=to_float32)
 def nll_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
     reduce: Flag = None, reduction: str = "mean",
@@ -112,6 +110,7 @@ def nll_loss(
     return _label_loss("nll_loss", input, target, weight, ignore_index, reduction)
 
 
+@tensor_op(autocast=to_float32)
 def cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, ignore_index: int = -100,
     reduce: Flag = None, reduction: str = "mean", label_smoothing: float = 0.0,
@@ -122,7 +121,6 @@ def cross_entropy(
         raise ArgumentError(f"cross_entropy: label_smoothing must be between 0 and 1, got {label_smoothing}")
     if target._array.shape != input._array.shape:
         return _label_loss("cross_entropy", input, target, weight, ignore_index, reduction, label_smoothing)
-    (input,) = for_loss(input)
     axis = _check_class_weights("cross_entropy", input, weight)
     if not target.dtype.is_floating_point:
         raise DTypeError(
@@ -149,7 +147,6 @@ def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
 
 
 def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
-    input, target = for_loss(input, target)
     _warn_of_broadcast(name, input, target)
     difference = input - target
     check_floating(name, difference)
@@ -167,6 +164,7 @@ def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) 
     return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
 
 
+@tensor_op(autocast=to_float32)
 def mse_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -176,6 +174,7 @@ def mse_loss(
     return _weighted("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
 
 
+@tensor_op(autocast=to_float32)
 def l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     weight: Tensor | None = None,
@@ -192,6 +191,7 @@ _HUBER = Elementwise(
 )  # fmt: skip
 
 
+@tensor_op(autocast=to_float32)
 def smooth_l1_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     beta: float = 1.0,
@@ -204,6 +204,7 @@ def smooth_l1_loss(
     return _reduced(dispatch(_HUBER, difference, beta) / beta if beta else difference.abs(), reduction)
 
 
+@tensor_op(autocast=to_float32)
 def huber_loss(
     input: Tensor, target: Tensor, reduction: str = "mean", delta: float = 1.0, weight: Tensor | None = None
 ) -> Tensor:
@@ -242,6 +243,7 @@ def _check_binary(name: str, input: Tensor, target: Tensor, *weights: Tensor | N
             raise ShapeError(f"{name}: a weight of shape {weight.shape} must broadcast to the input's {input.shape}")
 
 
+@tensor_op(autocast=to_float32)
 def binary_cross_entropy(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -249,7 +251,6 @@ def binary_cross_entropy(
     """`-target * log(input) - (1 - target) * log(1 - input)`, with neither logarithm below -100."""
     name = "binary_cross_entropy"
     reduction = read_reduction(name, size_average, reduce, reduction)
-    (input,) = for_loss(input)
     _check_binary(name, input, target, weight)
     both = stack([input.detach(), target.detach()])
     error = RuntimeError(f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits")
@@ -258,6 +259,7 @@ def binary_cross_entropy(
     return _reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
 
 
+@tensor_op(autocast=to_float32)
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean", pos_weight: Tensor | None = None,
@@ -265,7 +267,6 @@ def binary_cross_entropy_with_logits(
     """`binary_cross_entropy` of `sigmoid(input)`, without its overflow. `pos_weight` scales the positive term."""
     name = "binary_cross_entropy_with_logits"
     reduction = read_reduction(name, size_average, reduce, reduction)
-    (input,) = for_loss(input)
     _check_binary(name, input, target, weight, pos_weight)
     x = widened(input)
     if pos_weight is None:
@@ -276,13 +277,13 @@ def binary_cross_entropy_with_logits(
     return losses.to(promote_types(input.dtype, target.dtype))
 
 
+@tensor_op(autocast=to_float32)
 def kl_div(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",
     log_target: bool = False,
 ) -> Tensor:  # fmt: skip
     """`target * (log(target) - input)`, where `input` holds log-probabilities. "batchmean" gives the divergence."""
     reduction = read_reduction("kl_div", size_average, reduce, reduction, "batchmean")
-    input, target = for_loss(input, target)
     check_floating("kl_div", input)
     check_floating("kl_div", target)
     if target._array.shape != input._array.shape[1:] or input.shape[-1:] == (1,):  # one distribution may serve a batch

@@ -7,12 +7,12 @@ from typing import Any
 
 from ..._base.dtypes import finfo, promote_types
 from ..._base.errors import DTypeError, ShapeError, mismatch
-from ..._core import grad_mode
+from ..._core import dispatch, grad_mode
 from ..._tensor import Tensor
-from ...ops._arguments import Dims, broadcast, integers, numpy_keywords
-from ...ops._autocast import for_range
+from ...ops._arguments import Dims, broadcast, integers
 from ...ops._conversion import cast, check_floating, widened
-from ...ops._norm import Normalize
+from ...ops._declare import tensor_op, to_float32_on_gpu
+from ...ops._norm import BatchNormOp, LayerNormOp, Normalize
 from ...ops._updates import track_
 from .._arguments import Sizes
 
@@ -33,9 +33,9 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
     return x
 
 
-def _normalized(name: str, x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None, eps: float) -> Any:
+def _normalized(op: Normalize, x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None) -> Any:
     weight, bias = x.new_ones(size) if weight is None else weight, x.new_zeros(size) if bias is None else bias
-    return Normalize(name, float(eps))(x, weight, bias)
+    return dispatch(op, x, weight, bias)
 
 
 def _scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -50,6 +50,7 @@ def _channels(name: str, x: Tensor) -> tuple[int, ...]:
     return x._array.shape[1:2]
 
 
+@tensor_op()
 def batch_norm(
     input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, weight: Tensor | None = None,
     bias: Tensor | None = None, training: bool = False, momentum: float | Tensor = 0.1, eps: float = 1e-5,
@@ -73,7 +74,7 @@ def batch_norm(
             f"batch_norm: training needs more than 1 value per channel, got shape {x.shape}; "
             "call eval(), or give the DataLoader drop_last=True"
         )
-    out, *statistics = _normalized("batch_norm", x, shape[0], weight, bias, eps)
+    out, *statistics = _normalized(BatchNormOp(float(eps)), x, shape[0], weight, bias)
     if samples:
         with grad_mode(False):
             track_((running_mean, running_var), statistics, momentum, samples)
@@ -88,36 +89,36 @@ def _last_axes(name: str, x: Tensor, normalized_shape: Sizes) -> tuple[int, ...]
     return shape
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def layer_norm(
     input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each sample over the last axes, which have `normalized_shape`."""
-    input, weight, bias = for_range(input, weight, bias)
     shape = _last_axes("layer_norm", input, normalized_shape)
     x = _checked("layer_norm", input, shape, weight=weight, bias=bias)
     if len(shape) == 1:
-        return cast(_normalized("layer_norm", x, shape[0], weight, bias, eps)[0], input.dtype)
+        return cast(_normalized(LayerNormOp(float(eps)), x, shape[0], weight, bias)[0], input.dtype)
     weight, bias = [None if other is None else other.flatten() for other in (weight, bias)]
     return layer_norm(input.flatten(-len(shape)), math.prod(shape), weight, bias, eps).reshape(input.shape)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def group_norm(
     input: Tensor, num_groups: int, weight: Tensor | None = None, bias: Tensor | None = None, eps: float = 1e-5
 ) -> Tensor:
     """Normalise each sample of (N, C, ...) over groups of channels, then scale and shift each channel."""
-    input, weight, bias = for_range(input, weight, bias)
     shape = _channels("group_norm", input)
     x = _checked("group_norm", input, shape, weight=weight, bias=bias)
     if num_groups < 1 or shape[0] % num_groups:
         raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}, dim 1")
     size = math.prod(x.shape[1:]) // num_groups
-    out = _normalized("layer_norm", widened(x).reshape(len(x) * num_groups, size), size, None, None, eps)[0]
+    out = _normalized(LayerNormOp(float(eps)), widened(x).reshape(len(x) * num_groups, size), size, None, None)[0]
     return cast(_scale_channels(out.reshape(x.shape), weight, bias), input.dtype)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
-    input, weight = for_range(input, weight)
     shape = _last_axes("rms_norm", input, normalized_shape)
     x = widened(_checked("rms_norm", input, shape, weight=weight))
     power = x.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
@@ -125,7 +126,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     return cast(out if weight is None else out * weight, input.dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
@@ -133,7 +134,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return cast(x / x.norm(p, dim, keepdim=True).clamp(min=eps), input.dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting. No length counts as less than `eps`."""
     shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)

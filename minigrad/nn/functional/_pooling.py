@@ -12,6 +12,7 @@ from ...backends._interface import Window
 from ...ops._conv import Unfold, max_pool, window_over
 from ...ops._conversion import check_floating, widened
 from ...ops._creation import count
+from ...ops._declare import tensor_op
 from .._arguments import Sizes, per_axis
 from ._conv import check_images, lifted, lowered, pair
 from ._resample import average_to, spans
@@ -42,6 +43,7 @@ def _max_pool(axes: int, input: Tensor, return_indices: bool, *geometry: Any) ->
     return (out, lowered(places.long(), input, axes)) if return_indices else out
 
 
+@tensor_op()
 def max_pool1d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
     ceil_mode: bool = False, return_indices: bool = False,
@@ -50,6 +52,7 @@ def max_pool1d(
     return _max_pool(1, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
 
+@tensor_op()
 def max_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
     ceil_mode: bool = False, return_indices: bool = False,
@@ -82,6 +85,7 @@ def _avg_pool(
     return lowered((dispatch(Unfold(window), x).sum((2, 3)) / divisor).to(input.dtype), input, axes)
 
 
+@tensor_op()
 def avg_pool1d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True,
@@ -90,6 +94,7 @@ def avg_pool1d(
     return _avg_pool(1, input, kernel_size, stride, padding, ceil_mode, count_include_pad, None)
 
 
+@tensor_op()
 def avg_pool2d(
     input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
     count_include_pad: bool = True, divisor_override: int | None = None,
@@ -115,11 +120,13 @@ def _adaptive_avg_pool(axes: int, input: Tensor, output_size: OutputSize) -> Ten
     return average_to(input, _output_sizes(name, axes, input, output_size))
 
 
+@tensor_op()
 def adaptive_avg_pool1d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The means of `output_size` windows that cover (N, C, L)."""
     return _adaptive_avg_pool(1, input, output_size)
 
 
+@tensor_op()
 def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     """The means of `output_size` windows that cover (N, C, H, W). A size of None keeps the input's."""
     return _adaptive_avg_pool(2, input, output_size)
@@ -139,11 +146,13 @@ def _adaptive_max_pool(axes: int, input: Tensor, output_size: OutputSize, return
     return lowered(out, input, axes), lowered(places, input, axes)
 
 
+@tensor_op()
 def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maxima of `output_size` windows that cover (N, C, L), and if asked their places."""
     return _adaptive_max_pool(1, input, output_size, return_indices)
 
 
+@tensor_op()
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maxima of `output_size` windows that cover (N, C, H, W), and if asked their places."""
     return _adaptive_max_pool(2, input, output_size, return_indices)

@@ -14,6 +14,7 @@ from ...ops import cat
 from ...ops._arguments import integers
 from ...ops._conversion import check_floating, widened
 from ...ops._creation import count
+from ...ops._declare import tensor_op
 from ...ops._indexing.subscript import Take
 from .._arguments import ArgumentError, Sizes, check_choice, per_axis
 
@@ -43,6 +44,7 @@ def _pad_axis(x: Tensor, axis: int, before: int, after: int, mode: str, value: f
     return _read(x, axis, places % length if mode == "circular" else places.clamp(0, length - 1))
 
 
+@tensor_op()
 def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: float | None = None) -> Tensor:
     """Grow the last axes. `pad` is (before, after) for the last axis, then for the one before it; negatives crop."""
     check_choice("pad", "mode", mode, ("constant", "reflect", "replicate", "circular"))
@@ -122,6 +124,7 @@ def _blend(x: Tensor, axis: int, size: int, step: float, cubic: bool, align_corn
 _BLENDED_AXES = {"linear": 1, "bilinear": 2, "bicubic": 2, "trilinear": 3}
 
 
+@tensor_op()
 def interpolate(
     input: Tensor, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None,
     mode: str = "nearest", align_corners: bool | None = None, recompute_scale_factor: bool | None = None,

@@ -14,13 +14,15 @@ import threading
 import weakref
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._base.errors import GradientError
-from ..._core import Needs, Node, Op, assume, dispatch, engine, grad_mode
+from ..._base.hooks import RemovableHandle
+from ..._core import Node, Op, assume, dispatch, grad_mode
+from ..._core.engine import BackwardPass, Found, backward_hooks
 from ..._core.modes import autocast_mode
 from ..._tensor import Tensor
 from ...backends._cpu import CPU
@@ -39,13 +41,21 @@ _FIRST_BUCKET_BYTES = 2**20  # small, so that something is on its way early
 
 _wrappers: weakref.WeakValueDictionary[int, DistributedDataParallel] = weakref.WeakValueDictionary()
 _next_number = itertools.count().__next__
-_running = threading.local()  # `walk`: the outermost backward of this thread
+_running = threading.local()  # `reached`: the nodes that this thread's outermost backward leads to
+_hook: list[RemovableHandle] = []  # the engine's, while any wrapper lives
 
 
 def follow(wrapper: DistributedDataParallel) -> None:
     """Average this model's gradients for as long as the wrapper lives."""
     _wrappers[_next_number()] = wrapper
-    engine.backward_walk = AveragingWalk
+    if not _hook:
+        _hook.append(RemovableHandle(backward_hooks, _average))
+    weakref.finalize(wrapper, _unhook_if_last)
+
+
+def _unhook_if_last() -> None:
+    if _hook and not list(_wrappers.values()):
+        _hook.pop().remove()
 
 
 def _buckets(tensors: Iterable[Tensor], cap: int, first_cap: int) -> Iterator[list[Tensor]]:
@@ -145,9 +155,9 @@ class _Replica:
                     x._grad = average
 
 
-def _models() -> list[_Replica]:
+def _replicas() -> list[_Replica]:
     """The wrapped models that are not under `no_sync`, newest first. Of two around a parameter, the newer has it."""
-    models = []
+    replicas = []
     taken: set[Tensor] = set()
     for wrapper in reversed(list(_wrappers.values())):
         named = wrapper.module.named_parameters()
@@ -155,8 +165,8 @@ def _models() -> list[_Replica]:
         taken.update(parameters.values())
         assume("require_backward_grad_sync", functools.partial(_is_syncing, weakref.ref(wrapper)))
         if wrapper.require_backward_grad_sync:
-            models.append(_Replica(wrapper, parameters))
-    return models
+            replicas.append(_Replica(wrapper, parameters))
+    return replicas
 
 
 def _is_syncing(wrapper: weakref.ref[DistributedDataParallel]) -> bool:
@@ -177,61 +187,56 @@ def _survey(roots: Sequence[Node]) -> tuple[dict[Node, float], bool]:
     return complete, user_code
 
 
-class AveragingWalk(engine.BackwardPass):
-    """Sends each bucket off as soon as its gradients are complete, and puts their averages in `.grad` at the end."""
+def _average(proceed: Callable[[], Found], backward_pass: BackwardPass, roots: Sequence[Node]) -> Found:
+    """The engine's hook: send each bucket off once its gradients are complete, and put the averages in `.grad`."""
+    replicas = _replicas() if is_initialized() and get_world_size() > 1 else []
+    if not replicas:
+        return proceed()
+    complete, user_code = _survey(roots)
+    reached = set(complete) if backward_pass.targets is None else complete.keys() & backward_pass.targets
+    if (outer := getattr(_running, "reached", None)) is not None:  # a backward inside a backward leaves it to that
+        outer |= reached
+        return proceed()
+    early = [replica for replica in replicas if not replica.nodes.isdisjoint(reached)]
+    if early and backward_pass.create_graph:
+        raise GradientError(
+            f"{_NAME}: an average over ranks has no graph; for create_graph=True use autograd.grad, or no_sync()"
+        )
+    due = deque(
+        (max([complete.get(x._node, -math.inf) for x in bucket]), replica)  # type: ignore[arg-type]
+        for replica in early for bucket in replica.waiting
+        if not user_code  # which may change a gradient, or run a backward of its own
+    )  # fmt: skip
+    backward_pass.before_step = functools.partial(_start_due_buckets, ranks(_NAME), due, backward_pass.pending)
+    _running.reached = reached
+    try:
+        found = proceed()
+    finally:
+        _running.reached = None
+    _finish([replica for replica in replicas if not replica.nodes.isdisjoint(reached)], backward_pass, found)
+    return {}
 
-    job: Ranks | None = None
 
-    def run(self, roots: Sequence[Node], seeds: Sequence[Tensor]) -> dict[Node, Tensor]:
-        self.models: list[_Replica] = []
-        self.due: deque[tuple[float, _Replica]] = deque()
-        models = _models() if is_initialized() and get_world_size() > 1 else []
-        if not models:
-            return super().run(roots, seeds)
-        complete, user_code = _survey(roots)
-        self.reached = set(complete) if self.targets is None else complete.keys() & self.targets
-        if (outer := getattr(_running, "walk", None)) is not None:  # a backward inside a backward leaves it to that
-            outer.reached |= self.reached
-            return super().run(roots, seeds)
-        reached = [model for model in models if not model.nodes.isdisjoint(self.reached)]
-        if reached and self.create_graph:
-            raise GradientError(
-                f"{_NAME}: an average over ranks has no graph; for create_graph=True use autograd.grad, or no_sync()"
-            )
-        if not user_code:  # which may change a gradient, or run a backward of its own
-            self.due.extend(
-                (max([complete.get(x._node, -math.inf) for x in bucket]), model)  # type: ignore[arg-type]
-                for model in reached for bucket in model.waiting
-            )  # fmt: skip
-        self.job, _running.walk = ranks(_NAME), self
-        try:
-            found = super().run(roots, seeds)
-        finally:
-            _running.walk = None
-        self.models = [model for model in models if not model.nodes.isdisjoint(self.reached)]
-        return found
+def _start_due_buckets(job: Ranks, due: deque[tuple[float, _Replica]], pending: Found, node: Node) -> None:
+    while due and due[0][0] < node.order:
+        replica = due.popleft()[1]
+        if all(x._node and x._node.order > node.order for x in replica.waiting[0]):
+            replica.start_bucket(pending)
+        else:  # a leaf that is newer than this node has had its turn, and its gradient is no longer pending
+            due.clear()
+    job.poll()
 
-    def step(self, node: Node, op: Op, grad: Any, needs: Needs) -> None:
-        while self.due and self.due[0][0] < node.order:
-            model = self.due.popleft()[1]
-            if all(x._node and x._node.order > node.order for x in model.waiting[0]):
-                model.start_bucket(self.pending)
-            else:  # a leaf that is newer than this node has had its turn, and its gradient is no longer pending
-                self.due.clear()
-        if self.job:
-            self.job.poll()
-        super().step(node, op, grad, needs)
 
-    def accumulate(self, found: dict[Node, Tensor]) -> None:
-        with grad_mode(False), autocast_mode():
-            for model in self.models:
-                while model.waiting:
-                    model.start_bucket(found)
-        ours = set().union(*[model.nodes for model in self.models])
-        super().accumulate({node: grad for node, grad in found.items() if node not in ours})
-        with grad_mode(False):
-            for model in self.models:
-                model.finish(found)
-                # A graph that is kept may have saved a buffer, and would refuse to run again after a write to it.
-                if model.wrapper.broadcast_buffers and not self.retain_graph:
-                    copy_from_first_rank(model.wrapper.module.buffers(), model.wrapper.bucket_bytes_cap)
+def _finish(replicas: Sequence[_Replica], backward_pass: BackwardPass, found: Found) -> None:
+    with grad_mode(False), autocast_mode():
+        for replica in replicas:
+            while replica.waiting:
+                replica.start_bucket(found)
+    averaged = set().union(*[replica.nodes for replica in replicas])
+    backward_pass.accumulate({node: grad for node, grad in found.items() if node not in averaged})
+    with grad_mode(False):
+        for replica in replicas:
+            replica.finish(found)
+            # A graph that is kept may have saved a buffer, and would refuse to run again after a write to it.
+            if replica.wrapper.broadcast_buffers and not backward_pass.retain_graph:
+                copy_from_first_rank(replica.wrapper.module.buffers(), replica.wrapper.bucket_bytes_cap)

@@ -314,12 +314,12 @@ def _linear(g: GraphBuilder, op: Any, out: Any, x: OnnxNode, weight: OnnxNode, b
 
 @rule("softmax", "softmax_down")
 def _softmax(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> OnnxNode:
-    return g("LogSoftmax" if op.static[0] else "Softmax", x, axis=(*op.static, -1)[1])
+    return g("LogSoftmax" if op.log else "Softmax", x, axis=op.axis)
 
 
 @rule("layer_norm")
 def _layer_norm(g: GraphBuilder, op: Any, out: Any, x: OnnxNode, weight: OnnxNode, bias: OnnxNode | None) -> OnnxNode:
-    return g("LayerNormalization", x, weight, bias, epsilon=op.static[0])
+    return g("LayerNormalization", x, weight, bias, epsilon=op.eps)
 
 
 def _overhang(window: Window, lengths: Any) -> list[int]:
@@ -347,13 +347,13 @@ def _sliding(
 
 @rule("conv")
 def _conv(g: GraphBuilder, op: Any, out: Any, x: OnnxNode, weight: OnnxNode, bias: OnnxNode | None) -> OnnxNode:
-    return _sliding(g, "Conv", op.static[0], x, weight, bias, group=op.static[1])
+    return _sliding(g, "Conv", op.window, x, weight, bias, group=op.groups)
 
 
 @rule("max_pool")
 def _max_pool(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> list[OnnxNode]:
     # Two nodes, since runtimes are slower with the places, and these are seldom read.
-    values, both = (_sliding(g, "MaxPool", op.static[0], x) for _ in range(2))
+    values, both = (_sliding(g, "MaxPool", op.window, x) for _ in range(2))
     both.shape = out.shape
     return [values, g("Mod", g.several(both, x.dtype, INT64)[1], math.prod(x.shape[2:]))]
 

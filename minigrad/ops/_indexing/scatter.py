@@ -12,7 +12,8 @@ from ..._core import Op, dispatch, is_tensor
 from ..._core.dispatch_modes import active_modes
 from ..._core.tracers import untraced
 from ...backends._interface import Array, Backend
-from .._arguments import axis_of, broadcast, kept_shape, length_of, numpy_keywords
+from .._arguments import axis_of, broadcast, kept_shape, length_of
+from .._declare import tensor_op
 from .._pointwise.elementwise import Operand
 from .._rules import any_leading_axes
 from . import subscript
@@ -80,14 +81,14 @@ def _check_source(name: str, target: Tensor, source: Tensor) -> None:
         raise DTypeError(f"{name}: cannot write {source.dtype} into {target.dtype}; convert with .to(dtype)")
 
 
-@numpy_keywords
+@tensor_op()
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`out[i][j] = input[index[i][j]][j]` for dim 0, and likewise for the others."""
     with _in_range("gather", input, dim, index) as places:
         return subscript.gather(input, dim, places) if index.numel() else input.flatten()[places]
 
 
-@numpy_keywords
+@tensor_op()
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather` in which the other axes broadcast. With no dim, both tensors are flattened."""
     if dim is None:
@@ -100,6 +101,7 @@ def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Te
     return subscript.gather(input.expand(shape), dim, indices.expand(shape))
 
 
+@tensor_op()
 def take(input: Tensor, index: Tensor) -> Tensor:
     """The elements at places counted in row-major order."""
     check_index("take", index)
@@ -113,7 +115,7 @@ def _as_vector(name: str, index: Tensor) -> Tensor:
     return _with_axis(index).long()
 
 
-@numpy_keywords
+@tensor_op()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     with _in_range("index_select", input, dim, _as_vector("index_select", index)) as places:
@@ -121,6 +123,7 @@ def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     return out if input.ndim else out.reshape(())
 
 
+@tensor_op()
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     """A vector of the elements where `mask` holds. The two broadcast. It waits for a GPU."""
     if mask.dtype is not dtypes.bool:
@@ -129,6 +132,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
     return input.expand(shape)[mask.expand(shape)]
 
 
+@tensor_op()
 def argwhere(input: Tensor) -> Tensor:
     """A row of indices for each element that is not zero. It waits for a GPU."""
     return input.nonzero()
@@ -175,6 +179,7 @@ def scatter_(
     return _scatter("scatter", input, dim, index, source, reduce)
 
 
+@tensor_op()
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None,
     reduce: str | None = None,
@@ -188,6 +193,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter("scatter_add", input, dim, index, src, "add")
 
 
+@tensor_op()
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add_` into a copy."""
     return scatter_add_(input.clone(), dim, index, src)
@@ -213,6 +219,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     return _write_slices("index_add", input, dim, index, source, accumulate=True)
 
 
+@tensor_op()
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     """`index_add_` into a copy."""
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
@@ -223,6 +230,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return _write_slices("index_copy", input, dim, index, source, accumulate=False)
 
 
+@tensor_op()
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy_` into a copy."""
     return index_copy_(input.clone(), dim, index, source)
@@ -237,6 +245,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tenso
     return input
 
 
+@tensor_op()
 def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor:
     """`index_fill_` into a copy."""
     return index_fill_(input.clone(), dim, index, value)
@@ -254,6 +263,7 @@ def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumul
     return dispatch(Put(0, len(places), accumulate=True), input, values, *places)
 
 
+@tensor_op()
 def index_put(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`index_put_` into a copy."""
     return index_put_(input.clone(), indices, values, accumulate)

@@ -20,6 +20,7 @@ from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, broadcast
 from .._conversion import move
 from .._creation import as_number, count, filled, number_for, tensor
+from .._declare import tensor_op
 from .._inplace import check_fits, copy_
 from .._rules import aligned, all_aligned, linear_jvp
 from .._shape.join import stack
@@ -122,6 +123,7 @@ class Nonzero(Op):
         )
 
 
+@tensor_op()
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Any:
     """The indices of the elements that are not zero: a row for each element, or a tensor for each axis."""
     graph_break("a shape that depends on data (nonzero, a mask as an index)", "use where() or masked_fill()")
@@ -280,6 +282,7 @@ def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     ]
 
 
+@tensor_op()
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`minigrad.gather` without its check for negative indices, for ops that made the indices themselves."""
     x = input if input.ndim else input.reshape(1)

@@ -11,6 +11,7 @@ from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import is_tensor
 from .._arguments import axis_of, broadcast, integers
+from .._declare import tensor_op
 from .._shape.join import stack
 from .products import bmm, mm
 
@@ -128,6 +129,7 @@ def _multiply(first: Labelled, second: Labelled, kept: set[Any]) -> Labelled:
     return out.reshape(shape), batch + rows + columns
 
 
+@tensor_op()
 def outer(input: Tensor, vec2: Tensor) -> Tensor:
     """The matrix of the products of each element of one vector with each of another."""
     if (input.ndim, vec2.ndim) != (1, 1):
@@ -145,16 +147,19 @@ def _added(name: str, x: Tensor, product: Tensor, beta: float, alpha: float) -> 
     return (product if alpha == 1 else product * alpha).add(x.to(product.dtype), alpha=beta)
 
 
+@tensor_op()
 def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
     return _added("addmm", input, mm(mat1, mat2), beta, alpha)
 
 
+@tensor_op()
 def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha: float = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     return _added("baddbmm", input, bmm(batch1, batch2), beta, alpha)
 
 
+@tensor_op()
 def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     """The sum of products over paired axes: the last `dims` of `a` and the first of `b`, or a list for each."""
     dims = dims.tolist() if is_tensor(dims) else dims
@@ -175,6 +180,7 @@ def tensordot(a: Tensor, b: Tensor, dims: Any = 2) -> Tensor:
     return contract([(a, of_a), (b, of_b)], [label for label in of_a + of_b if label not in left])
 
 
+@tensor_op()
 def inner(input: Tensor, other: Tensor) -> Tensor:
     """The sum of products over the last axis of each. A 0-d operand just multiplies."""
     if not input.ndim or not other.ndim:
@@ -184,6 +190,7 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return tensordot(input, other, ([-1], [-1]))
 
 
+@tensor_op()
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """The cross product of the 3-vectors along `dim`, or along the first axis of size 3."""
     shape = broadcast("cross", input.shape, other.shape)

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
 from ..._base.errors import DTypeError, ShapeError, mismatch
-from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor, modes
+from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ..._core.modes import autocast_mode
+from ...backends import _kernels as kernels
 from ...backends._interface import Array, Backend, Shape
-from .._autocast import for_product
+from .._declare import tensor_op, to_half
 from .._fused import Fused
 from .._rules import all_aligned, total
 from .._shape.views import reshape
@@ -85,6 +86,7 @@ def _gradient(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, layout
     return dispatch(op, a, b)
 
 
+@tensor_op(autocast=to_half)
 def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b: bool = False) -> Tensor:
     """The matrix product over the last two axes. The axes before them broadcast, and strides may be anything.
 
@@ -93,8 +95,6 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     """
     if not (is_tensor(input) and is_tensor(other)):
         raise TypeError(f"matmul: expected two Tensors, got {type(input).__name__} and {type(other).__name__}")
-    if modes.autocast:
-        input, other = for_product(input, other)
     left, right = input._array.shape, other._array.shape
     if len(left) == 2 == len(right) and left[not transpose_a] == right[bool(transpose_b)]:
         return _product(input, other, transpose_a, transpose_b)
@@ -147,21 +147,25 @@ def _strict(name: str, a: Tensor, b: Tensor, ranks: tuple[int, int], form: str) 
     return matmul(a, b)
 
 
+@tensor_op()
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """[N, H, C] @ [N, C, W], with no broadcasting."""
     return _strict("bmm", input, mat2, (3, 3), "[N, H, C] and [N, C, W]")
 
 
+@tensor_op()
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return _strict("mm", input, mat2, (2, 2), "[H, C] and [C, W]")
 
 
+@tensor_op()
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return _strict("mv", input, vec, (2, 1), "[H, C] and [C]")
 
 
+@tensor_op()
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The inner product of two vectors."""
     with autocast_mode():  # as in PyTorch, it keeps its precision
@@ -179,6 +183,7 @@ def _rows(x: Tensor) -> Tensor:
 class LinearOp(Fused):
     """(x, weight, bias)."""
 
+    kernel, backward_kernel = kernels.linear, kernels.linear_backward
     reads = ((1,), (0,), ())
     first_order_only = False  # the decomposition would compute the product again
 
@@ -189,7 +194,7 @@ class LinearOp(Fused):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         x, weight = inputs[0] if needs[1] else None, inputs[1] if needs[0] else None
-        if self.backward_is_plain() and hasattr(grad._backend.kernels(grad._array.dtype), "linear_backward"):
+        if self.backward_is_plain():
             return self.backward(grad, x, weight, static=(needs[2],))
         rows = _rows(grad)
         grad_x = None if weight is None else dispatch(_PLAIN, rows, weight)
@@ -199,7 +204,7 @@ class LinearOp(Fused):
 
     def batch(self, inputs: Inputs, batched: Batched) -> Any:
         if not any(batched[1:]):
-            return self(*inputs)
+            return dispatch(self, *inputs)
         (x, weight, bias), shape = inputs, inputs[0].shape[batched[0] : -1]
         rows = x.reshape(*x.shape[: batched[0]], math.prod(shape), x.shape[-1])
         out = dispatch(_SECOND_TURNED, rows, weight)
@@ -207,9 +212,10 @@ class LinearOp(Fused):
         return out.reshape(len(out), *shape, out.shape[-1])
 
 
-_LINEAR = LinearOp("linear")
+_LINEAR = LinearOp()
 
 
+@tensor_op(autocast=to_half)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`."""
     shape, weights = input._array.shape, weight._array.shape
@@ -221,7 +227,6 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             else f"linear: the weight of shape {weights} must have one or two axes"
         )
     if len(weights) == 1 or (bias is not None and bias._array.shape != weights[:1]):
-        input, weight, bias = for_product(input, weight, bias)
         out = matmul(input, weight, transpose_b=True)
         return out if bias is None else out + bias
-    return _LINEAR(input, weight, bias)
+    return dispatch(_LINEAR, input, weight, bias)

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._base.errors import DTypeError
 from ..._core import Grads, Inputs, Needs, dispatch, is_tensor, modes
-from .._autocast import for_range
+from ...backends import _kernels as kernels
 from .._conversion import cast, check_floating, widened
 from .._creation import as_number
+from .._declare import tensor_op, to_float32_on_gpu
 from .._fused import Fused
 from .comparison import where
 from .elementwise import Elementwise, Operand, common_dtype
@@ -25,13 +27,16 @@ def flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad.shape)
 
 
-class _ProductSum(Fused):
-    """(x, y), with the axes to sum their product over and whether to keep them."""
+@dataclass(eq=False)
+class ProductSum(Fused):
+    """(x, y): the sum of their product."""
 
+    axes: tuple[int, ...]
+    kernel = kernels.product_sum
     differentiable = 0
 
     def decompose(self, x: Tensor, y: Tensor) -> Tensor:
-        return (x * y).sum(*self.static)
+        return (x * y).sum(self.axes)
 
 
 class _Mul(Elementwise):
@@ -47,11 +52,11 @@ def _by_factor(grad: Tensor, other: Any, own: Any) -> Tensor:
     shape = own._array.shape if is_tensor(own) else own.shape
     if shape == whole or modes.grad_enabled or not is_tensor(other) or other._array.dtype != dtype:
         return grad * other
-    if not hasattr(grad._backend.kernels(dtype), "product_sum"):
+    if not grad._backend.kernel(ProductSum.kernel, dtype):  # the engine's own sum is quicker than a decomposition
         return grad * other
     padded = (1,) * (len(whole) - len(shape)) + shape
     axes = tuple([axis for axis, n in enumerate(padded) if n != whole[axis]])
-    return (_ProductSum("product_sum", axes, False)(grad, other) if axes else grad * other).reshape(shape)
+    return (dispatch(ProductSum(axes), grad, other) if axes else grad * other).reshape(shape)
 
 
 ADD = Elementwise("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
@@ -67,8 +72,10 @@ _SQUARE_GRAD: Elementwise = Elementwise(
     "square_grad", lambda a, b: a * (b * 2), "a * (b * 2)",
     lambda grad, b: dispatch(_SQUARE_GRAD, grad, b), lambda grad, a: dispatch(_SQUARE_GRAD, grad, a),
 )  # fmt: skip
-_ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * sign(a), c_integer="a < 0 ? -a : a")
-_SIGN = Elementwise("sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat)
+_ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * dispatch(_SIGN, a), c_integer="a < 0 ? -a : a")
+_SIGN: Elementwise = Elementwise(
+    "sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat
+)
 
 
 def _scaled(name: str, input: Operand, other: Operand, alpha: Any) -> Operand:
@@ -99,9 +106,9 @@ def neg(input: Tensor) -> Tensor:
     return dispatch(_NEG, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def square(input: Tensor) -> Tensor:
     """`input * input`."""
-    (input,) = for_range(input)
     return dispatch(_SQUARE, input.long() if input._array.dtype == bool else input)
 
 
@@ -110,6 +117,7 @@ def abs(input: Tensor) -> Tensor:
     return dispatch(_ABS, input)
 
 
+@tensor_op()
 def sign(input: Tensor) -> Tensor:
     """-1, 0 or 1. NaN gives 0."""
     return input.clone() if input._array.dtype == bool else dispatch(_SIGN, input)
@@ -194,9 +202,9 @@ _POW = Elementwise(
 )
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
-    input, exponent = for_range(input, exponent)
     if is_tensor(input) and isinstance(exponent, (int, float, np.number)):
         exponent = as_number("pow", exponent)
         if input.dtype.is_floating_point:
@@ -242,6 +250,7 @@ def minimum(input: Operand, other: Operand) -> Tensor:
     return dispatch(_MINIMUM, input, other)
 
 
+@tensor_op()
 def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None) -> Tensor:
     """Each element, brought within the bounds. Where they cross, `max` wins."""
     if min is None and max is None:
@@ -250,16 +259,19 @@ def clamp(input: Tensor, min: Operand | None = None, max: Operand | None = None)
     return out if max is None else dispatch(_AT_MOST, out, max)
 
 
+@tensor_op()
 def clamp_min(input: Tensor, min: Operand) -> Tensor:
     """`clamp` from below."""
     return clamp(input, min=min)
 
 
+@tensor_op()
 def clamp_max(input: Tensor, max: Operand) -> Tensor:
     """`clamp` from above."""
     return clamp(input, max=max)
 
 
+@tensor_op()
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     check_floating("lerp", input)
@@ -272,17 +284,20 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return cast(out, common_dtype(input, end, weight))
 
 
+@tensor_op()
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     return cast(input + widened(tensor1) * value * tensor2, common_dtype(input, tensor1, tensor2))
 
 
+@tensor_op()
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     check_floating("addcdiv", tensor1 if tensor1.dtype.is_floating_point else tensor2)
     return cast(input + widened(tensor1) * value / tensor2, common_dtype(input, tensor1, tensor2))
 
 
+@tensor_op()
 def frac(input: Tensor) -> Tensor:
     """What is left of each element without its whole part."""
     return input - input.trunc()
@@ -294,6 +309,7 @@ _TRUNC = Elementwise("trunc", np.trunc, "trunc(a)", flat)
 _ROUND = Elementwise("round", np.rint, "rint(a)", flat)
 
 
+@tensor_op()
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
     return 1 / input
@@ -303,21 +319,25 @@ def _rounded(op: Elementwise, x: Tensor) -> Tensor:
     return dispatch(op, x) if x.dtype.is_floating_point else x.clone()
 
 
+@tensor_op()
 def floor(input: Tensor) -> Tensor:
     """Each element, rounded down."""
     return _rounded(_FLOOR, input)
 
 
+@tensor_op()
 def ceil(input: Tensor) -> Tensor:
     """Each element, rounded up."""
     return _rounded(_CEIL, input)
 
 
+@tensor_op()
 def trunc(input: Tensor) -> Tensor:
     """Each element, rounded toward zero."""
     return _rounded(_TRUNC, input)
 
 
+@tensor_op()
 def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     """Each element, rounded to `decimals` places. A half goes to the even neighbour."""
     if decimals == 0:

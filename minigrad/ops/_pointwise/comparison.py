@@ -15,6 +15,7 @@ from ...backends._interface import Array, Backend
 from .._arguments import broadcast
 from .._conversion import widened
 from .._creation import as_number
+from .._declare import tensor_op
 from .elementwise import Elementwise, Operand
 
 if TYPE_CHECKING:
@@ -101,6 +102,7 @@ def bitwise_xor(input: Operand, other: Operand) -> Tensor:
     return dispatch(XOR, input, other)
 
 
+@tensor_op()
 def bitwise_not(input: Tensor) -> Tensor:
     """`~input`."""
     return logical_not(input) if input._array.dtype == bool else dispatch(_INVERT, input)
@@ -111,31 +113,37 @@ def logical_not(input: Tensor) -> Tensor:
     return dispatch(EQ, input, False)
 
 
+@tensor_op()
 def logical_and(input: Tensor, other: Tensor) -> Tensor:
     """Whether both elements of each pair are not zero."""
     return input.bool() & other.bool()
 
 
+@tensor_op()
 def logical_or(input: Tensor, other: Tensor) -> Tensor:
     """Whether either element of each pair is not zero."""
     return input.bool() | other.bool()
 
 
+@tensor_op()
 def logical_xor(input: Tensor, other: Tensor) -> Tensor:
     """Whether just one element of each pair is not zero."""
     return input.bool() ^ other.bool()
 
 
+@tensor_op()
 def isnan(input: Tensor) -> Tensor:
     """Whether each element is NaN."""
     return input != input
 
 
+@tensor_op()
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
     return input.detach().abs() == float("inf")
 
 
+@tensor_op()
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
     return input.detach().abs() < float("inf")
@@ -149,6 +157,7 @@ def where(condition: Tensor) -> tuple[Tensor, ...]: ...
 def where(condition: Tensor, input: Operand, other: Operand) -> Tensor: ...
 
 
+@tensor_op()
 def where(condition: Tensor, input: Operand | None = None, other: Operand | None = None) -> Any:
     """`input` where the condition holds and `other` elsewhere. With neither, the indices where it holds."""
     if input is None and other is None:
@@ -156,6 +165,7 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     return dispatch(_WHERE, _as_mask("where", condition), input, other)
 
 
+@tensor_op()
 def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     """`input` with `value` where `mask` holds. The result keeps the dtype of `input`."""
     if is_tensor(value):
@@ -176,6 +186,7 @@ def _as_mask(name: str, mask: Tensor) -> Tensor:
     return mask
 
 
+@tensor_op()
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
@@ -188,6 +199,7 @@ def nan_to_num(
     return out.masked_fill(input == -math.inf, -largest if neginf is None else neginf)
 
 
+@tensor_op()
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether each `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
     if input.dtype is not other.dtype:
@@ -201,11 +213,13 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
     return close | (a.isnan() & b.isnan()) if equal_nan else close
 
 
+@tensor_op()
 def allclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> bool:
     """Whether `isclose` holds everywhere."""
     return bool(isclose(input, other, rtol, atol, equal_nan).all())
 
 
+@tensor_op()
 def equal(input: Tensor, other: Tensor) -> bool:
     """Whether two tensors have the same shape and the same elements."""
     return input.shape == other.shape and bool((input == other).all())

@@ -12,10 +12,9 @@ from ..._base import dtypes
 from ..._base import dtypes as _dtypes
 from ..._base.errors import DTypeError
 from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
-from ...backends._devices import CPU
 from ...backends._interface import Array, Backend, Formula
 from .._arguments import broadcast
-from .._conversion import cast, move
+from .._conversion import cast
 from .._creation import filled, number_for, tensor
 from .._rules import all_aligned, total
 
@@ -38,7 +37,7 @@ class Elementwise(Op):
     """
 
     formula: Formula
-    keeps_layout = True
+    keeps_layout = takes_cpu_scalars = True
 
     def __init__(
         self,
@@ -121,24 +120,12 @@ class Elementwise(Op):
             operands[0] = filled((), operands[0], dtype, backend)
         return masks + operands
 
-    def colocate(self, inputs: Inputs) -> Inputs:
-        return bring_scalars(self, inputs)
-
     def _refusal(self, kind: str, way_out: str) -> DTypeError:
         return DTypeError(f"{self.name}: not defined for {kind} tensors; {way_out}")
 
 
 def _is_int64(x: Any) -> bool:
     return -(1 << 63) <= x < 1 << 63 if type(x) is int else is_tensor(x) and x._array.dtype is _INT64
-
-
-def bring_scalars(op: Op, inputs: Inputs) -> Inputs:
-    """Let 0-d CPU tensors join the other operands on their device, as in PyTorch."""
-    backends = {x._backend for x in inputs if is_tensor(x) and (x.ndim or x._backend is not CPU)}
-    if len(backends) > 1:
-        return Op.colocate(op, inputs)
-    (backend,) = backends
-    return [move(x, backend) if is_tensor(x) else x for x in inputs]
 
 
 OPERAND_TYPES = (int, float, np.generic, np.ndarray)  # besides Tensor

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..._core import dispatch
 from ...backends import _special
-from .._autocast import for_range
 from .._conversion import cast, widened
+from .._declare import tensor_op, to_float32_on_gpu
 from .arithmetic import clamp, maximum
 from .comparison import where
 from .elementwise import Elementwise, Operand, common_dtype
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 real_function = functools.partial(Elementwise, domain="float")
 
 _EXP = real_function("exp", np.exp, "exp(a)", lambda grad, out: grad * out)
-_EXPM1 = real_function("expm1", np.expm1, "expm1(a)", lambda grad, a: grad * exp(a))
+_EXPM1 = real_function("expm1", np.expm1, "expm1(a)", lambda grad, a: grad * a.exp())
 _LOG = real_function("log", np.log, "log(a)", lambda grad, a: grad / a)
 _LOG1P = real_function("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
 _LOG2 = real_function("log2", np.log2, "log2(a)", lambda grad, a: grad / (a * math.log(2)))
@@ -43,7 +43,7 @@ _TANH = real_function("tanh", np.tanh, "tanh(a)", lambda grad, out: dispatch(_TA
 _SIGMOID = real_function(
     "sigmoid", lambda a: 1 / (1 + np.exp(-a)), "1 / (1 + exp(-a))", lambda grad, out: dispatch(_SIGMOID_GRAD, grad, out)
 )
-_ERF = real_function("erf", _special.erf, "erf(a)", lambda grad, a: grad * (2 / math.sqrt(math.pi)) * exp(-a * a))
+_ERF = real_function("erf", _special.erf, "erf(a)", lambda grad, a: grad * (2 / math.sqrt(math.pi)) * (-a * a).exp())
 _ATAN2 = real_function(
     "atan2", np.arctan2, "atan2(a, b)",
     lambda grad, a, b: grad * b / _squared_radius(a, b), lambda grad, a, b: -grad * a / _squared_radius(a, b),
@@ -74,9 +74,10 @@ def _squared_radius(a: Any, b: Any) -> Tensor:
     return total.where(total != 0, math.inf)  # so that the gradient at the origin is 0
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def exp(input: Tensor) -> Tensor:
     """e to the power of each element."""
-    return dispatch(_EXP, *for_range(input))
+    return dispatch(_EXP, input)
 
 
 def expm1(input: Tensor) -> Tensor:
@@ -174,23 +175,27 @@ def atan2(input: Operand, other: Operand) -> Tensor:
     return dispatch(_ATAN2, input, other)
 
 
+@tensor_op()
 def exp2(input: Tensor) -> Tensor:
     """2 to the power of each element."""
     return 2.0**input
 
 
+@tensor_op()
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
     p = widened(input if eps is None else clamp(input, eps, 1 - eps)) * 1.0
     return cast((p / (1 - p)).log(), common_dtype(input, 1.0))
 
 
+@tensor_op()
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
     x = widened(input) * 1.0
     return cast((x.log1p() - (-x).log1p()) / 2, common_dtype(input, 1.0))
 
 
+@tensor_op()
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
     a, b = widened(input), widened(other)

@@ -6,6 +6,7 @@ import math
 import os
 import threading
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -16,11 +17,13 @@ from ..._base.dtypes import get_default_dtype
 from ..._base.errors import DTypeError
 from ..._core import Grads, Inputs, Needs, Op, dispatch, graph_break, modes, runtime_scalars
 from ..._core.dispatch_modes import active_modes
+from ...backends import _kernels as kernels
 from ...backends._devices import CPU
 from ...backends._interface import RANDOM_STEP, Array, Backend, Shape
 from .._arguments import integers, sizes
 from .._conversion import cast, check_floating
 from .._creation import TensorOptions, finished, like, number_for, read_options, tensor
+from .._declare import tensor_op
 from .._fused import Fused
 from .._sort import Order
 
@@ -147,6 +150,7 @@ def _box_muller(uniform: Tensor, angle: Tensor) -> Tensor:
 class BoxMuller(Fused):
     """(uniform numbers, angles) in float64: normal numbers in float32."""
 
+    kernel = kernels.normal
     differentiable = 0
 
     def decompose(self, uniform: Tensor, angle: Tensor) -> Tensor:
@@ -161,7 +165,7 @@ def randn(
     new = sizes("randn", shape or [size])
     uniform, turns = (draw(new, dtypes.float64, backend, generator) for _ in range(2))
     if dtype is dtypes.float32 and (uniform.numel() >= _MANY or active_modes):  # a trace must not depend on the size
-        return finished(BoxMuller("normal")(uniform, turns * math.tau), options)
+        return finished(dispatch(BoxMuller(), uniform, turns * math.tau), options)
     return finished(cast(_box_muller(uniform, turns * math.tau), dtype), options)
 
 
@@ -192,11 +196,13 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Te
     return finished(cast(dispatch(Order(0), bits), dtype), options)
 
 
+@tensor_op()
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """`rand` with the shape, dtype and device of `input`."""
     return rand(input.shape, generator=generator, **like(input, options))
 
 
+@tensor_op()
 def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """`randn` with the shape, dtype and device of `input`."""
     return randn(input.shape, generator=generator, **like(input, options))
@@ -216,19 +222,21 @@ def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Genera
     return input.copy_(randn_like(input, generator=generator) * std + mean)
 
 
+@dataclass(eq=False)
 class DropoutOp(Fused):
-    """(x, key), with the probability of a zero. It is its own transpose."""
+    """(x, a random key): zeros with probability `p`. It is its own transpose."""
 
+    p: float
+    kernel = kernels.dropout
     reads = ((1,),)
     floats = 1
     first_order_only = False
 
     def decompose(self, x: Tensor, key: int) -> Tensor:
-        (p,) = self.static
-        return _thinned(x, dispatch(Draw(x.shape, dtypes.float32, x._backend), key), p)
+        return _thinned(x, dispatch(Draw(x.shape, dtypes.float32, x._backend), key), self.p)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return (self(grad, inputs[1]),)
+        return (dispatch(self, grad, inputs[1]),)
 
 
 def _thinned(x: Tensor, uniform: Tensor, p: float) -> Tensor:
@@ -240,4 +248,4 @@ def dropout(x: Tensor, p: float) -> Tensor:
     check_floating("dropout", x)
     if p < 1 and running_vmaps():
         return _thinned(x, draw(x.shape, dtypes.float32, x._backend, None), p)
-    return x * 0 if p == 1 else DropoutOp("dropout", float(p))(x, default_generator._reserve(x.numel()))
+    return x * 0 if p == 1 else dispatch(DropoutOp(float(p)), x, default_generator._reserve(x.numel()))

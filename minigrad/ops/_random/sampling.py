@@ -9,9 +9,11 @@ from typing import TYPE_CHECKING, Any, Unpack
 from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import is_tensor
+from ..._core.op import leading_devices
 from .._arguments import broadcast
 from .._conversion import check_floating
 from .._creation import TensorOptions, finished, like
+from .._declare import tensor_op
 from .._indexing.scatter import require
 from .._pointwise.elementwise import Operand, common_dtype
 from .._sort import searchsorted
@@ -45,6 +47,7 @@ def _uniform(x: Tensor, generator: Generator | None) -> Tensor:
     return draw(x.shape, dtypes.float64, x._backend, generator)
 
 
+@tensor_op()
 def randint_like(
     input: Tensor,
     low: Any = None,
@@ -92,11 +95,12 @@ def normal(
         raise error
     if tensors:
         size = broadcast("normal", *[x.shape for x in tensors])
-        options = {"dtype": common_dtype(*tensors), "device": max(tensors, key=lambda x: x.is_cuda).device, **options}
+        options = {"dtype": common_dtype(*tensors), "device": leading_devices(tensors)[0], **options}
     noise = randn(size, generator=generator, **options).detach()
     return finished((noise * std + mean).detach().to(noise.dtype), options)
 
 
+@tensor_op()
 def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator | None = None) -> Tensor:
     """Ones and zeros like `input`. The chance of a one is `p`, or else the element of `input`."""
     chance = input if p is None else p
@@ -114,6 +118,7 @@ def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None =
     return input.copy_(bernoulli(input, p, generator=generator))
 
 
+@tensor_op()
 def multinomial(
     input: Tensor, num_samples: int, replacement: bool = False, *, generator: Generator | None = None
 ) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -11,11 +12,12 @@ import numpy as np
 from ..._base import dtypes
 from ..._base.caller import warn
 from ..._base.errors import ShapeError
-from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor, modes
+from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
+from ...backends import _kernels as kernels
 from ...backends._interface import Array, Backend, Shape
-from .._arguments import Dims, axes_of, axis_of, kept_shape, numpy_keywords
-from .._autocast import for_range
+from .._arguments import Dims, axes_of, axis_of, kept_shape
 from .._conversion import cast, check_floating, clone_if_tracked, widened
+from .._declare import tensor_op, to_float32_on_gpu
 from .._fused import Fused
 from .._indexing.subscript import gather
 from .._pointwise.arithmetic import maximum, minimum
@@ -74,20 +76,24 @@ class Extreme(Reduction):
         return where(winners, change / sum(winners, self.axes, keepdim=True), 0)
 
 
+@dataclass(eq=False)
 class Mean(Fused):
-    """(x), with the axes and whether to keep them."""
+    """(x): its mean."""
 
+    axes: Shape
+    keepdim: bool
+    kernel = kernels.mean
     first_order_only = False
 
     def decompose(self, x: Tensor) -> Tensor:
-        return cast(dispatch(Sum("sum", *self.static), widened(x)) / self._count(x.shape), x.dtype)
+        return cast(dispatch(Sum("sum", self.axes, self.keepdim), widened(x)) / self._count(x.shape), x.dtype)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)
-        return Sum("sum", *self.static).vjp(share, inputs, out, needs)
+        return Sum("sum", self.axes, self.keepdim).vjp(share, inputs, out, needs)
 
     def _count(self, shape: Shape) -> int:
-        return math.prod([shape[axis] for axis in self.static[0]])
+        return math.prod([shape[axis] for axis in self.axes])
 
 
 class Position(Op):
@@ -124,19 +130,18 @@ def accumulator(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return cast(x, dtype or (None if x.dtype.is_floating_point else dtypes.int64))
 
 
-@numpy_keywords
+@tensor_op(autocast=to_float32_on_gpu)
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
-    input = for_range(input)[0] if modes.autocast and dtype is None else input
     return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), accumulator(input, dtype))
 
 
-@numpy_keywords
+@tensor_op()
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
     x, shape = cast(input, dtype), input._array.shape
     check_floating("mean", x)
-    return Mean("mean", axes_of("mean", dim, shape), keepdim)(x)
+    return dispatch(Mean(axes_of("mean", dim, shape), keepdim), x)
 
 
 def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
@@ -154,7 +159,7 @@ def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: b
     return sum((x - mean(x, axes, keepdim=True)).square(), axes, keepdim) / builtins.max(freedom, 0)
 
 
-@numpy_keywords
+@tensor_op()
 def var(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -163,7 +168,7 @@ def var(
     return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def std(
     input: Tensor, dim: Dims = None, unbiased: bool | None = None, keepdim: bool = False, *,
     correction: float | None = None,
@@ -192,13 +197,13 @@ def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:
     return axes
 
 
-@numpy_keywords
+@tensor_op()
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest value over `dim`, or over everything. Ties share the gradient."""
     return dispatch(Extreme("max", _filled_axes("amax", input, dim), keepdim), input)
 
 
-@numpy_keywords
+@tensor_op()
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest value over `dim`, or over everything. Ties share the gradient."""
     return dispatch(Extreme("min", _filled_axes("amin", input, dim), keepdim), input)
@@ -212,13 +217,13 @@ def _position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     return places if keepdim else places.squeeze(dim)
 
 
-@numpy_keywords
+@tensor_op()
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The first place of the largest value along `dim`, or in the flattened tensor."""
     return _position("argmax", input, dim, keepdim)
 
 
-@numpy_keywords
+@tensor_op()
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The first place of the smallest value along `dim`, or in the flattened tensor."""
     return _position("argmin", input, dim, keepdim)
@@ -230,7 +235,7 @@ def picked(x: Tensor, dim: int, places: Tensor, keepdim: bool = True) -> ValuesA
     return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
 
 
-@numpy_keywords
+@tensor_op()
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
     if other is not None or is_tensor(dim):
@@ -238,7 +243,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return amax(input, None, keepdim) if dim is None else picked(input, dim, argmax(input, dim, True), keepdim)
 
 
-@numpy_keywords
+@tensor_op()
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""
     if other is not None or is_tensor(dim):
@@ -246,20 +251,20 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return amin(input, None, keepdim) if dim is None else picked(input, dim, argmin(input, dim, True), keepdim)
 
 
-@numpy_keywords
+@tensor_op()
 def any(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether any element over `dim`, or at all, is not zero."""
     axes = axes_of("any", dim, input.shape, empty_is_all=False)
     return dispatch(Sum("sum", axes, keepdim), input.bool())  # a sum in bool is "or"
 
 
-@numpy_keywords
+@tensor_op()
 def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """Whether every element over `dim`, or at all, is not zero."""
     return ~any(input.logical_not(), dim, keepdim)
 
 
-@numpy_keywords
+@tensor_op()
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     dtype = input.dtype if input.dtype.is_floating_point else dtypes.get_default_dtype()
@@ -272,25 +277,26 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     return cast(out if keepdim else out.squeeze(axes), dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     """How many elements over `dim`, or at all, are not zero."""
     return input.bool().sum(dim)
 
 
-@numpy_keywords
+@tensor_op()
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`sum`, leaving out NaN."""
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 
 
-@numpy_keywords
+@tensor_op()
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`mean`, leaving out NaN."""
     check_floating("nanmean", x := cast(input, dtype))
     return cast(nansum(widened(x), dim, keepdim) / (~x.isnan()).sum(dim, keepdim), x.dtype)
 
 
+@tensor_op()
 def var_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     """`var`, with its arguments, and the mean over the same axes."""
     spread = input.var(*args, **kwargs)
@@ -298,6 +304,7 @@ def var_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     return spread, input.mean(None if isinstance(dim, bool) else dim).reshape(spread.shape)
 
 
+@tensor_op()
 def std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     """`std`, with its arguments, and the mean over the same axes."""
     spread, centre = var_mean(widened(input), *args, **kwargs)

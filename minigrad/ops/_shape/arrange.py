@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import DTypeError, ShapeError
 from ..._core import dispatch, is_tensor
-from .._arguments import Dims, axes_of, axis_of, broadcast, integers, numpy_keywords, sizes
+from .._arguments import Dims, axes_of, axis_of, broadcast, integers, sizes
 from .._creation import count
+from .._declare import tensor_op
 from .._indexing.scatter import check_index, require
 from .._indexing.subscript import Take
 from .._sort import searchsorted
@@ -36,11 +37,13 @@ def expand_as(input: Tensor, other: Tensor) -> Tensor:
     return input.expand(other.shape)
 
 
+@tensor_op()
 def ravel(input: Tensor) -> Tensor:
     """The elements along one contiguous axis."""
     return input.contiguous().view(-1)
 
 
+@tensor_op()
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. With fewer axes, the same values."""
     if input.ndim > 2:
@@ -48,16 +51,19 @@ def t(input: Tensor) -> Tensor:
     return input.T
 
 
+@tensor_op()
 def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
     """A view with two axes swapped."""
     return input.transpose(axis0, axis1)
 
 
+@tensor_op()
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one slice along `dim`, without that axis."""
     return input[(slice(None),) * axis_of("select", dim, input.shape) + integers("select", [index])]
 
 
+@tensor_op()
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """A view with one axis split into several, of which one size may be -1."""
     shape, parts = input.shape, integers("unflatten", [sizes])
@@ -89,13 +95,14 @@ def repeat(input: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> 
     return spread.reshape([math.prod(pair) for pair in pairs], copy=True)
 
 
+@tensor_op()
 def tile(input: Tensor, *times: Any, dims: Sequence[int] | None = None) -> Tensor:
     """`repeat`, in which missing leading counts are 1."""
     counts = sizes("tile", times if dims is None else [dims])
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
 
 
-@numpy_keywords
+@tensor_op()
 def repeat_interleave(
     input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
@@ -124,6 +131,7 @@ def repeat_interleave(
     return spread.reshape(*shape[:axis], total, *shape[axis + 1 :], copy=True)
 
 
+@tensor_op()
 def flip(input: Tensor, *axes: Any, dims: Dims = None) -> Tensor:
     """A copy with the elements in reverse order along `dims`."""
     named = integers("flip", axes or [dims])
@@ -131,6 +139,7 @@ def flip(input: Tensor, *axes: Any, dims: Dims = None) -> Tensor:
     return dispatch(Slice([slice(None, None, -1 if i in chosen else 1) for i in range(input.ndim)]), input).clone()
 
 
+@tensor_op()
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     """The elements moved on along `dims`, or in row-major order. Those that fall off the end come back at the start."""
     steps, axes = integers("roll", [shifts]), integers("roll", [() if dims is None else dims])
@@ -144,6 +153,7 @@ def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tenso
     return x.reshape(input.shape)
 
 
+@tensor_op()
 def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     """A copy turned by `k` quarters, from the first of two axes toward the second."""
     if input.ndim < 2 or len(axes_of("rot90", dims, input.shape)) != 2 or not dims:
@@ -157,6 +167,7 @@ def broadcast_shapes(*shapes: Sequence[int] | int) -> tuple[int, ...]:
     return broadcast("broadcast_shapes", *[sizes("broadcast_shapes", [shape]) for shape in shapes])
 
 
+@tensor_op()
 def broadcast_tensors(*tensors: Tensor) -> tuple[Tensor, ...]:
     """Views of the tensors, broadcast to one shape."""
     shape = broadcast("broadcast_tensors", *[x.shape for x in tensors])
@@ -192,23 +203,26 @@ def atleast_2d(*tensors: Any) -> Any:
     return _at_least(2, tensors)
 
 
+@tensor_op()
 def hstack(tensors: Sequence[Tensor]) -> Tensor:
     """Vectors joined end to end, and anything larger along dim 1."""
     parts = atleast_1d(list(tensors))
     return cat(parts, 1 if parts and parts[0].ndim > 1 else 0)
 
 
+@tensor_op()
 def vstack(tensors: Sequence[Tensor]) -> Tensor:
     """Tensors joined along dim 0, with each vector as a row."""
     return cat(atleast_2d(list(tensors)))
 
 
+@tensor_op()
 def column_stack(tensors: Sequence[Tensor]) -> Tensor:
     """Tensors joined along dim 1, with each vector as a column."""
     return cat([x if x.ndim > 1 else x.reshape(x.numel(), 1) for x in tensors], 1)
 
 
-@numpy_keywords
+@tensor_op()
 def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple[Tensor, ...]:
     """Views of pieces along `dim`: cut at the given places, or just so many of nearly equal length."""
     axis = axis_of("tensor_split", dim, input.shape)

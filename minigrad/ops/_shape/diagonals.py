@@ -9,6 +9,7 @@ from ..._core import Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend
 from .._arguments import axis_of
 from .._creation import count, filled
+from .._declare import tensor_op
 from .._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ class Diagonal(Op):
         return (diag_embed(grad),)
 
 
+@tensor_op()
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view in which two axes give way to a last one along their diagonal, or the one `offset` above it."""
     axes = [axis_of("diagonal", dim, input.shape) for dim in (dim1, dim2)]
@@ -40,6 +42,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return dispatch(Diagonal(), corner[..., :side, :side])
 
 
+@tensor_op()
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices of zeros, with the last axis of `input` as their `diagonal`."""
     if not input.ndim:
@@ -50,6 +53,7 @@ def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -
     return out.movedim((-2, -1), (dim1, dim2)).contiguous()
 
 
+@tensor_op()
 def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     """The matrix with a vector on a diagonal, or a copy of that diagonal of a matrix."""
     if input.ndim not in (1, 2):
@@ -57,6 +61,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
+@tensor_op()
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:
@@ -82,11 +87,13 @@ def _offsets(name: str, x: Tensor) -> Tensor:
     return count(x.shape[-1], x._backend) - count(x.shape[-2], x._backend)[:, None]
 
 
+@tensor_op()
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix, with zeros above a diagonal."""
     return input.masked_fill(_offsets("tril", input) > diagonal, 0).contiguous()
 
 
+@tensor_op()
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix, with zeros below a diagonal."""
     return input.masked_fill(_offsets("triu", input) < diagonal, 0).contiguous()

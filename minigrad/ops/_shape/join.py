@@ -11,9 +11,10 @@ from ..._base.dtypes import promote_types
 from ..._base.errors import ShapeError, mismatch
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ...backends._interface import Array, Backend
-from .._arguments import axis_of, integers, numpy_keywords
+from .._arguments import axis_of, integers
 from .._conversion import cast
 from .._creation import filled, zeros_like
+from .._declare import tensor_op
 from .._rules import all_batched, linear_jvp
 from .views import along, squeeze, unsqueeze
 
@@ -86,7 +87,7 @@ def _some_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return parts
 
 
-@numpy_keywords
+@tensor_op()
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors joined along an axis that they have. Those of shape (0,) are skipped, as in PyTorch."""
     parts = _some_tensors("cat", tensors)
@@ -104,7 +105,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     return dispatch(Cat(axis, [x._array.shape[axis] for x in parts]), *[cast(x, dtype) for x in parts])
 
 
-@numpy_keywords
+@tensor_op()
 def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors of one shape, joined along a new axis."""
     parts = _some_tensors("stack", tensors)
@@ -124,7 +125,7 @@ def _length(name: str, x: Tensor, dim: int) -> tuple[int, int]:
     return axis, x.shape[axis]
 
 
-@numpy_keywords
+@tensor_op()
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of pieces along `dim`: of the given lengths, or all of one length but for a shorter last one."""
     axis, total = _length("split", tensor, dim)
@@ -136,7 +137,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     return dispatch(Split(axis, lengths), tensor)
 
 
-@numpy_keywords
+@tensor_op()
 def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     """At most `chunks` views of equal length along `dim`, but for a shorter last one."""
     axis, total = _length("chunk", input, dim)
@@ -145,7 +146,7 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return split(input, -(-total // chunks) or [0] * chunks, axis)
 
 
-@numpy_keywords
+@tensor_op()
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`, without that axis."""
     axis, total = _length("unbind", input, dim)

@@ -12,9 +12,10 @@ from ..._base.dtypes import dtype
 from ..._base.errors import ShapeError
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend, Shape
-from .._arguments import Dims, axes_of, axis_of, integers, numpy_keywords
+from .._arguments import Dims, axes_of, axis_of, integers
 from .._conversion import contiguous, detach
 from .._creation import filled
+from .._declare import tensor_op
 from .._rules import aligned, any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ class Permute(Op):
         return dispatch(Permute([0, *[axis + 1 for axis in self.order]]), *inputs)
 
 
+@tensor_op()
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A view whose axis i is axis `dims[i]` of the input."""
     shape = input._array.shape
@@ -51,6 +53,7 @@ def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Te
     return dispatch(Permute(axes), input)
 
 
+@tensor_op()
 def transpose(input: Tensor, dim0: int | Sequence[int] | None = None, dim1: int | None = None) -> Tensor:
     """A view with two axes swapped, `transpose(x, 0, 1)`, or with all in a new order, `transpose(x, (0, 2, 1))`.
 
@@ -91,6 +94,7 @@ class Reshape(Op):
         return dispatch(Reshape((len(inputs[0]), *self.shape)), *inputs)
 
 
+@tensor_op()
 def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy: bool | None = None) -> Tensor:
     """The same elements in row-major order under a new shape, in which one size may be -1.
 
@@ -209,7 +213,7 @@ def along(axis: int, index: slice | int) -> Slice:
     return Slice((slice(None),) * axis + (index,))
 
 
-@numpy_keywords
+@tensor_op()
 def unsqueeze(input: Tensor, dim: int) -> Tensor:
     """A view with a new axis of size 1 at `dim`."""
     shape = input._array.shape
@@ -217,7 +221,7 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
     return dispatch(Reshape((*shape[:axis], 1, *shape[axis:])), input)
 
 
-@numpy_keywords
+@tensor_op()
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without the axes of size 1: all of them, or those among `dim`."""
     shape = input._array.shape
@@ -225,6 +229,7 @@ def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     return dispatch(Reshape(tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in axes)), input)
 
 
+@tensor_op()
 def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     """The axes from `start_dim` to `end_dim`, merged into one."""
     shape = input._array.shape
@@ -234,6 +239,7 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
 
 
+@tensor_op()
 def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
     """A view with the `source` axes at `destination`, and the others in their old order."""
     shape = input.shape
@@ -246,11 +252,13 @@ def movedim(input: Tensor, source: int | Sequence[int], destination: int | Seque
     return permute(input, order if shape else ())
 
 
+@tensor_op()
 def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
     """A view of `input` broadcast to a shape."""
     return expand(input, size)
 
 
+@tensor_op()
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` elements along `dim`, from `start` on."""
     shape = input.shape

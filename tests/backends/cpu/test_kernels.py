@@ -345,7 +345,7 @@ def test_rnn(make, steps, batch, n, relu):
 
 @given(makers, long_sizes, long_sizes, st.integers(0, 2**64 - 1))
 def test_dropout(make, rows, columns, key):
-    agree(make, lambda x: DropoutOp("dropout", 0.3)(x, key), make(rows, columns, spoil=True))
+    agree(make, lambda x: dispatch(DropoutOp(0.3), x, key), make(rows, columns, spoil=True))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
@@ -359,7 +359,7 @@ def test_normal_numbers_are_those_of_numpys_log_and_cos():
     edges = np.array([0, 2**-53, 0.25 - 2**-53, 0.25, 0.5 - 2**-53, 0.5, 0.75, 1 - 2**-0.5, 1 - 2**-53])
     draws = np.random.default_rng(0).random((2, 500_000))
     uniform, turns = mg.from_numpy(np.concatenate([draws, np.reshape(np.meshgrid(edges, edges), (2, -1))], 1))
-    op = BoxMuller("normal")
+    op = BoxMuller()
     assert_equal(dispatch(op, uniform, turns * math.tau), op.decompose(uniform, turns * math.tau))
 
 
@@ -597,7 +597,7 @@ def test_a_kernel_refuses_arrays_that_it_was_not_written_for():
 
 @pytest.mark.parametrize(("dtype", "large"), [(mg.float32, 3e38), (mg.float16, 6e4)])
 def test_dropout_zeroes_a_value_that_scaling_would_overflow(dtype, large):
-    out = DropoutOp("dropout", 0.5)(mg.full((64,), large, dtype=dtype), 1)
+    out = dispatch(DropoutOp(0.5), mg.full((64,), large, dtype=dtype), 1)
     assert set(out.tolist()) == {0, math.inf}
 
 

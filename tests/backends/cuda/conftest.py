@@ -44,7 +44,7 @@ def tuned(monkeypatch, cuda):
                     if hasattr(value, "cache_clear") and ("plan" in value.__name__ or value.__name__ == "_Launch"):
                         value.cache_clear()
         for backend in backends:
-            backend.shortcuts.clear()
+            backend.elementwise_kernels.clear()
             backend._evaluators.clear()
 
     def tune(holder, **values):

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ from ..._interface import Array, Backend, Shape
 from ..._program import Loop, Ref, Step, Storage, Term, row_major, variables
 from .. import native
 from ..elementwise import F32
-from ..kernels import KernelContext, Kernels
+from ..kernels import CpuContext
 from . import loops
 
 
@@ -42,12 +43,13 @@ class _FakeBackend(SimpleNamespace):
         raise _NeedsPython
 
 
-class CallRecorder(KernelContext):
-    """Stands in for the kernels' context."""
+class CallRecorder(CpuContext):
+    """A kernel context that notes what a kernel would do."""
 
     def __init__(self, backend: Backend) -> None:
-        kernels = Kernels(self)
-        self._backend, self._fake_backend = backend, _FakeBackend(kernels=lambda dtype: kernels, matmul=self._matmul)
+        bind = functools.cache(self.bind)
+        self._backend = backend
+        self._fake_backend = _FakeBackend(kernel=lambda kernel, dtype: bind(kernel), matmul=self._matmul)
         self.renamed: dict[Storage, Storage] = {}  # a wrapper's buffer, to the result that it turned out to be
 
     def calls(self, step: Step) -> list[NativeCall]:
@@ -75,7 +77,7 @@ class CallRecorder(KernelContext):
             raise _NeedsPython
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         out: Any = self._step.outputs[0]
-        out = self._fake(out) if out.shape == shape else self.new(*shape)
+        out = self._fake(out) if out.shape == shape else self._new(*shape)
         self._launch(native.library("products").matmul.__self__, a, b, out)
         return out
 
@@ -84,24 +86,26 @@ class CallRecorder(KernelContext):
     def launcher(self, launch: Any) -> Any:
         return functools.partial(self._launch, launch.__self__)
 
-    def new(self, *shape: int, dtype: np.dtype = F32) -> Array:
+    def allocator(self) -> Callable[..., Array]:
+        return self._new
+
+    def _new(self, *shape: int, dtype: np.dtype = F32) -> Array:
         return self._fake(self._buffer(shape, dtype))
 
     def new_indices(self, *shape: int) -> Array:
-        return self.new(*shape, dtype=np.dtype(np.int32))
+        return self._new(*shape, dtype=np.dtype(np.int32))
 
-    def copy(self, array: Array) -> Array:
-        out = self.new(*array.shape, dtype=array.dtype)
-        self._transfer("copy", self._ref(array), self._ref(out))
-        return out
+    def assign(self, target: Array, source: Array) -> None:
+        self._transfer("copy", self._ref(source), self._ref(target))
 
     def dense(self, array: Array) -> Array:
-        return array if array.flags.c_contiguous else self.copy(array)
-
-    def total(self, array: Array, axis: int) -> Array:
-        out = self.new(*array.shape[:axis], *array.shape[axis + 1 :])
-        self._transfer("sum", self._ref(array), self._ref(np.expand_dims(out, axis)))
+        if array.flags.c_contiguous:
+            return array
+        self.assign(out := self._new(*array.shape, dtype=array.dtype), array)
         return out
+
+    def add_rows(self, out: Array, matrix: Array) -> None:
+        self._transfer("sum", self._ref(matrix), self._ref(out[None]))
 
     # Recording
 

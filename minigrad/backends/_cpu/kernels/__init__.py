@@ -1,8 +1,6 @@
-"""`_kernels.Kernels` for float32. Each function here makes its arrays ready and calls its namesake in csrc/."""
+"""The float32 kernels of `_kernels`. Each function here makes its arrays ready and calls its namesake in csrc/."""
 
 from . import layers, products, windows
-from .context import Kernels, KernelContext
+from .context import CpuContext
 
-__all__ = ["KERNELS", "KernelContext", "Kernels", "layers", "products", "windows"]
-
-KERNELS = Kernels(KernelContext())
+__all__ = ["CpuContext", "layers", "products", "windows"]

@@ -1,69 +1,60 @@
-"""How kernels are registered, and the tools that they work with."""
+"""The CPU's registry of kernels, and the context that they work in."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable
-from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._interface import Array
-from .. import native, sums
-from ..elementwise import dense
-
-_REGISTRY: dict[str, tuple[str, Callable[..., Any]]] = {}
+from ..._registry import Filler, Kernel, P, R, Registry
+from .. import elementwise, native, sums
 
 
-class KernelContext:
-    """All that a kernel does in Python besides taking views. A compiled step records it instead: see calls.py."""
+class CpuContext:
+    """All that a kernel does in Python besides taking views. A compiled step records it instead: see `executor`."""
 
-    dense = staticmethod(dense)
+    dense, assign = staticmethod(elementwise.dense), staticmethod(elementwise.assign)
 
-    def launcher(self, launch: Any) -> Any:
-        """What to call for a C kernel."""
-        return launch
+    if TYPE_CHECKING:
 
-    @property
-    def new(self) -> Callable[..., Array]:
-        """`new(*shape)` is a float32 array to fill."""
+        def __getattr__(self, name: str) -> Any: ...  # the C functions, which `bind` adds
+
+    def bind(self, kernel: Kernel[Any, Any]) -> Callable[..., Any] | None:
+        """A kernel that works in this context, if its library can be had."""
+        if kernel not in _FILES or (library := native.library(_FILES[kernel])) is None:
+            return None
+        vars(self).update({name: self.launcher(function) for name, function in vars(library).items()})
+        self.new = self.new_wide = self.allocator()
+        return REGISTRY.bind(kernel, self)
+
+    def launcher(self, function: Any) -> Any:
+        """What to call for a C function."""
+        return function
+
+    def allocator(self) -> Callable[..., Array]:
+        """The function for `new`."""
         return native.library("runtime").new
 
     def new_indices(self, *shape: int) -> Array:
-        """An int32 array to fill."""
+        """See `Allocator`."""
         return np.empty(shape, np.int32)
 
-    def copy(self, array: Array) -> Array:
-        """A contiguous copy."""
-        return array.copy()
+    def add_rows(self, out: Array, matrix: Array) -> None:
+        """Store the sum of a matrix's rows."""
+        out[...] = sums.total(matrix, (0,), False)
 
-    def total(self, array: Array, axis: int) -> Array:
-        """The sum along an axis."""
-        return sums.total(array, (axis,), False)
-
-
-class Kernels:
-    """A kernel becomes an attribute when it is first asked for, if its library can be had."""
-
-    def __init__(self, context: KernelContext) -> None:
-        self._context = context
-
-    def __getattr__(self, name: str) -> Any:
-        file, function = _REGISTRY.get(name, (None, None))
-        if function is None or (library := native.library(file)) is None:
-            raise AttributeError(name)
-        tools = {key: self._context.launcher(launch) for key, launch in vars(library).items()}
-        tools.update({key: getattr(self._context, key) for key in ("new", "new_indices", "dense", "copy", "total")})
-        self.__dict__[name] = bound = functools.partial(function, SimpleNamespace(kernels=self, **tools))
-        return bound
+    def optional(self, array: Array | None) -> Array | None:
+        """`dense` for an array that may be absent."""
+        return None if array is None else self.dense(array)
 
 
-def kernel(file: str) -> Callable[[Callable[..., Any]], None]:
-    """Registers a kernel, which gets the functions of `csrc/<file>.c` and of a `KernelContext` as its first argument."""
-    return lambda function: _REGISTRY.__setitem__(function.__name__.removeprefix("_"), (file, function))
+REGISTRY = Registry[CpuContext]()
+_FILES: dict[Kernel[Any, Any], str] = {}
 
 
-def optional(c: Any, array: Array | None) -> Array | None:
-    """`c.dense` for an array that may be absent."""
-    return None if array is None else c.dense(array)
+def implements(kernel: Kernel[P, R], file: str) -> Callable[[Filler[CpuContext, R, P]], Filler[CpuContext, R, P]]:
+    """Registers a kernel, whose context has the functions of `csrc/<file>.c`."""
+    _FILES[kernel] = file
+    return REGISTRY.implements(kernel)

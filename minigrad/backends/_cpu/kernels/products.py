@@ -2,66 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
-
+from ... import _kernels as kernels
 from ..._interface import Array
-from .context import kernel, optional
+from ..._kernels import Four, Three, Two
+from .context import CpuContext, implements
 
 
-@kernel("products")
-def _linear(c: Any, x: Array, weight: Array, bias: Array | None) -> Array:
-    out = c.new(*x.shape[:-1], len(weight))
+@implements(kernels.linear, "products")
+def _linear(c: CpuContext, out: Array, x: Array, weight: Array, bias: Array | None) -> None:
     c.linear(x if x.ndim == 2 else c.dense(x), weight, None if bias is None else c.dense(bias), out)
-    return out
 
 
-@kernel("products")
-def _linear_backward(c: Any, grad: Array, x: Array | None, weight: Array | None, of_bias: bool) -> Any:
-    shape = grad.shape
-    grad_x = None if weight is None else c.new(*shape[:-1], weight.shape[1])
-    grad_weight = None if x is None else c.new(shape[-1], x.shape[-1])
-    grad_bias = c.new(shape[-1]) if of_bias else None
-    rows = x if x is None or x.ndim == 2 else c.dense(x)
-    c.linear_backward(c.dense(grad), rows, weight, grad_x, grad_weight, grad_bias)
-    return grad_x, grad_weight, grad_bias
+@implements(kernels.linear_backward, "products")
+def _linear_backward(c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array, of_bias: bool) -> None:
+    c.linear_backward(c.dense(grad), x if x is None or x.ndim == 2 else c.dense(x), weight, *grads)
 
 
-@kernel("recurrent")
-def _lstm(c: Any, gates: Array, weight: Array, h0: Array, c0: Array) -> Any:
-    hs, cs, activated = c.new(len(gates), *h0.shape), c.new(len(gates), *h0.shape), c.new(*gates.shape)
+@implements(kernels.lstm, "recurrent")
+def _lstm(c: CpuContext, results: Four, gates: Array, weight: Array, h0: Array, c0: Array) -> None:
+    hs, last_c, cs, activated = results
     c.lstm(c.dense(gates), weight, c.dense(h0), c.dense(c0), hs, cs, activated)
-    return hs, c.copy(cs[-1]), cs, activated
+    c.assign(last_c, cs[-1])
 
 
-@kernel("recurrent")
-def _lstm_backward(c: Any, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array) -> Any:
-    grads = c.new(*activated.shape), c.new(*c0.shape), c.copy(grad_c)
-    c.lstm_backward(c.dense(grad_hs), weight, c.dense(c0), cs, activated, *grads)
-    return grads
+@implements(kernels.lstm_backward, "recurrent")
+def _lstm_backward(
+    c: CpuContext, grads: Three, grad: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, gates: Array
+) -> None:
+    c.assign(grads[2], grad_c)
+    c.lstm_backward(c.dense(grad), weight, c.dense(c0), cs, gates, *grads)
 
 
-@kernel("recurrent")
-def _gru(c: Any, gates: Array, weight: Array, bias: Array | None, h0: Array) -> Any:
-    results = c.new(len(gates), *h0.shape), c.new(*gates.shape[:2], 4 * h0.shape[1])
-    c.gru(c.dense(gates), weight, optional(c, bias), c.dense(h0), *results)
-    return results
+@implements(kernels.gru, "recurrent")
+def _gru(c: CpuContext, results: Two, gates: Array, weight: Array, bias: Array | None, h0: Array) -> None:
+    c.gru(c.dense(gates), weight, c.optional(bias), c.dense(h0), *results)
 
 
-@kernel("recurrent")
-def _gru_backward(c: Any, grad: Array, weight: Array, h0: Array, hs: Array, activated: Array) -> Any:
-    grads = c.new(*hs.shape[:2], len(weight)), c.new(*hs.shape[:2], len(weight)), c.new(*h0.shape)
-    c.gru_backward(c.dense(grad), weight, c.dense(h0), hs, activated, *grads)
-    return grads
+@implements(kernels.gru_backward, "recurrent")
+def _gru_backward(c: CpuContext, grads: Three, grad: Array, weight: Array, h0: Array, hs: Array, saved: Array) -> None:
+    c.gru_backward(c.dense(grad), weight, c.dense(h0), hs, saved, *grads)
 
 
-@kernel("recurrent")
-def _rnn(c: Any, gates: Array, weight: Array, h0: Array, relu: bool) -> Array:
-    c.rnn(c.dense(gates), weight, c.dense(h0), hs := c.new(*gates.shape), relu)
-    return hs
+@implements(kernels.rnn, "recurrent")
+def _rnn(c: CpuContext, hs: Array, gates: Array, weight: Array, h0: Array, relu: bool) -> None:
+    c.rnn(c.dense(gates), weight, c.dense(h0), hs, relu)
 
 
-@kernel("recurrent")
-def _rnn_backward(c: Any, grad: Array, weight: Array, hs: Array, relu: bool) -> Any:
-    grads = c.new(*hs.shape), c.new(*hs.shape[1:])
+@implements(kernels.rnn_backward, "recurrent")
+def _rnn_backward(c: CpuContext, grads: Two, grad: Array, weight: Array, hs: Array, relu: bool) -> None:
     c.rnn_backward(c.dense(grad), weight, hs, *grads, relu)
-    return grads

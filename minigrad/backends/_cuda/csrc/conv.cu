@@ -6,7 +6,7 @@
 
 enum { TAPS = TAPS_Y * TAPS_X };
 
-struct Channels { Index images, groups, inputs, outputs; };  // the channels are those of one group
+struct Groups { Index images, groups, inputs, outputs; };  // the channels are those of one group
 
 // Number `i` among the taps of several channels. Its offsets count pixels.
 struct Tap {
@@ -19,7 +19,7 @@ struct Tap {
 struct Planes {
     unsigned height, width, pixels, image_stride, start;
 
-    __device__ __forceinline__ Planes(const Channels& layer, int group, int channels, int height, int width)
+    __device__ __forceinline__ Planes(const Groups& layer, int group, int channels, int height, int width)
         : height(height), width(width), pixels(height * width), image_stride((int)layer.groups * channels * pixels),
           start(group * channels * pixels) {}
 
@@ -52,7 +52,7 @@ KERNEL conv(
     S* result /* l.groups * p.rows * p.columns */,
     const S* images /* l.images * l.groups * l.inputs * y.length * x.length */,
     const S* weight /* l.groups * p.rows * p.depth */, const S* bias /* l.groups * p.rows */,
-    Channels l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
+    Groups l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
 ) {
     EACH_JOB(job, in, out) {
         const S* filters = weight + job.stack * p.rows * p.depth;
@@ -74,7 +74,7 @@ KERNEL conv_transpose(
     S* result /* l.groups * p.rows * p.columns */,
     const S* grad /* l.images * l.groups * l.outputs * y.places * x.places */,
     const S* weight /* l.groups * p.rows * p.depth */,
-    Channels l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
+    Groups l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
 ) {
     EACH_JOB(job, in, out) {
         const S* filters = weight + job.stack * p.rows * p.depth;
@@ -95,7 +95,7 @@ KERNEL conv_transpose(
 KERNEL conv_weight_gradient(
     S* result /* l.groups * p.rows * p.columns */, const S* grad /* l.groups * p.rows * p.depth */,
     const S* images /* l.images * l.groups * l.inputs * y.length * x.length */,
-    Channels l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
+    Groups l, Axis y, Axis x, Product p, T* partials /* p.partial */, Ticket* tickets
 ) {
     EACH_JOB(job, in, out) {
         auto left = lines(job.row, p.rows, true, [&](int channel, int i) { return grad[out.at(channel, i)]; });

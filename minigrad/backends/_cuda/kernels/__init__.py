@@ -1,13 +1,6 @@
-"""The methods of `_kernels.Kernels` on a GPU."""
+"""The kernels of `_kernels` on a GPU, for every floating-point dtype."""
 
-from .attention import Attention
-from .conv import Convolution
-from .layers import Layers
-from .linear import Linear
-from .losses import Losses
-from .recurrent import Recurrent
-from .updates import Updates
+from . import attention, conv, layers, linear, losses, recurrent, updates
+from .context import REGISTRY, CudaContext
 
-
-class CudaKernels(Attention, Convolution, Layers, Linear, Losses, Recurrent, Updates):
-    """All of them, for one floating-point dtype."""
+__all__ = ["REGISTRY", "CudaContext", "attention", "conv", "layers", "linear", "losses", "recurrent", "updates"]

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ... import _kernels as kernels
 from ..._interface import Array, Shape
-from ..._kernels import like_heads
+from ..._kernels import Three
 from ..launch import THREADS, Library
 from ..layouts import Layout, layout_of, strides_over
-from .context import Family
+from .context import CudaContext, implements
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
@@ -40,47 +41,52 @@ class _AttentionPlan(NamedTuple):
         return self.sizes.batch * self.sizes.heads * -(-rows // self.side) * -(-columns // self.side) * THREADS
 
 
-class Attention(Family):
-    """See `_kernels.Kernels`."""
+@implements(kernels.attention)
+def _attention(c: CudaContext, out: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> None:
+    _masked(c, out, q, k, v, None, 0, scale, causal, 0)
 
-    def attention(self, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
-        return self.masked_attention(q, k, v, None, 0, scale, causal, 0)
 
-    def attention_backward(self, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Any:
-        return self.masked_attention_backward(grad, q, k, v, None, 0, scale, causal, 0)
+@implements(kernels.attention_backward)
+def _attention_backward(
+    c: CudaContext, grads: Three, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool
+) -> None:
+    _masked_backward(c, grads, grad, q, k, v, None, 0, scale, causal, 0)
 
-    def masked_attention(
-        self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
-    ) -> Array:
-        plan, shared = self._attention_plan(q, k, v, mask, key, scale, causal, p)
-        out = like_heads(self._new, q, plan.sizes.values)
-        plan.library.attention(plan.threads(plan.sizes.queries, plan.sizes.values), *shared, out, _strides(out))
-        return out
 
-    def masked_attention_backward(
-        self, grad: Array, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool,
-        p: float,
-    ) -> Any:  # fmt: skip
-        plan, shared = self._attention_plan(q, k, v, mask, key, scale, causal, p)
-        n, grads = plan.sizes, tuple([like_heads(self._new, x, x.shape[3]) for x in (q, k, v)])
-        grad = self._with_adjacent_rows(grad)
-        shared += grad, _strides(grad), self._new((n.batch, n.heads, n.queries, 3), self._wide)
-        plan.library.attention_statistics(plan.threads(n.queries, 1), *shared)
-        count = plan.threads(n.keys, max(n.width, n.values)) + plan.threads(n.queries, n.width)
-        plan.library.attention_backward(count, *shared, *grads, *map(_strides, grads))
-        return grads
+@implements(kernels.masked_attention)
+def _masked(
+    c: CudaContext, out: Array, q: Array, k: Array, v: Array, mask: Array, key: int, scale: float, causal: bool,
+    p: float,
+) -> None:  # fmt: skip
+    plan, shared = _prepare(c, q, k, v, mask, key, scale, causal, p)
+    plan.library.attention(plan.threads(plan.sizes.queries, plan.sizes.values), *shared, out, _strides(out))
 
-    def _attention_plan(
-        self, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
-    ) -> tuple[_AttentionPlan, tuple[Any, ...]]:
-        """The plan, and the arguments that all the kernels start with."""
-        q, k, v = map(self._with_adjacent_rows, (q, k, v))
-        of_mask = None if mask is None else layout_of(mask)
-        plan = _plan(self._backend, layout_of(q), layout_of(k), layout_of(v), of_mask, causal, p > 0)
-        return plan, (q, k, v, mask, *plan.strides, plan.sizes, scale, p, 1 / (1 - p), key)
 
-    def _with_adjacent_rows(self, x: Array) -> Array:
-        return x if x.strides[3] == x.itemsize or x.shape[3] == 1 else self._backend.copy(x)
+@implements(kernels.masked_attention_backward)
+def _masked_backward(
+    c: CudaContext, grads: Three, grad: Array, q: Array, k: Array, v: Array, mask: Array, key: int, scale: float,
+    causal: bool, p: float,
+) -> None:  # fmt: skip
+    plan, shared = _prepare(c, q, k, v, mask, key, scale, causal, p)
+    n, grad = plan.sizes, _with_adjacent_rows(c, grad)
+    shared += grad, _strides(grad), c.new_wide(n.batch, n.heads, n.queries, 3)
+    plan.library.attention_statistics(plan.threads(n.queries, 1), *shared)
+    count = plan.threads(n.keys, max(n.width, n.values)) + plan.threads(n.queries, n.width)
+    plan.library.attention_backward(count, *shared, *grads, *map(_strides, grads))
+
+
+def _prepare(
+    c: CudaContext, q: Array, k: Array, v: Array, mask: Array | None, key: int, scale: float, causal: bool, p: float
+) -> tuple[_AttentionPlan, tuple[Any, ...]]:
+    """The plan, and the arguments that all the kernels start with."""
+    q, k, v = (_with_adjacent_rows(c, x) for x in (q, k, v))
+    of_mask = None if mask is None else layout_of(mask)
+    plan = _plan(c.backend, layout_of(q), layout_of(k), layout_of(v), of_mask, causal, p > 0)
+    return plan, (q, k, v, mask, *plan.strides, plan.sizes, scale, p, 1 / (1 - p), key)
+
+
+def _with_adjacent_rows(c: CudaContext, x: Array) -> Array:
+    return x if x.strides[3] == x.itemsize or x.shape[3] == 1 else c.backend.copy(x)
 
 
 _cached_strides = functools.lru_cache(1024)(strides_over)

@@ -1,4 +1,4 @@
-"""What the families of kernels share."""
+"""The GPU's registry of kernels, and the context that they work in."""
 
 from __future__ import annotations
 
@@ -9,24 +9,39 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._interface import Array, Shape
-from ..launch import Launcher, Library, arithmetic
+from ..._registry import Registry
+from ..launch import INT32, Launcher, Library, arithmetic
 from ..reduce import power_of_two
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
 
 
-class Family:
-    """Some kernels for one dtype on one GPU."""
+class CudaContext:
+    """One dtype on one GPU."""
 
     def __init__(self, backend: CudaBackend, dtype: np.dtype) -> None:
-        self._backend, self._dtype, self._wide = backend, dtype, arithmetic(dtype)
+        self.backend, self.dtype, self.wide, self.dense = backend, dtype, arithmetic(dtype), backend.contiguous
 
-    def _program(self, file: str, **constants: Any) -> Library:
-        return self._backend.library(file, S=self._dtype, **constants)
+    def library(self, file: str, **constants: Any) -> Library:
+        """The CUDA kernels of a file, for this dtype."""
+        return self.backend.library(file, S=self.dtype, **constants)
 
-    def _new(self, shape: Shape, dtype: np.dtype | None = None) -> Array:
-        return self._backend.empty(shape, self._dtype if dtype is None else dtype)
+    def new(self, *shape: int) -> Array:
+        """See `Allocator`."""
+        return self.backend.empty(shape, self.dtype)
+
+    def new_wide(self, *shape: int) -> Array:
+        """See `Allocator`."""
+        return self.backend.empty(shape, self.wide)
+
+    def new_indices(self, *shape: int) -> Array:
+        """See `Allocator`."""
+        return self.backend.empty(shape, INT32)
+
+
+REGISTRY = Registry[CudaContext]()
+implements = REGISTRY.implements
 
 
 def row_threads(width: int) -> int:

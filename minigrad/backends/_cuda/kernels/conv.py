@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ... import _kernels as kernels
 from ..._interface import Array, Pair, Shape, Window
+from ..._kernels import Two
 from .. import tiles
 from ..elementwise import write
 from ..launch import Launcher
 from ..windows import fold, geometry, unfold
-from .context import Family
+from .context import CudaContext, implements
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
@@ -22,7 +24,7 @@ if TYPE_CHECKING:
 MOST_UNFOLDED = 128 << 20  # bytes
 
 
-class Channels(NamedTuple):
+class Groups(NamedTuple):
     """The struct of this name in conv.cu."""
 
     images: int
@@ -61,77 +63,74 @@ class _ConvSizes(NamedTuple):
                 yield slice(first, first + images), slice(top, top + rows), part
 
 
-class Convolution(Family):
-    """See `_kernels.Kernels`."""
+@implements(kernels.conv)
+def _conv(c: CudaContext, out: Array, x: Array, weight: Array, bias: Array, window: Window, groups: int) -> None:
+    backend, sizes = c.backend, _ConvSizes(x.shape, weight.shape, window, groups)
+    if sizes.is_direct(c.dtype):
+        _direct(c, "conv", sizes, out, x, weight, bias)
+        return
+    x, filters = c.dense(x), _by_group(c, weight, groups)
+    for images, rows, part in sizes.pieces(x.itemsize):
+        target = out[images, :, rows].swapaxes(0, 1)
+        piece, patches = c.new(*target.shape), unfold(backend, x[images], part, 0, channels_first=True)
+        backend.cublas.gemm(_by_group(c, piece, groups), filters, patches.reshape((groups, filters.shape[2], -1)))
+        if bias is None:
+            backend.assign(target, piece)
+        else:
+            write(backend, target, "a + b", (piece, bias[:, None, None, None]), c.dtype)
+        del patches  # before the next are made
 
-    def conv(self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
-        backend, sizes = self._backend, _ConvSizes(x.shape, weight.shape, window, groups)
-        out = self._new(sizes.out)
-        if sizes.is_direct(self._dtype):
-            self._direct("conv", sizes, out, x, weight, bias)
-            return out
-        x, filters = backend.contiguous(x), self._by_group(weight, groups)
-        for images, rows, part in sizes.pieces(x.itemsize):
-            target = out[images, :, rows].swapaxes(0, 1)
-            piece, patches = self._new(target.shape), unfold(backend, x[images], part, 0, channels_first=True)
-            backend.cublas.gemm(self._by_group(piece, groups), filters, patches.reshape((groups, filters.shape[2], -1)))
-            if bias is None:
-                backend.assign(target, piece)
-            else:
-                write(backend, target, "a + b", (piece, bias[:, None, None, None]), self._dtype)
-            del patches  # before the next are made
-        return out
 
-    def conv_transpose(self, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> Array:
-        sizes = _ConvSizes((len(x), weight.shape[1] * groups, *size), weight.shape, window, groups)
-        return self._gradients(sizes, x, None, weight)[0]
+@implements(kernels.conv_transpose)
+def _transposed(c: CudaContext, out: Array, x: Array, weight: Array, window: Window, groups: int, size: Pair) -> None:
+    _gradients(c, (out, None), x, None, weight, _ConvSizes(out.shape, weight.shape, window, groups))
 
-    def conv_backward(
-        self, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: tuple[bool, bool]
-    ) -> tuple[Array | None, Array | None]:
-        sizes = _ConvSizes(x.shape, weight.shape, window, groups)
-        return self._gradients(sizes, grad, x if needs[1] else None, weight if needs[0] else None)
 
-    def _gradients(self, sizes: _ConvSizes, grad: Array, x: Array | None, weight: Array | None) -> tuple[Any, Any]:
-        """That of the input if `weight` is given, and that of the weight if `x` is."""
-        backend, groups = self._backend, sizes.groups
-        grad_x: Any = None if weight is None else self._new(sizes.x)
-        grad_weight: Any = None if x is None else self._new(sizes.weight)
-        if sizes.is_direct(self._dtype):
-            grad = backend.contiguous(grad)
-            if weight is not None:
-                self._direct("conv_transpose", sizes, grad_x, grad, weight)
-            if x is not None:
-                self._direct("conv_weight_gradient", sizes, grad_weight, grad, x)
-            return grad_x, grad_weight
-        x, taps = None if x is None else backend.contiguous(x), math.prod(sizes.weight[1:])
-        filters = None if weight is None else self._by_group(weight, groups).swapaxes(1, 2)
-        for number, (images, rows, part) in enumerate(sizes.pieces(grad.itemsize)):
-            piece = self._by_group(grad[images, :, rows].swapaxes(0, 1), groups)
-            if x is not None:
-                patches = unfold(backend, x[images], part, 0, channels_first=True).reshape((groups, taps, -1))
-                backend.cublas.gemm(self._by_group(grad_weight, groups), piece, patches.swapaxes(1, 2), add=number > 0)
-            else:
-                patches = self._new((groups, taps, piece.shape[2]))
-            if filters is not None:
-                backend.cublas.gemm(patches, filters, piece)
-                fold(backend, grad_x[images], patches, part, channels_first=True, add=rows.start > 0)
-            del patches  # before the next are made
-        return grad_x, grad_weight
+@implements(kernels.conv_backward)
+def _conv_backward(
+    c: CudaContext, grads: Two, grad: Array, x: Array, weight: Array, window: Window, groups: int, needs: Pair
+) -> None:
+    _gradients(c, grads, grad, x, weight, _ConvSizes(x.shape, weight.shape, window, groups))
 
-    def _by_group(self, x: Array, groups: int) -> Array:
-        """(groups * rows, ...) as a contiguous stack of matrices."""
-        return self._backend.contiguous(x).reshape((groups, len(x) // groups, -1))
 
-    def _direct(self, name: str, sizes: _ConvSizes, *arrays: Array | None) -> None:
-        launcher, product, arguments = _plan(self._backend, name, sizes, self._dtype)
-        tiles.run(launcher, product, *arrays, *arguments)
+def _gradients(c: CudaContext, grads: Two, grad: Array, x: Array, weight: Array, sizes: _ConvSizes) -> None:
+    backend, groups, (grad_x, grad_weight) = c.backend, sizes.groups, grads
+    if sizes.is_direct(c.dtype):
+        grad = c.dense(grad)
+        if grad_x is not None:
+            _direct(c, "conv_transpose", sizes, grad_x, grad, weight)
+        if grad_weight is not None:
+            _direct(c, "conv_weight_gradient", sizes, grad_weight, grad, x)
+        return
+    x, taps = None if grad_weight is None else c.dense(x), math.prod(sizes.weight[1:])
+    filters = None if grad_x is None else _by_group(c, weight, groups).swapaxes(1, 2)
+    for number, (images, rows, part) in enumerate(sizes.pieces(grad.itemsize)):
+        piece = _by_group(c, grad[images, :, rows].swapaxes(0, 1), groups)
+        if grad_weight is not None:
+            patches = unfold(backend, x[images], part, 0, channels_first=True).reshape((groups, taps, -1))
+            backend.cublas.gemm(_by_group(c, grad_weight, groups), piece, patches.swapaxes(1, 2), add=number > 0)
+        else:
+            patches = c.new(groups, taps, piece.shape[2])
+        if grad_x is not None:
+            backend.cublas.gemm(patches, filters, piece)
+            fold(backend, grad_x[images], patches, part, channels_first=True, add=rows.start > 0)
+        del patches  # before the next are made
+
+
+def _by_group(c: CudaContext, x: Array, groups: int) -> Array:
+    """(groups * rows, ...) as a contiguous stack of matrices."""
+    return c.dense(x).reshape((groups, len(x) // groups, -1))
+
+
+def _direct(c: CudaContext, name: str, sizes: _ConvSizes, *arrays: Array | None) -> None:
+    launcher, product, arguments = _plan(c.backend, name, sizes, c.dtype)
+    tiles.run(launcher, product, *arrays, *arguments)
 
 
 @functools.lru_cache(1024)
 def _plan(backend: CudaBackend, name: str, sizes: _ConvSizes, dtype: np.dtype) -> tuple[Launcher, tiles.Product, Any]:
     _, y, x = geometry(sizes.x, sizes.window)
-    layer, taps = Channels(sizes.x[0], sizes.groups, sizes.weight[1], sizes.weight[0] // sizes.groups), y.taps * x.taps
+    layer, taps = Groups(sizes.x[0], sizes.groups, sizes.weight[1], sizes.weight[0] // sizes.groups), y.taps * x.taps
     places = layer.images * y.places * x.places
     shape = {
         "conv": (layer.outputs, places, layer.inputs * taps),

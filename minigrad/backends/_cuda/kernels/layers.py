@@ -5,11 +5,13 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ... import _kernels as kernels
 from ..._interface import Array, Pair, Shape, Window
-from ..launch import INT32, THREADS
+from ..._kernels import Three, Two
+from ..launch import THREADS
 from ..reduce import partials, plan_teams, reduce
 from ..windows import geometry
-from .context import Family, by_rows
+from .context import CudaContext, by_rows, implements
 
 
 class Channels(NamedTuple):
@@ -21,83 +23,79 @@ class Channels(NamedTuple):
     parts: int
 
 
-class Layers(Family):
-    """See `_kernels.Kernels`."""
+@implements(kernels.mean)
+def _mean(c: CudaContext, out: Array, x: Array, axes: Shape, keepdims: bool) -> None:
+    reduce(c.backend, "sum", x, axes, keepdims, c.dtype, divisor=x.size // out.size, out=out)
 
-    def mean(self, x: Array, axes: Shape, keepdims: bool) -> Array:
-        count = math.prod([x.shape[axis] for axis in axes])
-        return reduce(self._backend, "sum", x, axes, keepdims, self._dtype, divisor=count)
 
-    def product_sum(self, x: Array, y: Array, axes: Shape, keepdims: bool) -> Array:
-        return reduce(self._backend, "sum", x, axes, keepdims, self._dtype, times=y)
+@implements(kernels.product_sum)
+def _product_sum(c: CudaContext, out: Array, x: Array, y: Array, axes: Shape) -> None:
+    reduce(c.backend, "sum", x, axes, False, c.dtype, times=y, out=out)
 
-    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        shape = (*x.shape[:2], *window.out)
-        out, places = self._new(shape), self._new(shape, INT32)
-        self._program("windows.cu").max_pool(out.size, out, places, x, *geometry(x.shape, window))
-        return out, places
 
-    def max_pool_backward(self, grad: Array, places: Array, window: Window, size: Pair) -> Array:
-        out = self._new((*grad.shape[:2], *size))
-        self._program("windows.cu").max_pool_backward(out.size, out, grad, places, *geometry(out.shape, window))
-        return out
+@implements(kernels.max_pool)
+def _max_pool(c: CudaContext, results: Two, x: Array, window: Window) -> None:
+    c.library("windows.cu").max_pool(results[0].size, *results, x, *geometry(x.shape, window))
 
-    def _channels(self, x: Array, each: int) -> tuple[Channels, int, Array]:
-        """How batch norm cuts up `x`, its number of threads, and room for so many sums of each part."""
-        images, channels, pixels = x.shape[0], x.shape[1], math.prod(x.shape[2:])
-        parts = min(-(-images * pixels // (8 * THREADS)), THREADS)
-        sums = self._new((channels, parts, each), self._wide)
-        return Channels(images, channels, pixels, parts), channels * parts * THREADS, sums
 
-    def batch_norm(self, x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array, Array]:
-        x, (cut, count, sums), norms = self._backend.contiguous(x), self._channels(x, 3), self._program("norms.cu")
-        results = self._new(x.shape), self._new(weight.shape, self._wide), self._new(weight.shape, self._wide)
-        norms.batch_norm_sums(count, sums, x, cut)
-        norms.batch_norm(count, *results, sums, x, weight, bias, cut, eps)
-        return results
+@implements(kernels.max_pool_backward)
+def _max_pool_backward(c: CudaContext, out: Array, grad: Array, places: Array, window: Window, size: Pair) -> None:
+    c.library("windows.cu").max_pool_backward(out.size, out, grad, places, *geometry(out.shape, window))
 
-    def batch_norm_backward(
-        self, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float
-    ) -> tuple[Array, Array, Array]:
-        grad, x, norms = self._backend.contiguous(grad), self._backend.contiguous(x), self._program("norms.cu")
-        cut, count, sums = self._channels(x, 2)
-        results = self._new(x.shape), self._new(weight.shape), self._new(weight.shape)
-        norms.batch_norm_backward_sums(count, sums, grad, x, mean, cut)
-        norms.batch_norm_backward(count, *results, sums, grad, x, weight, mean, variance, cut, eps)
-        return results
 
-    def blend(self, mean: Array, variance: Array, new_mean: Array, new_variance: Array, *shares: float) -> None:
-        self._program("norms.cu").blend(mean.size, mean, variance, new_mean, new_variance, mean.size, *shares)
+def _channels(c: CudaContext, x: Array, each: int) -> tuple[Channels, int, Array]:
+    """How batch norm cuts up `x`, its number of threads, and room for so many sums of each part."""
+    images, channels, pixels = x.shape[0], x.shape[1], math.prod(x.shape[2:])
+    parts = min(-(-images * pixels // (8 * THREADS)), THREADS)
+    return Channels(images, channels, pixels, parts), channels * parts * THREADS, c.new_wide(channels, parts, each)
 
-    def layer_norm(self, x: Array, weight: Array, bias: Array, eps: float) -> tuple[Array, Array, Array]:
-        rows = (x.size // x.shape[-1],)
-        results = self._new(x.shape), self._new(rows, self._wide), self._new(rows, self._wide)
-        by_rows(self._program("norms.cu").layer_norm, x.shape, (*results, x, weight, bias), eps)
-        return results
 
-    def layer_norm_backward(
-        self, grad: Array, x: Array, weight: Array, mean: Array, variance: Array, eps: float
-    ) -> tuple[Array, Array, Array]:
-        backend, norms = self._backend, self._program("norms.cu")
-        grad, x, out = backend.contiguous(grad), backend.contiguous(x), self._new(x.shape)
-        by_rows(norms.layer_norm_backward, x.shape, (out, grad, x, weight, mean, variance), eps)
-        teams, count = plan_teams(backend, 2 * weight.size, mean.size, True)
-        sums = self._new(weight.shape), self._new(weight.shape)
-        scratch = partials(backend, teams, x.dtype)
-        norms.layer_norm_parameters(count, *sums, grad, x, mean, variance, eps, teams, scratch)
-        return out, *sums
+@implements(kernels.batch_norm)
+def _batch_norm(c: CudaContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
+    x, (cut, count, sums), norms = c.dense(x), _channels(c, x, 3), c.library("norms.cu")
+    norms.batch_norm_sums(count, sums, x, cut)
+    norms.batch_norm(count, *results, sums, x, weight, bias, cut, eps)
 
-    def softmax(self, x: Array, log: bool) -> Array:
-        out = self._new(x.shape)
-        by_rows(self._program("softmax.cu").softmax, x.shape or (1,), (out, x), log)
-        return out
 
-    def softmax_backward(self, grad: Array, out: Array, log: bool) -> Array:
-        result = self._new(out.shape)
-        by_rows(self._program("softmax.cu").softmax_backward, out.shape or (1,), (result, grad, out), log)
-        return result
+@implements(kernels.batch_norm_backward)
+def _batch_norm_backward(
+    c: CudaContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float
+) -> None:
+    grad, x, (cut, count, sums), norms = c.dense(grad), c.dense(x), _channels(c, x, 2), c.library("norms.cu")
+    norms.batch_norm_backward_sums(count, sums, grad, x, mean, cut)
+    norms.batch_norm_backward(count, *grads, sums, grad, x, weight, mean, var, cut, eps)
 
-    def dropout(self, x: Array, key: int, p: float) -> Array:
-        out = self._new(x.shape)
-        self._program("random.cu").dropout(out.size, out, x, out.size, key, p, 1 / (1 - p))
-        return out
+
+@implements(kernels.blend)
+def _blend(c: CudaContext, _: None, mean: Array, var: Array, new_mean: Array, new_var: Array, *shares: float) -> None:
+    c.library("norms.cu").blend(mean.size, mean, var, new_mean, new_var, mean.size, *shares)
+
+
+@implements(kernels.layer_norm)
+def _layer_norm(c: CudaContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
+    by_rows(c.library("norms.cu").layer_norm, x.shape, (*results, x, weight, bias), eps)
+
+
+@implements(kernels.layer_norm_backward)
+def _layer_norm_backward(
+    c: CudaContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float
+) -> None:
+    grad, x, norms = c.dense(grad), c.dense(x), c.library("norms.cu")
+    by_rows(norms.layer_norm_backward, x.shape, (grads[0], grad, x, weight, mean, var), eps)
+    teams, count = plan_teams(c.backend, 2 * weight.size, mean.size, True)
+    norms.layer_norm_parameters(count, *grads[1:], grad, x, mean, var, eps, teams, partials(c.backend, teams, x.dtype))
+
+
+@implements(kernels.softmax)
+def _softmax(c: CudaContext, out: Array, x: Array, log: bool) -> None:
+    by_rows(c.library("softmax.cu").softmax, x.shape or (1,), (out, x), log)
+
+
+@implements(kernels.softmax_backward)
+def _softmax_backward(c: CudaContext, grad_x: Array, grad: Array, out: Array, log: bool) -> None:
+    by_rows(c.library("softmax.cu").softmax_backward, out.shape or (1,), (grad_x, grad, out), log)
+
+
+@implements(kernels.dropout)
+def _dropout(c: CudaContext, out: Array, x: Array, key: int, p: float) -> None:
+    c.library("random.cu").dropout(out.size, out, x, out.size, key, p, 1 / (1 - p))

@@ -5,51 +5,49 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Any
 
+from ... import _kernels as kernels
 from ..._interface import Array, Shape
+from ..._kernels import Three
 from .. import tiles
 from ..launch import THREADS
 from ..layouts import Layout, layout_of, merged_stride, strides_over
 from ..products import multiply
 from ..reduce import reduce
-from .context import Family
+from .context import CudaContext, implements
 
 if TYPE_CHECKING:
     from ..backend import CudaBackend
 
 
-class Linear(Family):
-    """See `_kernels.Kernels`."""
+@implements(kernels.linear)
+def _linear(c: CudaContext, out: Array, x: Array, weight: Array, bias: Array | None) -> None:
+    multiply(c.backend, _rows(c, out), _rows(c, x), weight.T, bias)
 
-    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
-        out = self._new((*x.shape[:-1], weight.shape[0]))
-        multiply(self._backend, self._rows(out), self._rows(x), weight.T, bias)
-        return out
 
-    def linear_backward(self, grad: Array, x: Array | None, weight: Array | None, of_bias: bool) -> tuple[Any, ...]:
-        backend, shape, grad = self._backend, grad.shape, self._rows(grad)
-        grad_x = None if weight is None else self._new((*shape[:-1], weight.shape[1]))
-        grad_weight = None if x is None else self._new((shape[-1], x.shape[-1]))
-        x, either = None if x is None else self._rows(x), weight if x is None else x
-        if either is not None and tiles.is_small(grad.size * either.shape[-1], self._dtype):
-            grad_bias = self._new(shape[-1:]) if of_bias else None
-            layouts = [None if array is None else layout_of(array) for array in (grad, x, weight)]
-            launcher, count, arguments, partial = _plan_backward(backend, *layouts, of_bias)
-            results = grad_x, grad_weight, grad_bias
-            launcher(count, *results, grad, x, weight, *arguments, tiles.partials(launcher, partial))
-            return results
-        if weight is not None:
-            multiply(backend, self._rows(grad_x), grad, weight)
-        if x is not None:
-            multiply(backend, grad_weight, grad.T, x)
-        return grad_x, grad_weight, reduce(backend, "sum", grad, (0,), False, self._dtype) if of_bias else None
+@implements(kernels.linear_backward)
+def _linear_backward(c: CudaContext, grads: Three, grad: Array, x: Array, weight: Array, of_bias: bool) -> None:
+    grad, x, either = _rows(c, grad), None if x is None else _rows(c, x), weight if x is None else x
+    if either is not None and tiles.is_small(grad.size * either.shape[-1], c.dtype):
+        layouts = [None if array is None else layout_of(array) for array in (grad, x, weight)]
+        launcher, count, arguments, partial = _plan_backward(c.backend, *layouts, of_bias)
+        launcher(count, *grads, grad, x, weight, *arguments, tiles.partials(launcher, partial))
+        return
+    grad_x, grad_weight, grad_bias = grads
+    if weight is not None:
+        multiply(c.backend, _rows(c, grad_x), grad, weight)
+    if x is not None:
+        multiply(c.backend, grad_weight, grad.T, x)
+    if of_bias:
+        reduce(c.backend, "sum", grad, (0,), False, c.dtype, out=grad_bias)
 
-    def _rows(self, x: Array) -> Array:
-        """One matrix of all the rows. It is a copy only if no single stride leads from row to row."""
-        if x.ndim == 2:
-            return x
-        if not x._c_contiguous and merged_stride(x.shape[:-1], x.strides[:-1]) is None:
-            x = self._backend.copy(x)
-        return x.reshape((-1, x.shape[-1]))
+
+def _rows(c: CudaContext, x: Array) -> Array:
+    """One matrix of all the rows. It is a copy only if no single stride leads from row to row."""
+    if x.ndim == 2:
+        return x
+    if not x._c_contiguous and merged_stride(x.shape[:-1], x.strides[:-1]) is None:
+        x = c.backend.copy(x)
+    return x.reshape((-1, x.shape[-1]))
 
 
 @functools.lru_cache(4096)

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from ... import _kernels as kernels
 from ..._interface import Array
+from ..._kernels import Four, Three, Two
 from ..launch import PACK, Library
 from ..products import multiply
-from .context import Family
+from .context import CudaContext, implements
 
 _TANH, _RELU, _GRU, _LSTM = range(4)  # as in recurrent.cu
 _THREADS = 512
@@ -25,74 +27,69 @@ class TimeSteps(NamedTuple):
     end: int
 
 
-class Recurrent(Family):
-    """See `_kernels.Kernels`."""
+@implements(kernels.lstm)
+def _lstm(c: CudaContext, results: Four, gates: Array, weight: Array, h0: Array, c0: Array) -> None:
+    hs, last_c, cs, activated = results
+    _recur(c, _LSTM, (hs, cs, last_c, activated), gates, weight, None, h0, c0)
 
-    def lstm(self, gates: Array, weight: Array, h0: Array, c0: Array) -> Any:
-        shape = (len(gates), *h0.shape)
-        results = hs, last_c, cs, activated = [self._new(size) for size in (shape, h0.shape, shape, gates.shape)]
-        self._recur(_LSTM, (hs, cs, last_c, activated), gates, weight, None, h0, c0)
-        return tuple(results)
 
-    def gru(self, gates: Array, weight: Array, bias: Array | None, h0: Array) -> Any:
-        hs, activated = self._new((len(gates), *h0.shape)), self._new((*gates.shape[:2], 4 * h0.shape[1]))
-        self._recur(_GRU, (hs, None, None, activated), gates, weight, bias, h0, None)
-        return hs, activated
+@implements(kernels.gru)
+def _gru(c: CudaContext, results: Two, gates: Array, weight: Array, bias: Array | None, h0: Array) -> None:
+    _recur(c, _GRU, (results[0], None, None, results[1]), gates, weight, bias, h0, None)
 
-    def rnn(self, gates: Array, weight: Array, h0: Array, relu: bool) -> Array:
-        hs = self._new(gates.shape)
-        self._recur(_RELU if relu else _TANH, (hs, None, None, None), gates, weight, None, h0, None)
-        return hs
 
-    def lstm_backward(
-        self, grad_hs: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, activated: Array
-    ) -> Any:
-        grads = grad_gates, grad_h0, grad_c0 = self._new(activated.shape), self._new(c0.shape), self._new(c0.shape)
-        self._recur_backward(_LSTM, (grad_gates, *grads), grad_hs, grad_c, weight, c0, cs, activated)
-        return grad_gates, grad_h0, grad_c0
+@implements(kernels.rnn)
+def _rnn(c: CudaContext, hs: Array, gates: Array, weight: Array, h0: Array, relu: bool) -> None:
+    _recur(c, _RELU if relu else _TANH, (hs, None, None, None), gates, weight, None, h0, None)
 
-    def gru_backward(self, grad: Array, weight: Array, h0: Array, hs: Array, activated: Array) -> Any:
-        shape = (*hs.shape[:2], len(weight))
-        grads = self._new(shape), self._new(shape), self._new(h0.shape)
-        self._recur_backward(_GRU, (*grads, None), grad, None, weight, h0, hs, activated)
-        return grads
 
-    def rnn_backward(self, grad: Array, weight: Array, hs: Array, relu: bool) -> Any:
-        grads = self._new(hs.shape), self._new(hs.shape[1:])
-        self._recur_backward(_RELU if relu else _TANH, (grads[0], *grads, None), grad, None, weight, None, hs, None)
-        return grads
+@implements(kernels.lstm_backward)
+def _lstm_backward(
+    c: CudaContext, grads: Three, grad: Array, grad_c: Array, weight: Array, c0: Array, cs: Array, gates: Array
+) -> None:
+    _recur_backward(c, _LSTM, (grads[0], *grads), grad, grad_c, weight, c0, cs, gates)
 
-    def _cell(self, cell: int, weight: Array, batch: int) -> Library:
-        """The library for a contiguous weight. Its HIDDEN is 0 if it runs one step at a time."""
-        hidden, width = weight.shape[1], PACK // self._wide.itemsize
-        if hidden > _THREADS or weight.nbytes * -(-batch // self._backend.processors) > MOST_REREAD:
-            return self._program("recurrent.cu", CELL=cell, HIDDEN=0, WIDTH=1)
-        packs = not hidden % width and not weight.data.ptr % PACK
-        return self._program("recurrent.cu", CELL=cell, HIDDEN=hidden, WIDTH=width if packs else 1)
 
-    def _recur(self, cell: int, results: tuple[Any, ...], *inputs: Array | None) -> None:
-        backend, hs = self._backend, results[0]
-        dense: list[Any] = [None if x is None else backend.contiguous(x) for x in inputs]
-        gates, weight, _, h0, _ = dense
-        (steps, batch, hidden), library = hs.shape, self._cell(cell, weight, hs.shape[1])
-        arguments = batch * _THREADS, *results, *dense
-        if library.constants["HIDDEN"]:
-            library.recur(*arguments, None, TimeSteps(steps, batch, hidden, 0, steps), threads=_THREADS)
-            return
-        products, turned = self._new(gates.shape[1:]), weight.T
-        for step in range(steps):
-            multiply(backend, products, hs[step - 1] if step else h0, turned)
-            library.recur(*arguments, products, TimeSteps(steps, batch, hidden, step, step + 1), threads=_THREADS)
+@implements(kernels.gru_backward)
+def _gru_backward(c: CudaContext, grads: Three, grad: Array, weight: Array, h0: Array, hs: Array, saved: Array) -> None:
+    _recur_backward(c, _GRU, (*grads, None), grad, None, weight, h0, hs, saved)
 
-    def _recur_backward(self, cell: int, results: tuple[Any, ...], *inputs: Array | None) -> None:
-        backend, (_, grad_products, grad_h, _) = self._backend, results
-        dense: list[Any] = [None if x is None else backend.contiguous(x) for x in inputs]
-        shape, weight = dense[0].shape, dense[2]
-        (steps, batch, hidden), library = shape, self._cell(cell, weight, shape[1])
-        arguments = batch * _THREADS, *results, *dense
-        if library.constants["HIDDEN"]:
-            library.recur_backward(*arguments, TimeSteps(steps, batch, hidden, 0, steps), threads=_THREADS)
-            return
-        for step in reversed(range(steps)):
-            library.recur_backward(*arguments, TimeSteps(steps, batch, hidden, step, step + 1), threads=_THREADS)
-            multiply(backend, grad_h, grad_products[step], weight, grad_h)
+
+@implements(kernels.rnn_backward)
+def _rnn_backward(c: CudaContext, grads: Two, grad: Array, weight: Array, hs: Array, relu: bool) -> None:
+    _recur_backward(c, _RELU if relu else _TANH, (grads[0], *grads, None), grad, None, weight, None, hs, None)
+
+
+def _library(c: CudaContext, cell: int, weight: Array, batch: int) -> Library:
+    """The kernels for a contiguous weight. Their HIDDEN is 0 if they run one step at a time."""
+    hidden, width = weight.shape[1], PACK // c.wide.itemsize
+    if hidden > _THREADS or weight.nbytes * -(-batch // c.backend.processors) > MOST_REREAD:
+        return c.library("recurrent.cu", CELL=cell, HIDDEN=0, WIDTH=1)
+    packs = not hidden % width and not weight.data.ptr % PACK
+    return c.library("recurrent.cu", CELL=cell, HIDDEN=hidden, WIDTH=width if packs else 1)
+
+
+def _recur(c: CudaContext, cell: int, results: Four, *inputs: Array | None) -> None:
+    dense: list[Any] = [None if x is None else c.dense(x) for x in inputs]
+    (gates, weight, _, h0, _), hs = dense, results[0]
+    steps, batch, hidden = hs.shape
+    library, arguments = _library(c, cell, weight, batch), (batch * _THREADS, *results, *dense)
+    if library.constants["HIDDEN"]:
+        library.recur(*arguments, None, TimeSteps(steps, batch, hidden, 0, steps), threads=_THREADS)
+        return
+    products, turned = c.new(*gates.shape[1:]), weight.T
+    for step in range(steps):
+        multiply(c.backend, products, hs[step - 1] if step else h0, turned)
+        library.recur(*arguments, products, TimeSteps(steps, batch, hidden, step, step + 1), threads=_THREADS)
+
+
+def _recur_backward(c: CudaContext, cell: int, grads: Four, *inputs: Array | None) -> None:
+    dense: list[Any] = [None if x is None else c.dense(x) for x in inputs]
+    (steps, batch, hidden), weight, (_, grad_products, grad_h, _) = dense[0].shape, dense[2], grads
+    library, arguments = _library(c, cell, weight, batch), (batch * _THREADS, *grads, *dense)
+    if library.constants["HIDDEN"]:
+        library.recur_backward(*arguments, TimeSteps(steps, batch, hidden, 0, steps), threads=_THREADS)
+        return
+    for step in reversed(range(steps)):
+        library.recur_backward(*arguments, TimeSteps(steps, batch, hidden, step, step + 1), threads=_THREADS)
+        multiply(c.backend, grad_h, grad_products[step], weight, grad_h)
