@@ -1,7 +1,7 @@
 """`minigrad.compile`: trace a call once, and replay it natively.
 
 The pipeline is `_trace`, `_simplify` and `_fuse`; then a backend plans the memory and runs the program. `_function`
-decides between replaying and tracing, by `_signature`, `_state` and `_cache_entry`.
+replays the `_cache_entry` whose key (`_signature`), guards (`_guards`, `_state`) and `_inputs` fit, and else traces.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def is_compiling() -> bool:
 
 
 def _compiled_module(module: Module, options: Options) -> Module:
-    """Another face of the module: its class, methods and very attributes, and so its `state_dict` keys."""
+    """An instance of a subclass that shares the module's `__dict__`, and so has its methods and `state_dict` keys."""
     original, compiled = type(module), Compiled(module, options)
     members = {
         "__module__": original.__module__, "__slots__": (), "_orig_mod": property(lambda self: module),
@@ -76,6 +76,6 @@ def _compiled_module(module: Module, options: Options) -> Module:
         "__new__": lambda cls, *args, **kwargs: original(*args, **kwargs),  # as a slice of a Sequential calls it
         "__reduce_ex__": lambda self, protocol: (_compiled_module, (module, options)),
     }  # fmt: skip
-    face: Module = object.__new__(type(original.__name__, (original,), members))
-    object.__setattr__(face, "__dict__", vars(module))
-    return face
+    wrapper: Module = object.__new__(type(original.__name__, (original,), members))
+    object.__setattr__(wrapper, "__dict__", vars(module))
+    return wrapper

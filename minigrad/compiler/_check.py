@@ -1,4 +1,4 @@
-"""The checking mode: every call is traced again, and held against the trace that would have been replayed."""
+"""`check=True`: every call is traced again, and compared with the trace that would have been replayed."""
 
 from __future__ import annotations
 
@@ -8,40 +8,44 @@ from typing import Any
 from .._base.caller import describe_line
 from ..backends._program import Number, Ref, Step
 from ._cache_entry import CacheEntry
-from ._trace import CompileError, Trace, identity, listing
+from ._trace import CompileError, Trace, listing, structural_key
 
 
-def outline(trace: Trace, cached: CacheEntry) -> list[Any]:
-    """An entry for each step and one for the results, which are equal for traces that would replay alike."""
-    names: dict[Any, Any] = {x: ("input", i) for x, i in zip(cached.given, cached.sources)}
+def fingerprint(trace: Trace, entry: CacheEntry) -> list[Any]:
+    """An item for each step and one for the results. Traces that would replay alike have equal fingerprints."""
+    # An input is named by its position, an array under guard by its id, and any other outside array by its values.
+    names: dict[Any, Any] = {storage: ("input", i) for storage, i in entry.program.positions.items()}
     for storage, array in trace.arrays.items():
-        if not cached.state.covers(trace.outside[storage]) and id(array) not in cached.reached:
-            names.setdefault(storage, ("values", identity(storage.backend.to_host(array))))
-        names.setdefault(storage, ("fixed", id(array)))
+        if entry.guards.covers(trace.outside[storage]) or id(array) in entry.matcher.guarded_arrays:
+            names.setdefault(storage, ("fixed", id(array)))
+        else:
+            names.setdefault(storage, ("values", structural_key(storage.backend.to_host(array))))
 
-    def named(x: Any) -> Any:
+    def operand_key(x: Any) -> Any:
         if type(x) is Ref:
-            return names.setdefault(x.storage, len(names)), *x[1:]
-        return names.setdefault(x, len(names)) if type(x) is Number else identity(x)
+            return names.setdefault(x.storage, len(names)), x.offset, x.shape, x.strides, x.dtype
+        return names.setdefault(x, len(names)) if type(x) is Number else structural_key(x)
 
-    def entry(step: Step) -> Any:
-        if step.backend is None:  # its other arguments are state that it reads again
-            return step.op.name, [named(x) for x in step.inputs + step.outputs if type(x) in (Number, int)]
-        op = step.op.name if step.op.has_effects else identity(step.op)
-        return op, [*map(named, step.inputs + step.outputs)]
+    def step_key(step: Step) -> Any:
+        operands = step.inputs + step.outputs
+        if step.backend is None:  # it computes runtime scalars, and its other arguments are state that it reads again
+            return step.op.name, [operand_key(x) for x in operands if type(x) in (Number, int)]
+        op = step.op.name if step.op.has_effects else structural_key(step.op)
+        return op, [operand_key(x) for x in operands]
 
-    steps = [*map(entry, trace.steps)]
-    made = [named(ref or cached.shown[place].whole) for place, _, ref in cached.made]  # type: ignore[union-attr]
-    return [*steps, (cached.structures, cached.results, made, identity(cached.kept))]
+    steps, spec = [step_key(step) for step in trace.steps], entry.results
+    structures = [spec.returned, *[structure for _, structure in spec.stored]]
+    new = [operand_key(ref) for ref in entry.new_refs]
+    return [*steps, (structures, spec.sources, new, structural_key(spec.constants))]
 
 
 def compare(expected: list[Any], found: list[Any], trace: Trace) -> None:
-    """Raise at the first difference between two outlines, of which `found` is the trace's."""
-    for place, (then, now) in enumerate(itertools.zip_longest(expected, found)):
+    """Raise at the first difference between two fingerprints, of which `found` is the trace's."""
+    for i, (then, now) in enumerate(itertools.zip_longest(expected, found)):
         if then != now:
             where = "how it ends"
-            if place < len(trace.steps):
-                where = f"`{listing(trace.steps)[place]}`, at {describe_line(*trace.steps[place].line)}"
+            if i < len(trace.steps):
+                where = f"`{listing(trace.steps)[i]}`, at {describe_line(*trace.steps[i].line)}"
             raise CompileError(
                 f"compile: a replay would have been stale. This call differs from its trace in {where}; "
                 "pass what has changed as an argument"

@@ -1,17 +1,17 @@
 """Keeps the results of a replay differentiable.
 
-The traced graph is cut into *regions*, whose nodes are reached from the same results. Each region's backward pass is
-traced too, and is one node in a replay. So any result can be left unused, hooked or differentiated on its own, as in
-eager, and what several results share is still worked out once.
+The traced autograd graph is cut into *regions*: sets of nodes that lead to the same results. Each region's backward
+pass is traced too, and is one node in a replay. So any result can be left unused, hooked or differentiated on its own,
+as in eager, and the work that several results share is still done once.
 """
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from operator import attrgetter
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.dtypes import BY_NUMPY
 from .._base.errors import GradientError
@@ -25,20 +25,25 @@ from ..ops._creation import filled
 from ._build import Executable
 from ._trace import Trace
 
-Again = Callable[[], Sequence[Tensor]]  # calls the function eagerly, and gives its differentiable results
+Rerun = Callable[[], Mapping[int, Tensor]]  # calls the function eagerly, and gives its new tensors by position
 
 
-class _Region(BackwardPass):
-    """A backward pass from `entries` to `exits`, which are outside. Their hooks are for the walk around this one."""
+class _Region(NamedTuple):
+    """Gradients come in at `entries`, which are among its nodes, and leave at `exits`, which are not."""
 
-    def __init__(self) -> None:
-        self.nodes, self.entries, self.exits = list[Node](), list[Node](), list[Node]()
+    nodes: list[Node]
+    entries: list[Node]
+    exits: list[Node]
 
     def gradients(self, seeds: Sequence[Tensor], create_graph: bool) -> list[Tensor | None]:
-        """Of each exit. The graph is kept."""
-        super().__init__(set(self.exits), create_graph, retain_graph=True)
-        found = self.run(self.entries, seeds) if self.exits else {}
+        """The gradient of each exit, from those of the entries. The graph is kept."""
+        backward = _RegionPass(set(self.exits), create_graph, retain_graph=True)
+        found = backward.run(self.entries, seeds) if self.exits else {}
         return [found.get(node) for node in self.exits]
+
+
+class _RegionPass(BackwardPass):
+    """A backward pass that stops at its targets, and leaves hooks to the pass that it runs inside."""
 
     def step(self, node: Node, op: Op, grad: Any, needs: Needs) -> None:
         if node not in (self.targets or ()):
@@ -58,128 +63,147 @@ def _regions(results: Sequence[Tensor], is_outside: Callable[[Node], bool]) -> l
                 seen.add(parent)
                 stack.append(parent)
     nodes = sorted(seen, key=attrgetter("order"))  # each before its parents
-    reach = dict.fromkeys(nodes, 0) | {root: 1 << i for i, root in enumerate(roots)}  # a bit for each result
+
+    masks = dict.fromkeys(nodes, 0) | {root: 1 << i for i, root in enumerate(roots)}  # bit i: it leads to result i
     for node in nodes:
         for parent in seen.intersection(node.parents):
-            reach[parent] |= reach[node]
-    regions = {bits: _Region() for bits in sorted({*reach.values()}, key=lambda bits: (-bits.bit_count(), bits))}
-    # An op's several outputs stay with it.
-    home = {x: regions[reach.get(x.parents[0], reach[x]) if type(x.op) is Output else reach[x]] for x in nodes}
-    crossings = [(node, x) for node in nodes for x in node.parents if x is not None and home.get(x) is not home[node]]
-    entries = {*roots, *[parent for _, parent in crossings]}
+            masks[parent] |= masks[node]
+    most_shared_first = sorted(set(masks.values()), key=lambda mask: (-mask.bit_count(), mask))
+    regions = {mask: _Region([], [], []) for mask in most_shared_first}
+    region_of = {}
     for node in nodes:
-        home[node].nodes.append(node)
-        home[node].entries += [node] * (node in entries)
-    for region, parent in dict.fromkeys((home[node], parent) for node, parent in crossings):
-        region.exits.append(parent)
-    return [region for region in regions.values() if region.nodes]
+        source = node.parents[0] if type(node.op) is Output else node  # an op's several outputs stay with it
+        region_of[node] = regions[masks.get(source, masks[node])]
+
+    entries = set(roots)
+    for node in nodes:
+        region = region_of[node]
+        region.nodes.append(node)
+        if node in entries:
+            region.entries.append(node)
+        for parent in node.parents:
+            if parent is not None and region_of.get(parent) is not region:
+                entries.add(parent)
+                region.exits.append(parent)
+    return [x._replace(exits=list(dict.fromkeys(x.exits))) for x in regions.values() if x.nodes]
 
 
-class Backward:
-    """The traced backward passes of a call's differentiable results. `given` has the place of each input's node."""
+class CompiledBackward:
+    """The traced backward passes of the `new` tensors that a call made. `inputs` has its tensor inputs by position."""
 
-    def __init__(self, trace: Trace, results: Sequence[Tensor], given: dict[Any, int], capture: bool | None) -> None:
-        regions = _regions(results, lambda node: node in given or node.order > trace.start)
-        entries = {node: i for i, node in enumerate(node for region in regions for node in region.entries)}
-        self.results = [entries[node_of(x)] for x in results]  # type: ignore[index]
-        self.passes = [_Pass(trace, region, capture) for region in regions]
-        # Each exit is another region's entry, an input's node, or the same node in every call.
-        self.exits = [
-            [(entries.get(x), given.get(x), None if x in entries or x in given else x) for x in region.exits]
-            for region in regions
-        ]
-        self.saved = list(dict.fromkeys(x for one in self.passes for x in one.saved))
-        freed = {x for region, one in zip(regions, self.passes) if one.executable is None for x in region.entries}
-        self.is_freed = [node_of(x) in freed for x in results]
+    def __init__(self, trace: Trace, new: Sequence[Tensor], inputs: Mapping[int, Tensor], capture: bool | None) -> None:
+        results = {i: x for i, x in enumerate(new) if x.requires_grad}
+        input_nodes = {node_of(x): i for i, x in inputs.items() if x.requires_grad}
+        regions = _regions(list(results.values()), lambda node: node in input_nodes or node.order > trace.start)
+        self.ops = [_RegionOp(trace, region, capture) for region in regions]
+        self.saved = list(dict.fromkeys(x for op in self.ops for x in op.saved))
 
-    def attach(self, results: Sequence[Tensor], inputs: Sequence[Any], memory: Sequence[Any], again: Again) -> None:
-        """Give a replay's results their nodes. `memory` has the value and the version of each of `saved`."""
-        saved, nodes = dict(zip(self.saved, memory)), list[Any]()
-        for index, (one, exits) in enumerate(zip(self.passes, self.exits)):
-            parents: list[Any] = [
-                nodes[entry] if entry is not None else node if place is None else node_of(inputs[place])
-                for entry, place, node in exits
-            ]
-            nodes += one.attach(parents, saved, functools.partial(_eagerly, again, index))
-        for x, entry in zip(results, self.results):
-            x._node = nodes[entry]
+        # A replay lists its nodes: those that are the same in every call, its inputs', and each region's entries.
+        entries = dict.fromkeys(x for region in regions for x in region.entries)
+        outside = dict.fromkeys(x for region in regions for x in region.exits if x not in entries)
+        self.fixed_nodes = [x for x in outside if x not in input_nodes]
+        from_inputs = [x for x in outside if x in input_nodes]
+        self.input_positions = [input_nodes[x] for x in from_inputs]
+        index: dict[Any, int] = {x: i for i, x in enumerate([*self.fixed_nodes, *from_inputs, *entries])}
+        self.exits = [[index[x] for x in region.exits] for region in regions]
+        self.result_nodes = {i: index[node_of(x)] for i, x in results.items()}
+
+        # A later write to a result that shares memory would have to enter the history of the other tensor too.
+        freed = {x for region, op in zip(regions, self.ops) if op.executable is None for x in region.entries}
+        refs = [trace.ref(x) for x in new]
+        for i, x in results.items():
+            shared = refs[i].storage.outside or any(refs[i].overlaps(ref) for j, ref in enumerate(refs) if j != i)
+            if x.is_leaf or (shared and node_of(x) not in freed):
+                what = "a result that requires grad and is a new leaf, or shares memory with an input or another result"
+                trace.refuse(what, "return its detach() or its clone()")
+
+    def attach(self, new: Sequence[Tensor], inputs: Sequence[Any], memory: Sequence[Any], rerun: Rerun) -> None:
+        """Give a replay's new tensors their nodes. `memory` has the value and the version of each of `saved`."""
+        saved = dict(zip(self.saved, memory))
+        nodes: list[Any] = self.fixed_nodes + [node_of(inputs[i]) for i in self.input_positions]
+        for region, (op, exits) in enumerate(zip(self.ops, self.exits)):
+            eager_vjp = functools.partial(self._eager_vjp, rerun, region)
+            nodes += op.attach([nodes[i] for i in exits], saved, eager_vjp)
+        for position, i in self.result_nodes.items():
+            new[position]._node = nodes[i]
+
+    def _eager_vjp(self, rerun: Rerun, region: int, seeds: Sequence[Tensor]) -> Grads:
+        """A region's gradients from a new eager run, so that they have derivatives themselves."""
+        start, create_graph = next_order(), modes.grad_enabled
+        with grad_mode(True):
+            new = rerun()
+        regions = _regions([new[i] for i in self.result_nodes], lambda node: node.order > start)
+        return regions[region].gradients(seeds, create_graph)
 
 
-def _eagerly(again: Again, index: int, seeds: Sequence[Tensor]) -> Grads:
-    """A region's gradients from a new eager run, so that they have derivatives themselves."""
-    start, create_graph = next_order(), modes.grad_enabled
-    with grad_mode(True):
-        results = again()
-    return _regions(results, lambda node: node.order > start)[index].gradients(seeds, create_graph)
-
-
-class _Pass(Op):
-    """One region, as the graph of a replay sees it."""
+class _RegionOp(Op):
+    """One region as a single op in the graph of a replay. Its `vjp` replays the region's backward pass."""
 
     name = "compiled"
 
     def __init__(self, trace: Trace, region: _Region, capture: bool | None) -> None:
-        self.entries = [(SimpleNamespace(shape=x.shape, dtype=x.dtype), x.backend) for x in region.entries]
-        self.exits = [x.backend for x in region.exits]
+        self.entries = [(SimpleNamespace(shape=x.shape, dtype=x.dtype), x.backend) for x in region.entries]  # fakes
+        self.exit_backends = [x.backend for x in region.exits]
         self.differentiable = len(self.entries)
-        self.saved: list[Var] = []  # of the forward program
-        self.executable: Executable | None = None
+        self.saved: list[Var] = []  # what the backward program reads of the forward one
+        self.executable: Executable | None = None  # without one, `vjp` raises `error`
         self.error = "backward: the compiled function has already run backward itself, and freed what it saved"
         if all(node.saved is not None for node in region.nodes):
             _check_replayable(trace, region.nodes)
-            forward, trace.steps, trace.rehearsing = trace.steps, [], True
             try:
-                self._rehearse(trace, region, capture)
-            except GradientError as error:  # eager would fail here too, and only if asked
+                self._trace_vjp(trace, region, capture)
+            except GradientError as error:  # eager would raise this too, but only in a call of backward
                 self.error = str(error)
-            finally:
-                trace.steps, trace.rehearsing = forward, False
 
     def _zeros(self, entry: int) -> Tensor:
-        like, backend = self.entries[entry]
-        return filled(like.shape, 0, BY_NUMPY[like.dtype], backend)
+        fake, backend = self.entries[entry]
+        return filled(fake.shape, 0, BY_NUMPY[fake.dtype], backend)
 
-    def _rehearse(self, trace: Trace, region: _Region, capture: bool | None) -> None:
-        seeds, outputs = [*map(self._zeros, range(len(self.entries)))], list[Storage]()
-        with trace, grad_mode(False):
+    def _trace_vjp(self, trace: Trace, region: _Region, capture: bool | None) -> None:
+        seeds = [self._zeros(i) for i in range(len(self.entries))]
+        outputs: list[Storage] = []
+        with trace.dry_run() as steps, grad_mode(False):
             grads = region.gradients(seeds, create_graph=False)
-            self.reached = [grad is not None for grad in grads]
+            self.has_grad = [grad is not None for grad in grads]
             for grad in [grad for grad in grads if grad is not None]:
                 ref = trace.ref(grad)  # each needs memory of its own, which a `.grad` can adopt
                 if ref.storage.outside or ref != ref.storage.whole or ref.storage in outputs:
                     ref = trace.ref(clone(grad, memory_format=contiguous_format))
                 outputs.append(ref.storage)
-        given = [trace.ref(seed).storage for seed in seeds]
-        self.executable = executable = Executable(Program(trace.steps, given, {}, outputs), capture)
-        steps = executable.program.steps
-        own: Collection[Var] = {*given, *[x for step in steps for x in variables(step.outputs)]}
-        self.saved = list(dict.fromkeys(x for step in steps for x in variables(step.inputs) if x not in own))
-        executable.program = executable.program._replace(inputs=[*given, *self.saved])
+        seed_storages = [trace.ref(seed).storage for seed in seeds]
+        self.executable = Executable(Program(steps, seed_storages, {}, outputs), capture)
+        # Only the steps that are left after simplifying decide what must be saved.
+        program = self.executable.program
+        defined = {*seed_storages, *[x for step in program.steps for x in variables(step.outputs)]}
+        read = dict.fromkeys(x for step in program.steps for x in variables(step.inputs))
+        self.saved = [x for x in read if x not in defined]
+        self.executable.program = program._replace(inputs=[*seed_storages, *self.saved])
 
-    def attach(self, parents: Sequence[Node], memory: dict[Var, Any], eagerly: Any) -> list[Any]:
-        """Make the region's node for one replay, and return those of its entries."""
-        outs: list[Any] = [wrap(*entry) for entry in self.entries]
+    def attach(self, parents: Sequence[Node], memory: dict[Var, Any], eager_vjp: Any) -> list[Any]:
+        """Make the region's node for one replay, and return the nodes of its entries."""
+        outs: list[Any] = [wrap(fake, backend) for fake, backend in self.entries]
         record(self, (), parents, outs)
         node = outs[0]._node if len(outs) == 1 else outs[0]._node.parents[0]
-        kept = []
+        # Save them as extra outputs, so that the engine checks their versions, hands them to `vjp` and frees them.
+        saved = []
         for x in self.saved:
             value, version = memory[x]
-            kept.append((value, x.backend, version, version.count) if type(x) is Storage else (value, None, None, 0))
-        kept.append((eagerly, None, None, 0))  # it holds the arguments, and so goes when the rest does
-        node.outputs += [None] * len(kept)  # as by-products, which `vjp` finds in `out`
-        node.saved = [(OUT - i, *entry) for i, entry in enumerate(kept, len(outs))]
+            saved.append((value, x.backend, version, version.count) if type(x) is Storage else (value, None, None, 0))
+        saved.append((eager_vjp, None, None, 0))  # it holds the call's arguments, so it must be freed with the rest
+        node.outputs += [None] * len(saved)
+        node.saved = [(OUT - i, *entry) for i, entry in enumerate(saved, start=len(outs))]
         return [out._node for out in outs]
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         if self.executable is None:
             raise GradientError(self.error)
         seeds = [self._zeros(i) if g is None else g for i, g in enumerate(grad if type(grad) is list else [grad])]
-        *saved, eagerly = out[len(seeds) :]
+        *saved, eager_vjp = out[len(seeds) :]
         if modes.grad_enabled or modes.transforms:
-            return eagerly(seeds)
+            return eager_vjp(seeds)
         values = [contiguous(seed)._array for seed in seeds] + [getattr(x, "_array", x) for x in saved]
         arrays = iter(self.executable.replay.run(values))
-        return [wrap(next(arrays), backend) if reached else None for backend, reached in zip(self.exits, self.reached)]
+        return [wrap(next(arrays), backend) if has else None for backend, has in zip(self.exit_backends, self.has_grad)]
 
 
 def _check_replayable(trace: Trace, nodes: Sequence[Any]) -> None:

@@ -1,7 +1,7 @@
-"""Finds the Python state that a function can read.
+"""Finds the Python state that a function can read, which is what its guards check.
 
 The walk starts at the function and follows closures, the globals that its code names, containers, and those
-attributes of objects whose names occur in any code that it has reached. It stays out of other libraries' code.
+attributes of objects whose names occur in any code that it has visited. It stays out of other libraries' code.
 """
 
 from __future__ import annotations
@@ -35,9 +35,9 @@ from ..optim.optimizer import Optimizer
 VALUES = (int, float, complex, str, bytes, type(None), type(...), range, enum.Enum, np.generic, np.dtype, dtype, device)
 MISSING: Any = type("Missing", (), {"__repr__": lambda self: "nothing"})()
 
-_MOST_ITEMS, _MOST_BYTES = 1000, 1 << 16  # a longer container or NumPy array is too slow to compare in each call
+_MAX_ITEMS, _MAX_BYTES = 1000, 1 << 16  # a longer container or NumPy array is too slow to compare in each call
 _IMPLIED = ("forward", "backward", "setup_context", "training")  # these are used without being named
-_MAKING = {"__new__", "__init__", "__post_init__"}
+_CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
 _NEVER_RUN = {"__repr__", "__str__", "__del__", "__getstate__", "__setstate__", "__reduce__", "__deepcopy__"}
 _WRAPPERS = functools.partial, property, staticmethod, classmethod, functools.cached_property, types.MethodType
 _CACHE = type(functools.cache(abs))
@@ -66,7 +66,7 @@ class Slot(NamedTuple):
 
 
 class GuardBuilder:
-    """All that can be reached from some named objects, as it is now. `skipped` holds (id(holder), key) pairs."""
+    """Records the present state of all that some named objects lead to. `skipped` holds (id(holder), key) pairs."""
 
     def __init__(self, roots: Sequence[tuple[str, Any]], skipped: Collection[tuple[int, Any]] = ()) -> None:
         self._roots, self._skipped = roots, skipped  # kept, so that no other object gets the id of one
@@ -75,17 +75,17 @@ class GuardBuilder:
             known = len(self.names) + len(self._called)
             self.slots: list[tuple[Slot, Any]] = []
             self.containers: list[tuple[str, Any, int]] = []
-            self.contents: list[tuple[str, Callable[[], Any], Any]] = []  # a way to copy each, and the copy
-            self.streams: list[tuple[str, Callable[[], Any], Any]] = []  # a way to tell how far each is, and how far
+            self.contents: list[tuple[str, Callable[[], Any], Any]] = []  # (path, function that copies, copy)
+            self.streams: list[tuple[str, Callable[[], Any], Any]] = []  # (path, `_position` function, position)
             self.tensors: list[Tensor] = []
-            self.unwatched: list[str] = []
+            self.too_large: list[str] = []  # paths of containers and arrays whose items are not guarded
             self._seen: dict[int, Any] = {}
             self._queue = deque(roots)
             while self._queue:
                 self._visit(*self._queue.popleft())
 
     def covers(self, value: Any) -> bool:
-        """Whether the walk came by this very object."""
+        """Whether the walk visited this very object."""
         return id(value) in self._seen
 
     def _visit(self, path: str, value: Any) -> None:
@@ -95,8 +95,8 @@ class GuardBuilder:
         if isinstance(value, Tensor):
             self._tensor(path, value)
         elif isinstance(value, np.ndarray | set):
-            if value.nbytes > _MOST_BYTES if isinstance(value, np.ndarray) else len(value) > _MOST_ITEMS:
-                self.unwatched.append(path)
+            if value.nbytes > _MAX_BYTES if isinstance(value, np.ndarray) else len(value) > _MAX_ITEMS:
+                self.too_large.append(path)
             else:
                 copy = value.tobytes if isinstance(value, np.ndarray) else value.copy
                 self.contents.append((path, copy, copy()))
@@ -185,7 +185,7 @@ class GuardBuilder:
             self._container(path, value)
         if ~id(kind) not in self._seen:  # its constructor names every attribute, and has already run
             self._seen[~id(kind)] = kind
-            self._class(kind, _NEVER_RUN | _MAKING)
+            self._class(kind, _NEVER_RUN | _CONSTRUCTORS)
         for name in sorted(_slot_names(kind) & (self.names | self._called)):
             self._slot(Slot(f"{path}.{name}", value, name, False))
         if isinstance(attributes := getattr(value, "__dict__", None), dict):
@@ -195,8 +195,8 @@ class GuardBuilder:
     def _container(self, path: str, value: Any) -> None:
         if not isinstance(value, tuple | frozenset):
             self._length(path, value)
-        if len(value) > _MOST_ITEMS:
-            self.unwatched.append(path)
+        if len(value) > _MAX_ITEMS:
+            self.too_large.append(path)
         elif isinstance(value, tuple | frozenset):
             self._queue += [(f"{path}[{i}]", item) for i, item in enumerate(value)]
         else:
@@ -208,13 +208,13 @@ class GuardBuilder:
         named, packages = self._named(attributes), {str(cls.__module__): cls for cls in type(value).__mro__}
         if f"{__package__}._function" in packages:  # a compiled function inside another is only its original
             return ["__wrapped__"]
-        by_hand = "param_groups" in self.names
-        if isinstance(value, Optimizer) and not (by_hand and _is_users(type(value).step.__module__)):
+        reads_groups = "param_groups" in self.names
+        if isinstance(value, Optimizer) and not (reads_groups and _is_users(type(value).step.__module__)):
             self._length(f"{path}.param_groups", value.param_groups)  # our optimizers read their options again
             self._slot(Slot(f"{path}.param_groups", attributes, "param_groups", True), follow=False)
             for i, group in enumerate(value.param_groups):
                 self._slot(Slot(place := f"{path}.param_groups[{i}]", value.param_groups, i, True), follow=False)
-                for key in sorted({"params", *(self.names & group.keys() if by_hand else ())}):
+                for key in sorted({"params", *(self.names & group.keys() if reads_groups else ())}):
                     self._slot(Slot(f"{place}[{key!r}]", group, key, True))
             return named - {"param_groups"} | (set() if isinstance(value, LBFGS) else {"state"})  # it never steps here
         ours = any(name.startswith("minigrad.") and cls is not Module for name, cls in packages.items())
@@ -237,8 +237,8 @@ def _is_users(name: str | None) -> bool:
     members = getattr(sys.modules.get(name or ""), "__dict__", {})
     if "-packages" not in str(members.get("__file__")):
         return True
-    homes = [x.__name__ if type(x) is types.ModuleType else x.__module__ for x in members.values() if _is_plain(x)]
-    return any(str(home).partition(".")[0] == "minigrad" for home in homes)
+    origins = [x.__name__ if type(x) is types.ModuleType else x.__module__ for x in members.values() if _is_plain(x)]
+    return any(str(origin).partition(".")[0] == "minigrad" for origin in origins)
 
 
 def _is_plain(value: Any) -> bool:
@@ -256,7 +256,7 @@ _USES = {
     "LOAD_METHOD": "call",
 }  # fmt: skip
 # `getattr(a.b, "name")`, perhaps with a plain default. In any other use, the name may be computed.
-_SPELT = re.compile("getattr variable (dot )*constant (call2 |(variable |constant )(dot )*call3 )")
+_LITERAL_GETATTR = re.compile("getattr variable (dot )*constant (call2 |(variable |constant )(dot )*call3 )")
 
 
 @functools.lru_cache(4096)
@@ -275,13 +275,13 @@ def _used(code: types.CodeType) -> dict[str, set[str]]:
         else:
             used["attribute"].update(x for x in (constant if type(constant) is tuple else [constant]) if type(x) is str)
     sites = sum(x.opname in ("LOAD_GLOBAL", "LOAD_NAME") and x.argval == "getattr" for x in instructions)
-    if "vars" in used["global"] or (sites and sites > len(_SPELT.findall("".join(map(_word, instructions))))):
+    if "vars" in used["global"] or (sites and sites > len(_LITERAL_GETATTR.findall("".join(map(_word, instructions))))):
         used["attribute"].add("__dict__")  # any attribute may be read
     return used
 
 
 def _word(x: dis.Instruction) -> str:
-    """What `_SPELT` needs to know of an instruction, in any version of Python."""
+    """What `_LITERAL_GETATTR` needs to know of an instruction, in any version of Python."""
     if x.opname in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST"):
         return "getattr " if x.argval == "getattr" else "variable "
     if x.opname in ("PRECALL", "CALL"):

@@ -1,10 +1,9 @@
-"""What a trace takes for granted about the arguments of a call, and about the modes."""
+"""The cache key of a call: what a trace assumes about the arguments and the global modes."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base.devices import get_default_device
 from .._base.dtypes import get_default_dtype
@@ -12,8 +11,18 @@ from .._core import TensorBase, modes, node_of
 from ..backends._precision import get_float32_matmul_precision
 from ._guards import VALUES
 
-_MODES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
-_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing of memory")
+# What messages call the items of `current_modes()`, and those of a tensor's entry in `signature`.
+_MODE_NAMES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
+_TENSOR_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing of memory")
+
+
+class CacheKey(NamedTuple):
+    """A call can replay only a trace with an equal key."""
+
+    modes: tuple[Any, ...]
+    structure: Any  # of `args`, or of `(args, kwargs)`
+    has_kwargs: bool
+    signature: tuple[Any, ...]
 
 
 def current_modes() -> tuple[Any, ...]:
@@ -23,38 +32,53 @@ def current_modes() -> tuple[Any, ...]:
 
 
 def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
-    """Of each tensor its layout, of each number or string its value, and of anything else its identity."""
-    entries: list[tuple[Any, ...]] = []
-    first: dict[int, int] = {}
-    for place, x in enumerate(leaves):
+    """An entry for each leaf: a tensor's layout, a number's or a string's value, or any other object's identity."""
+    entries: list[tuple[Any, ...]] = []  # plain tuples, as named ones are too slow to build in every call
+    first_seen: dict[int, int] = {}
+    for position, x in enumerate(leaves):
         if isinstance(x, TensorBase):
             array, node = x._array, x._node if x._view is None else node_of(x)
-            entries.append((
-                array.shape, array.dtype, x._backend, array.strides, node is not None,
-                node is None or node.op is None, tuple(node.hooks) if node and node.hooks else None,
-                (first.setdefault(id(array), place), first.setdefault(id(x), place)),
-            ))  # fmt: skip
+            requires_grad, is_leaf = node is not None, node is None or node.op is None
+            hooks = tuple(node.hooks) if node and node.hooks else None
+            aliases = first_seen.setdefault(id(array), position), first_seen.setdefault(id(x), position)
+            entries.append(
+                ("tensor", array.shape, array.dtype, x._backend, array.strides, requires_grad, is_leaf, hooks, aliases)
+            )
         elif isinstance(x, (*VALUES, slice)):
-            entries.append((type(x), repr(x)))
+            entries.append(("value", type(x), repr(x)))
         else:
-            entries.append((type(x), id(x), None))
+            entries.append(("object", type(x), id(x)))
     return tuple(entries)
 
 
-def difference(keys: Sequence[tuple[Any, ...]], now: tuple[Any, ...]) -> str:
-    """In words, how a key of (modes, structure, signature) differs from the nearest of some others."""
-    then = min(keys, key=lambda key: (key[1] != now[1], sum(map(operator.ne, key[0] + key[2], now[0] + now[2]))))
-    for name, old, new in zip(_MODES, then[0], now[0]):
-        if old != new:
-            return f"{name} changed"
-    if then[1] != now[1]:
+def describe_miss(key: CacheKey, cached_keys: Sequence[CacheKey]) -> str:
+    """In words, how a key differs from the nearest of those in the cache."""
+
+    def nests_differently(other: CacheKey) -> bool:
+        return other.structure != key.structure or other.has_kwargs != key.has_kwargs
+
+    def distance(other: CacheKey) -> tuple[bool, int]:
+        pairs = zip(other.modes + other.signature, key.modes + key.signature)
+        return nests_differently(other), sum(old != new for old, new in pairs)
+
+    nearest = min(cached_keys, key=distance)
+    if nearest.modes != key.modes:
+        name, _, _ = _first_difference(_MODE_NAMES, nearest.modes, key.modes)
+        return f"{name} changed"
+    if nests_differently(nearest):
         return "the number or the nesting of the arguments changed"
-    place, old, new = next((i, old, new) for i, (old, new) in enumerate(zip(then[2], now[2])) if old != new)
-    which = f"item {place} of the flattened arguments" if any(now[1][0][2]) else f"argument {place}"
-    if len(old) == len(new) == 2:
-        return f"{which} changed from {old[1]:.40} to {new[1]:.40}"
-    if len(old) == len(new) == len(_ASPECTS):
-        name, was, became = next(row for row in zip(_ASPECTS, old, new) if row[1] != row[2])
-        values = f" from {was} to {became}" if name in ("shape", "dtype", "strides") else ""
-        return f"the {name} of {which} changed{values}"
+    position, old, new = _first_difference(range(len(key.signature)), nearest.signature, key.signature)
+    _, _, children = key.structure
+    which = f"item {position} of the flattened arguments" if any(children) else f"argument {position}"
+    match old, new:
+        case ("value", _, old_text), ("value", _, new_text):
+            return f"{which} changed from {old_text:.40} to {new_text:.40}"
+        case ("tensor", *old_aspects), ("tensor", *new_aspects):
+            name, was, became = _first_difference(_TENSOR_ASPECTS, old_aspects, new_aspects)
+            values = f" from {was} to {became}" if name in ("shape", "dtype", "strides") else ""
+            return f"the {name} of {which} changed{values}"
     return f"{which} is another object"
+
+
+def _first_difference(labels: Sequence[Any], olds: Sequence[Any], news: Sequence[Any]) -> tuple[Any, Any, Any]:
+    return next((label, old, new) for label, old, new in zip(labels, olds, news) if old != new)

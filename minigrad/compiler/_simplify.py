@@ -1,19 +1,20 @@
-"""Removes views, repeated work and dead work from a program."""
+"""Removes views, common subexpressions and dead code from a program."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from ..backends._program import Program, Ref, Step, Storage, Var, variables
-from ._trace import identity
+from ._trace import structural_key
 
 
 def simplify(program: Program) -> Program:
     """The same results and effects in fewer steps."""
     steps = [step for step in program.steps if not step.op.is_view]
-    return program._replace(steps=without_dead(_without_repeats(steps, program.outputs), program.outputs))
+    steps = _eliminate_common_subexpressions(steps, program.outputs)
+    return program._replace(steps=_eliminate_dead_code(steps, program.outputs))
 
 
 def is_outside(x: Var) -> bool:
@@ -21,13 +22,17 @@ def is_outside(x: Var) -> bool:
     return type(x) is Storage and x.outside
 
 
+def mutated(step: Step) -> Iterator[Var]:
+    """The storages that a step writes in place."""
+    return variables(step.inputs[: step.op.writes])
+
+
 def is_needed(step: Step, needed: Collection[Var]) -> bool:
     """Whether a step must run, given what the later ones read."""
     return step.op.has_effects or any(x in needed or is_outside(x) for x in step.written)
 
 
-def without_dead(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
-    """The steps that lead to the outputs or have an effect."""
+def _eliminate_dead_code(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
     needed, kept = set(outputs), []
     for step in reversed(steps):
         if is_needed(step, needed):
@@ -36,27 +41,26 @@ def without_dead(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
     return kept[::-1]
 
 
-def _without_repeats(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
-    overwritten = {x for step in steps for x in variables(step.inputs[: step.op.writes])}
-    own = overwritten | {*outputs}  # these need memory of their own
-    writes: Counter[Any] = Counter()
+def _eliminate_common_subexpressions(steps: Sequence[Step], outputs: Sequence[Var]) -> list[Step]:
+    overwritten, returned = {x for step in steps for x in mutated(step)}, set(outputs)  # these cannot share memory
+    versions: Counter[Var] = Counter()  # the writes so far to each storage
     earlier: dict[Any, Step] = {}
     replaced: dict[Any, Storage] = {}
     kept = []
     for step in steps:
         inputs = [x._replace(storage=replaced.get(x.storage, x.storage)) if type(x) is Ref else x for x in step.inputs]
         step = step._replace(inputs=tuple(inputs))
-        made = step.written
-        # Outside arrays may share memory. Forgetting at each effect also keeps a checkpoint's second run.
-        if step.op.has_effects or any(map(is_outside, made)):
+        written = step.written
+        # A write to one outside array may change any other. Forgetting at an effect keeps a checkpoint's recomputation.
+        if step.op.has_effects or any(map(is_outside, written)):
             earlier.clear()
         if step.op.writes:
-            writes.update(made)
-        elif not step.op.has_effects and overwritten.isdisjoint(made):
-            key = identity((step.op, inputs)), tuple([writes[x] for x in variables(inputs)])
+            versions.update(written)
+        elif not step.op.has_effects and overwritten.isdisjoint(written):
+            key = structural_key((step.op, inputs)), tuple([versions[x] for x in variables(inputs)])
             first = earlier.setdefault(key, step)
-            if first is not step and own.isdisjoint(made):
-                replaced.update(zip(made, first.written))  # type: ignore[arg-type]
+            if first is not step and returned.isdisjoint(written):
+                replaced.update(zip(written, first.written))  # type: ignore[arg-type]
                 continue
         kept.append(step)
     return kept

@@ -12,11 +12,11 @@ _OUR_ATTRIBUTES = ("_array", "_node", "hooks", "cell_contents")
 
 
 class Guards(GuardBuilder):
-    """What was under guard when it was made, held against the present."""
+    """Compares the state that the walk recorded with the present one."""
 
     @functools.cached_property
     def _identical(self) -> Callable[[], bool]:
-        """The usual case as one expression, which Python runs several times quicker than a loop over the slots."""
+        """Whether every slot holds the same object, as one expression: that is several times quicker than a loop."""
         objects: dict[str, Any] = {}
 
         def named(x: Any) -> str:

@@ -1,9 +1,10 @@
-"""Records the ops of a call as it runs, backward and the optimizer's among them."""
+"""Records the ops of a call as it runs, including those of backward and of the optimizer."""
 
 from __future__ import annotations
 
+import contextlib
 import weakref
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,14 +38,14 @@ class RuntimeScalars(Op):
 
 
 class Frozen(Constant):
-    """A constant for a replay. Its result may be written, so it is a copy."""
+    """A constant with the values that it had in the trace. Each replay gets a copy, which later steps may write to."""
 
     def forward(self, backend: Any) -> Any:
         return backend.from_host(self.array.copy())
 
 
 class Trace(DispatchMode):
-    """The steps of a `with` block, views too. It keeps no intermediate result alive.
+    """Records a step for each op in a `with` block, views too. It keeps no intermediate result alive.
 
     If `strict`, what cannot be replayed raises a CompileError as it happens. Either way `refusal` says what it was.
     """
@@ -53,17 +54,15 @@ class Trace(DispatchMode):
         self.strict, self.refusal = strict, ""
         self.steps: list[Step] = []
         self.assumptions: list[tuple[str, Callable[[], Any], Any]] = []
-        self.outside: dict[Storage, Tensor] = {}  # the first tensor that was seen over each
-        self.arrays: dict[Storage, Any] = {}  # and its array then
-        self.start = next_order()  # older nodes have a greater order
-        self.rehearsing = False  # running steps only to record them, so that they must have no effect
-        self.unfinished = 0  # ops that raised an error
-        self.options: list[
-            tuple[dict[Any, Any], dict[Any, Any]]
-        ] = []  # each dict read runtime_scalars, and a copy from then
-        self._refs: dict[int, tuple[weakref.ref, Ref]] = {}
-        self._numbers: dict[int, tuple[float, Number]] = {}
-        self._paused = False
+        self.outside: dict[Storage, Tensor] = {}  # for each storage that no step made, the first tensor seen over it
+        self.arrays: dict[Storage, Any] = {}  # and that tensor's array at the time
+        self.start = next_order()  # nodes from before the trace have a greater order
+        self.failed_ops = 0
+        self.options: list[tuple[dict, dict]] = []  # each dict that was passed to `runtime_scalars`, and a copy of it
+        self._refs: dict[int, tuple[weakref.ref, Ref]] = {}  # by the id of an array
+        self._numbers: dict[int, Number] = {}  # by the id of a runtime scalar
+        self._scalars: list[float] = []  # kept alive, so that no other object gets the id of one
+        self._paused = self._is_dry_run = False
 
     def ref(self, x: Tensor) -> Ref:
         """Where a tensor is. One that no step has made gets an outside storage."""
@@ -78,26 +77,42 @@ class Trace(DispatchMode):
         return known[1] if known and known[0]() is array else None
 
     def refuse(self, what: str, way_out: str) -> None:
-        """Give the trace up."""
-        running = self in modes.dispatch_modes and not self.rehearsing
-        self.refusal = self.refusal or f"{what} cannot be traced; {way_out}" + f"\n  at {user_line()}" * running
-        if self.strict or not running:
+        """Give the trace up. Once the call has ended this always raises, and there is no line of the user's to name."""
+        in_call = self in modes.dispatch_modes and not self._is_dry_run
+        if not self.refusal:
+            self.refusal = f"{what} cannot be traced; {way_out}"
+            if in_call:
+                self.refusal += f"\n  at {user_line()}"
+        if self.strict or not in_call:
             raise CompileError(f"compile: {self.refusal}")
+
+    @contextlib.contextmanager
+    def dry_run(self) -> Iterator[list[Step]]:
+        """Trace into a separate list of steps. The ops run only to be recorded, so one with an effect is refused."""
+        call_steps, self.steps, self._is_dry_run = self.steps, [], True
+        try:
+            with self:
+                yield self.steps
+        finally:
+            self.steps, self._is_dry_run = call_steps, False
 
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
         if self._paused or self.refusal:
             return proceed()
         operands = self._operands(inputs)
-        if self.rehearsing and (op.has_effects or any(x.storage.outside for x in operands[: op.writes])):
+        if self._is_dry_run and (op.has_effects or any(x.storage.outside for x in operands[: op.writes])):
             self._refuse_effect(op.name)
-        self.unfinished += 1
+        self.failed_ops += 1  # until it returns
         result = proceed()
-        self.unfinished -= 1
-        outs = () if op.writes else result if type(result) is tuple else (result,)
-        if op.is_view:
-            outputs: tuple[Any, ...] = tuple([self._view(out, inputs[0], operands[0]) for out in outs])
+        self.failed_ops -= 1
+        outs = result if type(result) is tuple else (result,)
+        outputs: tuple[Any, ...]
+        if op.writes:
+            outputs = ()
+        elif op.is_view:
+            outputs = tuple([self._view(out, inputs[0], operands[0]) for out in outs])
         else:
-            outputs = tuple([out if out is None else self._new(out) for out in outs])
+            outputs = tuple([None if out is None else self._new(out) for out in outs])
         if type(op) is Constant:
             op = Frozen(op.array.copy(), op.backend)  # type: ignore[arg-type]
         backend = op.backend or next(x._backend for x in inputs if is_tensor(x))
@@ -105,7 +120,7 @@ class Trace(DispatchMode):
         return result
 
     def backward(self, proceed: Callable[[], Any], node: Node) -> Any:
-        if node.order > self.start and not self.rehearsing:
+        if node.order > self.start and not self._is_dry_run:
             self.refuse("backward through ops that ran before the call", "detach() what comes in, or compile them too")
         return proceed()
 
@@ -115,16 +130,18 @@ class Trace(DispatchMode):
         return proceed()
 
     def runtime_scalars(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
-        # An optimizer that was made in this call counts its steps from 1 in every call.
-        if self._paused or any(self._made(x) for some in arguments if type(some) is list for x in some):
+        # An optimizer that was made in this call starts anew in every call, so its scalars are constants.
+        if self._paused or any(self._is_intermediate(x) for items in arguments if type(items) is list for x in items):
             return self._unseen(proceed)
-        if self.rehearsing:
+        if self._is_dry_run:
             self._refuse_effect("a checkpoint or a random draw")
         self.options += [(x, dict(x)) for x in arguments if isinstance(x, dict)]
         operands = self._operands(arguments)
-        values = tuple([x + 1 - 1 if type(x) is int else x * 1.0 for x in self._unseen(proceed)])  # new objects
+        # Scalars are recognised by their id, so the arithmetic makes new objects that no constant can share.
+        values = tuple([x + 1 - 1 if type(x) is int else x * 1.0 for x in self._unseen(proceed)])
         numbers = tuple([Number(type(x)) for x in values])
-        self._numbers.update({id(x): (x, number) for x, number in zip(values, numbers)})
+        self._numbers.update(zip(map(id, values), numbers))
+        self._scalars += values
         self._record(RuntimeScalars(function), None, operands, numbers)
         return values
 
@@ -132,7 +149,7 @@ class Trace(DispatchMode):
         self.assumptions.append((what, function, self._unseen(function)))
         return proceed()
 
-    def _made(self, array: Any) -> bool:
+    def _is_intermediate(self, array: Any) -> bool:
         return (ref := self.find(array)) is not None and not ref.storage.outside
 
     def _refuse_effect(self, what: str) -> None:
@@ -146,7 +163,7 @@ class Trace(DispatchMode):
             self._paused = before
 
     def _operands(self, inputs: Inputs) -> tuple[Any, ...]:
-        return tuple([self.ref(x) if is_tensor(x) else self._numbers.get(id(x), (x,))[-1] for x in inputs])
+        return tuple([self.ref(x) if is_tensor(x) else self._numbers.get(id(x), x) for x in inputs])
 
     def _record(self, op: Op, backend: Any, inputs: tuple[Any, ...], outputs: tuple[Any, ...]) -> None:
         frame = user_frame()[0]
@@ -156,24 +173,24 @@ class Trace(DispatchMode):
         array = x._array
         return self._remember(array, Storage(x._backend, array.shape, array.strides, array.dtype, outside).whole)
 
-    def _view(self, out: Tensor, source: Tensor, of: Ref) -> Ref:
+    def _view(self, out: Tensor, source: Tensor, source_ref: Ref) -> Ref:
         array, address = out._array, out._backend.address
-        offset = of.offset + address(array) - address(source._array) if array.size else 0
-        return self._remember(array, Ref(of.storage, offset, array.shape, array.strides, array.dtype))
+        offset = source_ref.offset + address(array) - address(source._array) if array.size else 0
+        return self._remember(array, Ref(source_ref.storage, offset, array.shape, array.strides, array.dtype))
 
     def _remember(self, array: Any, ref: Ref) -> Ref:
         self._refs[id(array)] = weakref.ref(array), ref
         return ref
 
 
-def identity(value: Any) -> Any:
-    """A hashable fake for an op or one of its parameters, which is equal for those that do the same."""
+def structural_key(value: Any) -> Any:
+    """A hashable key for an op or one of its parameters. Two that do the same have equal keys."""
     if isinstance(value, Op):
-        return type(value), identity(sorted(vars(value).items()))
+        return type(value), structural_key(sorted(vars(value).items()))
     if type(value) in (Ref, Number):
         return value
     if isinstance(value, list | tuple):
-        return tuple(map(identity, value))
+        return tuple(map(structural_key, value))
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
     if isinstance(value, int | float | slice | Exception):
@@ -185,7 +202,7 @@ def listing(steps: Sequence[Step]) -> list[str]:
     """A line for each step. Storages are numbered as they appear: `in` for outside ones and `t` for the others."""
     names: dict[Any, str] = {}
 
-    def spell(x: Any) -> str:
+    def show(x: Any) -> str:
         if type(x) is Number:
             return names.setdefault(x, f"n{len(names)}")
         if type(x) is not Ref:
@@ -195,7 +212,7 @@ def listing(steps: Sequence[Step]) -> list[str]:
 
     lines = []
     for step in steps:
-        call = f"{step.op.name}({', '.join(map(spell, step.inputs))})"
-        made = ", ".join([spell(x) for x in step.outputs if x is not None])
+        call = f"{step.op.name}({', '.join(map(show, step.inputs))})"
+        made = ", ".join([show(x) for x in step.outputs if x is not None])
         lines.append(f"{made} = {call}" if made else call)
     return lines
