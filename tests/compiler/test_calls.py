@@ -1,0 +1,126 @@
+"""The arguments, results, stored tensors and options of a compiled function."""
+
+import dataclasses
+import threading
+import warnings
+
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+
+from ..support.compile_cases import floats
+
+pytestmark = pytest.mark.filterwarnings("error:compile")
+
+
+def test_tensors_that_are_stored_are_carried_from_call_to_call(alike):
+    class Stateful(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.cell, self.state, self.mask = nn.LSTMCell(4, 3), None, None
+
+        def forward(self, x):
+            self.mask = mg.ones(3).cumsum(0) if self.mask is None else self.mask
+            h, c = self.cell(x, self.state)
+            self.state = h.detach(), c.detach()
+            return h.detach() * self.mask
+
+    def program(compiler):
+        model, total = Stateful(), mg.zeros(())
+
+        @compiler
+        def step(x):
+            nonlocal total
+            total = total + model(x).sum()
+
+        for i in range(9):
+            step(floats(2, 4, seed=i))
+            yield from (total, *model.state)
+            model.state = None if i == 5 else model.state
+
+    alike(program, at_least=5)
+
+
+def test_arguments_that_share_memory_with_each_other_or_with_a_closure(alike):
+    def program(compiler):
+        held = floats(4)
+
+        @compiler
+        def function(a, b):
+            a.add_(1)
+            return a * b + held
+
+        memory, other = floats(5, seed=1), floats(4, seed=2)
+        for _ in range(2):
+            for a, b in (held, other), (other, other), (other, held), (memory[1:], memory[:4]), (other, memory[:4]):
+                yield from (function(a, b), a, held)
+
+    alike(program, at_least=6)
+
+
+def test_strided_arguments_and_results_that_are_views(alike):
+    def program(compiler):
+        function = compiler(lambda x: (x, x.T[1:], (y := x.exp())[:, 0], y))
+        for i in range(8):
+            x = [floats(3, 4, seed=i), floats(4, 3, seed=i).T, floats(3, 8, seed=i)[::-1, ::2], floats(4).expand(3, 4)]
+            same, view, column, whole = function(x[i % 4])
+            assert same is x[i % 4]
+            column.zero_()
+            if i % 4 < 3:
+                view.mul_(2)
+            yield from (same, view, whole)
+
+    alike(program, at_least=4)
+
+
+def test_a_replay_counts_its_writes(replays):
+    weight = mg.ones(3, requires_grad=True)
+    shrink = mg.compile(mg.no_grad()(lambda: weight.mul_(0.5)))
+    assert shrink() is weight
+    loss = weight.square().sum()
+    assert shrink() is weight and replays
+    with pytest.raises(mg.GradientError, match="modified"):
+        loss.backward()
+
+
+@dataclasses.dataclass
+class Result:
+    value: mg.Tensor
+    label: str
+
+
+def test_nested_arguments_results_and_methods(replays):
+    class Scaler:
+        def __init__(self, factor):
+            self.factor = factor
+
+        @mg.compile
+        def scale(self, batch):
+            return {"out": [Result(batch["x"][0] * self.factor, "scaled"), None]}
+
+    for scaler in [Scaler(2), Scaler(3)] * 2:
+        result, nothing = scaler.scale({"x": (mg.ones(2),)})["out"]
+        assert (result.value.tolist(), result.label, nothing) == ([scaler.factor] * 2, "scaled", None)
+    assert len(replays) == 2
+
+
+def test_threads_share_a_compiled_function():
+    function, wrong = mg.compile(lambda x: (x @ x.T).tanh().sum(1) + x[:, 0]), []
+
+    def work(x):
+        want = function.__wrapped__(x)
+        wrong.extend(i for i in range(50) if not mg.allclose(function(x), want, atol=1e-4))
+
+    threads = [threading.Thread(target=work, args=[floats(64, 16, seed=i)]) for i in range(3)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    assert wrong == []
+
+
+def test_bad_options():
+    with pytest.raises(ValueError, match="mode must be"):
+        mg.compile(abs, mode="fast")
+    with pytest.raises(TypeError, match="function or a Module"):
+        mg.compile(3)
+    with warnings.catch_warnings(action="error"):
+        assert mg.compile(disable=True)(abs) is abs
