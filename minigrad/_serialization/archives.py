@@ -10,8 +10,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from .arrays import array_over, check_size, plain_dtype
-from .restore import Restorer, Unreadable
+from .restore import Restorer, Unreadable, array_over, check_size, plain_dtype
 
 _MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}  # deflate's own limit
 _ENCRYPTED = 1

@@ -16,8 +16,7 @@ from .._base import dtypes
 from .._base.devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
-from .arrays import array_over, plain_dtype
-from .restore import MAX_DEPTH, Restorer, Unreadable, check_depth, saved_device, trainable
+from .restore import MAX_DEPTH, Restorer, Unreadable, array_over, check_depth, plain_dtype, saved_device, trainable
 
 VERSION = "1"
 _VERSION_KEY, _STRUCTURE_KEY = "minigrad.version", "minigrad.structure"

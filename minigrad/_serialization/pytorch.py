@@ -14,8 +14,7 @@ from .._base import dtypes
 from .._tensor import Size, Tensor
 from ..nn import Parameter
 from .archives import rest_of
-from .arrays import array_over, counts
-from .restore import Restorer, Unreadable, saved_device, trainable
+from .restore import Restorer, Unreadable, array_over, counts, saved_device, trainable
 from .unpickle import Maker, Scaffold, unpickle
 
 # PyTorch compresses nothing, but people zip files again. A byte of a pickle can become 200 of Python objects.

@@ -1,18 +1,20 @@
-"""Limited-memory BFGS."""
+"""Limited-memory BFGS and its line search."""
 
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._base import dtypes
 from .._core import grad_mode
 from .._tensor import Tensor
 from ..ops import cat
 from ._first_order import check_numbers, widened
-from ._line_search import Point, strong_wolfe
 from .optimizer import Group, Optimizer, Params
+
+_DECREASE, _FLATNESS, _TOLERANCE = 1e-4, 0.9, 1e-9  # of the line search
 
 
 class LBFGS(Optimizer):
@@ -67,7 +69,7 @@ class LBFGS(Optimizer):
                 t /= max(1, float(grad.abs().sum()))
             direction = _direction(state, grad)
             state.update(n_iter=state["n_iter"] + 1, d=direction, t=t, prev_flat_grad=grad, prev_loss=loss)
-            slope, reach = float(grad.dot(direction)), float(direction.abs().max())
+            slope, max_norm = float(grad.dot(direction)), float(direction.abs().max())
             if slope > -tiny:
                 return
             origin = objective.position()
@@ -75,7 +77,7 @@ class LBFGS(Optimizer):
             if group["line_search_fn"]:
                 budget = group["max_eval"] - objective.evaluations
                 try:
-                    found = strong_wolfe(probe, Point(0, loss, slope, grad), t, reach, budget)
+                    found = strong_wolfe(probe, Point(0, loss, slope, grad), t, max_norm, budget)
                 except BaseException:
                     objective.move_to(origin)
                     raise
@@ -86,7 +88,8 @@ class LBFGS(Optimizer):
                 objective.move_to(origin + direction * t)
                 return
             state["t"] = found.t
-            if objective.evaluations >= group["max_eval"] or found.t * reach <= tiny or abs(found.loss - loss) < tiny:
+            stalled = found.t * max_norm <= tiny or abs(found.loss - loss) < tiny
+            if stalled or objective.evaluations >= group["max_eval"]:
                 return
             loss, grad = found.loss, found.grad
 
@@ -154,3 +157,70 @@ def _direction(state: dict[str, Any], grad: Tensor) -> Tensor:
     for (change, move, scale), weight in zip(history, reversed(weights)):
         direction = direction + move * (weight - change.dot(direction) * scale)
     return direction
+
+
+class Point(NamedTuple):
+    """The objective at step length `t`, with its slope along the line and its whole gradient."""
+
+    t: float
+    loss: float
+    slope: float
+    grad: Tensor
+
+
+def _cubic_minimum(a: Point, b: Point, low: float, high: float) -> float:
+    """Where in [low, high] the cubic through two points is least: the middle, if it has no minimum."""
+    a, b = (a, b) if a.t <= b.t else (b, a)
+    d1 = a.slope + b.slope - 3 * (a.loss - b.loss) / (a.t - b.t) if a.t != b.t else math.nan
+    square = d1 * d1 - a.slope * b.slope
+    if not 0 <= square < math.inf or not (span := b.slope - a.slope + 2 * math.sqrt(square)):
+        return (low + high) / 2
+    return min(max(b.t - (b.t - a.t) * (b.slope + math.sqrt(square) - d1) / span, low), high)
+
+
+def strong_wolfe(probe: Callable[[float], Point], start: Point, t: float, max_norm: float, budget: int) -> Point:
+    """Search a line for a step that meets the strong Wolfe conditions (Nocedal and Wright, section 3.5).
+
+    Returns the best point found from the first guess `t` and at most `budget` more probes. `max_norm` is the largest
+    element of the direction, by which a range of `t` is judged too narrow to search.
+    """
+
+    def too_high(point: Point) -> bool:  # true of NaN, so that the search backs away from it
+        return not point.loss <= start.loss + _DECREASE * point.t * start.slope
+
+    def flat(point: Point) -> bool:
+        return abs(point.slope) <= -_FLATNESS * start.slope
+
+    # Lengthen the step until a minimum lies between two points.
+    last, new = start, probe(t)
+    for used in range(budget):
+        if too_high(new) or (used > 1 and new.loss >= last.loss):
+            break
+        if flat(new):
+            return new
+        if new.slope >= 0:
+            break
+        last, new = new, probe(_cubic_minimum(last, new, new.t + (new.t - last.t) / 100, new.t * 10))
+    else:
+        return new if new.loss < start.loss else start
+
+    # Narrow that range, keeping its lower end in `best`.
+    best, other = (new, last) if new.loss < last.loss else (last, new)
+    crept = False
+    for _ in range(used, budget):
+        low, high = sorted((best.t, other.t))
+        if (high - low) * max_norm < _TOLERANCE:
+            break
+        t, margin = _cubic_minimum(best, other, low, high), (high - low) / 10
+        near_end = min(t - low, high - t) < margin
+        crept = near_end and not crept and low < t < high
+        if near_end and not crept:  # a second guess at an end would barely shrink the range
+            t = min(max(t, low + margin), high - margin)
+        new = probe(t)
+        if too_high(new) or new.loss >= best.loss:
+            best, other = (new, best) if new.loss < best.loss else (best, new)
+        elif flat(new):
+            return new
+        else:
+            best, other = new, best if new.slope * (other.t - best.t) >= 0 else other
+    return best
