@@ -31,7 +31,8 @@ class Members(MutableMapping[str, Any]):
         self._kinds[name], self._attributes[name] = self._kind, value
 
     def __delitem__(self, name: str) -> None:
-        self[name]
+        if name not in self:
+            raise KeyError(name)
         del self._kinds[name], self._attributes[name]
 
     def __iter__(self) -> Iterator[str]:

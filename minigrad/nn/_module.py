@@ -80,8 +80,10 @@ class Module:
                 out = out if changed is None else changed
         except Exception:
             for hook, with_kwargs, always_call in waiting or list(self._forward_hooks.values()):
-                if always_call:
-                    hook(self, args, *[kwargs] * with_kwargs, out)
+                if always_call and with_kwargs:
+                    hook(self, args, kwargs, out)
+                elif always_call:
+                    hook(self, args, out)
             raise
         return out
 
@@ -156,7 +158,10 @@ class Module:
     def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
         """Add a tensor that moves with the module but is not trained. If `persistent`, it is in the state dict."""
         self._register(BUFFER, name, tensor)
-        (self._unsaved_buffers.discard if persistent else self._unsaved_buffers.add)(name)
+        if persistent:
+            self._unsaved_buffers.discard(name)
+        else:
+            self._unsaved_buffers.add(name)
 
     def add_module(self, name: str, module: Module | None) -> None:
         """Add a child."""

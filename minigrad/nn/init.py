@@ -89,8 +89,8 @@ def trunc_normal_(
     nearest = min(max(0, low), high)
     # By rejection: from the normal itself if much of it is inside, else from a uniform where the density is not nil.
     wide = math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.6
-    reach = math.sqrt(nearest**2 + 80)
-    low, high = max(low, -reach), min(high, reach)
+    cutoff = math.sqrt(nearest**2 + 80)
+    low, high = max(low, -cutoff), min(high, cutoff)
     out = tensor.new_full((tensor.numel(),), math.nan, dtype=float64)
     while size := len(waiting := out.isnan().nonzero()[:, 0]):
         if wide:

@@ -40,8 +40,9 @@ class _Filters(Affine):
     def extra_repr(self) -> str:
         zeros, ones = (0,) * self._axes, (1,) * self._axes
         shown = settings(self, "kernel_size", "stride", padding=zeros, dilation=ones, output_padding=zeros, groups=1)
-        parts = [self.in_channels, self.out_channels, shown, *["bias=False"] * (self.bias is None)]
-        return ", ".join(map(str, [*parts, settings(self, padding_mode="zeros")])).removesuffix(", ")
+        bias = ", bias=False" if self.bias is None else ""
+        mode = "" if self.padding_mode == "zeros" else f", padding_mode={self.padding_mode}"
+        return f"{self.in_channels}, {self.out_channels}, {shown}{bias}{mode}"
 
 
 class _Conv(_Filters):

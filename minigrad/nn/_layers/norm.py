@@ -71,7 +71,8 @@ class _BatchNorm(_Norm):
             mean = variance = None
         elif self.training and (seen := self.num_batches_tracked) is not None and momentum is None:
             momentum = 1 / (seen + 1).to(promote_types(input.dtype, float32))  # a tensor, so that nothing waits for it
-        by_batch, momentum = self.training or (mean is None and variance is None), 0 if momentum is None else momentum
+        by_batch = self.training or (mean is None and variance is None)
+        momentum = 0 if momentum is None else momentum
         out = F.batch_norm(input, mean, variance, self.weight, self.bias, by_batch, momentum, self.eps)
         if seen is not None:
             seen.add_(1)

@@ -11,8 +11,16 @@ from ..functional._pooling import OutputSize, _adaptive_avg_pool, _adaptive_max_
 from . import settings
 
 
-class _MaxPool(Module):
+class _Pooling(Module):
     _axes: ClassVar[int]
+    _shown: ClassVar[tuple[str, ...]]  # the settings in `repr`
+
+    def extra_repr(self) -> str:
+        return settings(self, *self._shown)
+
+
+class _MaxPool(_Pooling):
+    _shown = ("kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
     def __init__(
         self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
@@ -25,9 +33,6 @@ class _MaxPool(Module):
     def forward(self, input: Tensor) -> Any:
         geometry = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
         return _max_pool(self._axes, input, self.return_indices, *geometry)
-
-    def extra_repr(self) -> str:
-        return settings(self, "kernel_size", "stride", "padding", "dilation", "ceil_mode")
 
 
 class MaxPool1d(_MaxPool):
@@ -42,8 +47,8 @@ class MaxPool2d(_MaxPool):
     _axes = 2
 
 
-class _AvgPool(Module):
-    _axes: ClassVar[int]
+class _AvgPool(_Pooling):
+    _shown = ("kernel_size", "stride", "padding")
 
     def __init__(
         self, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
@@ -56,9 +61,6 @@ class _AvgPool(Module):
     def forward(self, input: Tensor) -> Tensor:
         geometry = self.kernel_size, self.stride, self.padding, self.ceil_mode
         return _avg_pool(self._axes, input, *geometry, self.count_include_pad, self.divisor_override)
-
-    def extra_repr(self) -> str:
-        return settings(self, "kernel_size", "stride", "padding")
 
 
 class AvgPool1d(_AvgPool):
@@ -83,8 +85,8 @@ class AvgPool2d(_AvgPool):
     _axes = 2
 
 
-class _AdaptiveAvgPool(Module):
-    _axes: ClassVar[int]
+class _AdaptiveAvgPool(_Pooling):
+    _shown = ("output_size",)
 
     def __init__(self, output_size: OutputSize) -> None:
         super().__init__()
@@ -92,9 +94,6 @@ class _AdaptiveAvgPool(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return _adaptive_avg_pool(self._axes, input, self.output_size)
-
-    def extra_repr(self) -> str:
-        return settings(self, "output_size")
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
@@ -109,8 +108,8 @@ class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     _axes = 2
 
 
-class _AdaptiveMaxPool(Module):
-    _axes: ClassVar[int]
+class _AdaptiveMaxPool(_Pooling):
+    _shown = ("output_size",)
 
     def __init__(self, output_size: OutputSize, return_indices: bool = False) -> None:
         super().__init__()
@@ -118,9 +117,6 @@ class _AdaptiveMaxPool(Module):
 
     def forward(self, input: Tensor) -> Any:
         return _adaptive_max_pool(self._axes, input, self.output_size, self.return_indices)
-
-    def extra_repr(self) -> str:
-        return settings(self, "output_size")
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):

@@ -26,7 +26,7 @@ class PackedSequence(NamedTuple):
     def to(self, *args: Any, **kwargs: Any) -> PackedSequence:
         """See `Tensor.to`."""
         data = self.data.to(*args, **kwargs)
-        orders = [None if order is None else order.to(data.device) for order in self[2:]]
+        orders = [None if x is None else x.to(data.device) for x in (self.sorted_indices, self.unsorted_indices)]
         return PackedSequence(data, self.batch_sizes, *orders)
 
 
