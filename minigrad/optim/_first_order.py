@@ -19,7 +19,7 @@ _HINTS = ("foreach", "fused", "capturable")
 _SWITCHES = ("weight_decay", "decoupled_weight_decay", "momentum", "nesterov", "amsgrad", "centered", "maximize")
 
 
-def widened(dtype: dtypes.dtype) -> dtypes.dtype:
+def update_dtype(dtype: dtypes.dtype) -> dtypes.dtype:
     """The dtype that updates are worked in. In float16, `eps` and the squares of small gradients would be zero."""
     return dtypes.float32 if dtype.itemsize == 2 else dtype
 
@@ -101,7 +101,7 @@ class FirstOrder(Optimizer):
             state = self.state[param] if buffers or self._counts_steps else {}
             for key in buffers:
                 if state.get(key) is None:
-                    state[key] = filled(param.shape, buffers[key], widened(param.dtype), param._backend)
+                    state[key] = filled(param.shape, buffers[key], update_dtype(param.dtype), param._backend)
                     count = 1.0
             if self._counts_steps:
                 count = _steps_taken(state)
@@ -114,7 +114,7 @@ class FirstOrder(Optimizer):
             raise ValueError(f"{type(self).__name__}: differentiable=True is not supported; write the update with ops")
 
     def _state_dtype(self, param: Tensor) -> dtypes.dtype:
-        return widened(param.dtype)
+        return update_dtype(param.dtype)
 
     def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
         buffers = [name for group in [self.defaults, *self.param_groups] for name in self._buffers(group)]

@@ -11,7 +11,7 @@ from .._base import dtypes
 from .._core import grad_mode
 from .._tensor import Tensor
 from ..ops import cat
-from ._first_order import check_numbers, widened
+from ._first_order import check_numbers, update_dtype
 from .optimizer import Group, Optimizer, Params
 
 _DECREASE, _FLATNESS, _TOLERANCE = 1e-4, 0.9, 1e-9  # of the line search
@@ -103,7 +103,7 @@ class LBFGS(Optimizer):
 
 
 def _common_dtype(params: list[Tensor]) -> dtypes.dtype:
-    return widened(functools.reduce(dtypes.promote_types, [param.dtype for param in params]))
+    return update_dtype(functools.reduce(dtypes.promote_types, [param.dtype for param in params]))
 
 
 class _Objective:

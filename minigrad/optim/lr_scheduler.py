@@ -306,8 +306,9 @@ class OneCycleLR(LRScheduler):
         # The step of each turning point, and the keys under which a group holds its rate and momentum there.
         peak = pct_start * total - 1
         self._turns = [(0, "initial_lr", "max_momentum"), (peak, "max_lr", "base_momentum")]
-        self._turns += [(2 * peak, "initial_lr", "max_momentum")] if three_phase else []
-        self._turns += [(total - 1, "min_lr", "max_momentum")]
+        if three_phase:
+            self._turns.append((2 * peak, "initial_lr", "max_momentum"))
+        self._turns.append((total - 1, "min_lr", "max_momentum"))
         given = {"max_lr": max_lr, "base_momentum": base_momentum, "max_momentum": max_momentum}
         columns = [self._for_each_group(option, value) for option, value in given.items()]
         for group, highest, low, high in zip(optimizer.param_groups if last_epoch == -1 else (), *columns):
@@ -317,21 +318,25 @@ class OneCycleLR(LRScheduler):
                 group.update(base_momentum=low, max_momentum=high)
         super().__init__(optimizer, last_epoch)
 
-    def _between_turns(self, which: int) -> list[float]:
+    def _annealed(self, momentum: bool) -> list[float]:
+        """Each group's rate, or its momentum, between the turning points on either side of this step."""
         step = self.last_epoch
         self._require(step <= self.total_steps, f"stepped {step} times, but total_steps is {self.total_steps}")
-        phases: list[Any] = list(zip(self._turns, self._turns[1:]))
-        start, end = next((phase for phase in phases if step <= phase[1][0]), phases[-1])
-        done = (step - start[0]) / (end[0] - start[0]) if end[0] != start[0] else 1
+        turns = [(at, momentum_key if momentum else rate_key) for at, rate_key, momentum_key in self._turns]
+        after = next((index for index, (at, _) in enumerate(turns[1:], 1) if step <= at), len(turns) - 1)
+        (start, start_key), (end, end_key) = turns[after - 1], turns[after]
+        done = (step - start) / (end - start) if end != start else 1
         anneal = _cosine if self._anneal_func_type == "cos" else _line
-        return [anneal(group[start[which]], group[end[which]], done) for group in self.optimizer.param_groups]
+        return [anneal(group[start_key], group[end_key], done) for group in self.optimizer.param_groups]
 
     def get_lr(self) -> list[float]:
-        return self._between_turns(1)
+        return self._annealed(momentum=False)
 
     def _set(self, rates: Iterable[float]) -> None:
         super()._set(rates)
-        for group, momentum in zip(self.optimizer.param_groups, self._between_turns(2) if self.cycle_momentum else ()):
+        if not self.cycle_momentum:
+            return
+        for group, momentum in zip(self.optimizer.param_groups, self._annealed(momentum=True)):
             group.update({"betas": (momentum, *group["betas"][1:])} if "betas" in group else {"momentum": momentum})
 
 
