@@ -167,17 +167,16 @@ class _ExampleCall:
         good: dict[str, list[int]] = {label: [] for label in self.sizes}
         errors: list[Exception] = []
 
-        def attempt(sizes: NamedSizes) -> list[tuple[NamedSizes, GraphBuilder]]:
+        def attempt(sizes: NamedSizes) -> GraphBuilder | None:
             try:
                 with warnings.catch_warnings(action="ignore"):
-                    return [(sizes, self.graph(sizes))]
-            except ExportError as error:
-                error.add_note(f"when the model ran with {spell(sizes)}")
-                raise
+                    return self.graph(sizes)
             except Exception as error:
                 error.add_note(f"when the model ran with {spell(sizes)}")
+                if isinstance(error, ExportError):
+                    raise
                 errors[:] = errors or [error]
-                return []
+                return None
 
         def stuck(what: str) -> ExportError:
             return ExportError(
@@ -195,18 +194,18 @@ class _ExampleCall:
                 for size in group:
                     if size > 0 and size not in tried and len(found) < enough:
                         tried.add(size)
-                        for pair in attempt({**self.sizes, label: size}):
+                        if graph := attempt(sizes := {**self.sizes, label: size}):
                             found.append(size)
-                            yield pair
+                            yield sizes, graph
             if len(found) < 3:
                 raise stuck(f"other sizes of the dynamic axis {label!r}") from errors[0]
             errors.clear()
         for turn in range(3 if len(good) > 1 else 0):
             choices = [sorted(found, key=lambda size: (size == 1, size))[:3] for found in good.values()]
             sizes = {label: choices[i][(i + turn) % 3] for i, label in enumerate(good)}
-            if not (pairs := attempt(sizes)):
+            if not (graph := attempt(sizes)):
                 raise stuck(spell(sizes)) from errors[0]
-            yield from pairs
+            yield sizes, graph
 
 
 def _resized(x: Tensor, sizes: Mapping[int, int]) -> Tensor:

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import GraphProto, helper, numpy_helper
@@ -16,9 +16,16 @@ from .graph import FLOAT64, INT64, GraphBuilder, Line, OnnxNode, element_type, r
 
 Series = tuple[Any, ...]  # one number's value in each graph
 SizeTerm = tuple[str, tuple[Series, ...]]  # the product, sum or difference of some lengths
-SizeFormula = tuple[SizeTerm, list[tuple[str, Any]]]  # a term, and the ops with a constant that follow it
 _COMBINE = {"Mul": math.prod, "Add": sum, "Sub": lambda pair: pair[0] - pair[1]}
 _MOST_NUMBERS = 16  # a larger constant that differs is data, and no list of sizes
+
+
+class SizeFormula(NamedTuple):
+    """The ONNX op `kind` over some lengths, and then more ops, each with a constant."""
+
+    kind: str
+    lengths: tuple[Series, ...]
+    steps: list[tuple[str, Any]]
 
 
 def first_difference(ours: GraphBuilder, theirs: GraphBuilder) -> Line | None:
@@ -139,7 +146,7 @@ class Writer:
                 agrees = self._op("Equal", self._length(name, axis), self._number(lengths, INT64))
                 self._check(agrees, "a_size_is_beyond_those_that_were_exported")
             # A multiple of a product adds nothing as a variable, and would slow the search.
-            multiple = formula and formula[0][0] == "Mul" and formula[1][1:] == [("Add", 0), ("Div", 1)]
+            multiple = formula and formula.kind == "Mul" and formula.steps[1:] == [("Add", 0), ("Div", 1)]
             if varies and not multiple:
                 self.lengths.setdefault(lengths, (name, axis))
 
@@ -161,7 +168,7 @@ class Writer:
         if odd or not columns:
             seen = sorted(dict(zip(odd[0] if odd else (), self.sizes)).items())
             found = "; ".join(f"{value:g} for {spell(sizes)}" for value, sizes in seen[:3] + seen[3:][-1:])
-            what = f"numbers that follow no simple formula of the dynamic axes{f' ({found})' * bool(odd)}"
+            what = "numbers that follow no simple formula of the dynamic axes" + (f" ({found})" if odd else "")
             self.problems.append((f"{what}; compute them with tensor ops, or fix the axis", node.line))
             return ""
         parts = [self._number(column, node.dtype) for column in columns]
@@ -170,7 +177,7 @@ class Writer:
 
     def _formula(self, ys: Series) -> SizeFormula | None:
         if ys in self.lengths:
-            return ("Mul", (ys,)), []
+            return SizeFormula("Mul", (ys,), [])
         if ys not in self.formulas and all(map(math.isfinite, ys)):
             whole = all(y == int(y) for y in ys)
             for kind, parts in self._terms():
@@ -178,7 +185,7 @@ class Writer:
                 if len(set(xs)) >= 4:  # two points choose a line, and the others test it
                     steps = _whole_steps(xs, tuple(map(int, ys))) if whole else _real_steps(xs, ys)
                     if steps:
-                        self.formulas[ys] = (kind, parts), steps
+                        self.formulas[ys] = SizeFormula(kind, parts, steps)
                         break
         return self.formulas.get(ys)
 
@@ -191,12 +198,14 @@ class Writer:
         """A vector of one element."""
         if len(set(ys)) == 1 or not (formula := self._formula(ys)):
             return self._constant(ys[:1], dtype)
-        (kind, parts), steps = formula
+        kind, parts, steps = formula
         name = functools.reduce(functools.partial(self._op, kind), [self._length(*self.lengths[x]) for x in parts])
         working = FLOAT64 if steps and steps[0][0] == "Pow" else INT64
         name = name if working == INT64 else self._op("Cast", name, to=element_type(working))
         for kind, number in steps:
-            name = name if number == (kind != "Add") else self._op(kind, name, self._constant(number, working))
+            identity = 0 if kind == "Add" else 1
+            if number != identity:
+                name = self._op(kind, name, self._constant(number, working))
         return name if dtype == working else self._op("Cast", name, to=element_type(dtype))
 
     def _length(self, name: str, axis: int) -> str:
@@ -206,7 +215,8 @@ class Writer:
         """ONNX has no assertion, but an index out of range is an error, which runtimes report with the node's name."""
         failed = self._op("Cast", self._op("Not", holds), to=element_type(INT64))
         zero = self._op("Gather", self._constant([0], INT64), self._op("ReduceSum", failed, keepdims=0), label=message)
-        self.failures += [zero] * (zero not in self.failures)
+        if zero not in self.failures:
+            self.failures.append(zero)
 
     def _finish(self, results: Sequence[str], output_names: Sequence[str]) -> None:
         for result, name in zip(results, output_names):

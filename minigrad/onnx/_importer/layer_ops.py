@@ -108,25 +108,22 @@ def _batch_norm(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, *, epsilon: float, momentum: float,
     training_mode: int = 0, outputs: int, run: Run,
 ) -> list[Tensor]:  # fmt: skip
-    used = kept = [mean, variance]
+    running = [mean, variance]
     wide = widened(x if x.ndim > 1 else x[:, None])
     if (training_mode or outputs > 1) and run.training:
-        used = list(ops.var_mean(wide, [0, *range(2, x.ndim)], correction=0))[::-1]
-        kept = [(old * momentum + new.detach() * (1 - momentum)).to(old.dtype) for old, new in zip(kept, used)]
-    factor = _per_channel(scale * (widened(used[1]) + epsilon).rsqrt(), x)
-    out = (wide - _per_channel(used[0], x)) * factor + _per_channel(bias, x)
-    return [out.to(x.dtype).reshape(x.shape), *kept, *used]
+        variance, mean = ops.var_mean(wide, [0, *range(2, x.ndim)], correction=0)
+        pairs = zip(running, (mean, variance))
+        running = [(old * momentum + new.detach() * (1 - momentum)).to(old.dtype) for old, new in pairs]
+    factor = _per_channel(scale * (widened(variance) + epsilon).rsqrt(), x)
+    out = (wide - _per_channel(mean, x)) * factor + _per_channel(bias, x)
+    return [out.to(x.dtype).reshape(x.shape), *running, mean, variance]
 
 
-@rule("InstanceNormalization")
-def _instance_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    return functional.group_norm(x, x.shape[1], scale, bias, epsilon)
-
-
-# ONNX's bodies for these two subtract the squared mean from the mean square, which cancels when the mean is large.
-@rule("GroupNormalization")
-def _group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int, epsilon: float) -> Tensor:
-    return functional.group_norm(x, num_groups, scale, bias, epsilon)
+# ONNX's bodies for GroupNormalization and the next op subtract the squared mean from the mean square, which cancels
+# when the mean is large.
+@rule("GroupNormalization", "InstanceNormalization")
+def _group_norm(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float, num_groups: int | None = None) -> Tensor:
+    return functional.group_norm(x, x.shape[1] if num_groups is None else num_groups, scale, bias, epsilon)
 
 
 @rule("MeanVarianceNormalization")
@@ -267,8 +264,8 @@ def _resize(
             out = take(out, _NEAREST[nearest_mode](at[:, 0].float()).clamp(0, length - 1), axis=axis)
             continue
         stretch = max(length / exact, 1) if antialias else 1
-        reach = stretch * (2 if mode == "cubic" else 1)
-        places = (at - reach).floor() + 1 + ops.arange(math.ceil(2 * reach), device=x.device)
+        radius = stretch * (2 if mode == "cubic" else 1)
+        places = (at - radius).floor() + 1 + ops.arange(math.ceil(2 * radius), device=x.device)
         weights = _filter((places - at) / stretch, mode == "cubic", cubic_coeff_a)
         weights = weights.where((places >= 0) & (places < length), 0) if exclude_outside else weights
         weights = _along((weights / weights.sum(1, keepdim=True)).to(widened(out).dtype), x, axis)

@@ -124,7 +124,8 @@ class Model(Module):
         owner: Module = self
         path, parts = [], name.split(".")
         for depth, part in enumerate(parts, 1):
-            part += "_" * (not part or part.endswith(("__", "extra_state")))
+            if not part or part.endswith(("__", "extra_state")):
+                part += "_"
             while hasattr(owner, part) and not (depth < len(parts) and part in owner._modules):
                 part += "_"
             path.append(part)

@@ -197,11 +197,6 @@ def scalar(value: Any) -> Any:
     return value
 
 
-@rule("Identity")
-def _identity(x: Tensor) -> Tensor:
-    return x
-
-
 @rule("Constant")
 def _constant(*, value: Tensor) -> Tensor:
     return value

@@ -1,4 +1,4 @@
-"""ONNX's arithmetic, reductions, shapes and indexing. See `_rules` for what the signatures mean."""
+"""ONNX's arithmetic, reductions, shapes and indexing. See rules.py for what the signatures mean."""
 
 import functools
 import math
@@ -29,6 +29,7 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Hides a function's own parameters, which would be read as the op's attributes."""
     return lambda *operands: function(*operands)
 
 
@@ -50,7 +51,7 @@ _PLAIN: dict[str, Callable[..., Tensor]] = {
     "Sign": lambda x: x.where(x.isnan(), x.sign()),
     "Max": _folded(ops.maximum), "Min": _folded(ops.minimum), "Sum": _folded(ops.add),
     "Mean": lambda *operands: functools.reduce(ops.add, operands) / len(operands),
-    "NonZero": lambda x: x.nonzero().T,
+    "NonZero": lambda x: x.nonzero().T, "Identity": lambda x: x,
 }  # fmt: skip
 for _name, _function in _PLAIN.items():
     rule(_name)(_plain(_function))
@@ -105,10 +106,10 @@ def _einsum(*operands: Tensor, equation: str) -> Tensor:
 def _extreme(x: Tensor, axes: list[int], keepdim: bool, largest: bool) -> Tensor:
     if x.numel():
         return (ops.amax if largest else ops.amin)(x, axes, keepdim)
-    limits: Any = (-math.inf, math.inf) if x.dtype.is_floating_point else (False, True)
+    lowest, highest = (-math.inf, math.inf) if x.dtype.is_floating_point else (False, True)
     if x.dtype._kind == dtypes.INTEGER:
-        limits = dtypes.iinfo(x.dtype).min, dtypes.iinfo(x.dtype).max
-    return x.new_full(x.sum(axes, keepdim).shape, limits[not largest])
+        lowest, highest = dtypes.iinfo(x.dtype).min, dtypes.iinfo(x.dtype).max
+    return x.new_full(x.sum(axes, keepdim).shape, lowest if largest else highest)
 
 
 def _product(x: Tensor, axes: list[int], keepdim: bool) -> Tensor:

@@ -1,4 +1,4 @@
-"""From ONNX's nodes to our steps: an op comes from the table or from its function body, or is noted as lacking."""
+"""From ONNX's nodes to instructions: an op comes from the table or from its function body, or is noted as lacking."""
 
 import collections
 import contextlib
