@@ -93,11 +93,11 @@ def _record(run: Callable[[], R]) -> tuple[R, list[Node], list[Tensor]]:
     return result, sorted(nodes, key=lambda node: -node.order), [x for x in leaves if x is not None]
 
 
-def _stream_place() -> tuple[int]:
+def _get_rng_key() -> tuple[int]:
     return (default_generator._key,)
 
 
-def _go_to(key: int) -> tuple[()]:
+def _set_rng_key(key: int) -> tuple[()]:
     default_generator._key = key
     return ()
 
@@ -111,7 +111,7 @@ class _Segment:
 
     def __init__(self, run: Callable[[], Any], preserve_rng_state: bool) -> None:
         self.run, self.autocast = run, modes.autocast
-        self.rng_state = runtime_scalars(_stream_place)[0] if preserve_rng_state else None
+        self.rng_state = runtime_scalars(_get_rng_key)[0] if preserve_rng_state else None
         self.outline: list[Any] = []
         self.watched: list[tuple[Any, int]] = []
         self.recomputed: dict[int, Any] = {}
@@ -131,14 +131,14 @@ class _Segment:
                 "checkpoint: an argument or a parameter of the function has been modified by an inplace operation, "
                 "so it cannot be run again; write to a clone(), or use the out-of-place form"
             )
-        (now,) = runtime_scalars(_stream_place)
-        runtime_scalars(_go_to, now if self.rng_state is None else self.rng_state)
+        (now,) = runtime_scalars(_get_rng_key)
+        runtime_scalars(_set_rng_key, now if self.rng_state is None else self.rng_state)
         try:
             plain = outside(modes.transforms[0]) if modes.transforms else contextlib.nullcontext()
             with plain, grad_mode(True), autocast_mode(self.autocast):
                 nodes = _record(self.run)[1]
         finally:
-            runtime_scalars(_go_to, now)
+            runtime_scalars(_set_rng_key, now)
         if _outline(nodes) != self.outline:
             raise GradientError(
                 "checkpoint: the function ran other ops, or on other shapes, when it was run again; do not change "
@@ -148,7 +148,7 @@ class _Segment:
 
 
 class _Dropped:
-    """Stands in for `Node.saved`. It keeps the first run's versions, so that a write since then is still noticed."""
+    """Replaces `Node.saved`. It keeps the first run's versions, so that a write since then is still noticed."""
 
     def __init__(self, segment: _Segment, place: int, saved: Sequence[Any]) -> None:
         self.segment, self.place = segment, place

@@ -81,14 +81,14 @@ class Pool:
         self.pipes: list[Any] = []
         self.processes: list[Any] = []
         stop_signal, stop = context.Pipe(duplex=False)
-        self.close = weakref.finalize(self, _shut_down, os.getpid(), stop, self.processes, [stop_signal, self.pipes])
+        self.close = weakref.finalize(self, _shut_down, os.getpid(), stop, stop_signal, self.processes, self.pipes)
         for number in range(loader.num_workers):
             info = WorkerInfo(number, loader.num_workers, seed + number, fetcher.dataset)
-            setup = info, loader.worker_init_fn, get_default_dtype(), str(get_default_device())
+            setup = loader.worker_init_fn, get_default_dtype(), str(get_default_device())
             ours, theirs = context.Pipe()
             self.pipes.append(ours)
             with theirs:
-                arguments = theirs, stop_signal, fetcher, loader._stream_source(), setup
+                arguments = theirs, stop_signal, fetcher, loader._stream_source(), info, setup
                 process = context.Process(target=_serve, args=arguments, daemon=True)
                 process.start()
             self.processes.append(process)
@@ -127,7 +127,7 @@ def _context(chosen: Any) -> Any:
     return multiprocessing.get_context(method or ("fork" if sys.platform == "linux" else "spawn"))
 
 
-def _shut_down(owner: int, stop: Any, processes: list[Any], ends: list[Any]) -> None:
+def _shut_down(owner: int, stop: Any, stop_signal: Any, processes: list[Any], pipes: list[Any]) -> None:
     if os.getpid() != owner:  # a forked worker has collected its copy of another pool
         return
     stop.send_bytes(b"")
@@ -136,7 +136,7 @@ def _shut_down(owner: int, stop: Any, processes: list[Any], ends: list[Any]) -> 
         process.join(max(0, deadline - time.monotonic()))
         process.kill()
         process.join()
-    for end in stop, ends[0], *ends[1]:
+    for end in stop, stop_signal, *pipes:
         end.close()
 
 
@@ -176,19 +176,19 @@ def _requests(pipe: Any, stop_signal: Any) -> Iterator[Any]:
             yield pipe.recv()
 
 
-def _serve(pipe: Any, stop_signal: Any, fetcher: Fetcher, source: Any, setup: tuple[Any, ...]) -> None:
-    """A worker's whole life. `source` is None unless the dataset is a stream."""
+def _serve(pipe: Any, stop_signal: Any, fetcher: Fetcher, source: Any, info: WorkerInfo, setup: Any) -> None:
+    """A worker's whole life. `source` is None unless the dataset is a stream, and `setup` is for `_start`."""
     global _info
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process to act on
     # A thread sends, so that the next batch is begun before this one is read, and full pipes cannot deadlock.
     replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
     threading.Thread(target=_send_replies, args=(pipe, replies), daemon=True).start()
-    info, started = setup[0], False
+    started = False
     stream: Iterator[Any] = iter(())
     for wanted, seed in _requests(pipe, stop_signal):
         try:
             if not started:
-                _start(*setup)
+                _start(info, *setup)
                 started = True
             if source is not None and wanted:
                 stream = fetcher.stream(source, seed + info.id)

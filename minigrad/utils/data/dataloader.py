@@ -238,16 +238,18 @@ class DataLoader(Generic[T]):
             asked = collections.deque(workers[1:])
             for worker in workers[1:]:
                 pool.ask(worker, (True, seed))
-            worker, more = 0, [*workers] * (self.prefetch_factor - 1)
+            for worker in [*workers] * (self.prefetch_factor - 1):
+                pool.ask(worker, (False, seed))
+                asked.append(worker)
+            worker = 0
             while True:
-                for again in more + [worker] * (reply.kind != "end"):
-                    pool.ask(again, (False, seed))
-                    asked.append(again)
                 if reply.kind != "end":
+                    pool.ask(worker, (False, seed))
+                    asked.append(worker)
                     yield None, reply.open
                 if not asked:
                     return
-                worker, more = asked.popleft(), []
+                worker = asked.popleft()
                 reply = pool.answer(worker)
 
 
