@@ -178,10 +178,13 @@ class profile:
         cells = [[by, "share", "forward", count, "memory", "backward", count, "memory"]]
         for key in keys[:row_limit]:
             row = rows[key]
-            name, share = "  " * (len(key) - 1) * in_tree + row.name, _ORDERS["time"](row) / (elapsed or 1)
-            cells.append([name, f"{share:.1%}", *_cells(*row[1:4]), *_cells(*row[4:])])
+            indent = "  " * (len(key) - 1) if in_tree else ""
+            forward = _cells(row.forward_calls, row.forward_time, row.forward_memory)
+            backward = _cells(row.backward_calls, row.backward_time, row.backward_memory)
+            cells.append([indent + row.name, f"{_ORDERS['time'](row) / (elapsed or 1):.1%}", *forward, *backward])
         footer = f"{elapsed * 1e3:.3f} ms in ops, peak memory {in_bytes(self.peak_memory)}"
-        footer += f", {len(keys) - len(cells) + 1} more rows" * (len(keys) >= len(cells))
+        if row_limit is not None and len(keys) > row_limit:
+            footer += f", {len(keys) - row_limit} more rows"
         return Table([rows[key] for key in keys[:row_limit]], cells, 1, footer)
 
     def _with_layers(self) -> Iterator[tuple[_Event, tuple[str, ...]]]:
@@ -195,7 +198,7 @@ class profile:
                 continue
             (_, kind), *layers = event.place.layers
             number = models[kind].setdefault(event.place.model, len(models[kind]) + 1)
-            yield event, (kind + f" #{number}" * (number > 1), *map(_title, layers))
+            yield event, (f"{kind} #{number}" if number > 1 else kind, *map(_title, layers))
 
     def export_chrome_trace(self, path: str | os.PathLike[str]) -> None:
         """Write the ops, the layers around them and the memory in use as JSON, for Perfetto or chrome://tracing."""

@@ -14,7 +14,7 @@ def printable(text: str) -> str:
 
 def few(items: list[str]) -> str:
     """The first three, and dots if there are more."""
-    return ", ".join(items[:3] + ["..."] * (len(items) > 3))
+    return ", ".join(items[:3]) + (", ..." if len(items) > 3 else "")
 
 
 def in_bytes(size: float) -> str:

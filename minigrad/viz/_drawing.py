@@ -133,7 +133,7 @@ def _find_names(nodes: set[Node], given: Any) -> tuple[dict[Node, str], dict[Nod
     for model, members in sorted(tops, key=lambda top: len(top[1])):  # the fullest has the last word
         found |= {node: (id(model), name) for node, name in members.items()}
     several = len({model for model, _ in found.values()}) > 1
-    parameters = {node: f"{prefixes[model]}." * several + name for node, (model, name) in found.items()}
+    parameters = {node: f"{prefixes[model]}.{name}" if several else name for node, (model, name) in found.items()}
     titles = {node: name for name, x in variables.items() if issubclass(type(x), Tensor) and (node := node_of(x))}
     return titles | parameters, {node: tuple(name.split(".")[:-1]) for node, name in parameters.items()}
 
@@ -153,7 +153,7 @@ def _statements(
         lines = [f"<b>{_text(title)}</b>", *(f'<font point-size="9">{_text(line)}</font>' for line in details if line)]
         rows = "".join(f"<tr><td>{line}</td></tr>" for line in lines)  # with <br/> the lines would touch
         label = f'<table border="0" cellspacing="0" cellpadding="1">{rows}</table>'
-        bold = " penwidth=2.2" * (not roots.isdisjoint(part.nodes))
+        bold = "" if roots.isdisjoint(part.nodes) else " penwidth=2.2"
         yield f"{box_of[part.nodes[0]]} [label=<{label}> {_STYLES[style]}{bold}]"
         return
     if framed := bool(part.path) and len(ops) > 1 and len(part.parts) > 1:
@@ -172,12 +172,12 @@ def _describe(node: Node, titles: Mapping[Node, str]) -> tuple[str, str, list[st
     style = "view" if op.is_view else "copy" if op.name in ("copy", "to_device") else "in place" if op.writes else "op"
     shape = _shape(node) if op.differentiable == 1 else f"{op.differentiable} outputs"
     title = f"{name} = {op.name}" if name else op.name
-    return style, title, [shape + f", {style}" * (style in ("view", "in place"))]
+    return style, title, [f"{shape}, {style}" if style in ("view", "in place") else shape]
 
 
 def _shape(node: Node) -> str:
-    dtype = BY_NUMPY[node.dtype]
-    return str(node.shape or "scalar") + f" {dtype}".replace("minigrad.", "") * (dtype is not get_default_dtype())
+    shape, dtype = str(node.shape or "scalar"), BY_NUMPY[node.dtype]
+    return shape if dtype is get_default_dtype() else f"{shape} {dtype._name}"
 
 
 def _text(text: str) -> str:

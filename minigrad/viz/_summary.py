@@ -10,6 +10,7 @@ from .._core import is_tensor
 from .._debug.table import Table, few, in_bytes
 from .._debug.undo import Undo
 from ..nn import Module
+from ..nn._members import dotted
 from ..ops._random.draw import default_generator
 
 
@@ -53,10 +54,8 @@ def summary(model: Module, /, *args: Any, depth: int | None = None, **kwargs: An
             count, trainable = _count(parameters), _count([p for p in parameters if p.requires_grad])
             rows.append(Row(path, type(module).__name__, outputs[0] if outputs else [], len(outputs), count, trainable))
             frozen = "" if trainable == count else f"({count - trainable:,} frozen) " if trainable else "(frozen) "
-            layers = [inner for inner in module.modules() if type(inner).forward is not Module.forward]  # not holders
-            output = _output(outputs) if outputs else "not called" * (bool(layers) and turns.keys().isdisjoint(layers))
             name = "  " * level + (path or "(model)")
-            cells.append([name, rows[-1].kind, output, f"{frozen}{count:,}" if count else ""])
+            cells.append([name, rows[-1].kind, _output(module, calls), f"{frozen}{count:,}" if count else ""])
     sizes = [in_bytes(sum(x.numel() * x.dtype.itemsize for x in xs)) for xs in (model.parameters(), model.buffers())]
     footer = f"{rows[0].parameters:,} parameters ({sizes[0]}), {rows[0].trainable:,} trainable; {sizes[1]} of buffers"
     return Table(rows, cells, 3, footer)
@@ -66,10 +65,16 @@ def _count(parameters: list[Any]) -> int:
     return sum(parameter.numel() for parameter in parameters)
 
 
-def _output(calls: list[list[tuple[int, ...]]]) -> str:
-    text = few(list(map(str, calls[0])))
-    varies = any(shapes != calls[0] for shapes in calls)
-    return text + f"{' and others' * varies}, {len(calls)} calls" * (len(calls) > 1)
+def _output(module: Module, calls: dict[Module, list[list[tuple[int, ...]]]]) -> str:
+    """What the column of outputs says of a module."""
+    if module not in calls:
+        layers = [inner for inner in module.modules() if type(inner).forward is not Module.forward]  # not containers
+        return "not called" if layers and calls.keys().isdisjoint(layers) else ""
+    first, *later = calls[module]
+    text = few(list(map(str, first)))
+    if any(shapes != first for shapes in later):
+        text += " and others"
+    return f"{text}, {len(later) + 1} calls" if later else text
 
 
 def _tree(
@@ -84,4 +89,4 @@ def _tree(
 
     for name, child in sorted(module.named_children(), key=first_turn):
         if child not in seen:
-            yield from _tree(child, f"{path}.{name}" if path else name, level + 1, turns, seen)
+            yield from _tree(child, dotted(path, name), level + 1, turns, seen)
