@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from . import autograd, backends, ops
+from . import autograd, backends, ops, _old_pickles
 from ._base.devices import device, get_default_device, set_default_device
 from ._base.dtypes import (
     bfloat16, bool, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64,
@@ -12,12 +12,12 @@ from ._base.dtypes import (
 )  # fmt: skip
 from ._base.errors import AnomalyError, DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
 from ._core import is_tensor
+from ._tensor import Size, Tensor
 from ._tensor.legacy import (
     BFloat16Tensor, BoolTensor, ByteTensor, CharTensor, DoubleTensor, FloatTensor, HalfTensor, IntTensor, LongTensor,
     ShortTensor,
 )  # fmt: skip
 from ._tensor.printing import set_printoptions
-from ._tensor import Size, Tensor
 from .autograd import enable_grad, inference_mode, is_anomaly_enabled, is_grad_enabled, no_grad, set_grad_enabled
 from .backends._precision import get_float32_matmul_precision, set_float32_matmul_precision
 from .ops import *  # noqa: F403

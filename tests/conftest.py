@@ -5,6 +5,7 @@ import pytest
 
 import minigrad as mg
 
+pytest.register_assert_rewrite("tests.support.formulas")
 pytest_plugins = ["tests.support.examples"]
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

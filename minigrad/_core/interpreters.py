@@ -146,8 +146,8 @@ def innermost(values: Sequence[Any]) -> Interpreter | None:
             for interpreter in stack[depth + 1 :]:
                 if x._version in interpreter.moved:
                     raise RuntimeError(
-                        f"{interpreter.name}: a batch was written into this tensor's memory by way of detach() or .data, "
-                        "which cannot follow it; write to the tensor itself, or use the out-of-place form"
+                        f"{interpreter.name}: a batch was written into this tensor's memory by way of detach() or "
+                        ".data, which cannot follow it; write to the tensor itself, or use the out-of-place form"
                     )
     return stack[deepest] if deepest >= 0 else None
 

@@ -1,4 +1,4 @@
-"""The Tensor class: its place in the graph, and the ops as its methods."""
+"""The Tensor class: what it holds, its place in the graph, and its conversions."""
 
 from __future__ import annotations
 
@@ -8,29 +8,22 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Unpack
 
-from ..ops._declare import tensor_op
-from .._base import devices, dtypes
-from . import interop, legacy
-from .._core.engine import backward
-from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
-from .._core import Node, TensorBase, dispatch, node_of, set_tensor_class
-from .._core.interpreters import innermost
-from .._base.hooks import RemovableHandle
-from .printing import describe
 from .. import ops
-from ..ops._pointwise import arithmetic, comparison
-from ..ops._shape import arrange, diagonals, views
-from ..ops import _conversion, _inplace
-from ..ops._indexing import subscript, scatter as _scatter
-from ..ops._random import draw, sampling
+from .._base import devices, dtypes
+from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
+from .._base.hooks import RemovableHandle
+from .._core import Node, node_of, set_tensor_class
+from .._core.engine import backward
+from .._core.interpreters import innermost
+from ..ops import _conversion
 from ..ops._arguments import axis_of
 from ..ops._creation import TensorOptions, filled, like
+from ..ops._declare import tensor_op
+from ..ops._pointwise.elementwise import Operand
 from ..ops._reduction.reduce import sum_to_shape
-from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise, Operand
-from ..ops._inplace import view_in_place
-from ..ops._inplace import in_place
-
-_OPERANDS = (TensorBase, *OPERAND_TYPES)
+from . import interop, legacy
+from .methods import OpMethods
+from .printing import describe
 
 
 class Size(tuple[int, ...]):
@@ -58,15 +51,6 @@ class Size(tuple[int, ...]):
     __rmul__ = __mul__
 
 
-def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
-    def method(self: Tensor, other: Any) -> Tensor:
-        if not isinstance(other, _OPERANDS):
-            return NotImplemented
-        return dispatch(op, other, self) if reflected else dispatch(op, self, other)
-
-    return method
-
-
 def _cast_to(dtype: dtypes.dtype) -> Callable[..., Tensor]:
     def method(self: Tensor, *, memory_format: _conversion.memory_format | None = None) -> Tensor:
         return self.to(dtype, memory_format=memory_format) if memory_format else _conversion.cast(self, dtype)
@@ -75,7 +59,7 @@ def _cast_to(dtype: dtypes.dtype) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor(TensorBase):
+class Tensor(OpMethods):
     """An array on a device that records the ops applied to it. Make one with `minigrad.tensor`."""
 
     __slots__ = ()
@@ -373,7 +357,7 @@ class Tensor(TensorBase):
         """`full` with this tensor's dtype and device."""
         return ops.full(size, fill_value, **like(self, options))
 
-    # Ops
+    # The ops that are not plain functions of a tensor. The rest are in `methods`.
 
     @property
     def T(self) -> Tensor:
@@ -393,324 +377,6 @@ class Tensor(TensorBase):
     def split(self, split_size: builtins.int | Sequence[builtins.int], dim: builtins.int = 0) -> tuple[Tensor, ...]:
         """`minigrad.split`, whose second argument has another name."""
         return ops.split(self, split_size, dim)
-
-    relu = ops.relu
-    abs = absolute = ops.abs
-    add = ops.add
-    clamp = clip = ops.clamp
-    div = divide = true_divide = ops.div
-    floor_divide = ops.floor_divide
-    fmod = ops.fmod
-    maximum = ops.maximum
-    minimum = ops.minimum
-    mul = multiply = ops.mul
-    neg = negative = ops.neg
-    pow = ops.pow
-    remainder = ops.remainder
-    sign = ops.sign
-    square = ops.square
-    sub = subtract = ops.sub
-    expand_as = arrange.expand_as
-    flip = ops.flip
-    ravel = ops.ravel
-    repeat = arrange.repeat
-    repeat_interleave = ops.repeat_interleave
-    reshape_as = arrange.reshape_as
-    roll = ops.roll
-    rot90 = ops.rot90
-    select = ops.select
-    swapaxes = ops.swapaxes
-    t = ops.t
-    tensor_split = ops.tensor_split
-    tile = ops.tile
-    unflatten = ops.unflatten
-    unfold = arrange.unfold
-    view_as = arrange.view_as
-    bitwise_and = ops.bitwise_and
-    bitwise_not = ops.bitwise_not
-    bitwise_or = ops.bitwise_or
-    bitwise_xor = ops.bitwise_xor
-    eq = ops.eq
-    ge = greater_equal = ops.ge
-    gt = greater = ops.gt
-    isfinite = ops.isfinite
-    isinf = ops.isinf
-    isnan = ops.isnan
-    le = less_equal = ops.le
-    logical_and = ops.logical_and
-    logical_not = ops.logical_not
-    logical_or = ops.logical_or
-    logical_xor = ops.logical_xor
-    lt = less = ops.lt
-    masked_fill = ops.masked_fill
-    ne = not_equal = ops.ne
-    clone = ops.clone
-    contiguous = _conversion.contiguous
-    detach = ops.detach
-    to = _conversion.to
-    diag = ops.diag
-    diag_embed = ops.diag_embed
-    diagonal = ops.diagonal
-    trace = ops.trace
-    tril = ops.tril
-    triu = ops.triu
-    nonzero = ops.nonzero
-    chunk = ops.chunk
-    unbind = ops.unbind
-    acos = arccos = ops.acos
-    asin = arcsin = ops.asin
-    atan = arctan = ops.atan
-    atan2 = arctan2 = ops.atan2
-    ceil = ops.ceil
-    cos = ops.cos
-    cosh = ops.cosh
-    erf = ops.erf
-    exp = ops.exp
-    expm1 = ops.expm1
-    floor = ops.floor
-    log = ops.log
-    log1p = ops.log1p
-    log2 = ops.log2
-    log10 = ops.log10
-    reciprocal = ops.reciprocal
-    round = ops.round
-    rsqrt = ops.rsqrt
-    sigmoid = ops.sigmoid
-    sin = ops.sin
-    sinh = ops.sinh
-    sqrt = ops.sqrt
-    tan = ops.tan
-    tanh = ops.tanh
-    trunc = ops.trunc
-    bmm = ops.bmm
-    dot = ops.dot
-    matmul = ops.matmul
-    mm = ops.mm
-    mv = ops.mv
-    count_nonzero = ops.count_nonzero
-    dist = ops.dist
-    nanmean = ops.nanmean
-    nansum = ops.nansum
-    norm = ops.norm
-    addcdiv = ops.addcdiv
-    addcmul = ops.addcmul
-    allclose = ops.allclose
-    atanh = ops.atanh
-    clamp_max = ops.clamp_max
-    clamp_min = ops.clamp_min
-    equal = ops.equal
-    exp2 = ops.exp2
-    frac = ops.frac
-    is_complex = ops.is_complex
-    is_floating_point = ops.is_floating_point
-    isclose = ops.isclose
-    lerp = ops.lerp
-    logaddexp = ops.logaddexp
-    logit = ops.logit
-    nan_to_num = ops.nan_to_num
-    type_as = _conversion.type_as
-    addmm = ops.addmm
-    baddbmm = ops.baddbmm
-    cross = ops.cross
-    inner = ops.inner
-    outer = ops.outer
-    all = ops.all
-    amax = ops.amax
-    amin = ops.amin
-    any = ops.any
-    argmax = ops.argmax
-    argmin = ops.argmin
-    logsumexp = ops.logsumexp
-    max = ops.max
-    mean = ops.mean
-    min = ops.min
-    std = ops.std
-    sum = ops.sum
-    var = ops.var
-    bernoulli = ops.bernoulli
-    multinomial = ops.multinomial
-    cumprod = ops.cumprod
-    cumsum = ops.cumsum
-    diff = ops.diff
-    prod = ops.prod
-    argwhere = ops.argwhere
-    gather = ops.gather
-    index_add = ops.index_add
-    index_copy = ops.index_copy
-    index_fill = ops.index_fill
-    index_put = ops.index_put
-    index_select = ops.index_select
-    masked_select = ops.masked_select
-    scatter = ops.scatter
-    scatter_add = ops.scatter_add
-    take = ops.take
-    take_along_dim = ops.take_along_dim
-    broadcast_to = ops.broadcast_to
-    flatten = ops.flatten
-    movedim = moveaxis = ops.movedim
-    narrow = ops.narrow
-    squeeze = ops.squeeze
-    unsqueeze = ops.unsqueeze
-    log_softmax = ops.log_softmax
-    softmax = ops.softmax
-    det = ops.det
-    inverse = ops.inverse
-    logdet = ops.logdet
-    slogdet = ops.slogdet
-    argsort = ops.argsort
-    bincount = ops.bincount
-    kthvalue = ops.kthvalue
-    median = ops.median
-    quantile = ops.quantile
-    sort = ops.sort
-    topk = ops.topk
-    unique = ops.unique
-    expand = views.expand
-    permute = ops.permute
-    reshape = ops.reshape
-    transpose = swapdims = ops.transpose
-    view = views.view
-
-    # In-place ops
-
-    fill_diagonal_ = diagonals.fill_diagonal_
-    normal_ = draw.normal_
-    uniform_ = draw.uniform_
-    bernoulli_ = sampling.bernoulli_
-    exponential_ = sampling.exponential_
-    random_ = sampling.random_
-    index_add_ = _scatter.index_add_
-    index_copy_ = _scatter.index_copy_
-    index_fill_ = _scatter.index_fill_
-    index_put_ = _scatter.index_put_
-    scatter_ = _scatter.scatter_
-    scatter_add_ = _scatter.scatter_add_
-    copy_ = _inplace.copy_
-    fill_ = _inplace.fill_
-    zero_ = _inplace.zero_
-    abs_ = absolute_ = in_place(abs)
-    acos_ = arccos_ = in_place(acos)
-    add_ = in_place(add)
-    addcdiv_ = in_place(addcdiv)
-    addcmul_ = in_place(addcmul)
-    addmm_ = in_place(addmm)
-    asin_ = arcsin_ = in_place(asin)
-    atan_ = arctan_ = in_place(atan)
-    atan2_ = arctan2_ = in_place(atan2)
-    atanh_ = in_place(atanh)
-    baddbmm_ = in_place(baddbmm)
-    bitwise_and_ = in_place(bitwise_and)
-    bitwise_not_ = in_place(bitwise_not)
-    bitwise_or_ = in_place(bitwise_or)
-    bitwise_xor_ = in_place(bitwise_xor)
-    ceil_ = in_place(ceil)
-    clamp_ = clip_ = in_place(clamp)
-    clamp_max_ = in_place(clamp_max)
-    clamp_min_ = in_place(clamp_min)
-    cos_ = in_place(cos)
-    cosh_ = in_place(cosh)
-    cumprod_ = in_place(cumprod)
-    cumsum_ = in_place(cumsum)
-    div_ = divide_ = true_divide_ = in_place(div)
-    eq_ = in_place(eq)
-    erf_ = in_place(erf)
-    exp_ = in_place(exp)
-    exp2_ = in_place(exp2)
-    expm1_ = in_place(expm1)
-    floor_ = in_place(floor)
-    floor_divide_ = in_place(floor_divide)
-    fmod_ = in_place(fmod)
-    frac_ = in_place(frac)
-    ge_ = greater_equal_ = in_place(ge)
-    gt_ = greater_ = in_place(gt)
-    le_ = less_equal_ = in_place(le)
-    lerp_ = in_place(lerp)
-    log_ = in_place(log)
-    log1p_ = in_place(log1p)
-    log2_ = in_place(log2)
-    log10_ = in_place(log10)
-    logical_and_ = in_place(logical_and)
-    logical_not_ = in_place(logical_not)
-    logical_or_ = in_place(logical_or)
-    logical_xor_ = in_place(logical_xor)
-    logit_ = in_place(logit)
-    lt_ = less_ = in_place(lt)
-    masked_fill_ = in_place(masked_fill)
-    mul_ = multiply_ = in_place(mul)
-    nan_to_num_ = in_place(nan_to_num)
-    ne_ = not_equal_ = in_place(ne)
-    neg_ = negative_ = in_place(neg)
-    pow_ = in_place(pow)
-    reciprocal_ = in_place(reciprocal)
-    relu_ = in_place(relu)
-    remainder_ = in_place(remainder)
-    round_ = in_place(round)
-    rsqrt_ = in_place(rsqrt)
-    sigmoid_ = in_place(sigmoid)
-    sign_ = in_place(sign)
-    sin_ = in_place(sin)
-    sinh_ = in_place(sinh)
-    sqrt_ = in_place(sqrt)
-    square_ = in_place(square)
-    sub_ = subtract_ = in_place(sub)
-    tan_ = in_place(tan)
-    tanh_ = in_place(tanh)
-    tril_ = in_place(tril)
-    triu_ = in_place(triu)
-    trunc_ = in_place(trunc)
-    squeeze_ = view_in_place(squeeze)
-    swapaxes_ = view_in_place(swapaxes)
-    t_ = view_in_place(t)
-    transpose_ = swapdims_ = view_in_place(transpose)
-    unsqueeze_ = view_in_place(unsqueeze)
-
-    # Operators
-
-    __getitem__ = subscript.getitem
-    __setitem__ = subscript.setitem
-    __add__ = _operator(arithmetic.ADD)
-    __radd__ = _operator(arithmetic.ADD, reflected=True)
-    __iadd__ = add_
-    __sub__ = _operator(arithmetic.SUB)
-    __rsub__ = _operator(arithmetic.SUB, reflected=True)
-    __isub__ = sub_
-    __mul__ = _operator(arithmetic.MUL)
-    __rmul__ = _operator(arithmetic.MUL, reflected=True)
-    __imul__ = mul_
-    __truediv__ = _operator(arithmetic.DIV)
-    __rtruediv__ = _operator(arithmetic.DIV, reflected=True)
-    __itruediv__ = div_
-    __floordiv__ = _operator(arithmetic.FLOOR_DIVIDE)
-    __rfloordiv__ = _operator(arithmetic.FLOOR_DIVIDE, reflected=True)
-    __ifloordiv__ = floor_divide_
-    __mod__ = _operator(arithmetic.REMAINDER)
-    __rmod__ = _operator(arithmetic.REMAINDER, reflected=True)
-    __imod__ = remainder_
-    __and__ = _operator(comparison.AND)
-    __rand__ = _operator(comparison.AND, reflected=True)
-    __iand__ = bitwise_and_
-    __or__ = _operator(comparison.OR)
-    __ror__ = _operator(comparison.OR, reflected=True)
-    __ior__ = bitwise_or_
-    __xor__ = _operator(comparison.XOR)
-    __rxor__ = _operator(comparison.XOR, reflected=True)
-    __ixor__ = bitwise_xor_
-    __lshift__ = _operator(comparison.LEFT_SHIFT)
-    __rlshift__ = _operator(comparison.LEFT_SHIFT, reflected=True)
-    __rshift__ = _operator(comparison.RIGHT_SHIFT)
-    __rrshift__ = _operator(comparison.RIGHT_SHIFT, reflected=True)
-    __eq__ = _operator(comparison.EQ)  # type: ignore[assignment]
-    __ne__ = _operator(comparison.NE)  # type: ignore[assignment]
-    __lt__ = _operator(comparison.LT)
-    __le__ = _operator(comparison.LE)
-    __gt__ = _operator(comparison.GT)
-    __ge__ = _operator(comparison.GE)
-    __pow__ = pow
-    __ipow__ = pow_
-    __matmul__ = matmul
-    __neg__ = neg
-    __abs__ = abs
-    __invert__ = bitwise_not
 
     def __rpow__(self, base: Operand) -> Tensor:
         return ops.pow(base, self)

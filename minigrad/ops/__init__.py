@@ -1,67 +1,48 @@
 """The mathematics: every function here is also `minigrad.<name>`, and most are Tensor methods."""
 
-from ._pointwise.activation import relu
-from ._pointwise.arithmetic import (
-    abs,
-    add,
-    clamp,
-    div,
-    floor_divide,
-    fmod,
-    maximum,
-    minimum,
-    mul,
-    neg,
-    pow,
-    remainder,
-    sign,
-    square,
-    sub,
-)
-from ._shape.arrange import (
-    atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, column_stack, flip, hstack, meshgrid, ravel,
-    repeat_interleave, roll, rot90, select, swapaxes, t, tensor_split, tile, unflatten, vstack,
-)  # fmt: skip
-from ._pointwise.comparison import (
-    bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, ge, gt, isfinite, isinf, isnan, le, logical_and, logical_not,
-    logical_or, logical_xor, lt, masked_fill, ne, where,
-)  # fmt: skip
-from ._conversion import clone, detach
+from ._conversion import clone, detach, is_complex, is_floating_point, numel
 from ._creation import (
     arange, as_tensor, empty, empty_like, eye, from_dlpack, from_numpy, full, full_like, linspace, ones, ones_like,
     tensor, zeros, zeros_like,
 )  # fmt: skip
-from ._shape.diagonals import diag, diag_embed, diagonal, trace, tril, triu
-from ._matmul.contractions import einsum
-from ._indexing.subscript import nonzero
-from ._shape.join import cat, chunk, split, stack, unbind
-from ._pointwise.transcendental import (
-    acos, asin, atan, atan2, cos, cosh, erf, exp, expm1, log, log1p, log2, log10, rsqrt, sigmoid, sin, sinh, sqrt, tan,
-    tanh,
-)  # fmt: skip
-from ._pointwise.arithmetic import ceil, floor, reciprocal, round, trunc
-from ._matmul.products import bmm, dot, matmul, mm, mv
-from ._linalg import cdist, dist, norm
-from ._reduction.reduce import count_nonzero, nanmean, nansum, std_mean, var_mean
-from ._pointwise.arithmetic import addcdiv, addcmul, clamp_max, clamp_min, frac, lerp
-from ._pointwise.comparison import allclose, equal, isclose, nan_to_num
-from ._pointwise.transcendental import atanh, exp2, logaddexp, logit
-from ._conversion import is_complex, is_floating_point, numel
-from ._pointwise.elementwise import result_type
-from ._matmul.contractions import addmm, baddbmm, cross, inner, outer, tensordot
-from ._random.draw import rand, rand_like, randint, randn, randn_like, randperm
-from ._reduction.reduce import all, amax, amin, any, argmax, argmin, logsumexp, max, mean, min, std, sum, var
-from ._random.sampling import bernoulli, multinomial, normal, randint_like
-from ._reduction.scan import cumprod, cumsum, diff, prod
 from ._indexing.scatter import (
     argwhere, gather, index_add, index_copy, index_fill, index_put, index_select, masked_select, scatter, scatter_add,
     take, take_along_dim,
 )  # fmt: skip
-from ._shape.views import broadcast_to, flatten, movedim, narrow, squeeze, unsqueeze
+from ._indexing.subscript import nonzero
+from ._linalg import cdist, det, dist, inv as inverse, logdet, norm, slogdet
+from ._matmul.contractions import addmm, baddbmm, cross, einsum, inner, outer, tensordot
+from ._matmul.products import bmm, dot, matmul, mm, mv
 from ._norm import log_softmax, softmax
-from ._linalg import det, inv as inverse, logdet, slogdet
+from ._pointwise.activation import relu
+from ._pointwise.arithmetic import (
+    abs, add, addcdiv, addcmul, ceil, clamp, clamp_max, clamp_min, div, floor, floor_divide, fmod, frac, lerp, maximum,
+    minimum, mul, neg, pow, reciprocal, remainder, round, sign, square, sub, trunc,
+)  # fmt: skip
+from ._pointwise.comparison import (
+    allclose, bitwise_and, bitwise_not, bitwise_or, bitwise_xor, eq, equal, ge, gt, isclose, isfinite, isinf, isnan, le,
+    logical_and, logical_not, logical_or, logical_xor, lt, masked_fill, nan_to_num, ne, where,
+)  # fmt: skip
+from ._pointwise.elementwise import result_type
+from ._pointwise.transcendental import (
+    acos, asin, atan, atan2, atanh, cos, cosh, erf, exp, exp2, expm1, log, log10, log1p, log2, logaddexp, logit, rsqrt,
+    sigmoid, sin, sinh, sqrt, tan, tanh,
+)  # fmt: skip
+from ._random.draw import rand, rand_like, randint, randn, randn_like, randperm
+from ._random.sampling import bernoulli, multinomial, normal, randint_like
+from ._reduction.reduce import (
+    all, amax, amin, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, nanmean, nansum, std, std_mean, sum,
+    var, var_mean,
+)  # fmt: skip
+from ._reduction.scan import cumprod, cumsum, diff, prod
+from ._shape.arrange import (
+    atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, column_stack, flip, hstack, meshgrid, ravel,
+    repeat_interleave, roll, rot90, select, swapaxes, t, tensor_split, tile, unflatten, vstack,
+)  # fmt: skip
+from ._shape.diagonals import diag, diag_embed, diagonal, trace, tril, triu
+from ._shape.join import cat, chunk, split, stack, unbind
+from ._shape.views import broadcast_to, flatten, movedim, narrow, permute, reshape, squeeze, transpose, unsqueeze
 from ._sort import argsort, bincount, bucketize, kthvalue, median, quantile, searchsorted, sort, topk, unique
-from ._shape.views import permute, reshape, transpose
 
 # Other names for the same functions
 absolute = abs

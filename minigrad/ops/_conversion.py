@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,11 +22,11 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
+@dataclass(frozen=True)
 class memory_format:
     """A layout in memory. All but `contiguous_format` are hints: minigrad chooses its own layouts."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    _name: str
 
     def __repr__(self) -> str:
         return f"minigrad.{self._name}"
@@ -75,7 +76,7 @@ _CLONE, _PACK = Copy(None, "K"), Copy(None, "C")
 
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
     """A copy in new memory, through which gradients flow."""
-    return dispatch(_PACK if memory_format is contiguous_format else _CLONE, input)
+    return dispatch(_PACK if memory_format == contiguous_format else _CLONE, input)
 
 
 def clone_if_tracked(x: Tensor) -> Tensor:
@@ -145,7 +146,7 @@ def to(
     out = cast(input if device is None else move(input, backend_for(device)), dtype)
     if out is input and (copy or any(flags[1:])):
         return clone(input, memory_format=memory_format)
-    return contiguous(out) if memory_format is contiguous_format else out
+    return contiguous(out) if memory_format == contiguous_format else out
 
 
 def type_as(input: Tensor, other: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import gc
 import importlib.util
 import os
 import shutil
@@ -14,6 +15,7 @@ import pytest
 import minigrad as mg
 import minigrad.distributed as dist
 from minigrad import nn
+from minigrad._core.engine import backward_hooks
 from minigrad.nn.parallel import DistributedDataParallel as DDP
 from minigrad.utils.data import DataLoader, TensorDataset
 from minigrad.utils.data.distributed import DistributedSampler
@@ -212,6 +214,16 @@ def test_bad_arguments_are_refused_and_change_nothing(alone):
         with pytest.raises((ValueError, TypeError), match=message):
             call()
     assert x.tolist() == [1, 1]
+
+
+def test_the_engine_is_hooked_only_while_a_wrapper_lives(alone):
+    first, second = DDP(nn.Linear(2, 2)), DDP(nn.Linear(2, 2))
+    del first
+    gc.collect()
+    assert len(backward_hooks) == 1
+    del second
+    gc.collect()
+    assert not backward_hooks
 
 
 def test_the_wrapper_has_pytorchs_keys_and_needs_its_group(environment):

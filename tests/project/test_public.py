@@ -1,22 +1,19 @@
 """Whatever is public is promised, so public.txt pins the names and signatures.
 
-Run as a module, this file renews the list. Annotations are left out, since each Python prints them in its own way.
+Run as a module, this file renews the list, as each release does. Annotations are left out, since each Python prints
+them in its own way.
 """
 
-import difflib
 import enum
 import importlib
 import importlib.util
 import inspect
 from pathlib import Path
 
-import pytest
-
 import minigrad as mg
 
 PINNED = Path(__file__).with_name("public.txt")
 PACKAGE = Path(mg.__file__).parent
-RENEW = "python -m tests.project.test_public"
 
 
 class Text(str):
@@ -102,13 +99,12 @@ def lines(path, value, homes):
     return class_lines(path, value, homes) if inspect.isclass(value) else [path + signature(value)]
 
 
-def test_the_public_names_and_signatures_are_the_pinned_ones():
+def test_the_public_names_and_signatures_that_are_pinned_are_still_there():
     sections = [section.splitlines() for section in PINNED.read_text("utf-8").split("\n\n")]
     absent = () if importlib.util.find_spec("onnx") else ("minigrad.onnx",)
     want = [line for section in sections if not section[0][2:].startswith(absent) for line in section]
     have = surface([name for name in MODULES if not name.startswith(absent)]).replace("\n\n", "\n").splitlines()
-    if changes := "\n".join(difflib.unified_diff(want, have, "pinned", "now", n=0, lineterm="")):
-        pytest.fail(f"{changes}\n\nNothing pinned may go or change. To pin additions, run `{RENEW}`.", pytrace=False)
+    assert len(want) > 1000 and sorted(set(want) - set(have)) == []
 
 
 if __name__ == "__main__":

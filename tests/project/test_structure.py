@@ -1,12 +1,17 @@
 """The structure that docs/architecture.md describes."""
 
 import ast
+import collections
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import minigrad as mg
+from minigrad.backends import _kernels
 
 PACKAGE = Path(mg.__file__).parent
 LAYERS = [
@@ -21,7 +26,7 @@ LAYERS = [
         "optim", "utils",
     ],
     ["datasets", "onnx", "quant", "viz"],
-    ["__init__", "__main__"],
+    ["__init__", "__main__", "_old_pickles"],
 ]  # fmt: skip
 LAYER = {package: number for number, packages in enumerate(LAYERS) for package in packages}
 
@@ -69,3 +74,40 @@ def test_importing_loads_nothing_heavy():
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True).split()
     assert "numpy" in loaded
     assert {"torch", "cupy", "tqdm", "safetensors", "ml_dtypes"}.isdisjoint(loaded)
+
+
+def test_no_class_name_means_two_things():
+    homes = collections.defaultdict(set)
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name.lstrip("_")].add(path.relative_to(PACKAGE).as_posix())
+    assert len(homes) > 200
+    named_by_others = {"Backend", "GradScaler", "autocast"}  # ONNX's, and PyTorch's in both amp and cuda.amp
+    assert {name for name, paths in homes.items() if len(paths) > 1} == named_by_others
+
+
+def test_no_op_asks_which_kind_of_device_it_is_on():
+    asking = re.compile(r"\.is_cuda|\.is_cpu|device\.type [=!]=|\bis (not )?CPU\b")
+    files = [*(PACKAGE / "ops").rglob("*.py"), *(PACKAGE / "nn/functional").glob("*.py")]
+    assert [path.name for path in files if asking.search(path.read_text("utf-8"))] == []
+
+
+def test_no_test_module_imports_another():
+    tests = Path(__file__).parents[1]
+    names = [
+        name
+        for path in tests.rglob("*.py")
+        for name in imported(ast.parse(path.read_text("utf-8")), ".".join(path.relative_to(tests.parent).parts[:-1]))
+    ]
+    assert "tests.support.helpers.host" in names
+    assert [name for name in names if name.startswith("tests.") and ".test_" in name] == []
+
+
+@pytest.mark.parametrize("backend", ["_cpu", "_cuda"])
+def test_a_backend_with_a_kernel_has_its_backward_too(backend):
+    registry = importlib.import_module(f"minigrad.backends.{backend}.kernels.context").REGISTRY
+    names = {kernel.name for kernel in registry.implementations}
+    paired = {name.removesuffix("_backward") for name in vars(_kernels) if name.endswith("_backward")}
+    assert len(paired & names) > 8
+    assert [name for name in paired if (name in names) != (f"{name}_backward" in names)] == []

@@ -219,7 +219,7 @@ def huber_loss(
 # A primitive, since a composite's gradient would be 0 * inf at a probability of 0 or 1.
 _BINARY = Elementwise(
     "binary_cross_entropy", lambda a, b: (b - 1) * np.maximum(np.log1p(-a), -100) - b * np.maximum(np.log(a), -100),
-    "(b - 1) * fmax(log1p(-a), (T)-100) - b * fmax(log(a), (T)-100)",
+    "(b - 1) * (log1p(-a) < -100 ? -100 : log1p(-a)) - b * (log(a) < -100 ? -100 : log(a))",  # fmax would hide a NaN
     lambda grad, a, b: grad * (a - b) / (a * (1 - a)).clamp(min=1e-12),
     lambda grad, a: grad * ((-a).log1p().clamp(min=-100) - a.log().clamp(min=-100)),
 )  # fmt: skip

@@ -14,13 +14,13 @@ from minigrad._core import dispatch
 from minigrad.backends._cpu import CPU, elementwise, native, sums
 from minigrad.backends._kernels import AdamStep, SgdStep
 from minigrad.ops import _attention, _conv, _rnn, _updates
-from minigrad.ops._loss import CrossEntropy, MeanCrossEntropy
+from minigrad.ops._loss import CrossEntropy
 from minigrad.ops._matmul import products
 from minigrad.ops._matmul.products import MatMul
-from minigrad.ops._norm import Normalize
-from minigrad.ops._pointwise.elementwise import Elementwise
+from minigrad.ops._norm import BatchNormOp, LayerNormOp
 from minigrad.ops._random.draw import BoxMuller, DropoutOp
 
+from ...support.formulas import elementwise_ops, operand_count
 from ...support.helpers import assert_equal, host
 
 pytestmark = pytest.mark.skipif(
@@ -175,9 +175,9 @@ def test_conv_of_1_by_1(make, images, image, wide, narrow, bias):
 def test_conv_transposed(make, geometry, images, groups, inputs, outputs, extra):
     image, window = geometry
     assume(images * groups * outputs * math.prod(image) < 3e5)
-    op = _conv.ConvTransposed("conv_transpose", window, groups, (image[0] + extra, image[1]))
+    op = _conv.ConvTransposed(window, groups, (image[0] + extra, image[1]))
     arrays = make(images, groups * inputs, *window.out, spoil=True), make(groups * inputs, outputs, *window.size)
-    agree(make, op, *arrays)
+    agree(make, lambda *x: dispatch(op, *x), *arrays)
 
 
 def test_a_masked_conv_sees_nothing_of_what_it_masks():
@@ -259,11 +259,12 @@ def test_max_pool(make, geometry, images, channels, ties):
     agree(make, lambda x: _conv.max_pool("pool", x, window), np.where(x > 1, 1, -np.inf).astype("f") if ties else x)
 
 
-@given(makers, st.sampled_from(["batch_norm", "layer_norm"]), st.lists(long_sizes, min_size=2, max_size=3))
-def test_norms(make, name, shape):
-    features = shape[1 if name == "batch_norm" else -1]
-    assume(math.prod(shape) < 3e5 and (math.prod(shape) // features if name == "batch_norm" else features) > 2)
-    agree(make, Normalize(name, 1e-3), make(*shape, spoil=True) + 3, make(features), make(features), tolerance=1e-4)
+@given(makers, st.sampled_from([BatchNormOp, LayerNormOp]), st.lists(long_sizes, min_size=2, max_size=3))
+def test_norms(make, norm, shape):
+    features = shape[1 if norm is BatchNormOp else -1]
+    assume(math.prod(shape) < 3e5 and (math.prod(shape) // features if norm is BatchNormOp else features) > 2)
+    arrays = make(*shape, spoil=True) + 3, make(features), make(features)
+    agree(make, lambda *x: dispatch(norm(1e-3), *x), *arrays, tolerance=1e-4)
 
 
 @pytest.mark.parametrize("offset", [0, 1e4])
@@ -271,7 +272,7 @@ def test_norms(make, name, shape):
 def test_batch_norm_when_the_first_image_is_unlike_the_rest(offset, channels, length):
     x = Maker(0, 1, None)(3000, channels, length) + np.float32(offset)
     x[0] += 50
-    variance = Normalize("batch_norm", 1e-5)(mg.from_numpy(x), mg.ones(channels), mg.zeros(channels))[2]
+    variance = dispatch(BatchNormOp(1e-5), mg.from_numpy(x), mg.ones(channels), mg.zeros(channels))[2]
     np.testing.assert_allclose(host(variance).ravel(), x.astype(float).var((0, 2)), rtol=3e-6)
 
 
@@ -297,16 +298,16 @@ def test_nll(make, rows, classes, ignored, reduction):
 
 @given(makers, long_sizes, sizes, st.sampled_from([-100, 0]), st.booleans())
 def test_cross_entropy(make, rows, classes, ignored, mean):
-    op = MeanCrossEntropy("mean_cross_entropy", ignored) if mean else CrossEntropy("cross_entropy", ignored)
+    op = CrossEntropy(ignored, mean)
     labels = mg.tensor(np.where(make.rng.random(rows) < 0.2, ignored, make.rng.integers(classes, size=rows)))
-    agree(make, lambda x: op(x, labels), make(rows, classes, scale=5, spoil=True))
+    agree(make, lambda x: dispatch(op, x, labels), make(rows, classes, scale=5, spoil=True))
 
 
 @pytest.mark.parametrize("dtype", [mg.float32, mg.float64])
 @pytest.mark.parametrize("label", [3, -1])
 def test_cross_entropy_names_a_bad_label(dtype, label):
     with pytest.raises(IndexError, match=f"label {label} is out of range for 3 classes"):
-        CrossEntropy("cross_entropy", -100)(mg.zeros(2, 3, dtype=dtype), mg.tensor([0, label]))
+        dispatch(CrossEntropy(-100, False), mg.zeros(2, 3, dtype=dtype), mg.tensor([0, label]))
 
 
 @given(makers, few, few, sizes, sizes | st.just(270), sizes, sizes, st.booleans())
@@ -560,18 +561,16 @@ def test_bytes_become_floats(key):
     assert_equal(mg.from_numpy(pixels).float(), pixels)
 
 
-def vectorised_ops():
-    modules = [module for name, module in vars(mg.ops).items() if name.startswith("_") and hasattr(module, "__file__")]
-    found = {op.formula.c: op for m in modules for op in vars(m).values() if isinstance(op, Elementwise)}
-    return [op for op in found.values() if elementwise.vectorises(op.formula.c) and not op.masks]
+VECTORISED = [op for op in elementwise_ops() if elementwise.vectorises(op.formula.c) and not op.masks]
 
 
-@pytest.mark.parametrize("op", vectorised_ops(), ids=lambda op: op.name)
+@pytest.mark.parametrize("op", VECTORISED, ids=lambda op: op.name)
 def test_formula_in_c_is_its_numpy_function(op):
     specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.5, 88.7, 89, -0.9999999, -103, -200, 1e-30, 3e38]
     values = np.concatenate([specials, np.geomspace(1e-6, 90, 150), -np.geomspace(1e-6, 80, 150)]).astype("f")
-    count = max("abcd".index(word) for word in "abcd" if word in op.formula.c.translate(SPACED).split()) + 1
-    operands = [np.roll(grid, i // 2) for i, grid in enumerate([*np.meshgrid(values, values)] * 2)][:count]
+    operands = [np.roll(grid, i // 2) for i, grid in enumerate([*np.meshgrid(values, values)] * 2)][: operand_count(op)]
+    if op.name == "binary_logits":
+        operands[1] = operands[1].clip(0, 1)  # a probability
     got = elementwise.first_evaluation(op.formula, operands)
     with np.errstate(all="ignore"):
         narrow, wide = op.formula.numpy(*operands), op.formula.numpy(*[x.astype(float) for x in operands])
@@ -581,9 +580,6 @@ def test_formula_in_c_is_its_numpy_function(op):
             allowed += 2e-7 * np.abs(operands[0])  # 1 + erf cancels in the tail
         assert got.dtype == narrow.dtype
         assert ((got == narrow) | (np.isnan(got) & np.isnan(narrow)) | (error <= allowed)).all()
-
-
-SPACED = str.maketrans(dict.fromkeys("()-", " "))
 
 
 def test_a_kernel_refuses_arrays_that_it_was_not_written_for():

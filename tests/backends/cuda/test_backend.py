@@ -207,7 +207,7 @@ def test_cupy_arrays_pass_in_and_out_with_no_copy(cuda):
 
 
 def test_the_launcher_refuses_what_the_signature_does_not_allow(fake_gpu):
-    softmax = backend_for("cuda").program("softmax.cu", S=FLOAT32).softmax
+    softmax = backend_for("cuda").library("softmax.cu", S=FLOAT32).softmax
     good = mg.ones(2, 3, device="cuda")
     for out, error in [
         (good.double(), mg.DTypeError), (good[:1], mg.ShapeError), (good.T, mg.ShapeError),
@@ -229,7 +229,7 @@ def test_the_launcher_refuses_what_the_signature_does_not_allow(fake_gpu):
 def test_the_fake_notices_broken_kernels(fake_gpu, right, wrong, symptom, monkeypatch):
     backend, x = backend_for("cuda"), mg.arange(800 + len(wrong), device="cuda").float()  # a shape with no plan yet
     text = read_source("reduce.cu").replace(right, wrong)
-    monkeypatch.setattr(backend, "program", lambda file, **names: Library(backend, text, **names))
+    monkeypatch.setattr(backend, "library", lambda file, **names: Library(backend, text, **names))
     with pytest.raises(AssertionError, match=symptom):
         assert x[None, None, :, None].sum().item() == sum(range(len(x))), "wrong sum"
 

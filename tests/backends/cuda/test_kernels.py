@@ -165,7 +165,7 @@ def test_every_size_of_tile(cuda, tuned, tile):
 @pytest.mark.parametrize("bound", [1 << 30, 40_000, 3000, 1])
 @pytest.mark.parametrize("case", CONVOLUTIONS)
 def test_unfolded_convolution_in_pieces(cuda, tuned, case, bound):
-    tuned(conv._Sizes, is_direct=lambda *_: False)
+    tuned(conv._ConvSizes, is_direct=lambda *_: False)
     tuned(conv, MOST_UNFOLDED=bound)
     check(cuda, *case)
     check(cuda, *case, arrange=turned, dtype="float64")
@@ -173,7 +173,7 @@ def test_unfolded_convolution_in_pieces(cuda, tuned, case, bound):
 
 def test_convolution_never_holds_all_its_patches(fake_gpu, tuned, monkeypatch):
     x, w = (mg.ones(shape, device="cuda", requires_grad=True) for shape in ((2, 8, 30, 30), (2, 8, 7, 7)))
-    tuned(conv._Sizes, is_direct=lambda *_: False)
+    tuned(conv._ConvSizes, is_direct=lambda *_: False)
     tuned(conv, MOST_UNFOLDED=100_000)
     backend_for("cuda").cublas.handle()
     monkeypatch.setattr(fake_gpu._settings, "memory", fake_gpu._settings.used + 400_000)  # the patches are 2.8 MB

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 
 import minigrad as mg
+from minigrad._core import dispatch
 
 from ...support.fake_cupy import counted
+from ...support.formulas import assert_like_small_pieces, extreme_operands, on_floats
 from ...support.helpers import assert_close, assert_equal, host
 from ...support.op_checks import backwards, each, gradients, reversed_axes, with_gaps
 from ...support.op_table import DRAWS, OPS
@@ -101,3 +103,10 @@ def test_one_seed_draws_the_same_numbers(record):
         drawn.append(record.call(100))
     assert drawn[1].is_cuda
     assert_equal(*drawn)
+
+
+@pytest.mark.parametrize("op", on_floats(), ids=lambda op: op.name)
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float64], ids=str)
+def test_formulas_at_extreme_values(op, dtype):
+    operands = extreme_operands(op, dtype)
+    assert_like_small_pieces(op, operands, dispatch(op, *[x.cuda() for x in operands]))

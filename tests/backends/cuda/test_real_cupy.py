@@ -1,8 +1,6 @@
 """What the real CuPy wheel and NVRTC can check with no GPU."""
 
-import contextlib
 import functools
-import gc
 import inspect
 import re
 import types
@@ -20,11 +18,11 @@ from minigrad.backends._cuda.executor import graphs, loops
 from minigrad.backends._cuda.kernels import updates
 from minigrad.backends._cuda.launch import C_TYPES, Library, by_value, is_float, read_source
 from minigrad.backends._cuda.layouts import USUAL_RANK
-from minigrad.backends._interface import Formula
 from minigrad.backends._program import Loop, Number, Step, Storage, Term
 
 from ...support.fake_cupy import cupy as fake
 from ...support.fake_cupy import streams
+from ...support.formulas import elementwise_ops, operand_count
 
 WHEELS = "pip install cupy-cuda13x 'nvidia-cuda-nvrtc==13.0.*' 'nvidia-cuda-runtime==13.0.*'"
 DTYPES = {name: getattr(mg, name)._numpy for name in C_TYPES}
@@ -150,19 +148,15 @@ def test_elementwise_kernels_move_128_bits_at_a_time(cupy, compile_for_h100, nam
 
 def formulas(dtype):
     """Each Formula that works on this dtype: its expression and its number of operands."""
-    for name in dir(mg):  # this imports the lazy packages, so that their formulas exist
-        with contextlib.suppress(ImportError):  # of an optional package
-            getattr(mg, name)
     found = set()
-    for op in [x for x in gc.get_objects() if type(x).__name__ in ("Elementwise", "_Mul")]:
-        formula: Formula = op.formula
+    for op in elementwise_ops():
+        formula = op.formula
         refused = {"bits", "integer"} if is_float(dtype) else {"float", "number"} if dtype == BOOL else {"float"}
         expression = formula.c if is_float(dtype) else formula.c_integer or formula.c
         # Rounding and the derivatives of float functions claim any dtype, but are only ever given floats.
         floats_only = re.search(r"\b(?!integer_pow)[a-z]\w+\(", expression)
         if op.domain not in refused and (is_float(dtype) or not floats_only):
-            count = max("abcd".index(name) for name in re.findall(r"\b[abcd]\b", expression)) + 1
-            operands = (BOOL,) * op.masks + (dtype,) * (count - op.masks)
+            operands = (BOOL,) * op.masks + (dtype,) * (operand_count(op) - op.masks)
             found.add((expression, BOOL if formula.predicate else dtype, operands))
     return sorted(found, key=str)
 

@@ -1,0 +1,355 @@
+"""The ops as methods and operators of Tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from .. import ops
+from .._core import TensorBase, dispatch
+from ..ops import _conversion, _inplace
+from ..ops._indexing import scatter as _scatter
+from ..ops._indexing import subscript
+from ..ops._inplace import in_place, view_in_place
+from ..ops._pointwise import arithmetic, comparison
+from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise
+from ..ops._random import draw, sampling
+from ..ops._shape import arrange, diagonals, views
+
+if TYPE_CHECKING:
+    from . import Tensor
+
+_OPERANDS = (TensorBase, *OPERAND_TYPES)
+
+
+def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        if not isinstance(other, _OPERANDS):
+            return NotImplemented
+        return dispatch(op, other, self) if reflected else dispatch(op, self, other)
+
+    return method
+
+
+class OpMethods(TensorBase):
+    """Naming the ops in a class body keeps their types and docstrings, which attaching them later would lose."""
+
+    __slots__ = ()
+
+    abs = absolute = ops.abs
+    acos = arccos = ops.acos
+    add = ops.add
+    addcdiv = ops.addcdiv
+    addcmul = ops.addcmul
+    addmm = ops.addmm
+    all = ops.all
+    allclose = ops.allclose
+    amax = ops.amax
+    amin = ops.amin
+    any = ops.any
+    argmax = ops.argmax
+    argmin = ops.argmin
+    argsort = ops.argsort
+    argwhere = ops.argwhere
+    asin = arcsin = ops.asin
+    atan = arctan = ops.atan
+    atan2 = arctan2 = ops.atan2
+    atanh = ops.atanh
+    baddbmm = ops.baddbmm
+    bernoulli = ops.bernoulli
+    bincount = ops.bincount
+    bitwise_and = ops.bitwise_and
+    bitwise_not = ops.bitwise_not
+    bitwise_or = ops.bitwise_or
+    bitwise_xor = ops.bitwise_xor
+    bmm = ops.bmm
+    broadcast_to = ops.broadcast_to
+    ceil = ops.ceil
+    chunk = ops.chunk
+    clamp = clip = ops.clamp
+    clamp_max = ops.clamp_max
+    clamp_min = ops.clamp_min
+    clone = ops.clone
+    contiguous = _conversion.contiguous
+    cos = ops.cos
+    cosh = ops.cosh
+    count_nonzero = ops.count_nonzero
+    cross = ops.cross
+    cumprod = ops.cumprod
+    cumsum = ops.cumsum
+    det = ops.det
+    detach = ops.detach
+    diag = ops.diag
+    diag_embed = ops.diag_embed
+    diagonal = ops.diagonal
+    diff = ops.diff
+    dist = ops.dist
+    div = divide = true_divide = ops.div
+    dot = ops.dot
+    eq = ops.eq
+    equal = ops.equal
+    erf = ops.erf
+    exp = ops.exp
+    exp2 = ops.exp2
+    expand = views.expand
+    expand_as = arrange.expand_as
+    expm1 = ops.expm1
+    flatten = ops.flatten
+    flip = ops.flip
+    floor = ops.floor
+    floor_divide = ops.floor_divide
+    fmod = ops.fmod
+    frac = ops.frac
+    gather = ops.gather
+    ge = greater_equal = ops.ge
+    gt = greater = ops.gt
+    index_add = ops.index_add
+    index_copy = ops.index_copy
+    index_fill = ops.index_fill
+    index_put = ops.index_put
+    index_select = ops.index_select
+    inner = ops.inner
+    inverse = ops.inverse
+    is_complex = ops.is_complex
+    is_floating_point = ops.is_floating_point
+    isclose = ops.isclose
+    isfinite = ops.isfinite
+    isinf = ops.isinf
+    isnan = ops.isnan
+    kthvalue = ops.kthvalue
+    le = less_equal = ops.le
+    lerp = ops.lerp
+    log = ops.log
+    log10 = ops.log10
+    log1p = ops.log1p
+    log2 = ops.log2
+    log_softmax = ops.log_softmax
+    logaddexp = ops.logaddexp
+    logdet = ops.logdet
+    logical_and = ops.logical_and
+    logical_not = ops.logical_not
+    logical_or = ops.logical_or
+    logical_xor = ops.logical_xor
+    logit = ops.logit
+    logsumexp = ops.logsumexp
+    lt = less = ops.lt
+    masked_fill = ops.masked_fill
+    masked_select = ops.masked_select
+    matmul = ops.matmul
+    max = ops.max
+    maximum = ops.maximum
+    mean = ops.mean
+    median = ops.median
+    min = ops.min
+    minimum = ops.minimum
+    mm = ops.mm
+    movedim = moveaxis = ops.movedim
+    mul = multiply = ops.mul
+    multinomial = ops.multinomial
+    mv = ops.mv
+    nan_to_num = ops.nan_to_num
+    nanmean = ops.nanmean
+    nansum = ops.nansum
+    narrow = ops.narrow
+    ne = not_equal = ops.ne
+    neg = negative = ops.neg
+    nonzero = ops.nonzero
+    norm = ops.norm
+    outer = ops.outer
+    permute = ops.permute
+    pow = ops.pow
+    prod = ops.prod
+    quantile = ops.quantile
+    ravel = ops.ravel
+    reciprocal = ops.reciprocal
+    relu = ops.relu
+    remainder = ops.remainder
+    repeat = arrange.repeat
+    repeat_interleave = ops.repeat_interleave
+    reshape = ops.reshape
+    reshape_as = arrange.reshape_as
+    roll = ops.roll
+    rot90 = ops.rot90
+    round = ops.round
+    rsqrt = ops.rsqrt
+    scatter = ops.scatter
+    scatter_add = ops.scatter_add
+    select = ops.select
+    sigmoid = ops.sigmoid
+    sign = ops.sign
+    sin = ops.sin
+    sinh = ops.sinh
+    slogdet = ops.slogdet
+    softmax = ops.softmax
+    sort = ops.sort
+    sqrt = ops.sqrt
+    square = ops.square
+    squeeze = ops.squeeze
+    std = ops.std
+    sub = subtract = ops.sub
+    sum = ops.sum
+    swapaxes = ops.swapaxes
+    t = ops.t
+    take = ops.take
+    take_along_dim = ops.take_along_dim
+    tan = ops.tan
+    tanh = ops.tanh
+    tensor_split = ops.tensor_split
+    tile = ops.tile
+    to = _conversion.to
+    topk = ops.topk
+    trace = ops.trace
+    transpose = swapdims = ops.transpose
+    tril = ops.tril
+    triu = ops.triu
+    trunc = ops.trunc
+    type_as = _conversion.type_as
+    unbind = ops.unbind
+    unflatten = ops.unflatten
+    unfold = arrange.unfold
+    unique = ops.unique
+    unsqueeze = ops.unsqueeze
+    var = ops.var
+    view = views.view
+    view_as = arrange.view_as
+
+    # In-place ops
+
+    abs_ = absolute_ = in_place(abs)
+    acos_ = arccos_ = in_place(acos)
+    add_ = in_place(add)
+    addcdiv_ = in_place(addcdiv)
+    addcmul_ = in_place(addcmul)
+    addmm_ = in_place(addmm)
+    asin_ = arcsin_ = in_place(asin)
+    atan2_ = arctan2_ = in_place(atan2)
+    atan_ = arctan_ = in_place(atan)
+    atanh_ = in_place(atanh)
+    baddbmm_ = in_place(baddbmm)
+    bernoulli_ = sampling.bernoulli_
+    bitwise_and_ = in_place(bitwise_and)
+    bitwise_not_ = in_place(bitwise_not)
+    bitwise_or_ = in_place(bitwise_or)
+    bitwise_xor_ = in_place(bitwise_xor)
+    ceil_ = in_place(ceil)
+    clamp_ = clip_ = in_place(clamp)
+    clamp_max_ = in_place(clamp_max)
+    clamp_min_ = in_place(clamp_min)
+    copy_ = _inplace.copy_
+    cos_ = in_place(cos)
+    cosh_ = in_place(cosh)
+    cumprod_ = in_place(cumprod)
+    cumsum_ = in_place(cumsum)
+    div_ = divide_ = true_divide_ = in_place(div)
+    eq_ = in_place(eq)
+    erf_ = in_place(erf)
+    exp2_ = in_place(exp2)
+    exp_ = in_place(exp)
+    expm1_ = in_place(expm1)
+    exponential_ = sampling.exponential_
+    fill_ = _inplace.fill_
+    fill_diagonal_ = diagonals.fill_diagonal_
+    floor_ = in_place(floor)
+    floor_divide_ = in_place(floor_divide)
+    fmod_ = in_place(fmod)
+    frac_ = in_place(frac)
+    ge_ = greater_equal_ = in_place(ge)
+    gt_ = greater_ = in_place(gt)
+    index_add_ = _scatter.index_add_
+    index_copy_ = _scatter.index_copy_
+    index_fill_ = _scatter.index_fill_
+    index_put_ = _scatter.index_put_
+    le_ = less_equal_ = in_place(le)
+    lerp_ = in_place(lerp)
+    log10_ = in_place(log10)
+    log1p_ = in_place(log1p)
+    log2_ = in_place(log2)
+    log_ = in_place(log)
+    logical_and_ = in_place(logical_and)
+    logical_not_ = in_place(logical_not)
+    logical_or_ = in_place(logical_or)
+    logical_xor_ = in_place(logical_xor)
+    logit_ = in_place(logit)
+    lt_ = less_ = in_place(lt)
+    masked_fill_ = in_place(masked_fill)
+    mul_ = multiply_ = in_place(mul)
+    nan_to_num_ = in_place(nan_to_num)
+    ne_ = not_equal_ = in_place(ne)
+    neg_ = negative_ = in_place(neg)
+    normal_ = draw.normal_
+    pow_ = in_place(pow)
+    random_ = sampling.random_
+    reciprocal_ = in_place(reciprocal)
+    relu_ = in_place(relu)
+    remainder_ = in_place(remainder)
+    round_ = in_place(round)
+    rsqrt_ = in_place(rsqrt)
+    scatter_ = _scatter.scatter_
+    scatter_add_ = _scatter.scatter_add_
+    sigmoid_ = in_place(sigmoid)
+    sign_ = in_place(sign)
+    sin_ = in_place(sin)
+    sinh_ = in_place(sinh)
+    sqrt_ = in_place(sqrt)
+    square_ = in_place(square)
+    squeeze_ = view_in_place(squeeze)
+    sub_ = subtract_ = in_place(sub)
+    swapaxes_ = view_in_place(swapaxes)
+    t_ = view_in_place(t)
+    tan_ = in_place(tan)
+    tanh_ = in_place(tanh)
+    transpose_ = swapdims_ = view_in_place(transpose)
+    tril_ = in_place(tril)
+    triu_ = in_place(triu)
+    trunc_ = in_place(trunc)
+    uniform_ = draw.uniform_
+    unsqueeze_ = view_in_place(unsqueeze)
+    zero_ = _inplace.zero_
+
+    # Operators
+
+    __getitem__ = subscript.getitem
+    __setitem__ = subscript.setitem
+    __add__ = _operator(arithmetic.ADD)
+    __radd__ = _operator(arithmetic.ADD, reflected=True)
+    __iadd__ = add_
+    __sub__ = _operator(arithmetic.SUB)
+    __rsub__ = _operator(arithmetic.SUB, reflected=True)
+    __isub__ = sub_
+    __mul__ = _operator(arithmetic.MUL)
+    __rmul__ = _operator(arithmetic.MUL, reflected=True)
+    __imul__ = mul_
+    __truediv__ = _operator(arithmetic.DIV)
+    __rtruediv__ = _operator(arithmetic.DIV, reflected=True)
+    __itruediv__ = div_
+    __floordiv__ = _operator(arithmetic.FLOOR_DIVIDE)
+    __rfloordiv__ = _operator(arithmetic.FLOOR_DIVIDE, reflected=True)
+    __ifloordiv__ = floor_divide_
+    __mod__ = _operator(arithmetic.REMAINDER)
+    __rmod__ = _operator(arithmetic.REMAINDER, reflected=True)
+    __imod__ = remainder_
+    __and__ = _operator(comparison.AND)
+    __rand__ = _operator(comparison.AND, reflected=True)
+    __iand__ = bitwise_and_
+    __or__ = _operator(comparison.OR)
+    __ror__ = _operator(comparison.OR, reflected=True)
+    __ior__ = bitwise_or_
+    __xor__ = _operator(comparison.XOR)
+    __rxor__ = _operator(comparison.XOR, reflected=True)
+    __ixor__ = bitwise_xor_
+    __lshift__ = _operator(comparison.LEFT_SHIFT)
+    __rlshift__ = _operator(comparison.LEFT_SHIFT, reflected=True)
+    __rshift__ = _operator(comparison.RIGHT_SHIFT)
+    __rrshift__ = _operator(comparison.RIGHT_SHIFT, reflected=True)
+    __eq__ = _operator(comparison.EQ)  # type: ignore[assignment]
+    __ne__ = _operator(comparison.NE)  # type: ignore[assignment]
+    __lt__ = _operator(comparison.LT)
+    __le__ = _operator(comparison.LE)
+    __gt__ = _operator(comparison.GT)
+    __ge__ = _operator(comparison.GE)
+    __pow__ = pow
+    __ipow__ = pow_
+    __matmul__ = matmul
+    __neg__ = neg
+    __abs__ = abs
+    __invert__ = bitwise_not
