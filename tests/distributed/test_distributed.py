@@ -17,6 +17,7 @@ import minigrad.distributed as dist
 from minigrad import nn
 from minigrad._core.engine import backward_hooks
 from minigrad.nn.parallel import DistributedDataParallel as DDP
+from minigrad.nn.parallel._averaging import follow
 from minigrad.utils.data import DataLoader, TensorDataset
 from minigrad.utils.data.distributed import DistributedSampler
 
@@ -218,6 +219,7 @@ def test_bad_arguments_are_refused_and_change_nothing(alone):
 
 def test_the_engine_is_hooked_only_while_a_wrapper_lives(alone):
     first, second = DDP(nn.Linear(2, 2)), DDP(nn.Linear(2, 2))
+    follow(first), follow(second)  # as they do themselves on several ranks
     del first
     gc.collect()
     assert len(backward_hooks) == 1
