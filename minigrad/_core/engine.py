@@ -239,6 +239,8 @@ class BackwardPass:
         if grad._version in self.shared or self.create_graph:  # a new graph may have saved it
             return grad.clone()
         self.shared.add(grad._version)
+        if grad._view is None and grad._node is None:
+            return grad
         return wrap(grad._array, grad._backend, grad._version)  # not `detach`, which would drop a tangent too
 
     def accumulate(self, found: Found) -> None:

@@ -56,7 +56,7 @@ _new = object.__new__
 
 
 def set_tensor_class(cls: type[TensorBase]) -> None:
-    """The hook by which this floor makes Tensors without importing them."""
+    """The hook by which this layer makes Tensors without importing them."""
     global _tensor_class
     _tensor_class = cls
 
@@ -89,7 +89,7 @@ class Node:
         "shape",
     )  # fmt: skip
 
-    place: Place  # where the op ran. It is set only while a `Locator` is watching.
+    place: Place  # where the op ran. It is set only while a `Locator` is active.
 
     def __init__(self, op: Op | None, parents: Sequence[Node | None], like: TensorBase) -> None:
         self.op = op

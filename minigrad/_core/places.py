@@ -71,7 +71,7 @@ def _running() -> list[Any]:
     while frame:
         if frame.f_code.co_varnames[:1] == ("self",):
             owner = frame.f_locals.get("self")
-            if hasattr(type(owner), "_call_with_hooks") and "_kinds" in vars(owner):  # Module is on a higher floor
+            if hasattr(type(owner), "_call_with_hooks") and "_kinds" in vars(owner):  # Module is in a higher layer
                 modules.pop(id(owner), None)
                 modules[id(owner)] = owner
         frame = frame.f_back

@@ -66,10 +66,10 @@ class Fused(KernelCall):
     def backward(self, *inputs: Tensor | None, static: tuple[Any, ...] | None = None) -> Any:
         """Run the backward kernel, by default with the forward one's static arguments."""
         call = KernelCall(self.backward_kernel, *(self.static if static is None else static))
-        call.keeps_layout = self.keeps_layout
+        call.keeps_layout, call.prechecked = self.keeps_layout, True
         if active_interpreters and hasattr(self, "batch_backward"):
             call.batch = functools.partial(self.batch_backward, call)
-        return dispatch(call, *inputs, promoted=True)
+        return dispatch(call, *inputs)
 
     def backward_is_plain(self) -> bool:
         """Whether nothing will differentiate or batch the gradient, so that any kernel may compute it."""
