@@ -11,10 +11,13 @@ from typing import Any, TypeAlias
 Structure: TypeAlias = "tuple[type, tuple[Any, ...] | None, tuple[Structure, ...]] | None"
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """The leaves from left to right, and what `unflatten` needs. Anything but a container is a leaf, None too."""
+def flatten(tree: Any, keep_whole: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    """The leaves from left to right, and what `unflatten` needs. Anything but a container is a leaf, None too.
+
+    So is any container, other than a plain tuple, for which `keep_whole` is true.
+    """
     leaves: list[Any] = []
-    return leaves, _take_apart(tree, leaves)
+    return leaves, _take_apart(tree, leaves, keep_whole)
 
 
 @functools.lru_cache(1024)
@@ -33,10 +36,11 @@ def _holds_more(tree: Any, family: str) -> bool:
     return hasattr(tree, "default_factory") or (type(tree) is not OrderedDict and bool(getattr(tree, "__dict__", 0)))
 
 
-def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
+def _take_apart(tree: Any, leaves: list[Any], keep_whole: Callable[[Any], bool] | None) -> Structure:
     kind: Any = type(tree)
     family, keys, children = _family(kind), None, tree
-    if not family or (family != "sequence" and _holds_more(tree, family)):
+    is_leaf = not family or (family != "sequence" and _holds_more(tree, family))
+    if is_leaf or (keep_whole and kind is not tuple and keep_whole(tree)):
         leaves.append(tree)
         return None
     if family == "dict":
@@ -44,7 +48,7 @@ def _take_apart(tree: Any, leaves: list[Any]) -> Structure:
     elif family == "dataclass":
         keys = tuple([name for name in kind.__dataclass_fields__ if hasattr(tree, name)])
         children = [getattr(tree, name) for name in keys]
-    return kind, keys, tuple([_take_apart(child, leaves) for child in children])
+    return kind, keys, tuple([_take_apart(child, leaves, keep_whole) for child in children])
 
 
 def unflatten(leaves: Iterable[Any], structure: Structure) -> Any:

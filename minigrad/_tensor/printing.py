@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base import dtypes
+from .._core import graph_break
 from .._core.tracers import Tracer
 from ..ops._conversion import on_host
 
@@ -23,6 +24,7 @@ def set_printoptions(
     linewidth: int | None = None, profile: str | None = None, sci_mode: bool | None = None,
 ) -> None:  # fmt: skip
     """Choose how tensors print. A `profile` of "default", "short" or "full" resets what is not given."""
+    graph_break("set_printoptions()", "call it outside the compiled function")
     if profile is not None:
         if profile not in _PROFILES:
             raise ValueError(f"set_printoptions: profile must be one of {', '.join(_PROFILES)}, got {profile!r}")

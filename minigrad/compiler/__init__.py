@@ -1,7 +1,8 @@
 """`minigrad.compile`: trace a call once, and replay it natively.
 
 The pipeline is `_trace`, `_simplify` and `_fuse`; then a backend plans the memory and runs the program. `_function`
-replays the `_cache_entry` whose key (`_signature`), guards (`_guards`, `_state`) and `_inputs` fit, and else traces.
+replays the `_cache_entry` whose key (`_signature`), `_guards` and `_inputs` fit, and else traces. While it does,
+`_frames` watches the Python, and `_reader` makes a guard for all that it reads.
 """
 
 from __future__ import annotations
@@ -35,10 +36,10 @@ def compile(  # type: ignore[misc]
     model: Any = None, *, fullgraph: bool | None = None, mode: str | None = None, dynamic: bool | None = None,
     backend: str | None = None, disable: bool = False, check: bool = False, max_traces: int = 16,
 ) -> Any:  # fmt: skip
-    """A function or a Module that gives the same results, faster. The function may be a whole training step.
+    """A function or a Module with the same results and effects, faster. The function may be a whole training step.
 
-    What cannot be traced, such as `item()`, is a `CompileError` in a function, and makes a Module run eagerly with
-    one warning. `fullgraph=False` asks for the warning, and `fullgraph=True` for the error.
+    A call is replayed without its Python only where that is proven to change nothing. Any other call runs eagerly,
+    and `traces` says why; with `fullgraph=True` it is a `CompileError`.
 
     With `check`, nothing is replayed: each call is traced again, and a difference from its first trace is an error.
     After `max_traces` traces, calls that fit none of them run eagerly. On a GPU a trace becomes a CUDA graph where that
@@ -57,9 +58,8 @@ def compile(  # type: ignore[misc]
     if disable:
         return model
     capture = _MODES[mode]
-    if isinstance(model, Module):
-        return _compiled_module(model, Options(bool(fullgraph), capture, check, max_traces))
-    return Compiled(model, Options(fullgraph, capture, check, max_traces))
+    make: Any = _compiled_module if isinstance(model, Module) else Compiled
+    return make(model, Options(bool(fullgraph), capture, check, max_traces))
 
 
 def is_compiling() -> bool:

@@ -12,18 +12,20 @@ from typing import Any, NamedTuple
 
 from .._base.errors import GradientError
 from .._base.pytree import Structure, flatten, unflatten
-from .._core import Version, modes, wrap
+from .._core import Op, Version, modes, wrap
 from .._core.dispatch_modes import eagerly
 from .._core.modes import autocast_mode
 from .._tensor import Tensor
 from ..backends._program import Program, Storage, Var, variables
 from ._build import Executable
+from ._frames import Reading
 from ._gradients import CompiledBackward
-from ._guards import VALUES, Slot
+from ._guards import Slot, is_value
 from ._inputs import InputMatcher, TracedInputs
 from ._signature import CacheKey
 from ._simplify import is_outside, mutated
 from ._trace import Trace
+from ._views import take_steps, view_recipes
 
 
 class _ResultSpec(NamedTuple):
@@ -34,36 +36,58 @@ class _ResultSpec(NamedTuple):
     returned: Structure
     stored: list[tuple[Slot, Structure]]
     replaced_grads: list[int]  # positions among the owners
+    views: list[tuple[int, int, list[Op]]]  # the new tensors that are views: the position of a source, and the steps
+    readings: list[tuple[int, Callable[[Tensor], Any]]]  # the new tensors that are returned as numbers, and how
 
 
 def _classify_results(trace: Trace, inputs: TracedInputs, returned: Any) -> tuple[_ResultSpec, list[Tensor]]:
     """The spec of the traced call's results, and the new tensors among them."""
-    results, structure = flatten(returned)
+    met = set(inputs.containers)
+
+    def keep_whole(container: Any) -> bool:
+        """A replay makes containers anew, which is right only for those that the call made, and uses once."""
+        if isinstance(container, tuple):
+            return type(container) is Reading or bool(getattr(container, "__dict__", None))
+        if inputs.guards.covers(container) or id(container) in met:
+            return True
+        met.add(id(container))
+        return isinstance(container, list) and type(container) is not list
+
+    results, structure = flatten(returned, keep_whole)
+    converters = {x.tensor: x.convert for x in results if type(x) is Reading}
+    results = [x.tensor if type(x) is Reading else x for x in results]
     stored = []
     for slot in inputs.slots:
-        leaves, slot_structure = flatten(slot.get())
+        leaves, slot_structure = flatten(slot.get(), keep_whole)
         results += leaves
         stored.append((slot, slot_structure))
     replaced_grads = [i for i, x in enumerate(inputs.owners) if x._grad is not inputs.grads[i]]
     results += [inputs.owners[i]._grad for i in replaced_grads]
 
-    input_ids = {id(x) for x in inputs.values if not isinstance(x, VALUES)}
+    input_ids = {id(x) for x in inputs.values if not is_value(x)}
     new, constants = [], []
     for x in {id(x): x for x in results if id(x) not in input_ids}.values():
-        if isinstance(x, VALUES) or inputs.guards.covers(x):
+        if is_value(x) or inputs.guards.covers(x):
             constants.append(x)
         elif isinstance(x, Tensor):
             new.append(x)
         else:
-            way_out = "return tensors and numbers, in tuples, lists, dicts or dataclasses"
+            way_out = "return tensors and numbers, in new tuples, lists, dicts or dataclasses"
             trace.refuse(f"a result of type {type(x).__name__}", way_out)
-    if any(x._grad is not None for x in new):
-        trace.refuse("a result that has a .grad", "return the gradient too")
+    if any(x._grad is not None or vars(x) or type(x) is not Tensor for x in new):
+        trace.refuse("a result that has a .grad, or a class or an attribute of your own", "return plain tensors")
+
+    recipes = view_recipes(new, [*inputs.owners, *[x for x in inputs.grads if x is not None]])
+    for x in dict.fromkeys(recipe.source for recipe in recipes.values()):
+        if id(x) not in input_ids and id(x) not in map(id, [*new, *constants]):
+            (constants if inputs.guards.covers(x) else new).append(x)
 
     # A plain value is a constant even where an input is the same object, since that input may differ next time.
     positions = {id(x): i for i, x in enumerate(inputs.values, start=len(new) + len(constants))}
     positions |= {id(x): i for i, x in enumerate([*new, *constants])}
-    return _ResultSpec([positions[id(x)] for x in results], constants, structure, stored, replaced_grads), new
+    sources, readings = [positions[id(x)] for x in results], [(positions[id(x)], f) for x, f in converters.items()]
+    views = [(positions[id(x)], positions[id(source)], steps) for x, (source, steps) in recipes.items()]
+    return _ResultSpec(sources, constants, structure, stored, replaced_grads, views, readings), new
 
 
 class _BoundProgram:
@@ -108,7 +132,7 @@ class CacheEntry:
     fingerprint: list[Any]  # only with `check=True`
 
     def __init__(self, key: CacheKey, trace: Trace, inputs: TracedInputs, returned: Any, capture: bool | None) -> None:
-        if any(map(inputs.before.was_modified, inputs.tensors.values())):
+        if any(map(inputs.before.was_modified, inputs.tensors.values())) or inputs.before.has_rebound_a_grad():
             trace.refuse("a change to an argument's shape, history or hooks", "work on its clone() or its detach()")
         self.key, self.guards, self.assumptions = key, inputs.guards, trace.assumptions
         self.has_effects = any(step.op.has_effects or any(map(is_outside, mutated(step))) for step in trace.steps)
@@ -129,7 +153,8 @@ class CacheEntry:
         self.saved = [index(x) for x in saved]
 
         inputs_start = len(new) + len(self.results.constants)
-        used_inputs = {*program.read_inputs, *[i - inputs_start for i in self.results.sources if i >= inputs_start]}
+        sources = [*self.results.sources, *[source for _, source, _ in self.results.views]]
+        used_inputs = {*program.read_inputs, *[i - inputs_start for i in sources if i >= inputs_start]}
         self.unused_grads = [i for i in self.results.replaced_grads if inputs.grads_start + i not in used_inputs]
 
     def match(self, arguments: list[Any]) -> tuple[list[Any], list[Tensor]] | str:
@@ -161,7 +186,12 @@ class CacheEntry:
             self.backward.attach(new, inputs, [memory[i] for i in self.saved], rerun)
 
         spec = self.results
-        results = map((new + spec.constants + inputs).__getitem__, spec.sources)  # each use takes the next ones
+        values = new + spec.constants + inputs
+        for i, source, steps in spec.views:
+            values[i] = take_steps(values[source], steps)
+        for i, convert in spec.readings:
+            values[i] = convert(values[i])
+        results = map(values.__getitem__, spec.sources)  # each use takes the next ones
         returned = unflatten(results, spec.returned)
         for slot, structure in spec.stored:
             slot.set(unflatten(results, structure))

@@ -2,66 +2,75 @@
 
 from __future__ import annotations
 
-import functools
-import itertools
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterator
 from typing import Any
+
+import numpy as np
 
 from .._base.pytree import flatten
 from .._tensor import Tensor
-from ._guards import VALUES, Slot
-from ._inputs import TensorSnapshot
-from ._state import Guards
-from ._trace import Frozen, Trace
+from ._guards import Guards, Slot
+from ._inputs import containers_in
+from ._reader import Reader
+from ._trace import Trace
+
+Carried = list[tuple[Slot, Any]]
 
 
-def check_call(trace: Trace, guards: Guards, arguments: list[Any], call: functools.partial[Any]) -> None:
-    """Refuse what only shows once the call has run."""
-    arguments_now, _ = flatten((call.args, call.keywords))
-    if any(then is not now for then, now in itertools.zip_longest(arguments, arguments_now)):
-        trace.refuse("a change to a list, a dict or a dataclass among the arguments", "return a new one")
-    if any(isinstance(x, Tensor) and not guards.names.isdisjoint(vars(x)) for x in arguments):
-        trace.refuse("an attribute of your own on a tensor argument", "pass it as an argument too")
-    if trace.failed_ops:
-        trace.refuse("catching the error of an op", "catch it outside the compiled function")
-    if guards.too_large and any(type(step.op) is Frozen for step in trace.steps):
-        trace.refuse(f"tensor() beside {guards.too_large[0]}, which is too long to watch,", "pass a tensor instead")
-
-
-def carried_slots(guards: Guards) -> list[tuple[Slot, Any]]:
+def carried_slots(guards: Guards) -> Carried:
     """The slots where the call only stored tensors or flags, as `self.h = h` or `train()` do, and what they held."""
     changed = list(guards.changed_slots())
-    modified = {id(slot.holder) for slot, _ in changed} | {id(container) for _, container, _ in guards.resized()}
+    modified = {id(slot.holder) for slot, _ in changed} | {id(x.holder) for x in guards.changed_summaries()}
 
     def carries(slot: Slot, then: Any) -> bool:
-        if not slot.is_item and slot.key in ("_array", "_node", "hooks"):
+        if slot.key in ("_array", "_node", "hooks") and not slot.is_item:
             return False  # a field of a tensor
+        if slot.is_item and type(slot.holder) not in (dict, OrderedDict, defaultdict, list):
+            return False
         if isinstance(slot.holder, dict) and "params" in slot.holder and "lr" in slot.holder:
             return False  # an optimizer's option, which the update would read too early
-        if not modified.isdisjoint(map(id, _containers(then))):
+        if not modified.isdisjoint(_holders(then)):
             return False  # its old value was changed in place, and so is lost
         return all(isinstance(x, Tensor | bool | None) for x in flatten((then, slot.get()))[0])
 
     return [(slot, then) for slot, then in changed if carries(slot, then)]
 
 
-def _containers(tree: Any) -> list[Any]:
-    children = tree.values() if isinstance(tree, dict) else tree if isinstance(tree, list | tuple) else ()
-    return [tree, getattr(tree, "__dict__", tree), *[x for child in children for x in _containers(child)]]
+def _holders(tree: Any) -> set[int]:
+    return {id(holder) for x in containers_in(tree) for holder in (x, getattr(x, "__dict__", x))}
 
 
-def is_log(container: Any, length: int) -> bool:
-    """Whether a list has only grown by numbers and strings."""
-    return type(container) is list and len(container) > length and all(
-        isinstance(x, VALUES) for x in flatten(container[length:])[0]
-    )  # fmt: skip
+def drop_guards(reader: Reader, carried: Carried) -> None:
+    """What a carried slot holds is an input of each replay. So forget it, unless the call reached it otherwise too."""
+    guards, places = reader.guards, {(id(slot.holder), slot.key) for slot, _ in carried}
+    dropped: set[int] = set()
+    for _, then in carried:
+        for x in [*containers_in(then), *[leaf for leaf in flatten(then)[0] if isinstance(leaf, Tensor)]]:
+            if all(route and (route in places or route[0] in dropped) for route in reader.routes[id(x)]):
+                dropped |= {id(x), id(getattr(x, "__dict__", x)), id(getattr(x, "_node", None) or x)}
+    guards.slots = [
+        (slot, then)
+        for slot, then in guards.slots
+        if id(slot.holder) not in dropped and (id(slot.holder), slot.key) not in places
+    ]
+    guards.summaries = [x for x in guards.summaries if id(x.holder) not in dropped]
+    guards.tensors = [x for x in guards.tensors if id(x) not in dropped]
+    guards.objects = {key: x for key, x in guards.objects.items() if key not in dropped}
 
 
-def unguarded_tensors(trace: Trace, before: TensorSnapshot, returned: Any) -> list[Tensor]:
-    """The tensors from before the call that it trained, wrote or returned, and that no guard covers."""
-    guarded = {x._version for owner, state in before.states.items() for x in (owner, state.grad) if x is not None}
-    touched = {x for step in trace.steps if not step.op.is_view for x in step.written}
-    touched |= {trace.ref(x).storage for x in flatten(returned)[0] if isinstance(x, Tensor)}
-    return [
-        x for storage, x in trace.outside.items()
-        if x._version not in guarded and (storage in touched or (x._node and x._node.order > trace.start))
-    ]  # fmt: skip
+def side_effects(trace: Trace, reader: Reader, carried: Carried) -> Iterator[str]:
+    """The changes to Python's state that a replay would leave out, in words."""
+    guards, carried_ids = reader.guards, {id(slot) for slot, _ in carried}
+    yield from (f"changed {slot.path}" for slot, _ in guards.changed_slots() if id(slot) not in carried_ids)
+    yield from (f"changed {x.what}" for x in guards.changed_summaries())
+    if any(group.get(name) is not value for group, then in trace.options for name, value in then.items()):
+        yield "changed an optimizer's options after its step"
+    if any(name in vars(x) for x in reader.arguments for name in reader.names):
+        yield "may have used an attribute of your own on a tensor argument"
+    written = {x for step in trace.steps if not step.op.is_view for x in step.written if x in trace.outside}
+    if reader.arrays and written:  # then a tensor over an array's memory may have changed it before it was read
+        versions = {x._version for x in reader.arguments}
+        for x in map(trace.outside.__getitem__, written):
+            if x.is_cpu and (x._version in versions or any(np.may_share_memory(x._array, y) for y in reader.arrays)):
+                yield "wrote to a tensor that may share memory with a NumPy array that it reads"

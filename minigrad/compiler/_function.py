@@ -5,8 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import types
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,57 +16,55 @@ from .._core import modes
 from .._tensor import Tensor
 from ._cache_entry import CacheEntry
 from ._check import compare, fingerprint
-from ._effects import carried_slots, check_call, is_log, unguarded_tensors
-from ._guards import VALUES, Slot
-from ._inputs import TensorSnapshot, TracedInputs
-from ._signature import CacheKey, current_modes, describe_miss, signature
-from ._state import Guards
+from ._effects import carried_slots, drop_guards, side_effects
+from ._frames import Built, Reading, Watcher
+from ._inputs import TracedInputs, containers_in
+from ._reader import Reader
+from ._signature import CacheKey, current_modes, describe_miss, is_state, signature
 from ._trace import CompileError, Trace
 
-_MAX_STREAK = 3  # give up once so many calls in a row have one side effect; lazy initialisation stops sooner
-_REPLAYS_PER_TRACE = 100  # so many replays earn one more trace, so that a long run never uses its traces up
+_TRIES = 3  # so many calls in a row may fail to be traced before we give up, as lazy initialisation stops sooner
+_CALLS_PER_TRACE = 100  # so many calls earn one more trace, so that a long run never uses its traces up
 
 
 class Options(NamedTuple):
     """See `compile`."""
 
-    fullgraph: bool | None
+    fullgraph: bool
     capture: bool | None
     check: bool
     max_traces: int
 
 
 class Compiled:
-    """What `compile` makes of a function. `traces` says why each of the last 100 traces was made."""
+    """What `compile` makes of a function. `traces` says why each of the last 100 traces was made, or failed."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._options = function, options
         self.traces: list[str] = []
         self._cache: list[CacheEntry] = []  # the last used first
-        self._credit = options.max_traces * _REPLAYS_PER_TRACE
-        self._given_up = self._warned_of_cap = False
-        self._streaks: Counter[str] = Counter()  # for each side effect of the last call, the calls in a row that had it
-        self._logs: dict[int, list[Any]] = {}  # lists that the function appends to, of which the user has been told
-        self._extra_roots: list[Tensor] = []  # tensors to guard, which the walk from the function does not find
+        self._credit = options.max_traces * _CALLS_PER_TRACE
+        self._failures: dict[Any, tuple[int, str]] = {}  # by key: the calls since a trace of it worked, and why
+        self._warned: set[str] = set()
+        self._is_method = type(function) is types.FunctionType and function.__code__.co_varnames[:1] == ("self",)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if modes.dispatch_modes or modes.transforms or self._given_up:
+        if modes.dispatch_modes or modes.transforms:
             return self.__wrapped__(*args, **kwargs)
-        arguments, structure = flatten((args, kwargs) if kwargs else args)
+        arguments, structure = self._flatten(args, kwargs)
         key = current_modes(), structure, bool(kwargs), signature(arguments)  # equal to a CacheKey, and quicker to make
         call = functools.partial(self.__wrapped__, *args, **kwargs)
+        self._credit += 1
         for entry in self._cache:
             if entry.key == key and type(matched := entry.match(arguments)) is tuple:
                 if entry is not self._cache[0]:
                     self._cache = [entry, *[other for other in self._cache if other is not entry]]
                 if self._options.check:
                     return self._trace(call, CacheKey(*key), expected=entry)
-                self._credit += 1
-                if self._streaks:  # as after `model.train()` in a step that follows an evaluation
-                    self._streaks.clear()
-                inputs, owners = matched
-                return entry.replay(inputs, owners, call)
+                if self._failures:
+                    self._failures.pop(key, None)
+                return entry.replay(*matched, call)
         return self._cache_miss(call, CacheKey(*key), arguments)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -86,111 +83,116 @@ class Compiled:
 
     def _latest(self, name: str) -> CacheEntry:
         if not self._cache:
-            raise CompileError(f"{name}: there is no trace; call the function first, twice if it makes lazy state")
+            raise CompileError(f"{name}: there is no trace; call the function a few times, and then see its `traces`")
         return self._cache[0]
 
+    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[list[Any], Structure]:
+        keep_whole = (lambda x: x is args[0] or is_state(x)) if self._is_method and args else is_state
+        return flatten((args, kwargs) if kwargs else args, keep_whole)
+
     def _cache_miss(self, call: functools.partial[Any], key: CacheKey, arguments: list[Any]) -> Any:
-        reason = self._miss_reason(key, arguments)
-        if self._credit < _REPLAYS_PER_TRACE:
-            self._warn_of_cap(reason)
-            return call()
-        self.traces = [*self.traces[-99:], reason]
-        return self._trace(call, key)
+        failures, why = self._failures.get(key, (0, ""))
+        # What stopped a trace may pass, as a warm-up does. So try again, at ever longer intervals.
+        is_due = failures < _TRIES or (failures >= 64 and failures.bit_count() == 1) or self._options.fullgraph
+        if is_due and self._credit >= _CALLS_PER_TRACE:
+            self._note(f"the last call {why}" if failures else self._miss_reason(key, arguments))
+            self._credit = min(self._credit, self._options.max_traces * _CALLS_PER_TRACE) - _CALLS_PER_TRACE
+            return self._trace(call, key)
+        if failures:
+            self._failures[key] = failures + 1, why
+        else:
+            reasons = "".join(f"\n  {line}" for line in [*self.traces[-3:], self._miss_reason(key, arguments)])
+            self._warn_once(
+                f"after {self._options.max_traces} traces, calls that fit none of them run eagerly",
+                f". Pass a number that keeps changing as a 0-d tensor, pad the shapes, or raise max_traces.{reasons}",
+            )
+        return call()
 
     def _miss_reason(self, key: CacheKey, arguments: list[Any]) -> str:
-        if self._streaks:
-            return f"the last call {next(iter(self._streaks))}"
         for entry in self._cache:
             if entry.key == key:
                 return next(entry.guards.changes(), None) or str(entry.match(arguments))
-        return describe_miss(key, [entry.key for entry in self._cache]) if self._cache else "the first call"
+        keys = [entry.key for entry in self._cache] or list(self._failures)
+        return describe_miss(key, keys) if keys else "the first call"
 
-    def _warn_of_cap(self, reason: str) -> None:
-        if not self._warned_of_cap:
-            self._warned_of_cap = True
-            reasons = "".join(f"\n  {line}" for line in [*self.traces[-3:], reason])
-            warn(
-                f"compile: after {self._options.max_traces} traces, calls that fit none of them run eagerly. Pass a "
-                f"number that keeps changing as a 0-d tensor, pad to a few shapes, or raise max_traces.{reasons}"
-            )
+    def _note(self, line: str) -> None:
+        self.traces = [*self.traces[-99:], line]
 
-    def _give_up(self, reason: str) -> None:
-        if self._options.fullgraph:
-            raise CompileError(f"compile: {reason}")
-        self._given_up, self._cache = True, []
-        warn(f"compile: running eagerly, because {reason}")
-
-    def _guards(self, arguments: list[Any], structure: Structure, carried: Sequence[tuple[Slot, Any]] = ()) -> Guards:
-        objects = [x for x in arguments if not isinstance(x, (*VALUES, Tensor))]
-        roots = [self.__wrapped__, *objects, *_container_types(structure), *self._extra_roots]
-        skipped = {(id(slot.holder), slot.key) for slot, _ in carried} | {(log, len) for log in self._logs}
-        return Guards([(type(x).__name__, x) for x in roots], skipped)
+    def _warn_once(self, kind: str, details: str) -> None:
+        if kind not in self._warned:
+            self._warned.add(kind)
+            warn(f"compile: {kind}{details}")
 
     def _trace(self, call: functools.partial[Any], key: CacheKey, expected: CacheEntry | None = None) -> Any:
         """Make the call, once. If a replay would do the same, cache its trace, or compare it with `expected`."""
-        arguments, structure = flatten((call.args, call.keywords))
-        trace = Trace(strict=self._options.fullgraph is not False)
-        guards = self._guards(arguments, structure)
-        before = TensorSnapshot([x for x in arguments if isinstance(x, Tensor)] + guards.tensors)
+        arguments, structure = self._flatten(call.args, call.keywords)
+        containers = containers_in((call.args, call.keywords), {id(x) for x in arguments})
+        trace, reader = Trace(self._options.fullgraph), Reader([x for x in arguments if isinstance(x, Tensor)])
+        watcher = Watcher(trace, reader)
         with trace:
             if any(isinstance(x, np.ndarray) for x in arguments):
                 trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
-            returned = call()
+            for name, root in self._roots(arguments, structure):
+                watcher.guarded(reader.reach if type(root) is types.SimpleNamespace else reader.take, root, name)
+            returned = call() if trace.refusal else watcher.watch(call)
+
         # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
-        entry = None
+        entry, effect = None, None
         with contextlib.suppress(CompileError):
-            check_call(trace, guards, arguments, call)
-            carried = carried_slots(guards)
+            leaves, structure_now = self._flatten(call.args, call.keywords)
+            if structure_now != structure or any(then is not now for then, now in zip(arguments, leaves)):
+                trace.refuse("a change to a list, a dict or a dataclass among the arguments", "return a new one")
+            if trace.failed_ops:
+                trace.refuse("catching the error of an op", "catch it outside the compiled function")
             if not trace.refusal:
-                effects = self._side_effects(trace, key, guards, carried, before, returned)
-                self._count_streaks(trace, effects)
-                if not effects:
-                    inputs = TracedInputs(arguments, carried, self._guards(arguments, structure, carried), before)
-                    entry = CacheEntry(key, trace, inputs, returned, self._options.capture)
-        if trace.refusal:
-            self._give_up(trace.refusal)
-        elif entry and expected:
+                carried = carried_slots(reader.guards)
+                effect = next(side_effects(trace, reader, carried), None)
+                effect = effect or (
+                    "changed grad mode, autocast or a default" if current_modes() != key.modes else None
+                )
+                if not effect:
+                    drop_guards(reader, carried)
+                    inputs = TracedInputs(arguments, containers, carried, reader.guards, reader.before)
+                    results = _with_readings(trace, returned, watcher.returned)
+                    entry = CacheEntry(key, trace, inputs, results, self._options.capture)
+        if not entry:
+            self._fail(key, trace.refusal, effect)
+        elif expected:
             compare(expected.fingerprint, fingerprint(trace, entry), trace)
-        elif entry:
+        else:
             entry.fingerprint = fingerprint(trace, entry) if self._options.check else []
             self._cache = [entry, *self._cache[: self._options.max_traces - 1]]
-            self._credit = min(self._credit, self._options.max_traces * _REPLAYS_PER_TRACE) - _REPLAYS_PER_TRACE
+            self._failures.pop(key, None)
         return returned
 
-    def _side_effects(
-        self, trace: Trace, key: CacheKey, guards: Guards, carried: list[Any], before: TensorSnapshot, returned: Any
-    ) -> list[str]:
-        """What the call did to Python's state that a replay would leave out, in words."""
-        carried_ids = {id(slot) for slot, _ in carried}
-        effects = [f"changed {slot.path}" for slot, _ in guards.changed_slots() if id(slot) not in carried_ids]
-        effects += [f"wrote to {path}" for path in guards.overwritten()]
-        effects += [f"drew from {path}" for path in guards.consumed()]
-        if any(group.get(name) is not value for group, then in trace.options for name, value in then.items()):
-            effects.append("changed an optimizer's options after its step")
-        if current_modes() != key.modes:
-            effects.append("left grad mode, autocast or a default changed")
-        if unguarded := unguarded_tensors(trace, before, returned):
-            self._extra_roots = [*self._extra_roots, *unguarded][-10_000:]
-            effects.append("trained, wrote or returned a tensor that cannot be found from the function")
-        for path, container, length in guards.resized():
-            effect = f"changed the length of {path}"
-            if effect in self._streaks and is_log(container, length):
-                self._logs[id(container)] = container
-                warn(f"compile: the function appends to {path}, which a replay does not do; append outside it")
-            else:
-                effects.append(effect)
-        return effects
+    def _roots(self, arguments: list[Any], structure: Structure) -> Iterator[tuple[str, Any]]:
+        """All that the call holds at its start, besides plain values and the inputs of a replay."""
+        yield getattr(self, "__name__", type(self.__wrapped__).__name__), self.__wrapped__
+        for x in arguments:
+            yield type(x).__name__, type(x) if isinstance(x, Tensor) else x
+        pending = [structure]
+        for kind, keys, children in filter(None, pending):
+            yield from ((kind.__name__, x) for x in (kind, *(keys or ())))
+            pending += children
 
-    def _count_streaks(self, trace: Trace, effects: list[str]) -> None:
-        """Count the calls in a row with each side effect, and refuse the trace if one keeps coming."""
-        self._streaks = Counter({effect: self._streaks[effect] + 1 for effect in effects})
-        if effect := next((effect for effect, calls in self._streaks.items() if calls >= _MAX_STREAK), None):
-            trace.refusal = f"every call {effect}, which a replay would not; do that outside the compiled function"
+    def _fail(self, key: CacheKey, refusal: str, effect: str | None) -> None:
+        failures = self._failures.pop(key, (0, ""))[0] + 1
+        self._failures = dict([*self._failures.items()][-63:]) | {key: (failures, effect or "could not be replayed")}
+        reason = refusal or f"every call {effect}, which a replay would not; do that outside the compiled function"
+        if refusal or failures >= _TRIES:
+            self.traces[-1:] = [f"{line}; it ran eagerly, because {reason}" for line in self.traces[-1:]]
+            if self._options.fullgraph:
+                raise CompileError(f"compile: {reason}")
+        if failures >= _TRIES:
+            self._warn_once("running eagerly", f", because {reason}")
 
 
-def _container_types(structure: Structure) -> set[type]:
-    """The types of the containers among the arguments, whose methods may run."""
-    if structure is None:
-        return set()
-    kind, _, children = structure
-    return {kind}.union(*map(_container_types, children))
+def _with_readings(trace: Trace, value: Any, shadow: Any) -> Any:
+    """A return value with a Reading in place of each number that came from one."""
+    if type(shadow) is not Built:
+        return shadow if type(shadow) is Reading else value
+    if len(value) != len(shadow.entries):
+        trace.refuse("a dict with one key twice", "remove one")
+    pairs = zip(value.values() if type(value) is dict else value, shadow.entries)
+    items = [_with_readings(trace, item, entry) for item, entry in pairs]
+    return dict(zip(value, items)) if type(value) is dict else type(value)(items)

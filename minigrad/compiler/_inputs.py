@@ -6,15 +6,14 @@ the `.grad` of each *owner*. The owners are the tensors among those leaves, and 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 from .._base.pytree import flatten
 from .._core import TensorBase, node_of
 from .._tensor import Tensor
-from ._guards import Slot
+from ._guards import Guards, Slot
 from ._signature import signature
-from ._state import Guards
 
 
 class TensorState(NamedTuple):
@@ -37,8 +36,23 @@ class TensorSnapshot:
     """The tensor arguments and the tensors under guard, as they are before the traced call."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
-        self.states = {x: TensorState.of(x) for x in tensors}
-        self.signatures = {id(x): signature([x]) for x in [*tensors, *[x._grad for x in tensors]]}
+        self.states: dict[Tensor, TensorState] = {}
+        self.signatures: dict[int, tuple[Any, ...]] = {}
+        self.grad_states: list[tuple[Tensor, Any, Any]] = []
+        for x in tensors:
+            self.add(x)
+
+    def add(self, x: Tensor) -> None:
+        """Add a tensor that the call has not touched yet."""
+        if x not in self.states:
+            self.states[x] = TensorState.of(x)
+            self.signatures |= {id(y): signature([y]) for y in (x, x._grad) if id(y) not in self.signatures}
+            if x._grad is not None:
+                self.grad_states.append((x._grad, x._grad._array, x._grad._node))
+
+    def has_rebound_a_grad(self) -> bool:
+        """Whether a gradient from before the call has been given other memory or history, as `grad.data = ...` does."""
+        return any(x._array is not array or x._node is not node for x, array, node in self.grad_states)
 
     def was_modified(self, x: Tensor) -> bool:
         """Whether a tensor has changed in a way that a replay cannot repeat: its array, its history or its hooks."""
@@ -51,19 +65,34 @@ class TensorSnapshot:
         return not became_leaf
 
 
+def containers_in(tree: Any, leaves: Collection[int] = ()) -> list[Any]:
+    """Every container that `flatten` takes apart, the outer ones first, but for those whose ids are in `leaves`."""
+    if id(tree) in leaves or (structure := flatten(tree, lambda x: x is not tree)[1]) is None:
+        return []
+    fields = structure[1]
+    children = (
+        tree if fields is None else tree.values() if isinstance(tree, dict) else [getattr(tree, x) for x in fields]
+    )
+    return [tree, *[x for child in children for x in containers_in(child, leaves)]]
+
+
 class TracedInputs:
     """The inputs as the traced call found them. A cache entry keeps only positions in them, so that they can go."""
 
     def __init__(
-        self, arguments: list[Any], carried: Sequence[tuple[Slot, Any]], guards: Guards, before: TensorSnapshot
-    ) -> None:
+        self, arguments: list[Any], containers: list[Any], carried: Sequence[tuple[Slot, Any]], guards: Guards,
+        before: TensorSnapshot,
+    ) -> None:  # fmt: skip
         self.guards, self.before = guards, before
+        self.containers = {id(x) for x in [*containers, *[x for _, then in carried for x in containers_in(then)]]}
         self.slots = [slot for slot, _ in carried]
         carried_leaves, self.carried_structure = flatten([value for _, value in carried])
         leaves = arguments + carried_leaves
         self.tensors = {i: x for i, x in enumerate(leaves) if isinstance(x, Tensor)}
+        for x in self.tensors.values():
+            before.add(x)
         self.owners = [*self.tensors.values(), *guards.tensors]
-        self.grads = [before.states[x].grad if x in before.states else x._grad for x in self.owners]
+        self.grads = [before.states[x].grad for x in self.owners]
         self.values = leaves + self.grads
         self.carried_start, self.grads_start = len(arguments), len(leaves)
 

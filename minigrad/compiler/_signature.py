@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from .._base.devices import get_default_device
 from .._base.dtypes import get_default_dtype
 from .._core import TensorBase, modes, node_of
 from ..backends._precision import get_float32_matmul_precision
-from ._guards import VALUES
+from ..nn._module import Module
+from ..optim.optimizer import Optimizer
+from ._guards import is_value
 
 # What messages call the items of `current_modes()`, and those of a tensor's entry in `signature`.
 _MODE_NAMES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
-_TENSOR_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing of memory")
+_TENSOR_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing", "class")
 
 
 class CacheKey(NamedTuple):
@@ -31,6 +37,31 @@ def current_modes() -> tuple[Any, ...]:
     return modes.grad_enabled, autocast, get_default_dtype(), get_default_device(), get_float32_matmul_precision()
 
 
+def is_state(x: Any) -> bool:
+    """Whether a container among the arguments is a trainer or its settings, and so is guarded only where it is read.
+
+    Any other is a batch: it is taken apart, and every leaf counts.
+    """
+    kind = type(x)
+    if kind is list or kind is dict:
+        return False
+    if not hasattr(kind, "__dataclass_fields__"):
+        return bool(getattr(x, "__dict__", None))
+    fields = [getattr(x, name, None) for name in kind.__dataclass_fields__]
+    if any(isinstance(field, Module | Optimizer) for field in fields):
+        return True
+    return not (kind.__dataclass_params__.frozen or any(map(_starts_with_tensor, fields)))
+
+
+def _starts_with_tensor(x: Any) -> bool:
+    if isinstance(x, list | tuple | dict) or dataclasses.is_dataclass(x):
+        items = (
+            x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else getattr(x, "__dict__", {})).values()
+        )
+        return any(map(_starts_with_tensor, itertools.islice(items, 8)))
+    return isinstance(x, TensorBase)
+
+
 def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
     """An entry for each leaf: a tensor's layout, a number's or a string's value, or any other object's identity."""
     entries: list[tuple[Any, ...]] = []  # plain tuples, as named ones are too slow to build in every call
@@ -41,11 +72,14 @@ def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
             requires_grad, is_leaf = node is not None, node is None or node.op is None
             hooks = tuple(node.hooks) if node and node.hooks else None
             aliases = first_seen.setdefault(id(array), position), first_seen.setdefault(id(x), position)
-            entries.append(
-                ("tensor", array.shape, array.dtype, x._backend, array.strides, requires_grad, is_leaf, hooks, aliases)
-            )
-        elif isinstance(x, (*VALUES, slice)):
+            entries.append((
+                "tensor", array.shape, array.dtype, x._backend, array.strides, requires_grad, is_leaf, hooks, aliases,
+                type(x),
+            ))  # fmt: skip
+        elif is_value(x) or (type(x) is slice and all(map(is_value, (x.start, x.stop, x.step)))):
             entries.append(("value", type(x), repr(x)))
+        elif isinstance(x, np.ndarray):  # it is refused, and all arrays count as one reason
+            entries.append(("array",))
         else:
             entries.append(("object", type(x), id(x)))
     return tuple(entries)

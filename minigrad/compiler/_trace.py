@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import sysconfig
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.caller import user_frame, user_line
+from .._base.caller import PACKAGE, describe_line, user_frame
 from .._core import DispatchMode, Inputs, Node, Op, is_tensor, modes
 from .._core.node import next_order
 from ..backends._program import Number, Ref, Step, Storage
@@ -17,6 +19,8 @@ from ..ops._creation import Constant
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+_LIBRARIES = (PACKAGE, "<frozen", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
 
 class CompileError(RuntimeError):
@@ -62,7 +66,8 @@ class Trace(DispatchMode):
         self._refs: dict[int, tuple[weakref.ref, Ref]] = {}  # by the id of an array
         self._numbers: dict[int, Number] = {}  # by the id of a runtime scalar
         self._scalars: list[float] = []  # kept alive, so that no other object gets the id of one
-        self._paused = self._is_dry_run = False
+        self.paused = self._is_dry_run = False
+        self.allows_reading = False  # the next read of a value is one that a replay will repeat
 
     def ref(self, x: Tensor) -> Ref:
         """Where a tensor is. One that no step has made gets an outside storage."""
@@ -82,7 +87,7 @@ class Trace(DispatchMode):
         if not self.refusal:
             self.refusal = f"{what} cannot be traced; {way_out}"
             if in_call:
-                self.refusal += f"\n  at {user_line()}"
+                self.refusal += f"\n  at {_own_line()}"
         if self.strict or not in_call:
             raise CompileError(f"compile: {self.refusal}")
 
@@ -97,7 +102,7 @@ class Trace(DispatchMode):
             self.steps, self._is_dry_run = call_steps, False
 
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
-        if self._paused or self.refusal:
+        if self.paused or self.refusal:
             return proceed()
         operands = self._operands(inputs)
         if self._is_dry_run and (op.has_effects or any(x.storage.outside for x in operands[: op.writes])):
@@ -125,17 +130,21 @@ class Trace(DispatchMode):
         return proceed()
 
     def graph_break(self, proceed: Callable[[], Any], what: str, way_out: str) -> Any:
-        if not self._paused:
+        if not (self.paused or self.allows_reading):
             self.refuse(what, way_out)
+        self.allows_reading = False
         return proceed()
 
     def runtime_scalars(self, proceed: Callable[[], Any], function: Callable[..., Any], arguments: Inputs) -> Any:
         # An optimizer that was made in this call starts anew in every call, so its scalars are constants.
-        if self._paused or any(self._is_intermediate(x) for items in arguments if type(items) is list for x in items):
+        if self.paused or any(self._is_intermediate(x) for items in arguments if type(items) is list for x in items):
             return self._unseen(proceed)
         if self._is_dry_run:
             self._refuse_effect("a checkpoint or a random draw")
-        self.options += [(x, dict(x)) for x in arguments if isinstance(x, dict)]
+        for group in [x for x in arguments if isinstance(x, dict)]:
+            self.options.append((group, dict(group)))
+            if any(is_tensor(x) and self.find(x._array) for x in group.values()):
+                self.refuse("an op on a tensor that is an optimizer's option", "do it outside the compiled function")
         operands = self._operands(arguments)
         # Scalars are recognised by their id, so the arithmetic makes new objects that no constant can share.
         values = tuple([x + 1 - 1 if type(x) is int else x * 1.0 for x in self._unseen(proceed)])
@@ -156,11 +165,11 @@ class Trace(DispatchMode):
         self.refuse(f"{what} in the backward pass of a result", "call backward() inside the function")
 
     def _unseen(self, function: Callable[[], Any]) -> Any:
-        before, self._paused = self._paused, True
+        before, self.paused = self.paused, True
         try:
             return function()
         finally:
-            self._paused = before
+            self.paused = before
 
     def _operands(self, inputs: Inputs) -> tuple[Any, ...]:
         return tuple([self.ref(x) if is_tensor(x) else self._numbers.get(id(x), x) for x in inputs])
@@ -181,6 +190,17 @@ class Trace(DispatchMode):
     def _remember(self, array: Any, ref: Ref) -> Ref:
         self._refs[id(array)] = weakref.ref(array), ref
         return ref
+
+
+def _own_line() -> str:
+    """The line that is running: in the user's own code if there is any, rather than in a library that it called."""
+    frame = first = user_frame()[0]
+    while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
+        frame = frame.f_back
+        if frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+            frame = first
+            break
+    return describe_line(frame.f_code.co_filename, frame.f_lineno)
 
 
 def structural_key(value: Any) -> Any:

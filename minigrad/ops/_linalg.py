@@ -64,6 +64,11 @@ class Cholesky(Routine):
     reads = ((OUT,),)
     refusal = "the matrix is not positive-definite; add a small multiple of eye() to it"
 
+    def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
+        out = super().forward(backend, *arrays)  # whether a NaN counts as a failure there depends on the library
+        backend.require(out.diagonal(0, -2, -1) > 0, LinAlgError(f"{self.name}: {self.refusal}"))
+        return out
+
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         inner = (out.mT @ grad.tril()).tril()
         symmetric = (inner + inner.tril(-1).mT) / 2

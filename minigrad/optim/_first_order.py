@@ -55,7 +55,8 @@ class FirstOrder(Optimizer):
     def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
         """Change parameters of one device and dtype, and a list of each of their buffers.
 
-        It does no arithmetic on `numbers`, and asks `group` only whether an option other than "lr" is zero.
+        Any other package's gets the `numbers` as 0-d tensors. Ours get floats, which are quicker, but which a compiled
+        step knows by identity: so do no arithmetic on them, and ask `group` only whether an option is zero.
         """
         raise NotImplementedError
 
@@ -68,13 +69,15 @@ class FirstOrder(Optimizer):
         with grad_mode(False):
             for group in self.param_groups:
                 buffers = self._buffers(group)
-                for (count, _, dtype), params in self._batches(group, buffers).items():
+                for (count, backend, dtype), params in self._batches(group, buffers).items():
                     grads: list[Any] = [param._grad for param in params]
                     states = [*map(self.state.__getitem__, params)] if buffers else []
                     columns = [[*map(itemgetter(key), states)] for key in buffers]
                     counters = [state["step"]._array for state in states] if self._counts_steps else []
                     assume("an optimizer's options or step counts", functools.partial(_outline, group, counters))
-                    numbers = runtime_scalars(self._advance, group, counters, 0 if counters else count)
+                    numbers: Any = runtime_scalars(self._advance, group, counters, 0 if counters else count)
+                    if not self._update.__module__.startswith("minigrad."):
+                        numbers = [filled((), x, update_dtype(params[0].dtype), backend) for x in numbers]
                     if dtype.itemsize > 2:
                         self._update(group, numbers, params, grads, *columns)
                         continue

@@ -2,6 +2,7 @@
 
 import dataclasses
 import threading
+import types
 import warnings
 
 import pytest
@@ -124,3 +125,58 @@ def test_bad_options():
         mg.compile(3)
     with warnings.catch_warnings(action="error"):
         assert mg.compile(disable=True)(abs) is abs
+
+
+def in_a_helper(x):
+    def measure(y):
+        return y.sum().item()
+
+    first = measure(x)
+    with mg.no_grad():
+        return [first, {"rest": (float(x[0]), x * 2, (x > 0).sum().item())}]
+
+
+@pytest.mark.parametrize(
+    "function", [lambda x: x.sum().item(), lambda x: (x.sum() > 0).item(), mg.no_grad()(in_a_helper), in_a_helper]
+)
+def test_numbers_that_are_only_returned_are_replayed(replays, function):
+    compiled = mg.compile(function)
+    for x in mg.tensor([1.0, 2]), mg.tensor([-3.0, 1]), mg.tensor([-1.0, -1]):
+        assert repr(compiled(x)) == repr(function(x))
+    assert len(replays) == 2
+
+
+def test_a_returned_number_is_that_of_its_moment(replays):
+    total = mg.zeros(())
+    function = mg.compile(lambda: (total.item(), total.add_(1).item()))
+    assert [function() for _ in range(3)] == [(0, 1), (1, 2), (2, 3)] and len(replays) == 2
+
+
+@pytest.mark.parametrize("case", ["argument", "view as argument", "closure", "result", "siblings"])
+def test_a_write_through_a_returned_view_enters_the_history_of_its_base(alike, case):
+    def program(compiler):
+        held = mg.ones(4)
+        function = compiler({
+            "closure": lambda x: (held[1:3], held), "result": lambda x: ((y := x * 2)[1:3], y),
+            "siblings": lambda x: ((y := x * 2)[1:3], y[:2]),
+        }.get(case, lambda x: (x[1:3], x)))  # fmt: skip
+        for i in range(3):
+            held.detach_()
+            view, base = function(mg.ones(9)[i : i + 4] if case == "view as argument" else mg.ones(4))
+            view.mul_(weight := mg.full((2,), 3.0, requires_grad=True))
+            base.square().sum().backward()
+            yield weight.grad
+
+    alike(program)
+
+
+def test_a_stored_dataclass_with_a_field_that_is_never_read(alike):
+    def program(compiler):
+        State = dataclasses.make_dataclass("State", ["hidden", "cell"])
+        box = types.SimpleNamespace(state=State(mg.zeros(2), mg.zeros(2)))
+        function = compiler(lambda x: setattr(box, "state", State(box.state.hidden + x, x * 2)))
+        for i in range(4):
+            function(floats(2, seed=i))
+            yield from vars(box.state).values()
+
+    alike(program, at_least=3)

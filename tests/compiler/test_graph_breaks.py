@@ -1,7 +1,12 @@
-"""What cannot be traced is an error that says why, or runs eagerly with one warning."""
+"""What cannot be replayed runs eagerly, says why and warns once, or with `fullgraph=True` is an error."""
 
+import contextlib
 import copy
+import os
 import random
+import re
+import sys
+import time
 import types
 
 import numpy as np
@@ -34,16 +39,24 @@ def stepping_a_scheduler(x):
         (lambda x: mg.tensor(len(str(x))), "printing"),
         (lambda x: mg.manual_seed(3) and x, "seeding"),
         (stepping_a_scheduler, r"scheduler\.step"),
+        (lambda x: print(end="") or x, "print, which may have effects"),
+        (lambda x: x * (time.time() > 0), r"time\.time, which may have"),
+        (lambda x: x * os.path.exists("absent"), r"os\.stat, which may have"),
+        (lambda x: x * np.random.default_rng(0).random(), "default_rng"),
+        (lambda x: mg.from_numpy(np.ones(3, "f")).to(x.device), "an array's own memory"),
+        (lambda x: x * len(floats.__globals__), "the attribute __globals__"),
+        (lambda x: x * eval("2"), "eval"),
     ],
 )
 def test_what_cannot_be_traced_names_the_line_or_runs_eagerly(function, message):
-    with pytest.raises(CompileError, match=rf"(?s){message}.*test_graph_breaks\.py:\d+: `.*(lambda x|StepLR)"):
-        mg.compile(function)(floats(3))
-    lenient = mg.compile(function, fullgraph=False)
+    where = rf"(?s){message}.*test_graph_breaks\.py:\d+: `.*(lambda x|StepLR)"
+    with pytest.raises(CompileError, match=where):
+        mg.compile(function, fullgraph=True)(floats(3))
+    lenient = mg.compile(function)
     with pytest.warns(UserWarning, match=message) as caught:
-        for i in range(3):
+        for i in range(9):
             assert_equal(lenient(floats(3, seed=i)), function(floats(3, seed=i)))
-    assert len(caught) == 1
+    assert len(caught) == 1 and len(lenient.traces) == 3 and re.search(where, lenient.traces[0])
 
 
 def test_a_module_that_cannot_be_traced_runs_once_for_each_call():
@@ -70,10 +83,15 @@ def factor_or_zeros(x):
         return x * 0
 
 
+def suppressing(x):
+    with contextlib.suppress(RuntimeError):
+        return mg.linalg.cholesky(x)
+
+
 def test_other_refusals():
     weight = mg.ones(3, requires_grad=True)
     for function, argument, message in [
-        (lambda x: x.sum().backward(), weight * 2, "ops that ran before the call"),
+        (lambda x: x.sum().backward(retain_graph=True), weight * 2, "ops that ran before the call"),
         (lambda x: mg.tensor(x), np.ones(3), "NumPy array as an argument"),
         (lambda xs: xs.append(1), [], "change to a list"),
         (lambda x: x.unsqueeze_(0).sum(), mg.ones(3), "argument's shape"),
@@ -83,9 +101,19 @@ def test_other_refusals():
         (lambda x: x.register_hook(mg.neg) and x * 2, weight * 2, "hooks"),
         (Doubled.apply, weight, r"Doubled\.backward"),
         (factor_or_zeros, -mg.eye(2, device="cpu"), "catching the error"),
+        (factor_or_zeros, mg.eye(2, device="cpu"), "catching the error"),  # since the next matrix may fail
+        (suppressing, mg.eye(2, device="cpu"), "may catch the error"),
+        (lambda xs: xs, [mg.ones(2)], "result of type list"),
+        (lambda x: ((both := [x]), both), mg.ones(2), "result of type list"),
+        (lambda x: setattr(y := x * 2, "tag", 1) or y, mg.ones(2), "attribute of your own"),
+        (lambda x: x * getattr(x, "weight", 1), mg.ones(2), "attribute weight of a tensor argument"),
+        (lambda x: sum(map(lambda row: row.item(), x)), mg.ones(2), "the number from item"),  # noqa: C417
+        (lambda x: x.item() is True, mg.tensor(True), "the number from item"),
+        (lambda x: {x.item(): 1}, mg.ones(()), "the number from item"),
     ]:
-        with pytest.warns(UserWarning, match=message):
-            mg.compile(function, fullgraph=False)(argument.clone() if mg.is_tensor(argument) else copy.copy(argument))
+        lenient = mg.compile(function)
+        lenient(argument.clone() if mg.is_tensor(argument) else copy.copy(argument))
+        assert re.search(message, lenient.traces[0])
         with pytest.raises(CompileError, match=message):
             mg.compile(function, fullgraph=True)(argument)
 
@@ -140,18 +168,49 @@ def rebinding():
 )  # fmt: skip
 def test_a_function_that_changes_python_state_runs_eagerly(make):
     function, original = mg.compile(make()), make()
-    with pytest.warns(UserWarning, match="running eagerly, because every call") as caught:
+    with pytest.warns(UserWarning, match=r"running eagerly, because (every call|.* whose state)") as caught:
         for _ in range(6):
             assert_equal(function(mg.ones(())), original(mg.ones(())))
     assert len(caught) == 1
     strict = mg.compile(make(), fullgraph=True)
-    with pytest.raises(CompileError, match="every call"):
+    with pytest.raises(CompileError, match=r"every call|whose state cannot be seen"):
         [strict(mg.ones(())) for _ in range(6)]
 
 
-def test_a_log_is_not_replayed_and_says_so(replays):
+def test_a_log_is_kept(replays):
     log = []
     function = mg.compile(lambda x: log.append("called") or x + 1)
-    with pytest.warns(UserWarning, match="appends to log"):
+    with pytest.warns(UserWarning, match="the length of log"):
         [function(mg.ones(2)) for _ in range(5)]
-    assert (len(log), len(replays)) == (2, 3)
+    assert (len(log), len(replays)) == (5, 0)
+
+
+def test_a_reason_that_passes_is_tried_again(replays):
+    settings = types.SimpleNamespace(verbose=True)
+    function = mg.compile(lambda x: (settings.verbose and print(end="")) or x + 1)
+    with pytest.warns(UserWarning, match="print"):
+        [function(mg.ones(2)) for _ in range(5)]
+    settings.verbose = False
+    [function(mg.ones(2)) for _ in range(65)]
+    assert replays
+
+
+def test_calls_that_run_eagerly_leave_the_others_their_replay(replays):
+    function = mg.compile(lambda x, log: (log and print(end="")) or x + 1)
+    with pytest.warns(UserWarning, match="print"):
+        for i in range(80):
+            function(mg.ones(2), i % 2 == 0)
+    assert len(replays) == 39
+
+
+@pytest.mark.filterwarnings("ignore:compile")
+@pytest.mark.parametrize("function", [mg.neg, lambda x: -x, lambda x: x[x > 0], lambda x: x[5]])
+def test_a_debugger_gets_its_place_back(function):
+    before = sys.gettrace()
+    sys.settrace(debugger := lambda *_: None)
+    try:
+        with contextlib.suppress(IndexError):
+            mg.compile(function)(mg.ones(2))
+        assert sys.gettrace() is debugger
+    finally:
+        sys.settrace(before)

@@ -1,7 +1,6 @@
-"""A change to what a compiled function reads makes a new trace, within a cap, and `check=True` finds the rest."""
+"""A change to what a compiled function reads makes a new trace, within a cap."""
 
 import dataclasses
-import functools
 import types
 
 import numpy as np
@@ -10,6 +9,7 @@ import pytest
 import minigrad as mg
 from minigrad import nn, optim
 from minigrad.compiler import CompileError
+from minigrad.compiler._guards import Guards
 
 from ..support.compile_cases import batch, floats, network, training_step
 
@@ -59,14 +59,10 @@ def test_state_that_is_reached_by_other_ways(alike):
             def __rmul__(self, x):
                 return x * self.by
 
-        @functools.cache
-        def noise_once():
-            return mg.randn(2)
-
         @compiler
         def function(x, place=0):
             opt.zero_grad()
-            return x * Scale() * group["lr"] * getattr(options, f"gain{place}") + ("a" in chosen) + noise_once()
+            return x * Scale() * group["lr"] * getattr(options, f"gain{place}") + ("a" in chosen)
 
         for i in range(12):
             yield function(floats(2, seed=i))
@@ -146,13 +142,39 @@ def test_retraces_are_capped_and_explained(replays):
     assert len(caught) == len(replays) == 1
 
 
-def test_the_checking_mode_finds_what_no_guard_sees(tmp_path):
-    (path := tmp_path / "factor").write_text("2")
-    model = network(nn.Dropout())
+def test_the_checking_mode_finds_a_guard_that_is_missing(monkeypatch):
+    model, factor = network(nn.Dropout()), [2.0]
     step = mg.compile(training_step(model, optim.Adam(model.parameters())), check=True)
-    scale = mg.compile(lambda x: x * float(path.read_text()) + mg.tensor([1.0]), check=True)
+    scale = mg.compile(lambda x: x * factor[0] + mg.tensor([1.0]), check=True)
     for i in range(4):
         step(*batch(i)), scale(mg.ones(1))
-    path.write_text("3")
-    with pytest.raises(CompileError, match=r"stale.*mul\(.*3\.0\).*read_text"):
+    factor[0] = 3.0
+    monkeypatch.setattr(Guards, "holds", lambda self: True)
+    with pytest.raises(CompileError, match=r"stale.*mul\(.*3\.0\).*factor"):
         scale(mg.ones(1))
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda self, x: self.model(x.data), lambda self, x: self.model(x).data, lambda self, x: x * self.data[5][7],
+        lambda self, x: x / len(self.data), lambda self, x: self.model(x).log(),
+    ],
+)  # fmt: skip
+def test_guards_are_only_for_what_is_read(read):
+    def guards_beside(rows):
+        holder = types.SimpleNamespace(data=[[*range(100)] for _ in range(rows)], model=nn.Linear(2, 2))
+        holder.log = holder.data
+        (function := mg.compile(read, fullgraph=True))(holder, mg.ones(2))
+        return len(function._cache[0].guards.slots)
+
+    assert guards_beside(10) == guards_beside(2000) < 100
+
+
+def test_a_function_with_more_names_than_fit_in_a_byte(replays):
+    scope = {f"v{i}": 1.0 for i in range(300)}
+    function = mg.compile(eval(f"lambda x: x * sum([{', '.join(scope)}])", scope))
+    for last in 1.0, 1.0, 2.0, 2.0:
+        scope["v299"] = last
+        assert function(mg.ones(())).item() == 299 + last
+    assert len(replays) == 2

@@ -235,3 +235,19 @@ def test_a_checkpoint_in_a_step_draws_the_same_masks_again(alike):
         yield from everything(model)
 
     alike(program)
+
+
+def test_a_subclass_may_compute_with_the_numbers_of_an_update(alike):
+    class Signed(optim.SGD):
+        def _update(self, group, numbers, params, grads, *buffers):
+            for param, grad in zip(params, grads):
+                param.add_(grad.sign(), alpha=-numbers[0] / 2)
+
+    def program(compiler):
+        model = network()
+        step = compiler(training_step(model, opt := Signed(model.parameters(), 0.1)))
+        for i in range(6):
+            opt.param_groups[0]["lr"] = 0.1 / (1 + i)
+            yield step(*batch(i))
+
+    alike(program, at_least=4)

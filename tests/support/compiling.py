@@ -28,7 +28,7 @@ def call_of(record, sample, dtype):
 
 def is_traceable(record, sample, dtype):
     try:
-        mg.compile(with_gradients)(*call_of(record, sample, dtype))
+        mg.compile(with_gradients, fullgraph=True)(*call_of(record, sample, dtype))
     except CompileError:
         return False
     return True
@@ -45,7 +45,7 @@ def check_ops(dtype, part=slice(None), records=OPS):
     def run(calls):
         return [with_gradients(*call) for call in calls]
 
-    compiled = mg.compile(run)
+    compiled = mg.compile(run, fullgraph=True)
     calls = [call_of(*case, dtype) for case in cases]
     compiled(calls)
     calls = [(function, *call_of(*case, dtype)[1:]) for (function, *_), case in zip(calls, cases)]

@@ -33,13 +33,13 @@ class ExportTrace(Trace):
         self.problems.append((problem, (frame.f_code.co_filename, frame.f_lineno)))
 
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
-        if not self._paused and (function := composite(op, inputs, self.opset)):
+        if not self.paused and (function := composite(op, inputs, self.opset)):
             return function(*inputs)
         return super().op(proceed, op, inputs)
 
     def decompose(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
         """Record a fused op as itself, also where no kernel runs it."""
-        if self._paused or not isinstance(op, Fused) or not is_native(op, inputs, self.opset):
+        if self.paused or not isinstance(op, Fused) or not is_native(op, inputs, self.opset):
             return proceed()
         return super().op(lambda: self._unseen(proceed), op, inputs)
 

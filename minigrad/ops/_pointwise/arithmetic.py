@@ -88,12 +88,12 @@ def _scaled(name: str, input: Operand, other: Operand, alpha: Any) -> Operand:
 
 def add(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input + alpha * other`."""
-    return dispatch(ADD, input, other if alpha == 1 else _scaled("add", input, other, alpha))
+    return dispatch(ADD, input, other if not is_tensor(alpha) and alpha == 1 else _scaled("add", input, other, alpha))
 
 
 def sub(input: Operand, other: Operand, *, alpha: float = 1) -> Tensor:
     """`input - alpha * other`."""
-    return dispatch(SUB, input, other if alpha == 1 else _scaled("sub", input, other, alpha))
+    return dispatch(SUB, input, other if not is_tensor(alpha) and alpha == 1 else _scaled("sub", input, other, alpha))
 
 
 def mul(input: Operand, other: Operand) -> Tensor:

@@ -56,6 +56,7 @@ class Generator:
 
     def initial_seed(self) -> int:
         """The seed that started this stream."""
+        graph_break("reading a random generator's state", "do it outside the compiled function")
         return self._seed
 
     def get_state(self) -> Tensor:
