@@ -2,7 +2,7 @@
 
 The pipeline is `_trace`, `_simplify` and `_fuse`; then a backend plans the memory and runs the program. `_function`
 replays the `_cache_entry` whose key (`_signature`), `_guards` and `_inputs` fit, and else traces. While it does,
-`_frames` watches the Python, and `_reader` makes a guard for all that it reads.
+`_frames` watches the Python, and `_builder` makes a guard for all that it reads.
 """
 
 from __future__ import annotations

@@ -61,7 +61,7 @@ _ON_THE_STACK = _names(
 _NULL: Action = ("null", None)  # a call takes two entries before its arguments, of which one may be empty
 
 
-class Instruction(NamedTuple):
+class Decoded(NamedTuple):
     """What happens at one offset."""
 
     actions: list[Action]
@@ -119,18 +119,18 @@ def _actions(x: dis.Instruction) -> list[Action]:
 
 
 @functools.lru_cache(4096)
-def instructions(code: CodeType) -> dict[int, Instruction]:
+def instructions(code: CodeType) -> dict[int, Decoded]:
     """By offset. Python reports a long instruction at its prefix, and may then report it again."""
     bytecode = dis.Bytecode(code)
     listed, names = list(bytecode), [x.opname for x in bytecode]
     has_except = "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
     covered = [range(x.start, x.end) for x in bytecode.exception_entries] if has_except else []  # type: ignore[attr-defined]
-    table: dict[int, Instruction] = {}
+    table: dict[int, Decoded] = {}
     for x, following in zip(reversed(listed), [None, *reversed(listed)]):
         if x.opname == "EXTENDED_ARG" and following:
             table[x.offset] = table[following.offset]
         else:
-            table[x.offset] = Instruction(_actions(x), any(x.offset in span for span in covered))
+            table[x.offset] = Decoded(_actions(x), any(x.offset in span for span in covered))
     return table
 
 

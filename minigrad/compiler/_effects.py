@@ -10,9 +10,9 @@ import numpy as np
 
 from .._base.pytree import flatten
 from .._tensor import Tensor
+from ._builder import GuardBuilder
 from ._guards import Guards, Slot
 from ._inputs import containers_in
-from ._reader import Reader
 from ._trace import Trace
 
 Carried = list[tuple[Slot, Any]]
@@ -41,13 +41,13 @@ def _holders(tree: Any) -> set[int]:
     return {id(holder) for x in containers_in(tree) for holder in (x, getattr(x, "__dict__", x))}
 
 
-def drop_guards(reader: Reader, carried: Carried) -> None:
+def drop_guards(builder: GuardBuilder, carried: Carried) -> None:
     """What a carried slot holds is an input of each replay. So forget it, unless the call reached it otherwise too."""
-    guards, places = reader.guards, {(id(slot.holder), slot.key) for slot, _ in carried}
+    guards, places = builder.guards, {(id(slot.holder), slot.key) for slot, _ in carried}
     dropped: set[int] = set()
     for _, then in carried:
         for x in [*containers_in(then), *[leaf for leaf in flatten(then)[0] if isinstance(leaf, Tensor)]]:
-            if all(route and (route in places or route[0] in dropped) for route in reader.routes[id(x)]):
+            if all(route and (route in places or route[0] in dropped) for route in builder.routes[id(x)]):
                 dropped |= {id(x), id(getattr(x, "__dict__", x)), id(getattr(x, "_node", None) or x)}
     guards.slots = [
         (slot, then)
@@ -59,18 +59,18 @@ def drop_guards(reader: Reader, carried: Carried) -> None:
     guards.objects = {key: x for key, x in guards.objects.items() if key not in dropped}
 
 
-def side_effects(trace: Trace, reader: Reader, carried: Carried) -> Iterator[str]:
+def side_effects(trace: Trace, builder: GuardBuilder, carried: Carried) -> Iterator[str]:
     """The changes to Python's state that a replay would leave out, in words."""
-    guards, carried_ids = reader.guards, {id(slot) for slot, _ in carried}
+    guards, carried_ids = builder.guards, {id(slot) for slot, _ in carried}
     yield from (f"changed {slot.path}" for slot, _ in guards.changed_slots() if id(slot) not in carried_ids)
     yield from (f"changed {x.what}" for x in guards.changed_summaries())
     if any(group.get(name) is not value for group, then in trace.options for name, value in then.items()):
         yield "changed an optimizer's options after its step"
-    if any(name in vars(x) for x in reader.arguments for name in reader.names):
+    if any(name in vars(x) for x in builder.arguments for name in builder.names):
         yield "may have used an attribute of your own on a tensor argument"
     written = {x for step in trace.steps if not step.op.is_view for x in step.written if x in trace.outside}
-    if reader.arrays and written:  # then a tensor over an array's memory may have changed it before it was read
-        versions = {x._version for x in reader.arguments}
+    if builder.arrays and written:  # then a tensor over an array's memory may have changed it before it was read
+        versions = {x._version for x in builder.arguments}
         for x in map(trace.outside.__getitem__, written):
-            if x.is_cpu and (x._version in versions or any(np.may_share_memory(x._array, y) for y in reader.arrays)):
+            if x.is_cpu and (x._version in versions or any(np.may_share_memory(x._array, y) for y in builder.arrays)):
                 yield "wrote to a tensor that may share memory with a NumPy array that it reads"

@@ -1,4 +1,4 @@
-"""Watches the Python of a traced call, one instruction at a time, and tells a `Reader` what each one reads.
+"""Watches the Python of a traced call, one instruction at a time, and tells a `GuardBuilder` what each one reads.
 
 Python does not show a frame's stack, so each `Frame` keeps a copy of its top. An entry there is the value itself if it
 came from a constant, a variable, an attribute or an item, and else UNKNOWN. Whatever lies below has escaped.
@@ -19,21 +19,21 @@ from .._tensor import Tensor
 from ..nn._module import Module
 from ..ops import from_dlpack, from_numpy
 from . import _known as known
-from ._bytecode import Instruction, instructions, may_return_true
+from ._builder import UNKNOWN, GuardBuilder, Unguardable
+from ._bytecode import Decoded, instructions, may_return_true
 from ._guards import MISSING, is_value
-from ._reader import UNKNOWN, Reader, Unguardable
 from ._trace import CompileError, Trace
 
 _NULL, _ITEM = object(), object()  # a call's empty entry, and the method `item` of an unknown object
 _TENSOR_PROPERTIES = {id(x.fget.__code__) for x in vars(Tensor).values() if isinstance(x, property) and x.fget}
 _BORROWING = {id(from_numpy.__code__), id(from_dlpack.__code__)}  # Python may change the array between two ops
 _READINGS = {id(Tensor.item.__code__): Tensor.item, id(Tensor.__float__.__code__): float}
-# Whatever runs under these modules is the business of an import, a cache or a backend.
-_OPAQUE = ("importlib.", "_frozen_importlib", "abc.", "minigrad.backends.")
+# Whatever runs under these modules is the business of an import, a cache, a finaliser or a backend.
+_OPAQUE = ("importlib.", "_frozen_importlib", "abc.", "weakref.", "minigrad.backends.")
 # These may run although the call has not reached them, on behalf of something that it has.
-_IMPLICIT = (*_OPAQUE, "numpy.", "collections.abc.", "weakref.", "_weakrefset.", "namedtuple_")
+_IMPLICIT = (*_OPAQUE, "numpy.", "cupy.", "collections.abc.", "_weakrefset.", "namedtuple_")
 _PASS_THROUGH = ("minigrad.compiler.", "minigrad.nn._module.", "minigrad.autograd._modes.", "minigrad.amp._autocast.")
-_HELPERS = {"minigrad", "numpy", "ml_dtypes", "cupy", "cupyx", "mpi4py", *sys.stdlib_module_names}
+_HELPERS = {"minigrad", "ml_dtypes", "cupyx", "mpi4py", *sys.stdlib_module_names}
 
 
 class Reading(NamedTuple):
@@ -52,8 +52,8 @@ class Built(NamedTuple):
 class Watcher:
     """Follows the code that runs in `watch`, until the trace is refused."""
 
-    def __init__(self, trace: Trace, reader: Reader) -> None:
-        self.trace, self.reader = trace, reader
+    def __init__(self, trace: Trace, builder: GuardBuilder) -> None:
+        self.trace, self.builder = trace, builder
         self.frames: dict[FrameType, Frame] = {}
         self.returned: Any = None  # a Reading or a Built, if the call returns one
         self._nested: dict[int, CodeType] = {}  # the code of the functions that the call may define
@@ -75,7 +75,8 @@ class Watcher:
             sys.settrace(self._before)
             gc.callbacks.remove(starts)
             gc.callbacks.remove(stops)
-            self.frames.clear()
+            while self.frames:
+                self.frames.popitem()[0].f_trace = None
             del self._root
 
     def _on_collection(self, edge: str, phase: str, info: Any) -> None:
@@ -113,22 +114,18 @@ class Watcher:
             raise Unguardable("a tensor over an array's own memory", "make it outside, or copy with minigrad.tensor")
         if caller:
             caller.calls(frame)
-        if known.is_trusted(code) or any(_module(x).startswith(_OPAQUE) for x in self.unwatched_callers(frame)):
+        if known.is_trusted(code):
             return None
-        if id(code) not in self.reader.functions and id(code) not in self._nested:
-            module = _module(frame)
-            is_generated = module.startswith("minigrad.") and code.co_filename.startswith("<")  # as for a dataclass
-            if (
-                is_generated
-                or module == "minigrad."
-                or module.startswith(_IMPLICIT)
-                or (not caller and module.partition(".")[0] in _HELPERS)
-            ):
+        between = [_module(x) for x in self.unwatched_callers(frame)]
+        if any(module.startswith(_OPAQUE) for module in between):
+            return None
+        if id(code) not in self.builder.functions and id(code) not in self._nested:
+            if _is_helper(frame, between):
                 return None
             raise Unguardable(f"{code.co_qualname}, which is called in a way that is not followed,", "call it outside")
         if code.co_name == "__exit__" and not code.co_qualname.startswith("_GeneratorCont") and may_return_true(code):
             raise Unguardable("a context manager that may catch the error of an op", "use it outside the function")
-        self.reader.start(code)
+        self.builder.start(code)
         self._nested.update({id(x): x for x in code.co_consts if type(x) is CodeType})
         self.frames[frame] = state = Frame(self, frame)
         for packed in map(frame.f_locals.get, filter(None, inspect.getargs(code)[1:])):  # *args and **kwargs
@@ -146,6 +143,15 @@ def _module(frame: FrameType) -> str:
     return f"{frame.f_globals.get('__name__')}."
 
 
+def _is_helper(frame: FrameType, between: list[str]) -> bool:
+    """Whether code that the call has not reached runs on behalf of something that it has. `between` are its callers."""
+    module = _module(frame)
+    is_generated = module.startswith("minigrad.") and frame.f_code.co_filename.startswith("<")  # as for a dataclass
+    if is_generated or module == "minigrad." or module.startswith(_IMPLICIT):
+        return True
+    return bool(between) and (module.partition(".")[0] in _HELPERS or "minigrad._core.dispatch." in between)
+
+
 def _holds_reading(entry: Any) -> bool:
     return type(entry) in (Reading, Built)
 
@@ -154,11 +160,11 @@ class Frame:
     """One running function. A method for each action of `_bytecode` does to `stack` what the instruction will do."""
 
     def __init__(self, watcher: Watcher, frame: FrameType) -> None:
-        self.watcher, self.reader, self.frame = watcher, watcher.reader, frame
+        self.watcher, self.builder, self.frame = watcher, watcher.builder, frame
         self.table = instructions(frame.f_code)
         self.stack: list[Any] = []
         self.readings: dict[str, Any] = {}  # the locals that hold one
-        self.last: Instruction | None = None
+        self.last: Decoded | None = None
         self.steps = 0  # the length of the trace before the last instruction
         self.callee: Any = None  # of the instruction that is running
         self.pending_name = ""  # an attribute that it reads from an unknown object
@@ -182,7 +188,7 @@ class Frame:
         else:
             self.flush()
         if event == "return":
-            del self.watcher.frames[self.frame]
+            del self.watcher.frames[self.frame], self.frame  # or a cycle would keep its locals alive
         return self.on_event
 
     def calls(self, frame: FrameType) -> None:
@@ -199,7 +205,7 @@ class Frame:
     def _search_pending(self) -> None:
         if name := self.pending_name:
             self.pending_name = ""
-            self.reader.attribute(UNKNOWN, name)
+            self.builder.attribute(UNKNOWN, name)
 
     # The stack
 
@@ -222,7 +228,7 @@ class Frame:
     def escape(self, entries: list[Any]) -> None:
         """Give up following some values."""
         for x in entries:
-            self.reader.escape(x.__self__ if type(x) is MethodType else x)
+            self.builder.escape(x.__self__ if type(x) is MethodType else x)
 
     def flush(self, _: Any = None) -> None:
         self.escape(self.use(len(self.stack)))
@@ -284,7 +290,7 @@ class Frame:
     def load_free(self, name: str) -> None:
         value = self.frame.f_locals.get(name, MISSING)
         if name in self.frame.f_code.co_freevars:
-            self.reader.free_variable(name, value)
+            self.builder.free_variable(name, value)
         self.push(value)
 
     def write_free(self, name: str) -> None:
@@ -293,18 +299,18 @@ class Frame:
         self.flush()
 
     def load_global(self, name: str) -> None:
-        self.push(self.reader.variable(self.frame, name))
+        self.push(self.builder.variable(self.frame, name))
 
     def write_global(self, name: str) -> None:
-        self.reader.variable(self.frame, name)
+        self.builder.variable(self.frame, name)
         self.flush()
 
     def import_module(self, name: str) -> None:
         level, names = self.use(2)
         if level != 0:
             raise Unguardable("a relative import", "import it outside the function")
-        module = self.reader.module(name)
-        self.push(module if names else self.reader.module(name.partition(".")[0]))
+        module = self.builder.module(name)
+        self.push(module if names else self.builder.module(name.partition(".")[0]))
 
     def import_from(self, name: str) -> None:
         self.copy(1)
@@ -318,29 +324,29 @@ class Frame:
             self.pending_name = name
             self.push(UNKNOWN)
         else:
-            self.push(self.reader.attribute(x, name))
+            self.push(self.builder.attribute(x, name))
 
     def load_method(self, name: str) -> None:
         (x,) = self.use(1)
-        found = self.reader.attribute(x, name, called=True)
+        found = self.builder.attribute(x, name, called=True)
         self.push(_ITEM if x is UNKNOWN and name == "item" else found)
 
     def write_attribute(self, name: str) -> None:
-        self.reader.attribute(self.use(1)[0], name)
+        self.builder.attribute(self.use(1)[0], name)
 
     def subscript(self, _: Any) -> None:
         x, key = self.use(2)
-        if (found := self.reader.item(x, key)) is MISSING:  # a defaultdict will add it
+        if (found := self.builder.item(x, key)) is MISSING:  # a defaultdict will add it
             self.escape([x])
         self.push(found)
 
     def write_item(self, _: Any) -> None:
-        self.reader.item(*self.use(2))
+        self.builder.item(*self.use(2))
 
     def contains(self, _: Any) -> None:
         key, x = self.use(2)
         if type(x) is dict:
-            self.reader.item(x, key)
+            self.builder.item(x, key)
         else:
             self.escape([key, x])
         self.push(UNKNOWN)
@@ -369,22 +375,22 @@ class Frame:
 
     def _built_in_call(self, callee: Any, x: Any, *others: Any) -> Any:
         """The result of a call that reads one part of an object, or NotImplemented for any other."""
-        reader = self.reader
+        builder = self.builder
         if callee is len:
-            reader.length(x)
+            builder.length(x)
             return UNKNOWN
         if type(callee) is MethodType and callee.__func__ is dict.get:
             self.escape([*others])
-            return reader.item(callee.__self__, x)
+            return builder.item(callee.__self__, x)
         must_exist = callee is getattr and len(others) == 1  # that an unknown object lacks a name cannot be guarded
         if (x is UNKNOWN and not must_exist) or not any(callee is function for function in known.REFLECTIVE):
             return NotImplemented
         name, *rest = others or ["__dict__"]
         self.escape(rest)
         if not is_value(name):
-            reader.all_attributes(x)
+            builder.all_attributes(x)
             return UNKNOWN
-        found = reader.attribute(x, name)
+        found = builder.attribute(x, name)
         return found if callee is getattr or callee is vars else UNKNOWN
 
     def suspend(self, _: Any) -> None:

@@ -14,12 +14,12 @@ from .._base.caller import warn
 from .._base.pytree import Structure, flatten
 from .._core import modes
 from .._tensor import Tensor
+from ._builder import GuardBuilder
 from ._cache_entry import CacheEntry
 from ._check import compare, fingerprint
 from ._effects import carried_slots, drop_guards, side_effects
 from ._frames import Built, Reading, Watcher
 from ._inputs import TracedInputs, containers_in
-from ._reader import Reader
 from ._signature import CacheKey, current_modes, describe_miss, is_state, signature
 from ._trace import CompileError, Trace
 
@@ -127,13 +127,13 @@ class Compiled:
         """Make the call, once. If a replay would do the same, cache its trace, or compare it with `expected`."""
         arguments, structure = self._flatten(call.args, call.keywords)
         containers = containers_in((call.args, call.keywords), {id(x) for x in arguments})
-        trace, reader = Trace(self._options.fullgraph), Reader([x for x in arguments if isinstance(x, Tensor)])
-        watcher = Watcher(trace, reader)
+        trace, builder = Trace(self._options.fullgraph), GuardBuilder([x for x in arguments if isinstance(x, Tensor)])
+        watcher = Watcher(trace, builder)
         with trace:
             if any(isinstance(x, np.ndarray) for x in arguments):
                 trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
             for name, root in self._roots(arguments, structure):
-                watcher.guarded(reader.reach if type(root) is types.SimpleNamespace else reader.take, root, name)
+                watcher.guarded(builder.reach if type(root) is types.SimpleNamespace else builder.take, root, name)
             returned = call() if trace.refusal else watcher.watch(call)
 
         # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
@@ -145,14 +145,14 @@ class Compiled:
             if trace.failed_ops:
                 trace.refuse("catching the error of an op", "catch it outside the compiled function")
             if not trace.refusal:
-                carried = carried_slots(reader.guards)
-                effect = next(side_effects(trace, reader, carried), None)
+                carried = carried_slots(builder.guards)
+                effect = next(side_effects(trace, builder, carried), None)
                 effect = effect or (
                     "changed grad mode, autocast or a default" if current_modes() != key.modes else None
                 )
                 if not effect:
-                    drop_guards(reader, carried)
-                    inputs = TracedInputs(arguments, containers, carried, reader.guards, reader.before)
+                    drop_guards(builder, carried)
+                    inputs = TracedInputs(arguments, containers, carried, builder.guards, builder.before)
                     results = _with_readings(trace, returned, watcher.returned)
                     entry = CacheEntry(key, trace, inputs, results, self._options.capture)
         if not entry:

@@ -59,7 +59,7 @@ def _public(module: Any) -> list[Any]:
 
 CONTAINERS = (dict, list, tuple, set, frozenset, collections.deque)
 
-# Types whose methods depend on and change only their operands. Of these, `Reader` refuses any object from before the
+# Types whose methods depend on and change only their operands. Of these, `_builder` refuses any object from before the
 # call whose state it cannot guard, such as an iterator.
 PURE_TYPES = {
     object, type, super, bool, int, float, complex, str, bytes, range, slice, type(None), *CONTAINERS,

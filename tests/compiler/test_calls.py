@@ -1,9 +1,11 @@
 """The arguments, results, stored tensors and options of a compiled function."""
 
 import dataclasses
+import gc
 import threading
 import types
 import warnings
+import weakref
 
 import pytest
 
@@ -180,3 +182,16 @@ def test_a_stored_dataclass_with_a_field_that_is_never_read(alike):
             yield from vars(box.state).values()
 
     alike(program, at_least=3)
+
+
+@pytest.mark.parametrize("function", [lambda x: sum(y * 2 for y in [x]), lambda x: x[x > 0], lambda x: x * id(x)])
+def test_tracing_keeps_no_argument_alive(function):
+    compiled, x = mg.compile(function), mg.ones(3)
+    reference = weakref.ref(x)
+    gc.disable()
+    try:
+        compiled(x)
+        del x
+        assert reference() is None
+    finally:
+        gc.enable()

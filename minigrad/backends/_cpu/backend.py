@@ -31,7 +31,6 @@ class NumpyBackend(Backend):
     xp = np
     array_type = np.ndarray
     elementwise_kernels = evaluators
-    assign, matmul = staticmethod(elementwise.assign), staticmethod(products.matmul)
 
     def __init__(self) -> None:
         self._bind = functools.cache(CpuContext().bind)
@@ -54,6 +53,9 @@ class NumpyBackend(Backend):
         if array.flags.c_contiguous and array.size:
             return np.ndarray(shape, array.dtype, array, 0, strides)  # eight times quicker than as_strided
         return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)  # it lacks bfloat16
+
+    def assign(self, target: Array, source: Array | float) -> None:
+        elementwise.assign(target, source)
 
     def copy(self, array: Array, dtype: np.dtype | None = None, order: str = "C") -> Array:
         lead = array if order == "K" else None
@@ -80,6 +82,9 @@ class NumpyBackend(Backend):
         if name == "sum" and dtype == F32 and axes:
             return sums.total(array, axes, keepdims)
         return _REDUCERS[name].reduce(array, axes, dtype, keepdims=keepdims)
+
+    def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
+        return products.matmul(a, b, like_numpy, layout)
 
     def can_update(self, arrays: list[Array], count: int) -> bool:
         return native.library("updates").can_update(arrays, count)

@@ -18,7 +18,7 @@ import numpy as np
 
 from . import compiler, streams
 
-__version__ = "14.2.0"
+__name__, __version__ = "cupy", "14.2.0"  # `compile` knows the array library by its name
 
 _GUARD, _JUNK = 256, 0xFF  # the junk is NaN as any float
 _counts = collections.Counter()  # of "uploads", "downloads", "waits" and "launches"

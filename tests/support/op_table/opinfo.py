@@ -66,7 +66,10 @@ class OpInfo:
     def function(self, framework):
         if self.call:
             return functools.partial(self.call, framework)
-        return functools.reduce(getattr, self.name.split("."), framework)
+        found = framework
+        for name in self.name.split("."):
+            found = getattr(found, name)
+        return found
 
 
 @dataclasses.dataclass

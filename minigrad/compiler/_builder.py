@@ -46,7 +46,7 @@ class Unguardable(Exception):
     """Raised with what the call does, and the way out."""
 
 
-class Reader:
+class GuardBuilder:
     """`arguments` are the tensors among the call's arguments."""
 
     def __init__(self, arguments: list[Tensor]) -> None:
