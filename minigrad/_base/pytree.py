@@ -31,6 +31,8 @@ def _family(kind: type) -> str:
 
 def _holds_more(tree: Any, family: str) -> bool:
     """Whether something would be lost in taking it apart, as of a Module that is a dataclass."""
+    if family == "sequence":
+        return False
     if family == "dataclass":
         return callable(tree) or not getattr(tree, "__dict__", {}).keys() <= tree.__dataclass_fields__.keys()
     return hasattr(tree, "default_factory") or (type(tree) is not OrderedDict and bool(getattr(tree, "__dict__", 0)))
@@ -39,8 +41,7 @@ def _holds_more(tree: Any, family: str) -> bool:
 def _take_apart(tree: Any, leaves: list[Any], keep_whole: Callable[[Any], bool] | None) -> Structure:
     kind: Any = type(tree)
     family, keys, children = _family(kind), None, tree
-    is_leaf = not family or (family != "sequence" and _holds_more(tree, family))
-    if is_leaf or (keep_whole and kind is not tuple and keep_whole(tree)):
+    if not family or (kind is not tuple and (_holds_more(tree, family) or (keep_whole and keep_whole(tree)))):
         leaves.append(tree)
         return None
     if family == "dict":

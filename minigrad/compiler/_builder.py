@@ -61,6 +61,7 @@ class GuardBuilder:
         self._escaped: set[int] = set()
         self._candidates: list[Any] = []  # the escaped objects that have attributes
         self._cells: dict[str, list[types.CellType]] = defaultdict(list)
+        self._unordered: set[int] = set()  # dicts whose order decides nothing
         self._items = 0
         self.take(Tensor, "Tensor")
 
@@ -254,13 +255,15 @@ class GuardBuilder:
 
     def _contents(self, x: Any, path: str, escape: Callable[[Any], None]) -> None:
         if type(x) is dict and x and {*map(type, x), *map(type, x.values())} == {str}:  # as each Module has one
-            self._summary(f"the items of {path}", _items, x)
+            self._summary(f"the items of {path}", dict.copy, x)
+            if len(x) > 1:
+                self._summary(f"the order of {path}", tuple, x)
             return
         self._summary(f"the length of {path}", len if type(x) in (*_DICTS, *known.CONTAINERS) else _length, x)
         keys: Iterable[Any] = range(_length(x))
         if issubclass(type(x), dict | set | frozenset):
             keys = _keys(x)
-            if len(keys) > issubclass(type(x), dict):  # a single key is covered by its slot
+            if len(keys) > issubclass(type(x), dict) and id(x) not in self._unordered:  # a lone key has its slot
                 self._summary(f"the keys of {path}", _key_ids, x)
             self.guards.objects[id(keys)] = keys
             for key in keys:
@@ -382,6 +385,7 @@ class GuardBuilder:
             self.escape(self._inherited(type(x), "forward"))
         if Optimizer in our_classes:  # a replay reads the options again
             names -= {"param_groups", "defaults", *(["state"] if LBFGS in our_classes else [])}
+            self._unordered |= {id(x.state), *map(id, x.state.values())}
             groups = self._stored(x, "param_groups")
             self._contents(groups, f"{path}.param_groups", lambda group: self.escape(self.item(group, "params")))
         self._count_attributes(x)
@@ -421,10 +425,6 @@ def _length(x: Any) -> int:
 
 def _keys(x: Any) -> list[Any]:
     return list(x if type(x) is dict else _built_in(x).__iter__(x))
-
-
-def _items(x: dict[Any, Any]) -> list[Any]:
-    return [*x.items()]
 
 
 def _key_ids(x: Any) -> list[int]:

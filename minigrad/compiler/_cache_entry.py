@@ -77,7 +77,7 @@ def _classify_results(trace: Trace, inputs: TracedInputs, returned: Any) -> tupl
     if any(x._grad is not None or vars(x) or type(x) is not Tensor for x in new):
         trace.refuse("a result that has a .grad, or a class or an attribute of your own", "return plain tensors")
 
-    recipes = view_recipes(new, [*inputs.owners, *[x for x in inputs.grads if x is not None]])
+    recipes = view_recipes(new, [*inputs.owners, *inputs.guards.tensors, *[x for x in inputs.grads if x is not None]])
     for x in dict.fromkeys(recipe.source for recipe in recipes.values()):
         if id(x) not in input_ids and id(x) not in map(id, [*new, *constants]):
             (constants if inputs.guards.covers(x) else new).append(x)
@@ -182,7 +182,8 @@ class CacheEntry:
             array, version = memory[position]
             new.append(wrap(array if view is None else view.view(array), backend, version))
         if self.backward:
-            rerun = functools.partial(self._rerun, call, modes.autocast, owners, _total_writes(owners))
+            read = owners + self.guards.tensors
+            rerun = functools.partial(self._rerun, call, modes.autocast, read, _total_writes(read))
             self.backward.attach(new, inputs, [memory[i] for i in self.saved], rerun)
 
         spec = self.results
@@ -199,9 +200,9 @@ class CacheEntry:
             owners[i]._grad = grad
         return returned
 
-    def _rerun(self, call: Callable[[], Any], autocast: Any, owners: Sequence[Tensor], writes: int) -> dict[int, Any]:
+    def _rerun(self, call: Callable[[], Any], autocast: Any, read: Sequence[Tensor], writes: int) -> dict[int, Any]:
         """The results of an eager call, by their source. It must compute what the replay did, and change nothing."""
-        changed = _total_writes(owners) != writes or not self.guards.holds()
+        changed = _total_writes(read) != writes or not self.guards.holds()
         if changed or self.has_effects or self.results.stored or self.results.replaced_grads:
             why = "what it reads has changed since" if changed else "it draws random numbers or writes to a tensor"
             raise GradientError(

@@ -29,7 +29,7 @@ _VALUE_TYPES = {
     dtype,
     device,
 }
-_OWN_ATTRIBUTES = ("_array", "_node", "hooks", "cell_contents", "__code__", "__dict__", "__class__")
+_OWN_ATTRIBUTES = ("_array", "_grad", "_node", "hooks", "cell_contents", "__code__", "__dict__", "__class__")
 
 MISSING: Any = enum.Enum("Missing", "nothing").nothing  # type: ignore[attr-defined]
 
@@ -114,12 +114,14 @@ class Guards:
 
         tests = []
         for _, read, holder, then in self.summaries:
-            is_empty = read is len and not then
-            tests.append(f"not {named(holder)}" if is_empty else f"{named(read)}({named(holder)}) == {named(then)}")
+            now = named(holder) if read is dict.copy else f"{named(read)}({named(holder)})"
+            tests.append(f"not {named(holder)}" if read is len and not then else f"{now} == {named(then)}")
         for i, (slot, then) in enumerate(self.slots):
             holder, key, scope[f"then{i}"] = named(slot.holder), named(slot.key), then
             if slot.is_item and type(slot.holder) in (dict, list, MappingProxyType):
                 tests.append(f"{key} not in {holder}" if then is MISSING else f"{holder}[{key}] is then{i}")
+            elif slot.is_item and issubclass(type(slot.holder), dict):
+                tests.append(f"dict.get({holder}, {key}, {named(MISSING)}) is then{i}")
             elif not slot.is_item and slot.key in _OWN_ATTRIBUTES and then is not MISSING:
                 tests.append(f"{holder}.{slot.key} is then{i}")
             else:

@@ -1,7 +1,8 @@
 """The inputs of a traced call, and the checks that a later call's inputs fit its trace.
 
 The *inputs* are one flat list: the leaves of the arguments, the leaves of the slots that `carried_slots` finds, and
-the `.grad` of each *owner*. The owners are the tensors among those leaves, and then the tensors under guard.
+the `.grad` of each *owner*. The owners are the tensors among those leaves, and then the guarded ones that
+may have one.
 """
 
 from __future__ import annotations
@@ -91,7 +92,13 @@ class TracedInputs:
         self.tensors = {i: x for i, x in enumerate(leaves) if isinstance(x, Tensor)}
         for x in self.tensors.values():
             before.add(x)
-        self.owners = [*self.tensors.values(), *guards.tensors]
+        # Most tensors under guard are an optimizer's state, and to guard that one has no .grad is quicker.
+        self.owners = list(self.tensors.values())
+        for x in guards.tensors:
+            if x._node is None and x._grad is None and before.states[x].grad is None:
+                guards.slots.append((Slot("a .grad", x, "_grad", False), None))
+            else:
+                self.owners.append(x)
         self.grads = [before.states[x].grad for x in self.owners]
         self.values = leaves + self.grads
         self.carried_start, self.grads_start = len(arguments), len(leaves)
@@ -105,7 +112,7 @@ class InputMatcher:
 
     def __init__(self, traced: TracedInputs, read: Sequence[int], written: Sequence[int]) -> None:
         self.slots, self.carried_structure = traced.slots, traced.carried_structure
-        self.tensor_positions, self.guarded_tensors = list(traced.tensors), traced.guards.tensors
+        self.tensor_positions, self.guarded_tensors = list(traced.tensors), traced.owners[len(traced.tensors) :]
         self.grad_is_none = [grad is None for grad in traced.grads]
         self.written = written
 
@@ -116,8 +123,8 @@ class InputMatcher:
         self.layouts = [traced.before.signatures.get(id(x)) or signature([x]) for x in checked]
 
         # A trace cannot tell an input from the same array used through another name, so the aliasing must not change.
-        self.guarded_arrays = {id(x._array) for x in self.guarded_tensors}
-        arrays = {id(x._array) for x in traced.owners}
+        self.guarded_arrays = {id(x._array) for x in traced.guards.tensors}
+        arrays = self.guarded_arrays | {id(x._array) for x in traced.owners}
         aliases = [i for i, x in enumerate(traced.values) if isinstance(x, Tensor) and id(x._array) in arrays]
         self.alias_positions = sorted({*aliases, *read})
         self.aliasing = self._aliasing(traced.values)

@@ -139,7 +139,7 @@ def _steps_taken(state: dict[str, Any]) -> float:
 
 def _outline(group: Group, counters: Sequence[Any]) -> Any:
     """All that decides which ops an update runs."""
-    return len({counter.item() for counter in counters}), [not group.get(key) for key in _SWITCHES]
+    return len({*map(float, counters)}), [*map(bool, map(group.get, _SWITCHES))]
 
 
 def descent_gradient(group: Group, param: Tensor, grad: Tensor, decay: float) -> Tensor:
