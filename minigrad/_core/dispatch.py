@@ -14,6 +14,7 @@ from .interpreters import innermost, mark_made_inside, outside
 from .modes import modes
 from .node import Node, Output, TensorBase, wrap
 from .op import OUT, Inputs, Op
+from .saved import hold, is_data, spare_holders
 from .tracers import active_interpreters, has_rules
 from .views import View, check_writable, node_of, set_history
 
@@ -52,6 +53,8 @@ def dispatch(op: Op, *inputs: Any, promoted: bool = False, intercepted: bool = F
     # Find out who runs it: a transform's interpreter, the op's decomposition, or a backend under the dispatch modes.
     interpreter = None
     if active_interpreters and modes.transforms and not (interpreter := innermost(inputs)):
+        if op.writes and is_data(inputs[0]):
+            spare_holders(inputs[0]._version)  # while their tracers can still be copied
         with outside(modes.transforms[0]):
             out = dispatch(op, *inputs, promoted=True)
         return mark_made_inside(op, out)
@@ -124,6 +127,10 @@ def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Any, interpre
     if not op.prechecked:
         for x in written:
             check_writable(op.name, x, tracked)
+        for x in written:
+            if is_data(x):
+                spare_holders(x._version)
+                x._version.spared += 1
     if interpreter:
         interpreter.check_rule(op)
         interpreter.prepare_write(op.name, target)
@@ -169,3 +176,4 @@ def _save(node: Node, op: Op, inputs: Inputs, outs: Sequence[Any]) -> None:
                 saved.append((slot, x._array, x._backend, x._version, x._version.count))
             else:
                 saved.append((slot, x, None, None, 0))
+    hold(node)

@@ -27,8 +27,15 @@ class Version:
     """Counts the writes to some memory. Every tensor over that memory holds the same one."""
 
     count = 0
+    spared = 0  # how many of them spared what graphs had saved, as those through `.data` do: see `saved`
+    holders: weakref.WeakSet[Any] | None = None
     made_inside: tuple[Any, ...] = ()  # the transforms that were running when the memory was made
     writes: tuple[tuple[int, str, Place], ...] = ()  # the latest that `detect_anomaly` saw: (count after, op, place)
+
+    @property
+    def strict_count(self) -> int:
+        """How many writes did not spare what graphs had saved."""
+        return self.count - self.spared
 
     def writer(self, since: int) -> str:
         """For an error, what has written to the memory since the count was `since`."""
@@ -49,6 +56,7 @@ class TensorBase:
     _node: Node | None  # None unless it requires a gradient. A view's may be stale: ask `node_of`.
     _version: Version
     _view: View | None
+    _is_data = False  # whether it is another tensor's `.data`
 
 
 _tensor_class: Any = TensorBase

@@ -9,8 +9,10 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from .._base.errors import GradientError, ShapeError
-from ..backends._interface import Array, Backend
+from ..backends._interface import Array, Backend, Shape
 from .modes import modes
 from .node import Node, TensorBase, wrap
 from .op import Grads, Inputs, Needs, Op
@@ -84,14 +86,28 @@ def _replace_node(x: TensorBase, node: Node | None) -> None:
     x._node = node
 
 
+def _overlaps_itself(shape: Shape, strides: Shape) -> bool:
+    axes, reach = sorted([(abs(stride), n) for stride, n in zip(strides, shape) if n > 1]), 0
+    for stride, n in axes:
+        if stride <= reach:
+            break
+        reach += (n - 1) * stride
+    else:
+        return False  # each axis steps over all that the finer ones cover
+    if not axes[0][0] or math.prod(shape) > sum([(n - 1) * stride for stride, n in axes]) + 1:
+        return True
+    offsets = sum(np.ix_(*[np.arange(n) * stride for stride, n in axes]))
+    return len(np.unique(offsets)) < math.prod(shape)
+
+
 def check_writable(name: str, target: Tensor, tracked: bool) -> None:
     """Refuse a write that would be ambiguous, or that the graph could not account for."""
     array, view = target._array, target._view
     flags = array.flags
-    if not flags.c_contiguous and any(stride == 0 and n > 1 for stride, n in zip(array.strides, array.shape)):
+    if not flags.c_contiguous and _overlaps_itself(array.shape, array.strides):
         raise ShapeError(
             f"{name}: several elements of the target of shape {array.shape} share one memory location, as after "
-            "expand(); clone() it first"
+            "expand() or unfold(); clone() it first"
         )
     if not getattr(flags, "writeable", True):
         raise ShapeError(f"{name}: the target of shape {array.shape} is over read-only memory; clone() it first")

@@ -21,7 +21,7 @@ from ..ops._creation import TensorOptions, filled, like
 from ..ops._declare import tensor_op
 from ..ops._pointwise.elementwise import Operand
 from ..ops._reduction.reduce import sum_to_shape
-from . import interop, legacy
+from . import copying, interop, legacy
 from .methods import OpMethods
 from .printing import describe
 
@@ -222,8 +222,13 @@ class Tensor(OpMethods):
 
     @property
     def data(self) -> Tensor:
-        """`detach()`. Assigning to it points this tensor at other memory, outside the graph."""
-        return self.detach()
+        """`detach()`, but a write to it leaves the gradients of earlier ops as they were, instead of failing backward.
+
+        Assigning to it points this tensor at other memory, outside the graph.
+        """
+        data = self.detach()
+        data._is_data = True
+        return data
 
     @data.setter
     def data(self, value: Tensor) -> None:
@@ -299,7 +304,8 @@ class Tensor(OpMethods):
     __index__ = interop.index
     __format__ = interop.format
     __reduce_ex__ = interop.reduce_ex  # type: ignore[assignment]
-    __deepcopy__ = interop.deepcopy
+    __copy__ = copying.shallow_copy
+    __deepcopy__ = copying.deepcopy
     __repr__ = describe
     __hash__ = object.__hash__
 

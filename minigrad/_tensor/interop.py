@@ -1,9 +1,8 @@
-"""Tensors as Python numbers, other libraries' arrays, pickles and copies."""
+"""Tensors as Python numbers, other libraries' arrays and pickles."""
 
 from __future__ import annotations
 
 import builtins
-import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -125,7 +124,7 @@ def format(self: Tensor, spec: str) -> str:
 
 
 def _attributes(self: Tensor) -> dict[str, Any]:
-    return {name: value for name, value in vars(self).items() if name != "_frozen_node"}
+    return {name: value for name, value in vars(self).items() if name not in ("_frozen_node", "_is_data")}
 
 
 def _as_class(cls: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
@@ -144,13 +143,3 @@ def reduce_ex(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """A pickle holds the values, the device and `requires_grad`, but no graph and no `.grad`."""
     raw = on_host(self, "pickling a tensor").view(f"u{self.dtype.itemsize}")
     return _rebuild, (type(self), raw, self.dtype, str(self.device), self.requires_grad), _attributes(self) or None
-
-
-def deepcopy(self: Tensor, memo: dict[int, Any]) -> Tensor:
-    """A leaf in new memory, with a copy of its `.grad`."""
-    if not self.is_leaf:
-        raise GradientError("deepcopy: only leaves can be copied, as the graph cannot; use detach() or clone()")
-    new = memo[id(self)] = _as_class(type(self), self.detach().clone(), self.requires_grad)
-    new._grad = None if self._grad is None else self._grad.detach().clone()
-    vars(new).update(copy.deepcopy(_attributes(self), memo))
-    return new

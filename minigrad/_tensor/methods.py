@@ -206,7 +206,7 @@ class OpMethods(TensorBase):
     type_as = _conversion.type_as
     unbind = ops.unbind
     unflatten = ops.unflatten
-    unfold = arrange.unfold
+    unfold = views.unfold
     unique = ops.unique
     unsqueeze = ops.unsqueeze
     var = ops.var

@@ -72,7 +72,7 @@ class Function:
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record the call as one node."""
         parents = [node_of(x) if is_tensor(x) and modes.grad_enabled else None for x in inputs]
-        versions = [x._version.count if is_tensor(x) else 0 for x in inputs]
+        versions = [x._version.strict_count if is_tensor(x) else 0 for x in inputs]
         ctx = FunctionCtx(tuple(parent is not None for parent in parents))
         interpreter = innermost(inputs) if active_interpreters else None
         result = interpreter.call(cls, ctx, inputs) if interpreter else run_forward(cls, ctx, inputs)
@@ -83,7 +83,7 @@ class Function:
         returned = result if isinstance(result, tuple) else (result,)
         for x, parent, version in zip(inputs, parents, versions):
             dirty = _place(x, ctx._dirty) is not None
-            if (dirty and _place(x, returned) is None) or (parent and not dirty and x._version.count != version):
+            if (dirty and _place(x, returned) is None) or (parent and not dirty and x._version.strict_count != version):
                 raise GradientError(f"{cls.__name__}: an input written in forward must be marked dirty and returned")
         outputs = _UserOp(cls, ctx).attach(inputs, parents, returned)
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]

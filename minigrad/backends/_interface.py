@@ -127,6 +127,14 @@ class Backend(ABC):
         """
 
     @abstractmethod
+    def normal(self, key: int, count: int, dtype: np.dtype) -> Array:
+        """`count` normal numbers, from the two halves `u` and `t` of `random(key, 2 * count, float64)`.
+
+        Each is `sqrt(-2 log(1 - u)) cos(2 pi t)` in float64, so that devices whose log and cos differ in the last bit
+        still round to one float32.
+        """
+
+    @abstractmethod
     def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
         """This backend's form of one of `_kernels` for a dtype, if it has one. Call it inside `run`."""
 
@@ -211,6 +219,18 @@ class Backend(ABC):
             else:
                 images[in_images] += patches[in_patches]
         return images.astype(patches.dtype, copy=False)
+
+
+def extent(array: Array) -> Pair:
+    """The first byte that an array covers and the one after its last, counted from its first element."""
+    reaches = [(n - 1) * stride for n, stride in zip(array.shape, array.strides)]
+    return sum([min(reach, 0) for reach in reaches]), sum([max(reach, 0) for reach in reaches]) + array.itemsize
+
+
+def repeats(array: Array) -> bool:
+    """Whether an array has more elements than its memory, as after `expand` or `unfold`."""
+    low, high = extent(array)
+    return high - low < array.nbytes or 0 in [stride for stride, n in zip(array.strides, array.shape) if n > 1]
 
 
 def _taps(window: Window, size: Pair) -> Iterator[tuple[Any, Any]]:

@@ -253,12 +253,6 @@ def dropout(a: Allocator, x: Array, key: int, p: float) -> Array:
 
 
 @Kernel
-def normal(a: Allocator, uniform: Array, angle: Array) -> Array:
-    """`sqrt(-2 log(1 - uniform)) cos(angle)` of float64, rounded to float32."""
-    return a.new(*angle.shape)
-
-
-@Kernel
 def joint_norm(a: Allocator, *arrays: Array) -> Array:
     """The Euclidean norm of all the elements of contiguous arrays."""
     return a.new_wide()

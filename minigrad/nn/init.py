@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
 from .._base.caller import warn
-from .._base.dtypes import float64
+from .._base.dtypes import finfo, float64
 from .._base.errors import ShapeError
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..ops import eye, from_numpy, rand, randn
-from ..ops._random.draw import Generator
+from ..ops._conversion import check_floating
+from ..ops._random.draw import Generator, bounds_in, fill_in_parts_
 from ._arguments import check_choice
 
 __all__ = [
@@ -81,6 +83,7 @@ def trunc_normal_(
     generator: Generator | None = None,
 ) -> Tensor:  # fmt: skip
     """Draw from the part of a normal distribution within [a, b]. The bounds are values, not multiples of `std`."""
+    check_floating("trunc_normal_", tensor)
     if not (a < b and std > 0):
         raise ValueError(f"trunc_normal_: expected a < b and std > 0, got a={a}, b={b} and std={std}")
     if not a - 2 * std <= mean <= b + 2 * std:
@@ -91,17 +94,23 @@ def trunc_normal_(
     wide = math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2)) > 0.6
     cutoff = math.sqrt(nearest**2 + 80)
     low, high = max(low, -cutoff), min(high, cutoff)
-    out = tensor.new_full((tensor.numel(),), math.nan, dtype=float64)
-    while size := len(waiting := out.isnan().nonzero()[:, 0]):
-        if wide:
-            draws = randn(size, generator=generator, dtype=float64, device=tensor.device)
-            accepted = (draws >= low) & (draws <= high)
-        else:
-            draws, height = rand(2, size, generator=generator, dtype=float64, device=tensor.device)
-            draws = low + draws * (high - low)
-            accepted = height < ((nearest**2 - draws.square()) / 2).exp()
-        out[waiting] = draws.where(accepted, math.nan)
-    return tensor.copy_((out * std + mean).clamp(a, b).reshape(tensor.shape))
+    largest = finfo(tensor.dtype).max
+    bounds = bounds_in(tensor.dtype, max(a, -largest), math.nextafter(min(b, largest), math.inf))
+
+    def make(shape: Sequence[int]) -> Tensor:
+        out = tensor.new_full((math.prod(shape),), math.nan, dtype=float64)
+        while size := len(waiting := out.isnan().nonzero()[:, 0]):
+            if wide:
+                draws = randn(size, generator=generator, dtype=float64, device=tensor.device)
+                accepted = (draws >= low) & (draws <= high)
+            else:
+                draws, height = rand(2, size, generator=generator, dtype=float64, device=tensor.device)
+                draws = low + draws * (high - low)
+                accepted = height < ((nearest**2 - draws.square()) / 2).exp()
+            out[waiting] = draws.where(accepted, math.nan)
+        return (out * std + mean).clamp(*bounds).reshape(shape)
+
+    return fill_in_parts_(tensor, make)
 
 
 def _xavier_std(tensor: Tensor, gain: float) -> float:

@@ -21,10 +21,11 @@ from .._core import (
     wrap,
 )
 from .._core.node import next_order
+from .._core.saved import give_copies
 from .._core.tracers import layers
 from ..backends._interface import Array, Backend
 from ._arguments import broadcast
-from ._conversion import clone, move
+from ._conversion import move
 from ._creation import as_number, number_for, zeros_like
 from ._declare import P
 from ._rules import all_aligned
@@ -118,11 +119,8 @@ def _save_copies(results: Sequence[Tensor], doomed: set[Version], start: int) ->
         node = stack.pop()
         if node.order > start:
             continue
-        saved = node.saved or []
-        for i, (slot, array, backend, version, _) in enumerate(saved):
-            if version in doomed:
-                copy = clone(wrap(array, backend, version))
-                saved[i] = slot, copy._array, backend, copy._version, 0
+        for version in doomed:
+            give_copies(node, version, {})
         fresh = {parent for parent in node.parents if parent is not None} - seen
         seen |= fresh
         stack += fresh

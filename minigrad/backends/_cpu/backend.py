@@ -11,10 +11,9 @@ from numpy.lib.stride_tricks import as_strided
 
 from ..._base.devices import device
 from ..._base.dtypes import NUMPY_HALVES
-from .._interface import RANDOM_STEP, Array, Backend, Formula, Shape
-from .._kernels import normal
+from .._interface import Array, Backend, Formula, Shape
 from .._registry import Kernel, P, R
-from . import elementwise, indexing, native, products, sums
+from . import elementwise, indexing, native, products, random, sums
 from .elementwise import F32, evaluators
 from .kernels import CpuContext
 
@@ -32,6 +31,7 @@ class NumpyBackend(Backend):
     array_type = np.ndarray
     elementwise_kernels = evaluators
     assign, matmul = staticmethod(elementwise.assign), staticmethod(products.matmul)
+    random, normal = staticmethod(random.uniform), staticmethod(random.normal)
 
     def __init__(self) -> None:
         self._bind = functools.cache(CpuContext().bind)
@@ -98,23 +98,8 @@ class NumpyBackend(Backend):
         out = sums.running(array, axis) if name == "cumsum" and array.dtype == F32 else None
         return super().scan(name, array, axis) if out is None else out
 
-    def random(self, key: int, count: int, dtype: np.dtype) -> Array:
-        if count > 256 and (kernels := native.library("random")):
-            kernels.draw(out := np.empty((count,), dtype), key, count)
-            return out
-        bits = np.arange(count, dtype=np.uint64)
-        bits *= RANDOM_STEP
-        bits += key
-        for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
-            bits ^= bits >> shift
-            bits *= factor
-        bits ^= bits >> 31
-        kept = 63 if dtype.kind == "i" else 24 if dtype == np.float32 else 53
-        out = (bits >> (64 - kept)).view(np.int64).astype(dtype, copy=False)
-        return out if dtype.kind == "i" else out * 2.0**-kept
-
     def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
-        return self._bind(kernel) if dtype is F32 or dtype == F32 or kernel is normal else None
+        return self._bind(kernel) if dtype is F32 or dtype == F32 else None
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

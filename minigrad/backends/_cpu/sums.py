@@ -6,12 +6,12 @@ import math
 
 import numpy as np
 
-from .._interface import Shape
+from .._interface import Shape, repeats
 from . import native
 from .elementwise import F32, dense
 
 _LONG = 1024  # up to this many elements, any order of adding is good enough
-_MOST_REPEATED = 1 << 24  # an expanded view can have more elements than memory has room for
+_MOST_COPIED = 1 << 22  # a view from `expand` or `unfold` can have more elements than memory has room for
 
 
 def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
@@ -21,7 +21,7 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
         return np.add.reduce(array, axes, keepdims=keepdims)  # type: ignore[call-overload]
     if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > _LONG:
         return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
-    too_large_to_copy = array.size > _MOST_REPEATED and 0 in array.strides
+    too_large_to_copy = array.size > _MOST_COPIED and repeats(array)
     if not too_large_to_copy and (kernels := native.library("runtime")):
         out, end = dense(array), len(axes)
         while end:  # one pass for each run of neighbouring axes, the last run first

@@ -181,6 +181,11 @@ class CudaBackend(Backend):
         self.library("random.cu", S=dtype).draw(count, out, count, key, kept, scale)
         return out
 
+    def normal(self, key: int, count: int, dtype: np.dtype) -> Array:
+        out = self.empty((count,), dtype)
+        self.library("normal.cu", S=np.dtype(np.float64), Out=dtype).normal(count, out, count, key)
+        return out
+
     def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
         bound = self._kernels.get((kernel, dtype))
         if bound is None and is_float(dtype) and kernel in REGISTRY.implementations:

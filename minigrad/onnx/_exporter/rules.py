@@ -242,6 +242,13 @@ def _diagonal(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> OnnxNode:
     return g("Gather", g.reshape(x, (*x.shape[:-2], side * side)), g("Mul", g("Range", 0, side, 1), side + 1), axis=-1)
 
 
+@rule("windows")
+def _windows(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> OnnxNode:
+    starts = g("Unsqueeze", g("Mul", g("Range", 0, out.shape[op.axis], 1), op.step), [1])
+    windows = g("Gather", x, g("Add", starts, g("Range", 0, op.size, 1)), axis=op.axis)
+    return g.transpose(windows, [*range(op.axis + 1), *range(op.axis + 2, len(out.shape)), op.axis + 1])
+
+
 @rule("cat")
 def _cat(g: GraphBuilder, op: Any, out: Any, *parts: OnnxNode) -> OnnxNode:
     return g("Concat", *parts, axis=op.axis) if parts[1:] else parts[0]

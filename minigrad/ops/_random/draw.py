@@ -5,9 +5,9 @@ from __future__ import annotations
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Unpack
+from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
 
@@ -16,7 +16,6 @@ from ..._base.devices import DeviceLike
 from ..._base.dtypes import get_default_dtype
 from ..._base.errors import DTypeError
 from ..._core import Grads, Inputs, Needs, Op, dispatch, graph_break, modes, runtime_scalars
-from ..._core.dispatch_modes import active_modes
 from ...backends import _kernels as kernels
 from ...backends._devices import CPU
 from ...backends._interface import RANDOM_STEP, Array, Backend, Shape
@@ -30,9 +29,41 @@ from .._sort import Order
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
+T = TypeVar("T")
+
 _WORD = 1 << 64
-_MANY = 512  # fewer normal numbers are not worth starting the C compiler for
+_PART = 1 << 18  # elements of a large tensor that are drawn at a time
 _lock = threading.Lock()
+
+
+class KeyTape:
+    """Notes the keys of this thread's draws in one run of some code, and hands them out again in later runs.
+
+    Those leave every generator as it is, so other threads notice nothing.
+    """
+
+    def __init__(self) -> None:
+        self.keys: list[int] = []
+
+    def run(self, function: Callable[[], T], again: bool) -> T:
+        """Call the code."""
+        before = _tapes.recording, _tapes.playing
+        try:
+            if again:
+                _tapes.recording, _tapes.playing = (), iter(self.keys)
+            else:
+                _tapes.recording += (self,)
+            return function()
+        finally:
+            _tapes.recording, _tapes.playing = before
+
+
+class _Tapes(threading.local):
+    recording: tuple[KeyTape, ...] = ()
+    playing: Iterator[int] | None = None
+
+
+_tapes = _Tapes()
 
 
 class Generator:
@@ -45,10 +76,9 @@ class Generator:
     def manual_seed(self, seed: int) -> Generator:
         """Start the stream that this seed names."""
         graph_break("making or seeding a random generator", "do it outside the compiled function")
-        self._seed = int(seed) % _WORD
+        seed = int(seed) % _WORD
         # Hashed, so that nearby seeds start far apart.
-        self._key = int(CPU.random((self._seed + RANDOM_STEP) % _WORD, 1, np.dtype(np.int64))[0])
-        return self
+        return self._move_to(seed, int(CPU.random((seed + RANDOM_STEP) % _WORD, 1, np.dtype(np.int64))[0]))
 
     def seed(self) -> int:
         """Start an unpredictable stream, and return its seed."""
@@ -69,12 +99,19 @@ class Generator:
             raise DTypeError(
                 f"set_state: expected the 16 uint8 of minigrad's get_state, got {new_state.shape} {new_state.dtype}"
             )
-        self._seed, self._key = np.frombuffer(bytes(new_state.tolist()), "<u8").tolist()
+        return self._move_to(*np.frombuffer(bytes(new_state.tolist()), "<u8").tolist())
+
+    def _move_to(self, seed: int, key: int) -> Generator:
+        if _tapes.playing is None or not hasattr(self, "_key"):
+            self._seed, self._key = seed, key
         return self
 
     def _reserve(self, count: int) -> int:
         """The key of the next `count` numbers, which no later draw will use."""
-        return runtime_scalars(self._advance, count)[0]
+        key = runtime_scalars(self._advance, count)[0] if _tapes.playing is None else next(_tapes.playing, 0)
+        for tape in _tapes.recording:
+            tape.keys.append(key)
+        return key
 
     def _advance(self, count: int) -> tuple[int]:
         with _lock:
@@ -95,6 +132,7 @@ class Draw(Op):
     """(key): uniform float32 or float64 in [0, 1), or int64 in [0, 2**63)."""
 
     name = "rand"
+    keys_each = 1  # how far a number moves the stream on
 
     def __init__(self, shape: Shape, dtype: dtypes.dtype, backend: Backend) -> None:
         self.shape, self.dtype, self.backend = shape, dtype._numpy, backend
@@ -103,15 +141,26 @@ class Draw(Op):
         return backend.random(key, math.prod(self.shape), self.dtype).reshape(self.shape)
 
 
-def draw(shape: Shape, dtype: dtypes.dtype, backend: Backend, generator: Generator | None) -> Tensor:
+class NormalDraw(Draw):
+    """(key): normal numbers of any floating dtype."""
+
+    keys_each = 2
+
+    def forward(self, backend: Backend, key: int) -> Array:
+        return backend.normal(key, math.prod(self.shape), self.dtype).reshape(self.shape)
+
+
+def draw(
+    shape: Shape, dtype: dtypes.dtype, backend: Backend, generator: Generator | None, kind: type[Draw] = Draw
+) -> Tensor:
     """The generator's next numbers. See `Draw`."""
     batches = running_vmaps()
     apart = [interpreter for interpreter in batches if interpreter.draws_apart()]
     shape = (*[interpreter.size for interpreter in apart], *shape)
-    key = (generator or default_generator)._reserve(math.prod(shape))
+    key = (generator or default_generator)._reserve(kind.keys_each * math.prod(shape))
     for interpreter in batches:
         key = interpreter.key_for(key)
-    out = dispatch(Draw(shape, dtype, backend), key)
+    out = dispatch(kind(shape, dtype, backend), key)
     for interpreter in apart:
         out = interpreter.tensor(out)
     return out
@@ -142,31 +191,12 @@ def rand(
     return finished(values, options)
 
 
-def _box_muller(uniform: Tensor, angle: Tensor) -> Tensor:
-    # In float64, so that devices whose log and cos differ in the last bit still round to one float32.
-    return ((1 - uniform).log() * -2).sqrt() * angle.cos()
-
-
-class BoxMuller(Fused):
-    """(uniform numbers, angles) in float64: normal numbers in float32."""
-
-    kernel = kernels.normal
-    differentiable = 0
-
-    def decompose(self, uniform: Tensor, angle: Tensor) -> Tensor:
-        return cast(_box_muller(uniform, angle), dtypes.float32)
-
-
 def randn(
     *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[TensorOptions]
 ) -> Tensor:
     """Normal numbers with mean 0 and variance 1."""
     dtype, backend = _float_options("randn", options)
-    new = sizes("randn", shape or [size])
-    uniform, turns = (draw(new, dtypes.float64, backend, generator) for _ in range(2))
-    if dtype is dtypes.float32 and (uniform.numel() >= _MANY or active_modes):  # a trace must not depend on the size
-        return finished(dispatch(BoxMuller(), uniform, turns * math.tau), options)
-    return finished(cast(_box_muller(uniform, turns * math.tau), dtype), options)
+    return finished(draw(sizes("randn", shape or [size]), dtype, backend, generator, NormalDraw), options)
 
 
 def randint(
@@ -185,13 +215,18 @@ def randint(
     for extreme in low, high - 1:
         number_for("randint", extreme, dtype)
     bits = draw(sizes("randint", [size]), dtypes.int64, backend, generator)
-    return finished(cast(bits % (high - low) + low, dtype), options)
+    values = cast(bits % (high - low) + low, dtype)
+    if dtype.is_floating_point and max(-low, high) > 2 / dtypes.finfo(dtype).eps:  # so the cast rounds
+        values = values.clamp(*bounds_in(dtype, low, high))
+    return finished(values, options)
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """The integers from 0 to n - 1 in a random order."""
     dtype, backend = read_options("randperm", options, dtypes.int64)
     number_for("randperm", max(n - 1, 0), dtype)
+    if dtype.is_floating_point and n - 1 > 2 / dtypes.finfo(dtype).eps:
+        raise DTypeError(f"randperm: {dtype} cannot hold each integer below {n}; use an integer dtype")
     bits = draw(sizes("randperm", [n]), dtypes.int64, backend, generator)
     return finished(cast(dispatch(Order(0), bits), dtype), options)
 
@@ -208,18 +243,49 @@ def randn_like(input: Tensor, *, generator: Generator | None = None, **options: 
     return randn(input.shape, generator=generator, **like(input, options))
 
 
+def bounds_in(dtype: dtypes.dtype, low: float, high: float) -> tuple[float, float]:
+    """The least and the greatest value of a floating dtype in [low, high). If it has none there, `low` twice."""
+    info = dtypes.finfo(dtype)
+
+    def not_below(x: float) -> float:
+        spacing = info.eps * max(math.ldexp(0.5, math.frexp(x)[1]), info.tiny)
+        return math.ceil(x / spacing) * spacing
+
+    least, most = not_below(low), -not_below(-math.nextafter(high, -math.inf))
+    return (least, most) if least <= most else (low, low)
+
+
+def fill_in_parts_(target: Tensor, make: Callable[[Shape], Tensor]) -> Tensor:
+    """Fill with `make(shape)`: a large tensor part by part, so that the wider numbers on the way take little room."""
+    if target.numel() <= _PART or not target.is_contiguous() or modes.transforms or (modes.grad_enabled and target.requires_grad):
+        return target.copy_(make(target.shape))
+    for part in target.view(-1).split(_PART):
+        part.copy_(make(part.shape))
+    return target
+
+
 def uniform_(input: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
-    """Fill with uniform numbers between `a` and `to`."""
+    """Fill with uniform numbers in [a, to)."""
+    check_floating("uniform_", input)
+    a, to, dtype = float(a), float(to), input.dtype
     if a > to:
         raise ValueError(f"uniform_: the lower bound {a} is above the upper bound {to}")
-    return input.copy_(rand_like(input, generator=generator) * (to - a) + a)
+    if not -(largest := dtypes.finfo(dtype).max) <= a <= to <= largest:
+        raise ValueError(f"uniform_: the bounds {a} and {to} must be within the range of {dtype}")
+
+    def make(shape: Shape) -> Tensor:
+        share = draw(shape, dtypes.promote_types(dtype, dtypes.float32), input._backend, generator)
+        values = share * (to - a) + a if to - a <= largest else share * to + (1 - share) * a
+        return values.clamp(*bounds_in(dtype, a, to))  # rounding can reach either bound, or pass it
+
+    return fill_in_parts_(input, make)
 
 
 def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fill with normal numbers."""
     if std < 0:
         raise ValueError(f"normal_: std cannot be negative, got {std}")
-    return input.copy_(randn_like(input, generator=generator) * std + mean)
+    return input.copy_(randn_like(input, generator=generator)).mul_(std).add_(mean)  # one temporary at a time
 
 
 @dataclass(eq=False)

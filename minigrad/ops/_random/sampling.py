@@ -10,6 +10,7 @@ from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import is_tensor
 from ..._core.op import leading_devices
+from ...backends._interface import Shape
 from .._arguments import broadcast
 from .._conversion import check_floating
 from .._creation import TensorOptions, finished, like
@@ -17,7 +18,7 @@ from .._declare import tensor_op
 from .._indexing.scatter import require
 from .._pointwise.elementwise import Operand, common_dtype
 from .._sort import searchsorted
-from .draw import Generator, default_generator, draw, randint, randn
+from .draw import Generator, default_generator, draw, fill_in_parts_, randint, randn
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -77,7 +78,12 @@ def exponential_(input: Tensor, lambd: float = 1, *, generator: Generator | None
     check_floating("exponential_", input)
     if not lambd > 0:
         raise ValueError(f"exponential_: lambd must be positive, got {lambd}")
-    return input.copy_((-_uniform(input, generator)).log1p() / -lambd)
+    least = dtypes.finfo(input.dtype).tiny * dtypes.finfo(input.dtype).eps  # never 0, whose logarithm is often taken
+
+    def make(shape: Shape) -> Tensor:
+        return ((-draw(shape, dtypes.float64, input._backend, generator)).log1p() / -lambd).clamp(min=least)
+
+    return fill_in_parts_(input, make)
 
 
 def normal(
@@ -115,7 +121,9 @@ def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator |
 
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones and zeros. The chance of a one is `p`."""
-    return input.copy_(bernoulli(input, p, generator=generator))
+    if is_tensor(p):
+        return input.copy_(bernoulli(input, p, generator=generator))
+    return fill_in_parts_(input, lambda shape: bernoulli(input.new_empty(()).expand(shape), p, generator=generator))
 
 
 @tensor_op()

@@ -75,16 +75,6 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return input.view(*shape[:axis], *parts, *shape[axis + 1 :])
 
 
-def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """Windows of `size` elements, `step` apart along an axis, each along a new last axis. Unlike PyTorch's, a copy."""
-    x, axis = atleast_1d(input), axis_of("unfold", dimension, input.shape)
-    if not 0 <= size <= x.shape[axis] or step < 1:
-        raise ShapeError(f"unfold: windows of {size}, {step} apart, do not fit dim {dimension} of shape {input.shape}")
-    starts = count((x.shape[axis] - size) // step + 1, x._backend) * step
-    windows = dispatch(Take(axis, 1), x, starts[:, None] + count(size, x._backend)).movedim(axis + 1, -1)
-    return windows if input.ndim else windows[0]
-
-
 def repeat(input: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each axis. Extra counts add leading axes."""
     counts = sizes("repeat", times if repeats is None else [repeats])

@@ -13,10 +13,10 @@ from ..._base.errors import ShapeError
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import Dims, axes_of, axis_of, integers
-from .._conversion import contiguous, detach
+from .._conversion import contiguous, detach, widened
 from .._creation import filled
 from .._declare import tensor_op
-from .._rules import aligned, any_leading_axes, linear_jvp
+from .._rules import aligned, any_leading_axes, linear_jvp, next_axis
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -268,3 +268,44 @@ def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
         raise ShapeError(f"narrow: {length} elements from {start} on do not lie within dim {dim} of shape {shape}")
     start += (start < 0) * shape[axis]
     return dispatch(along(axis, slice(start, start + length)), input)
+
+
+class Windows(Op):
+    """Runs of `size` elements, `step` apart along an axis, each along a new last axis."""
+
+    name = "windows"
+    is_view = True
+    jvp, batch = linear_jvp, next_axis
+
+    def __init__(self, axis: int, size: int, step: int) -> None:
+        self.axis, self.size, self.step = axis, size, step
+
+    def forward(self, backend: Backend, x: Array) -> Array:
+        shape, strides = [*x.shape, self.size], [*x.strides, x.strides[self.axis]]
+        shape[self.axis] = (x.shape[self.axis] - self.size) // self.step + 1
+        strides[self.axis] *= self.step if shape[self.axis] > 1 else 1
+        return backend.restride(x, 0, tuple(shape), tuple(strides), x.dtype)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        axis, size, step, count = self.axis, self.size, self.step, grad.shape[self.axis]
+        whole = widened(filled(inputs[0].shape, 0, grad.dtype, grad._backend))
+        # Overlapping windows cannot be added at once. So take one window at a time, or `step` places of them all.
+        if count * step < size:
+            for index in range(count):
+                narrow(whole, axis, index * step, size).add_(movedim(grad.select(axis, index), -1, axis))
+            return (whole,)
+        for start in range(0, size, step):
+            width = min(step, size - start)
+            covered = narrow(whole, axis, start, (count - 1) * step + width)
+            dispatch(Windows(axis, width, step), covered).add_(narrow(grad, -1, start, width))
+        return (whole,)
+
+
+def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
+    """A view of windows of `size` elements, `step` apart along an axis, each along a new last axis."""
+    x, axis = input if input.ndim else unsqueeze(input, 0), axis_of("unfold", dimension, input.shape)
+    size, step = integers("unfold", [size, step])
+    if not 0 <= size <= x.shape[axis] or step < 1:
+        raise ShapeError(f"unfold: windows of {size}, {step} apart, do not fit dim {dimension} of shape {input.shape}")
+    windows = dispatch(Windows(axis, size, step), x)
+    return windows if input.ndim else windows[0]

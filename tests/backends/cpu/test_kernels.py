@@ -18,7 +18,7 @@ from minigrad.ops._loss import CrossEntropy
 from minigrad.ops._matmul import products
 from minigrad.ops._matmul.products import MatMul
 from minigrad.ops._norm import BatchNormOp, LayerNormOp
-from minigrad.ops._random.draw import BoxMuller, DropoutOp
+from minigrad.ops._random.draw import DropoutOp
 
 from ...support.formulas import elementwise_ops, operand_count
 from ...support.helpers import assert_equal, host
@@ -357,11 +357,10 @@ def test_random_bits_are_numpys(dtype, monkeypatch):
 
 
 def test_normal_numbers_are_those_of_numpys_log_and_cos():
-    edges = np.array([0, 2**-53, 0.25 - 2**-53, 0.25, 0.5 - 2**-53, 0.5, 0.75, 1 - 2**-0.5, 1 - 2**-53])
-    draws = np.random.default_rng(0).random((2, 500_000))
-    uniform, turns = mg.from_numpy(np.concatenate([draws, np.reshape(np.meshgrid(edges, edges), (2, -1))], 1))
-    op = BoxMuller()
-    assert_equal(dispatch(op, uniform, turns * math.tau), op.decompose(uniform, turns * math.tau))
+    uniform, turns = CPU.random(2**64 - 5, 2 * 500_001, np.dtype("float64")).reshape(2, -1)
+    want = np.sqrt(np.log(1 - uniform) * -2) * np.cos(turns * math.tau)
+    for dtype in map(np.dtype, ["float32", "float64"]):
+        np.testing.assert_array_equal(CPU.normal(2**64 - 5, 500_001, dtype), want.astype(dtype), strict=True)
 
 
 @pytest.mark.parametrize("loss", [mg.nn.functional.nll_loss, mg.nn.functional.cross_entropy])

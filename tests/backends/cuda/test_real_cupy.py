@@ -90,6 +90,7 @@ VARIANTS = {
     ],
     "integers.cu": [{"S": I64}, {"S": DTYPES["int32"]}],
     "join.cu": [{"S": dtype, "LENGTH": join.LENGTH} for dtype in DTYPES.values()],
+    "normal.cu": [{"S": F64, "Out": dtype} for dtype in FLOATS],
     "norms.cu": [{"S": dtype} for dtype in FLOATS],
     "products.cu": TILINGS,
     "random.cu": [{"S": dtype} for dtype in (*FLOATS, I64)],

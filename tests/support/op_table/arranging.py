@@ -42,8 +42,8 @@ OPS = [
         view=True, bad=[(S(X(0, 6), 1, (4, -1)), mg.ShapeError, "must multiply")],
     ),
     OpInfo(
-        "Tensor.unfold", windows, [S(X(5, 2), 0, 3, 2), S(X(2, 3), 1, 2, 1)],
-        bad=[(S(X(2), 0, 3, 1), mg.ShapeError, "do not fit")],
+        "Tensor.unfold", windows, [S(X(5, 2), 0, 3, 2), S(X(2, 3), 1, 2, 1), S(X(7, 2), 0, 5, 2), S(X(7), 0, 2, 3)],
+        view=True, bad=[(S(X(2), 0, 3, 1), mg.ShapeError, "do not fit")],
     ),
     OpInfo(
         "Tensor.repeat", np.tile, [S(X(2, 2), (2, 1, 2)), S(X(2), (1,)), S(X(), ()), S(X(2), (0,))],

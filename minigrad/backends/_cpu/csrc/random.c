@@ -1,16 +1,7 @@
 // Random numbers, and dropout.
-#include "common.h"
+#include "random.h"
 
 enum { SHARE = 1 << 14 };
-
-// See Backend.random.
-static const uint64_t RANDOM_STEP = 0x9E3779B97F4A7C15;
-INLINE uint64_t mixed(uint64_t z) {
-    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9;
-    z = (z ^ z >> 27) * 0x94D049BB133111EB;
-    return z ^ z >> 31;
-}
-INLINE float uniform(uint64_t z) { return (int32_t)(mixed(z) >> 40) * 0x1p-24f; }
 
 typedef struct { void *out; const float *x; uint64_t key; long size; char code; float p, scale; } Draw;
 
@@ -23,7 +14,7 @@ static void draw_share(const void *job, long index, float *scratch) {
     else if (d.code == F32)
         for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = uniform(z);
     else if (d.code == F64)
-        for (; i < end; i++, z += RANDOM_STEP) ((double *)d.out)[i] = (int64_t)(mixed(z) >> 11) * 0x1p-53;
+        for (; i < end; i++, z += RANDOM_STEP) ((double *)d.out)[i] = wide_uniform(z);
     else
         for (; i < end; i++, z += RANDOM_STEP) ((int64_t *)d.out)[i] = mixed(z) >> 1;
 }
@@ -59,16 +50,23 @@ INLINE double cosine(double angle) {  // of 0 to 2 pi, as the sine of its distan
     return r * series;
 }
 
-typedef struct { const double *uniform, *angle; float *out; long size; } Normal;
-
+// See Backend.normal. The angles are stored first, or their product could be fused into the cosine and round otherwise.
 static void normal_share(const void *job, long index, float *scratch) {
-    const Normal n = *(const Normal *)job;
-    for (long i = index * SHARE, end = MIN(n.size, i + SHARE); i < end; i++)
-        n.out[i] = sqrt(-2 * logarithm(1 - n.uniform[i])) * cosine(n.angle[i]);
+    enum { RUN = 512 };
+    const Draw d = *(const Draw *)job;
+    for (int64_t first = (int64_t)index * SHARE, end = MIN(d.size, first + SHARE); first < end; first += RUN) {
+        double shares[RUN], angles[RUN];
+        int count = MIN(RUN, end - first);
+        uint64_t z = d.key + first * RANDOM_STEP, later = d.size * RANDOM_STEP;
+        for (int i = 0; i < count; i++, z += RANDOM_STEP)
+            shares[i] = wide_uniform(z), angles[i] = wide_uniform(z + later) * (2 * M_PI);
+        float *out = (float *)d.out + first;
+        for (int i = 0; i < count; i++) out[i] = sqrt(-2 * logarithm(1 - shares[i])) * cosine(angles[i]);
+    }
 }
 
-KERNEL normal(Array *uniform, Array *angle, Array *out, long size) {
-    REQUIRE(input(uniform, F64, size) && input(angle, F64, size) && output(out, F32, size));
-    Normal n = {uniform->data, angle->data, out->data, size};
-    return mg_parallel(normal_share, &n, pieces(size, SHARE), 0, 4 * MEMORY_COST * size);
+KERNEL normal(Array *out, uint64_t key) {
+    REQUIRE(output(out, F32, size_of(out)));
+    Draw d = {out->data, NULL, key, size_of(out)};
+    return mg_parallel(normal_share, &d, pieces(d.size, SHARE), 0, 8 * MEMORY_COST * d.size);
 }

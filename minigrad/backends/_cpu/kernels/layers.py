@@ -140,11 +140,6 @@ def _dropout(c: CpuContext, out: Array, x: Array, key: int, p: float) -> None:
     c.dropout(c.dense(x), out, key, x.size, p)
 
 
-@implements(kernels.normal, "random")
-def _normal(c: CpuContext, out: Array, uniform: Array, angle: Array) -> None:
-    c.normal(c.dense(uniform), c.dense(angle), out, angle.size)
-
-
 @implements(kernels.joint_norm, "updates")
 def _joint_norm(c: CpuContext, out: Array, *arrays: Array) -> None:
     c.joint_norm([*arrays], out)
