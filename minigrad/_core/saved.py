@@ -77,6 +77,8 @@ def _same_strides(a: Array, b: Array) -> bool:
 
 def _copy_with_gaps(backend: Backend, array: Array) -> Array:
     low, high = extent(array)
-    out = backend.restride(backend.empty((high - low,), np.dtype(np.uint8)), -low, array.shape, array.strides, array.dtype)
+    out = backend.restride(
+        backend.empty((high - low,), np.dtype(np.uint8)), -low, array.shape, array.strides, array.dtype
+    )
     backend.assign(out, array)
     return out

@@ -7,7 +7,7 @@ its `_backward`.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 from ._interface import Array, Pair, Shape, Window
 from ._registry import Allocator, Kernel
@@ -15,6 +15,8 @@ from ._registry import Allocator, Kernel
 Two: TypeAlias = tuple[Array, Array]
 Three: TypeAlias = tuple[Array, Array, Array]
 Four: TypeAlias = tuple[Array, Array, Array, Array]
+
+CLIP_SHRINK = 2.0**-64
 
 
 class AdamStep(NamedTuple):
@@ -100,23 +102,27 @@ def max_pool_backward(a: Allocator, grad: Array, places: Array, window: Window, 
 
 @Kernel
 def batch_norm(a: Allocator, x: Array, weight: Array, bias: Array, eps: float) -> Three:
-    """Normalise (N, C, ...) by each channel's own mean and biased variance, and give those too."""
+    """Normalise (N, C, ...) by each channel's own mean and biased standard deviation, and give those too."""
     return a.new(*x.shape), a.new_wide(len(weight)), a.new_wide(len(weight))
 
 
-@Kernel
-def layer_norm(a: Allocator, x: Array, weight: Array, bias: Array, eps: float) -> Three:
-    """Normalise along the last axis, and give each row's mean and biased variance too, both flat."""
+def _row_norm(a: Allocator, x: Array, weight: Array, bias: Array, eps: float) -> Three:
+    """Normalise along the last axis, and give each row's mean and biased standard deviation too, both flat."""
     return a.new(*x.shape), a.new_wide(rows := x.size // len(weight)), a.new_wide(rows)
 
 
-def _norm_backward(a: Allocator, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float) -> Three:
+layer_norm = Kernel(_row_norm, "layer_norm")
+rms_norm = Kernel(_row_norm, "rms_norm")  # it takes each mean for zero
+
+
+def _norm_backward(a: Allocator, grad: Array, x: Array, weight: Array, mean: Array, std: Array, eps: float) -> Three:
     """The gradients of `x`, `weight` and `bias`."""
     return a.new(*x.shape), a.new(len(weight)), a.new(len(weight))
 
 
 batch_norm_backward = Kernel(_norm_backward, "batch_norm_backward")
 layer_norm_backward = Kernel(_norm_backward, "layer_norm_backward")
+rms_norm_backward = Kernel(_norm_backward, "rms_norm_backward")
 
 
 @Kernel
@@ -180,7 +186,7 @@ def _like_heads(a: Allocator, x: Array, width: int) -> Array:
 
 @Kernel
 def attention(a: Allocator, q: Array, k: Array, v: Array, scale: float, causal: bool) -> Array:
-    """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
+    """`softmax(q @ k.mT * scale) @ v` of (B, H, T, D), (B, G, S, D) and (B, G, S, E), where G divides H."""
     return _like_heads(a, q, v.shape[3])
 
 
@@ -253,19 +259,19 @@ def dropout(a: Allocator, x: Array, key: int, p: float) -> Array:
 
 
 @Kernel
-def joint_norm(a: Allocator, *arrays: Array) -> Array:
-    """The Euclidean norm of all the elements of contiguous arrays."""
-    return a.new_wide()
+def joint_norm(a: Allocator, *arrays: Array) -> Two:
+    """The Euclidean norm of all the elements of contiguous arrays; and it times `CLIP_SHRINK`, for if it overflows."""
+    return a.new_wide(), a.new_wide()
 
 
 @Kernel
-def scale(a: Allocator, *arrays: Array) -> None:
-    """Multiply contiguous arrays by the last, which is 0-d, in place."""
+def clip(a: Allocator, *operands: Any) -> None:
+    """(*arrays, *their `joint_norm`, limit): multiply the arrays in place by `min(limit / (norm + 1e-6), 1)`."""
 
 
 @Kernel
-def blend(a: Allocator, mean: Array, var: Array, new_mean: Array, new_var: Array, *shares: float) -> None:
-    """`old * keep + new * gain` of both, in place. `shares` is `keep` and the two gains."""
+def blend(a: Allocator, mean: Array, var: Array, new_mean: Array, new_std: Array, *shares: float) -> None:
+    """`old * keep + new * gain` of the mean and the variance, in place. `shares` is `keep` and the two gains."""
 
 
 @Kernel

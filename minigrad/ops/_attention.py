@@ -2,28 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base.dtypes import bool as boolean
 from .._base.errors import ShapeError
-from .._core import Grads, Inputs, Needs, dispatch, modes
+from .._core import Batched, Grads, Inputs, Needs, Op, dispatch, engine, grad_mode, modes, node_of, record
 from ..backends import _kernels as kernels
+from ..backends._interface import RANDOM_STEP
 from ._conversion import check_floating, widened
 from ._creation import count
 from ._fused import Fused
 from ._matmul.products import MatMul
 from ._random.draw import DropoutOp, default_generator, dropout, running_vmaps
-from ._rules import into_first_axis
+from ._range import is_traced
+from ._rules import all_batched, folded, into_first_axis
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
+_BLOCK = 1 << 20  # scores
 
-def past(q: Tensor, k: Tensor) -> Tensor:
-    """The causal mask, which shows query i the keys 0 to i."""
-    return count(k.shape[-2], q._backend) <= count(q.shape[-2], q._backend)[:, None]
+
+def past(q: Tensor, k: Tensor, first: int = 0) -> Tensor:
+    """The causal mask, which shows query i the keys 0 to `first + i`."""
+    places = count(q.shape[-2], q._backend)[:, None]
+    return count(k.shape[-2], q._backend) <= (places + first if first else places)
 
 
 def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
@@ -37,8 +44,17 @@ def attention_weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, c
     return (scores + mask.masked_fill(blind, 0)).softmax(-1) * ~blind
 
 
+def _for_each_head(x: Tensor, heads: int) -> Tensor:
+    """Keys or values, repeated for the heads of queries that share them."""
+    return x if x.shape[1] == heads else x.repeat_interleave(heads // x.shape[1], 1)
+
+
+def _weights(q: Tensor, k: Tensor, mask: Tensor | None, scale: float, causal: bool) -> Tensor:
+    return attention_weights(q, _for_each_head(k, q.shape[1]), mask, scale, causal)
+
+
 def _mixed(weights: Tensor, v: Tensor) -> Tensor:
-    return dispatch(MatMul(False, False), weights.to(v.dtype), v)
+    return dispatch(MatMul(False, False), weights.to(v.dtype), _for_each_head(v, weights.shape[1]))
 
 
 @dataclass(eq=False)
@@ -53,15 +69,23 @@ class Attention(Fused):
     batch, batch_backward = into_first_axis, staticmethod(into_first_axis)
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return _mixed(attention_weights(q, k, None, self.scale, self.causal), v)
+        return _mixed(_weights(q, k, None, self.scale, self.causal), v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs)
 
 
+def _with_mask_into_first_axis(op: Op, inputs: Inputs, batched: Batched) -> Any:
+    """The `batch` of masked attention without dropout, and of its backward kernel."""
+    *operands, mask = all_batched(inputs[:-1], batched[:-1])
+    sizes = operands[0].shape[:2]
+    mask = mask.expand(*sizes, -1, -1, -1).flatten(0, 1) if batched[-2] or mask.shape[1] > 1 else inputs[-2]
+    return folded(lambda *merged: dispatch(op, *merged, mask, 0), operands, [True] * len(operands))
+
+
 @dataclass(eq=False)
 class MaskedAttention(Fused):
-    """(q, k, v, a mask or None, a random key), with dropout of probability `p`."""
+    """(q, k, v, a mask or None, a random key), with dropout of probability `p`, which must be 0 under vmap."""
 
     scale: float
     causal: bool
@@ -69,30 +93,97 @@ class MaskedAttention(Fused):
     kernel, backward_kernel = kernels.masked_attention, kernels.masked_attention_backward
     reads = ((0, 1, 2, 3, 4),) * 3
     keeps_layout = True
+    batch = _with_mask_into_first_axis
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.p:  # with dropout, a batch of gradients needs the same draws for each
+            self.batch_backward = _with_mask_into_first_axis  # type: ignore[misc, method-assign]
 
     def decompose(self, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, key: int) -> Tensor:
-        weights = attention_weights(q, k, mask, self.scale, self.causal)
+        weights = _weights(q, k, mask, self.scale, self.causal)
         return _mixed(dispatch(DropoutOp(self.p), weights, key) if self.p else weights, v)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs)
 
 
+class AttentionInBlocks(Op):
+    """`MaskedAttention` where it has no kernel: the decomposition for a few queries at a time, again in backward."""
+
+    name = "attention"
+    reads = MaskedAttention.reads
+    first_order_only = True
+
+    def __init__(self, whole: MaskedAttention) -> None:
+        self.whole, self.decompose = whole, whole.decompose
+
+    def blocks(self, q: Tensor, k: Tensor) -> Iterator[tuple[Any, Any]]:
+        """The index of each block's queries, and that of its keys and values."""
+        rows, group = max(_BLOCK // k.shape[2], 1), q.shape[1] // k.shape[1]
+        for sample, head, first in itertools.product(*map(range, q.shape[:2]), range(0, q.shape[2], rows)):
+            yield (sample, head, slice(first, first + rows)), (sample, head // group)
+
+    def of_block(self, place: Any, q: Tensor, k: Tensor, v: Tensor, inputs: Inputs) -> Tensor:
+        """The result for the matrices of one block."""
+        (sample, head, rows), (_, heads, queries, _), (mask, key), op = place, inputs[0].shape, inputs[3:], self.whole
+        mask = None if mask is None else mask.expand(*inputs[0].shape[:3], -1)[place]
+        if op.causal:
+            seen = past(q, k, rows.start)
+            mask = seen if mask is None else mask.where(seen, False if mask.dtype is boolean else -math.inf)
+        weights = attention_weights(q, k, mask, op.scale, False)
+        if op.p:
+            drawn = ((sample * heads + head) * queries + rows.start) * len(k)
+            weights = dispatch(DropoutOp(op.p), weights, (key + drawn * RANDOM_STEP) % 2**64)
+        return dispatch(MatMul(False, False), weights, v)
+
+    def run(self, *inputs: Any) -> Tensor:
+        """In place of `dispatch`."""
+        q, k, v = inputs[:3]
+        out = q.new_empty(*q.shape[:3], v.shape[3])
+        with grad_mode(False):
+            for place, shared in self.blocks(q, k):
+                out[place] = self.of_block(place, q[place], k[shared], v[shared], inputs)
+        if modes.grad_enabled and any(parents := [node_of(x) for x in (q, k, v)]):
+            record(self, inputs, [*parents, None, None], [out])
+        return out
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        totals = [x.new_zeros(x.shape) for x in inputs[:3]]
+        for place, shared in self.blocks(*inputs[:2]):
+            indices = place, shared, shared
+            leaves = [x[index].requires_grad_() for x, index in zip(inputs, indices)]
+            with grad_mode(True):
+                block = self.of_block(place, *leaves, inputs=inputs)  # type: ignore[misc]
+            for total, index, part in zip(totals, indices, engine.grad(block, leaves, grad[place])):
+                total[index].add_(part)
+        return totals
+
+
 def attention(
     q: Tensor, k: Tensor, v: Tensor, scale: float, causal: bool, mask: Tensor | None = None, dropout_p: float = 0
 ) -> Tensor:
-    """`softmax(q @ k.mT * scale + mask) @ v` of (B, H, T, D), (B, H, S, D) and (B, H, S, E)."""
+    """`softmax(q @ k.mT * scale + mask) @ v` of (B, H, T, D), (B, G, S, D) and (B, G, S, E), where G divides H."""
     check_floating("attention", q)
-    if q.shape[:2] != k.shape[:2] or q.shape[3] != k.shape[3] or k.shape[:3] != v.shape[:3]:
+    (batch, heads, queries, width), (_, shared, keys, _) = q._array.shape, k._array.shape
+    if k.shape != (batch, shared, keys, width) or k.shape[:3] != v.shape[:3] or (heads % shared if shared else heads):
         raise ShapeError(
-            f"attention: expected (B, H, T, D), (B, H, S, D) and (B, H, S, E), got {q.shape}, {k.shape} and {v.shape}"
+            f"attention: expected (B, H, T, D), (B, G, S, D) and (B, G, S, E), got {q.shape}, {k.shape} and {v.shape}"
         )
-    if mask is None and not dropout_p:
-        return dispatch(Attention(float(scale), bool(causal)), q, k, v)
-    if (mask is not None and mask.requires_grad and modes.grad_enabled) or dropout_p == 1 or running_vmaps():
-        weights = attention_weights(q, k, mask, scale, causal)
+    if q.is_cpu and q.dtype.itemsize == 2:  # the CPU computes halves in float32 in any case
+        return attention(q.float(), k.float(), v.float(), scale, causal, mask, dropout_p).to(q.dtype)
+    learnt_mask = mask is not None and mask.requires_grad and modes.grad_enabled
+    if learnt_mask or dropout_p == 1 or (dropout_p and running_vmaps()):
+        weights = _weights(q, k, mask, scale, causal)
         return _mixed(dropout(weights, dropout_p) if dropout_p else weights, v)
-    if mask is not None and modes.grad_enabled:  # backward reads it, and the caller may write to it before that
-        mask = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])].clone()
-    key = default_generator._reserve(math.prod(q.shape[:3]) * k.shape[2]) if dropout_p else 0
-    return dispatch(MaskedAttention(float(scale), bool(causal), float(dropout_p)), q, k, v, mask, key)
+    in_blocks = queries * keys > _BLOCK and not (modes.transforms or is_traced())
+    in_blocks = in_blocks and q.numel() > 0 and not q._backend.kernel(kernels.attention, q._array.dtype)
+    if mask is None and not dropout_p and not in_blocks:
+        return dispatch(Attention(float(scale), bool(causal)), q, k, v)
+    if mask is not None:
+        mask = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])]
+        # Backward reads it, and the caller may write to it before that.
+        mask = mask.to(q.dtype if q.is_cpu and mask.dtype is not boolean else mask.dtype, copy=modes.grad_enabled)
+    key = default_generator._reserve(batch * heads * queries * keys) if dropout_p else 0
+    op = MaskedAttention(float(scale), bool(causal), float(dropout_p))
+    return AttentionInBlocks(op).run(q, k, v, mask, key) if in_blocks else dispatch(op, q, k, v, mask, key)

@@ -17,6 +17,7 @@ from ._creation import eye
 from ._declare import tensor_op
 from ._indexing.scatter import require
 from ._pointwise.comparison import where
+from ._range import squares
 from ._reduction.reduce import safe_sqrt
 from ._rules import any_leading_axes, total
 
@@ -230,7 +231,8 @@ def vector_norm(
     if (ord < 0 or ord == math.inf) and any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"norm: an empty axis of shape {x.shape} has no norm of order {ord}")
     if ord == 2:
-        out = safe_sqrt(wide.square().sum(axes, keepdim))
+        found = squares(wide, axes, stretch=True)
+        out = found.unscaled(safe_sqrt(found.total if keepdim else found.total.squeeze(axes)))
     elif ord == 1:
         out = wide.abs().sum(axes, keepdim)
     elif ord == 0:
@@ -238,7 +240,11 @@ def vector_norm(
     elif math.isinf(ord):
         out = wide.abs().amax(axes, keepdim) if ord > 0 else wide.abs().amin(axes, keepdim)
     else:
-        out = _power(_power(wide.abs(), ord).sum(axes, keepdim), 1 / ord)
+        sizes = wide.abs()
+        top = (sizes.amax if ord > 0 else sizes.amin)(axes, True).detach() if x.numel() else sizes.new_ones(())
+        top = top.where((top > 0) & (top < math.inf), 1)  # the powers of the rest, over it, are at most 1
+        out = _power(_power(sizes / top, ord).sum(axes, True), 1 / ord) * top
+        out = out if keepdim else out.squeeze(axes)
     return cast(out, x.dtype)
 
 
@@ -305,6 +311,6 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MOD
     many = max(x1.shape[-2], x2.shape[-2]) > 25
     if p == 2 and (many, True, False)[_CDIST_MODES.index(compute_mode)]:
         a, b = x1.double(), x2.double()  # the subtraction cancels half of the digits
-        squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
-        return cast(safe_sqrt(squares.clamp(min=0)), x1.dtype)
+        powers = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
+        return cast(safe_sqrt(powers.clamp(min=0)), x1.dtype)
     return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)

@@ -1,7 +1,8 @@
-"""Batch norm, layer norm and softmax. `nn` reads the arguments and keeps the running statistics."""
+"""Batch, layer and RMS norm, and softmax. `nn` reads the arguments and keeps the running statistics."""
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from ._arguments import axis_of
 from ._conversion import cast, check_floating, clone_if_tracked, widened
 from ._declare import tensor_op, to_float32_on_gpu
 from ._fused import Fused, KernelCall
+from ._range import squares
 from ._rules import aligned, all_batched, any_leading_axes, as_groups, from_groups
 
 if TYPE_CHECKING:
@@ -21,20 +23,27 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Normalize(Fused):
-    """(x, 1-D weight, 1-D bias): the result, and the flat mean and biased variance, which have no gradient."""
+    """(x, 1-D weight, 1-D bias): the result, and the flat mean and biased deviation, which have no gradient."""
 
     eps: float
+    centred = True  # or else the mean counts as zero
     reads = ((0, 1, OUT - 1, OUT - 2),) * 3
 
     def over(self, axes: Shape, features: Shape, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
         """The decomposition over some axes, with `weight` and `bias` in the shape `features`."""
         wide = widened(x)
-        mean = wide.mean(axes, keepdim=True)
-        centred = wide - mean
-        variance = centred.square().mean(axes, keepdim=True)
-        out = centred * (variance + self.eps).rsqrt() * weight.reshape(features)
+        mean = wide.mean(axes, keepdim=True) if self.centred else None
+        found = squares(wide, axes, mean)
+        variance = found.total / math.prod([x.shape[axis] for axis in axes])
+        eps = self.eps if found.scale is None else found.scale.square() * self.eps
+        out = found.terms * (1 / (variance + eps).sqrt()) * weight.reshape(features)  # the slope of rsqrt underflows
         out = out if bias is None else out + bias.reshape(features)  # backward does not keep a constant bias
-        return out.to(x.dtype), mean.detach().flatten(), variance.detach().flatten()
+        deviation = found.unscaled(variance.detach().sqrt()).flatten()
+        return (
+            out.to(x.dtype),
+            deviation.new_zeros(len(deviation)) if mean is None else mean.detach().flatten(),
+            deviation,
+        )
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         return self.backward(grad, *inputs[:2], *out[1:])
@@ -68,7 +77,7 @@ class LayerNormOp(Normalize):
     kernel, backward_kernel = kernels.layer_norm, kernels.layer_norm_backward
 
     def decompose(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
-        return self.over((-1,), (len(weight),), x, weight, bias)
+        return self.over((x.ndim - 1,), (len(weight),), x, weight, bias)
 
     def batch(self, inputs: Inputs, batched: Batched) -> Any:
         x, weight, bias = all_batched(inputs, batched)
@@ -81,13 +90,20 @@ class LayerNormOp(Normalize):
 
     def batch_backward(self, call: KernelCall, inputs: Inputs, batched: Batched) -> Any:
         """Each sample gets its own gradients of `weight` and `bias`, which the kernel would add up."""
-        grad, x, weight, mean, variance = all_batched(inputs, batched)
-        size, statistics = len(x), [values.flatten().contiguous() for values in (mean, variance)]
+        grad, x, weight, mean, deviation = all_batched(inputs, batched)
+        size, statistics = len(x), [values.flatten().contiguous() for values in (mean, deviation)]
         scaled = grad * aligned(weight, x.ndim - 1) if batched[2] else grad
         grad_x = self.backward(scaled, x, x.new_ones(x.shape[-1]) if batched[2] else inputs[2], *statistics)[0]
         grad, x = (rows.reshape(size, -1, x.shape[-1]) for rows in (grad, x))
-        unit = (x - mean[..., None]) * (variance[..., None] + self.eps).rsqrt()
+        unit = dispatch(self, x, x.new_ones(x.shape[-1]), x.new_zeros(x.shape[-1]))[0]
         return grad_x, (grad * unit).sum(1), grad.sum(1)
+
+
+class RmsNormOp(LayerNormOp):
+    """The same, about zero."""
+
+    kernel, backward_kernel = kernels.rms_norm, kernels.rms_norm_backward
+    centred = False
 
 
 def softmax_gradient(grad: Tensor, out: Tensor, log: bool, axis: int = -1) -> Tensor:

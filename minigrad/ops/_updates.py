@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Sequence
-from operator import attrgetter, countOf
+from collections.abc import Iterable, Sequence
+from operator import attrgetter, countOf, mul
 from typing import TYPE_CHECKING, Any
 
 from .._core import check_writable, dispatch, is_tensor
 from .._core.tracers import active_interpreters
 from ..backends import _kernels as kernels
 from ..backends._interface import Array, Backend
-from ..backends._kernels import AdamStep, SgdStep
+from ..backends._kernels import CLIP_SHRINK, AdamStep, SgdStep
 from ..backends._registry import Kernel
 from ._conversion import widened
 from ._fused import KernelCall
+from ._range import surely_within
 from ._shape.join import stack
 
 if TYPE_CHECKING:
@@ -56,27 +58,36 @@ def _has_kernel(kernel: Kernel[Any, Any], tensors: Sequence[Tensor], count: int)
     return together and bool(backend.kernel(kernel, arrays[0].dtype)) and backend.can_update(arrays, count)
 
 
-def joint_norm(tensors: Sequence[Tensor], order: float) -> Tensor:
-    """The norm of all their elements, on the first one's device."""
+def joint_norm(tensors: Sequence[Tensor], order: float) -> tuple[Tensor, Tensor]:
+    """The norm of all their elements, on the first one's device; and it times `CLIP_SHRINK`, for if it overflows."""
     if order == 2 and _has_kernel(kernels.joint_norm, [*tensors] * 2, len(tensors)):
         return dispatch(ManyTensors(kernels.joint_norm), *tensors)
-    return stack([widened(x).norm(order).to(tensors[0].device) for x in tensors]).norm(order)
+
+    def of(parts: Iterable[Tensor]) -> Tensor:
+        return stack([x.norm(order).to(tensors[0].device) for x in parts]).norm(order)
+
+    norm = of(map(widened, tensors))
+    return norm, norm * CLIP_SHRINK if surely_within(norm) else of(widened(x) * CLIP_SHRINK for x in tensors)
 
 
-def scale_(tensors: Sequence[Tensor], factor: Tensor) -> None:
-    """Multiply each in place by a 0-d tensor that `joint_norm` of them led to."""
-    if _has_kernel(kernels.scale, [*tensors] * 2, len(tensors)):
-        dispatch(ManyTensors(kernels.scale, len(tensors)), *tensors, factor)
+def clip_(tensors: Sequence[Tensor], norm: Tensor, shrunken: Tensor, limit: float) -> None:
+    """Scale tensors in place, so that their `joint_norm` is at most `limit`."""
+    if _has_kernel(kernels.clip, [*tensors] * 2, len(tensors)):
+        dispatch(ManyTensors(kernels.clip, len(tensors)), *tensors, norm, shrunken, limit)
         return
+    factors = [(limit / (norm + 1e-6)).clamp(max=1)]
+    if not surely_within(norm, high=1 / CLIP_SHRINK):  # then in two steps, as one factor could be too small for a float
+        huge = (shrunken > 1) & (shrunken > limit * CLIP_SHRINK)
+        factors = [norm.new_ones(()).masked_fill(huge, CLIP_SHRINK), (limit / shrunken).where(huge, factors[0])]
     for x in tensors:
-        x.mul_(factor.to(x.device))
+        x.copy_(functools.reduce(mul, [factor.to(x.device) for factor in factors], widened(x)))
 
 
 _BLEND = ManyTensors(kernels.blend, 2)
 
 
 def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samples: int) -> None:
-    """Move a running mean and variance, either of which may be None, towards a batch's mean and biased variance."""
+    """Move a running mean and variance, either of which may be None, towards a batch's mean and biased deviation."""
     keep, gains, tensors = 1 - momentum, (momentum, momentum * samples / (samples - 1)), [*running, *latest]
     if (
         not (active_interpreters or is_tensor(keep))
@@ -85,9 +96,9 @@ def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samp
     ):
         dispatch(_BLEND, *tensors, *map(float, (keep, *gains)))
         return
-    for old, new, gain in zip(running, latest, gains):
+    for old, new in zip(running, (latest[0] * gains[0], latest[1] * gains[1] * latest[1])):
         if old is not None:
-            old.copy_(old * keep + new * gain)
+            old.copy_(old * keep + new)
 
 
 def _fused(kernel: Kernel[Any, Any], columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:

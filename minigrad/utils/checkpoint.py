@@ -194,7 +194,8 @@ class _Segment:
 
     def __init__(self, function: Callable[[], Any], preserve_rng_state: bool) -> None:
         self.function, self.autocast, self.reads = function, modes.autocast, _Reads()
-        self.keys, self.streams = (KeyTape(), _OtherStreams()) if preserve_rng_state else (None, None)
+        self.keys = KeyTape() if preserve_rng_state else None
+        self.streams = _OtherStreams() if preserve_rng_state else None
         self.outline: list[Any] = []
         self.recomputed: dict[int, Node] = {}
 

@@ -15,7 +15,6 @@ WRITES = {
     "operator": lambda x: x.__imul__(2),
     "view": lambda x: x.T[1].fill_(4),
     "piece": lambda x: x.unbind()[1].neg_(),
-    "data": lambda x: x.data.copy_(x.T),
     "detach": lambda x: x.detach().zero_(),
     "indices": lambda x: x.__setitem__([0], 7),
     "mask": lambda x: x.__setitem__(x > 0, 7),

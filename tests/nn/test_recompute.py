@@ -1,12 +1,14 @@
 import gc
+import random
 import weakref
 
+import numpy as np
 import pytest
 
 import minigrad as mg
 from minigrad import nn
 from minigrad.utils.checkpoint import checkpoint, checkpoint_sequential
-from tests.support.helpers import assert_equal, leaf, noise
+from tests.support.helpers import assert_close, assert_equal, leaf, noise
 
 
 def call(function, *args, **kwargs):
@@ -87,3 +89,67 @@ def test_a_function_that_has_changed_is_an_error():
     net.eval()
     with pytest.raises(mg.GradientError, match="other ops"):
         out.sum().backward()
+
+
+class Stateful(nn.Module):
+    """It masks its weight, moves a buffer that it then reads, and draws from several generators."""
+
+    def __init__(self):
+        super().__init__()
+        self.linear, self.norm, self.own = nn.Linear(4, 4), nn.BatchNorm1d(4, momentum=None), mg.Generator()
+        self.register_buffer("level", mg.ones(4))
+
+    def forward(self, x):
+        self.linear.weight.data *= 0.9
+        self.level.add_(x.detach().mean(0))
+        return (self.norm(self.linear(x)) + self.level).sin() * mg.rand(4, generator=self.own) * mg.rand(4)
+
+
+@pytest.mark.parametrize("prepare", [lambda step: step, mg.compile(fullgraph=True)], ids=["eager", "compiled"])
+@pytest.mark.parametrize("run", [checkpoint, lambda *call: checkpoint(checkpoint, *call)], ids=["plain", "nested"])
+def test_the_second_run_sees_what_the_first_did_and_changes_nothing(run, prepare):
+    found = []
+    for way, wrap in (run, prepare), (call, lambda step: step):
+        mg.manual_seed(0)
+        net = Stateful()
+
+        @wrap
+        def step(x, way=way, net=net):
+            loss = way(net, way(net, x)).sum()
+            net.linear.bias.data.add_(1)
+            return mg.autograd.grad(loss, [*net.parameters()], retain_graph=True) + mg.autograd.grad(loss, x)
+
+        grads = [slope for _ in range(3) for slope in step(mg.randn(6, 4, requires_grad=True))]
+        found.append([*grads, *net.state_dict().values(), net.own.get_state(), mg.get_rng_state()])
+    for got, want in zip(*found, strict=True):
+        assert_close(got, want, 1e-4)
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: mg.manual_seed(3) and mg.rand(())])
+def test_other_sources_of_noise_repeat_and_move_on_once(draw):
+    found = []
+    for way in checkpoint, call:
+        random.seed(0), np.random.seed(0)
+        x = leaf([1, 2])
+        loss = way(lambda x: (x * draw()).sin().sum(), x)
+        between = random.random(), np.random.rand(), mg.rand(()).item()
+        loss.backward()
+        found.append([x.grad.tolist(), between, random.random(), np.random.rand(), mg.rand(()).item()])
+        mg.manual_seed(0)
+    assert found[0] == found[1]
+
+
+def test_a_segment_may_begin_by_writing_to_its_argument():
+    x = leaf([-1, 2])
+    out = checkpoint(lambda y: y.mul_(3).relu_().sin(), x * 2)
+    assert_close(mg.autograd.grad(out.sum(), x)[0], [0, 6 * np.cos(12)])
+
+
+def test_a_constant_that_no_gradient_saves_is_watched_too():
+    x, shift, weight = leaf([1, 2]), mg.ones(2), leaf([3, 4])
+    out = checkpoint(lambda x: ((x + shift) * weight).sin().sum(), x)
+    weight.data = weight.data * 0
+    assert_close(mg.autograd.grad(out, x, retain_graph=True)[0], np.cos([6, 12]) * [3, 4])
+    shift.add_(1)
+    with pytest.raises(mg.GradientError, match="inplace"):
+        out.backward()

@@ -78,3 +78,37 @@ def test_bad_input_is_refused_and_draws_nothing(call, error):
     with pytest.raises(error):
         call()
     assert_equal(mg.default_generator.get_state(), state)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "low", "high"),
+    [
+        (mg.bfloat16, 0, 1), (mg.bfloat16, 0.1, 0.3), (mg.float16, -1, -0.5), (mg.float16, -6e4, 6e4),
+        (mg.float32, 1e6, 1e6 + 1), (mg.float32, -3e38, 3e38), (mg.float64, 2.0**50, 2.0**50 + 4),
+    ],
+)  # fmt: skip
+def test_uniform_draws_fill_their_half_open_range(dtype, low, high):
+    x = host(mg.empty(COUNT, dtype=dtype).uniform_(low, high)).astype(float)
+    assert low <= x.min() < low + (high - low) / 10 and high - (high - low) / 10 < x.max() < high
+    assert abs((x < (low + high) / 2).mean() - 0.5) < 0.05
+
+
+def test_other_bounded_draws_stay_inside_when_rounded():
+    assert mg.randint(1000, 1024, (COUNT,), dtype=mg.bfloat16).max() == 1020
+    x = host(mg.nn.init.trunc_normal_(mg.empty(COUNT, dtype=mg.bfloat16), a=-0.1, b=0.1)).astype(float)
+    assert -0.1 <= x.min() < -0.099 and 0.099 < x.max() <= 0.1
+    assert mg.empty(COUNT, dtype=mg.float16).exponential_(1e5).min() > 0
+    assert_equal(mg.empty(2).uniform_(3, 3), [3, 3])
+    with pytest.raises(ValueError, match="within the range"):
+        mg.empty(2, dtype=mg.float16).uniform_(0, 1e5)
+    with pytest.raises(mg.DTypeError, match="cannot hold each integer"):
+        mg.randperm(300, dtype=mg.bfloat16)
+
+
+@pytest.mark.parametrize("fill", [mg.Tensor.uniform_, mg.Tensor.exponential_, mg.Tensor.bernoulli_])
+def test_filling_in_parts_draws_what_filling_at_once_does(fill):
+    found = []
+    for target in mg.empty(600, 500), mg.empty(500, 600).T:
+        mg.manual_seed(1)
+        found.append(fill(target))
+    assert_equal(*found)

@@ -43,6 +43,8 @@ def normal(key: int, count: int, dtype: np.dtype) -> np.ndarray:
         return out
     for start in range(0, count, _PART):
         part = out[start : start + _PART]
-        share, turns = (uniform((key + first * RANDOM_STEP) % 2**64, len(part), _F64) for first in (start, count + start))
+        share, turns = (
+            uniform((key + first * RANDOM_STEP) % 2**64, len(part), _F64) for first in (start, count + start)
+        )
         part[...] = np.sqrt(np.log(1 - share) * -2) * np.cos(turns * math.tau)
     return out

@@ -40,7 +40,8 @@ def reduce(
     layouts = (layout_of(x),) if times is None else (layout_of(x), layout_of(times))
     shape, launcher, count, kept, over, teams = _plan(backend, name, layouts, tuple(axes), keepdims, dtype)
     out = backend.empty(shape, dtype) if out is None else out
-    launcher(count, out, x, times, kept, over, divisor, teams, partials(backend, teams, dtype))
+    shrink = 0.5 ** (divisor - 1).bit_length()
+    launcher(count, out, x, times, kept, over, shrink, divisor * shrink, teams, partials(backend, teams, dtype))
     return out
 
 

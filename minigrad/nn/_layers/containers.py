@@ -48,11 +48,22 @@ class _Container(Module):
 class _List(_Container):
     """Items by position, which is also their name."""
 
+    def _is_numbered(self) -> bool:
+        """Whether the members run from item "0" to the item of the last position, as they nearly always do."""
+        kinds = self._kinds
+        ends = next(iter(kinds.items()), None), next(reversed(kinds.items()), None)
+        return ends == (("0", self._kind), (str(len(kinds) - 1), self._kind))
+
+    def __len__(self) -> int:
+        return len(self._kinds) if self._is_numbered() else super().__len__()
+
     def _name(self, index: int) -> str:
-        names = list(self._items)
-        if not -len(names) <= operator.index(index) < len(names):
-            raise IndexError(f"{type(self).__name__}: index {index} is out of range for {len(names)} items")
-        return names[index]
+        index, length = operator.index(index), len(self)
+        if not -length <= index < length:
+            raise IndexError(f"{type(self).__name__}: index {index} is out of range for {length} items")
+        if self._is_numbered() and self._kinds.get(name := str(index % length)) == self._kind:
+            return name
+        return list(self._items)[index]
 
     def _renumber(self, items: Iterable[Any]) -> None:
         numbered = {str(index): self._checked(item) for index, item in enumerate(items)}
@@ -119,6 +130,12 @@ class Sequential(_List):
                 self._put(name, module)
         else:
             self.extend(args)
+
+    def _name(self, index: int) -> str:
+        super()._name(index)  # which checks the range. Here a name that is a number need not be the position.
+        names = reversed(self._kinds) if index < 0 else iter(self._kinds)
+        items = (name for name in names if self._kinds[name] == MODULE)
+        return next(itertools.islice(items, ~index if index < 0 else index, None))
 
     def _like(self, named: list[tuple[str, Any]]) -> Self:
         return type(self)(OrderedDict(named))

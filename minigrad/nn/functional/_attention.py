@@ -36,9 +36,9 @@ def _misfits(**operands: tuple[Sequence[int], Sequence[Any]]) -> str:
 
 
 def _with_four_axes(x: Tensor, batch: tuple[int, ...]) -> Tensor:
-    """A stack of matrices that broadcasts to `batch`, with those axes made two."""
+    """A stack of matrices whose axes before the heads broadcast to those of `batch`, with these made one."""
     if len(batch) > 2:
-        return x.expand(*batch, -1, -1).flatten(0, -4)
+        return x.expand(*batch[:-1], -1 if x.ndim > 2 else 1, -1, -1).flatten(0, -4)
     return x if x._array.ndim == 4 else x[(None,) * (4 - x.ndim)]
 
 
@@ -62,14 +62,15 @@ def scaled_dot_product_attention(
     if enable_gqa and not q[-3] == k[-3] == v[-3]:
         if q[-3] % k[-3] or q[-3] % v[-3]:
             raise ShapeError(f"{name}: the {k[-3]} heads of keys and {v[-3]} of values must divide the query's {q[-3]}")
-        key, value = key.repeat_interleave(q[-3] // k[-3], -3), value.repeat_interleave(q[-3] // v[-3], -3)
-        k, v = key.shape, value.shape
+        if k[-3] != v[-3]:
+            key, value = key.repeat_interleave(q[-3] // k[-3], -3), value.repeat_interleave(q[-3] // v[-3], -3)
+        k, v = (*k[:-3], q[-3], *k[-2:]), (*v[:-3], q[-3], *v[-2:])  # as the heads of queries see them
     scale = 1 / math.sqrt(q[-1] or 1) if scale is None else scale
     check_probability(name, dropout_p)
     batch, operands = q[:-2], [query, key, value]
     if not batch == k[:-2] == v[:-2]:
         batch = broadcast(name, q[:-2], k[:-2], v[:-2])
-        operands = [x.expand(*batch, -1, -1) for x in operands]
+        operands = [x.expand(*batch[:-1], -1 if enable_gqa else batch[-1], -1, -1) for x in operands]
     if attn_mask is not None:
         _check_mask(name, attn_mask)
         if broadcast("attention", scores := (*batch, q[-2], k[-2]), attn_mask.shape) != scores:

@@ -12,7 +12,8 @@ from ..._tensor import Tensor
 from ...ops._arguments import Dims, broadcast, integers
 from ...ops._conversion import cast, check_floating, widened
 from ...ops._declare import tensor_op, to_float32_on_gpu
-from ...ops._norm import BatchNormOp, LayerNormOp, Normalize
+from ...ops._norm import BatchNormOp, LayerNormOp, Normalize, RmsNormOp
+from ...ops._range import headroom, scale_for, surely_within
 from ...ops._updates import track_
 from .._arguments import Sizes
 
@@ -121,9 +122,16 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
     shape = _last_axes("rms_norm", input, normalized_shape)
     x = widened(_checked("rms_norm", input, shape, weight=weight))
-    power = x.square().mean(tuple(range(-len(shape), 0)), keepdim=True)
-    out = x * (power + (finfo(x.dtype).eps if eps is None else eps)).rsqrt()
-    return cast(out if weight is None else out * weight, input.dtype)
+    op, weight = (
+        RmsNormOp(finfo(x.dtype).eps if eps is None else float(eps)),
+        weight if weight is None else widened(weight),
+    )
+    if len(shape) == 1:
+        return cast(_normalized(op, x, shape[0], weight, None)[0], input.dtype)
+    out = _normalized(
+        op, x.flatten(-len(shape)), math.prod(shape), weight if weight is None else weight.flatten(), None
+    )
+    return cast(out[0].reshape(input.shape), input.dtype)
 
 
 @tensor_op()
@@ -131,7 +139,11 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
     x = widened(input)
-    return cast(x / x.norm(p, dim, keepdim=True).clamp(min=eps), input.dtype)
+    length = x.norm(p, dim, keepdim=True)
+    if not surely_within(length):  # the length may overflow where the direction does not
+        x = x * scale_for(length, headroom(x.numel()))
+        length = x.norm(p, dim, keepdim=True)
+    return cast(x / length.clamp(min=eps), input.dtype)
 
 
 @tensor_op()

@@ -10,7 +10,7 @@ from ..._core import is_tensor
 from ..._tensor import Tensor
 from ...autograd import no_grad
 from ...ops import cat, zeros
-from ...ops._updates import joint_norm, scale_
+from ...ops._updates import clip_, joint_norm
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
@@ -29,10 +29,10 @@ def clip_grad_norm_(
     grads, order = _gradients("clip_grad_norm_", parameters), float(norm_type)
     if not grads:
         return zeros(())
-    total = joint_norm(grads, order)
+    total, shrunken = joint_norm(grads, order)
     if error_if_nonfinite and not total.isfinite():
         raise RuntimeError(f"clip_grad_norm_: the gradients' norm is non-finite ({total.item()}); none was changed")
-    scale_(grads, (float(max_norm) / (total + 1e-6)).clamp(max=1))  # always, since asking would wait for a GPU
+    clip_(grads, total, shrunken, float(max_norm))  # always, since asking would wait for a GPU
     return total
 
 

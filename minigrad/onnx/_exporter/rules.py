@@ -268,7 +268,7 @@ def _index(g: GraphBuilder, op: Any, out: Any, x: OnnxNode, *indices: OnnxNode) 
     return g.transpose(picked, to_front(before, len(shape), len(x.shape) - used + len(shape)))
 
 
-@rule("sum", "max", "min", "prod")
+@rule("sum", "mean", "max", "min", "prod")
 def _reduce(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> OnnxNode:
     if not op.axes:
         return x

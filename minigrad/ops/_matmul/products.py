@@ -12,6 +12,7 @@ from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ..._core.modes import autocast_mode
 from ...backends import _kernels as kernels
 from ...backends._interface import Array, Backend, Shape
+from .._arguments import broadcast
 from .._declare import tensor_op, to_half
 from .._fused import Fused
 from .._rules import all_aligned, total
@@ -43,12 +44,13 @@ class MatMul(Op):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
         grad_a = grad_b = None
+        factors: tuple[Tensor, Tensor, bool, bool]
         if needs[0]:
-            layout = self.operand_layouts[0]
-            grad_a = _gradient(b, grad, tb, True, layout) if ta else _gradient(grad, b, False, not tb, layout)
+            factors = (b, grad, tb, True) if ta else (grad, b, False, not tb)
+            grad_a = _gradient(*factors, a.shape, self.operand_layouts[0])
         if needs[1]:
-            layout = self.operand_layouts[1]
-            grad_b = _gradient(grad, a, True, ta, layout) if tb else _gradient(a, grad, not ta, False, layout)
+            factors = (grad, a, True, ta) if tb else (a, grad, not ta, False)
+            grad_b = _gradient(*factors, b.shape, self.operand_layouts[1])
         return grad_a, grad_b
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
@@ -81,7 +83,26 @@ class MatMul(Op):
 _BY_TRANSPOSES = [[MatMul(first, second) for second in (False, True)] for first in (False, True)]
 
 
-def _gradient(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, layout: Shape | None) -> Tensor:
+def _end_to_end(x: Tensor, batch: Shape, axes: Sequence[int]) -> Tensor:
+    """A stack of matrices, with those along some of its batch axes joined into taller ones."""
+    first = len(batch) - len(axes)
+    return x[(None,) * (len(batch) + 2 - x.ndim)].movedim(axes, range(first, len(batch))).flatten(first, -2)
+
+
+def _gradient(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, shape: Shape, layout: Shape | None) -> Tensor:
+    """The product that is the gradient of an operand of this shape, but perhaps for a sum over the batch."""
+    left, right = a._array.shape, b._array.shape
+    if not left[:-2] == right[:-2] == shape[:-2]:
+        batch = broadcast("matmul", left[:-2], right[:-2])
+        own = (1,) * (len(batch) + 2 - len(shape)) + shape[:-2]
+        shared = [axis for axis, (n, m) in enumerate(zip(own, batch)) if n == 1 < m]
+        # A gradient for each sample could be far larger than both factors. Then the samples join the inner axis.
+        if shared and math.prod(batch) * shape[-2] * shape[-1] > a._array.size + b._array.size:
+            a, b = (
+                _end_to_end(a if transpose_a else a.mT, batch, shared),
+                _end_to_end(b.mT if transpose_b else b, batch, shared),
+            )
+            return reshape(dispatch(_FIRST_TURNED, a, b), shape)
     op = MatMul(transpose_a, transpose_b, False, layout) if layout else _BY_TRANSPOSES[transpose_a][transpose_b]
     return dispatch(op, a, b)
 

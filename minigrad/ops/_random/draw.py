@@ -257,7 +257,12 @@ def bounds_in(dtype: dtypes.dtype, low: float, high: float) -> tuple[float, floa
 
 def fill_in_parts_(target: Tensor, make: Callable[[Shape], Tensor]) -> Tensor:
     """Fill with `make(shape)`: a large tensor part by part, so that the wider numbers on the way take little room."""
-    if target.numel() <= _PART or not target.is_contiguous() or modes.transforms or (modes.grad_enabled and target.requires_grad):
+    if (
+        target.numel() <= _PART
+        or not target.is_contiguous()
+        or modes.transforms
+        or (modes.grad_enabled and target.requires_grad)
+    ):
         return target.copy_(make(target.shape))
     for part in target.view(-1).split(_PART):
         part.copy_(make(part.shape))

@@ -23,6 +23,7 @@ from .._indexing.subscript import gather
 from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.comparison import where
 from .._pointwise.elementwise import Elementwise
+from .._range import headroom, scale_for, squares, surely_within
 from .._rules import linear_jvp, next_axis
 from .._shape.views import Expand, Reshape
 
@@ -86,7 +87,14 @@ class Mean(Fused):
     first_order_only = False
 
     def decompose(self, x: Tensor) -> Tensor:
-        return cast(dispatch(Sum("sum", self.axes, self.keepdim), widened(x)) / self._count(x.shape), x.dtype)
+        wide, add, count = widened(x), Sum("sum", self.axes, self.keepdim), self._count(x.shape)
+        total = dispatch(add, wide)
+        if x.dtype is dtypes.float16 or surely_within(total):
+            return cast(total / count, x.dtype)
+        shrink = headroom(count)  # a constant, so that a compiled loop can make both sums in one pass
+        return cast(
+            where(total.abs() < math.inf, total / count, dispatch(add, wide * shrink) / (count * shrink)), x.dtype
+        )
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)
@@ -144,7 +152,8 @@ def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtype
     return dispatch(Mean(axes_of("mean", dim, shape), keepdim), x)
 
 
-def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
+def _spread(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
+    """The "var" or the "std"."""
     check_floating(name, x)
     if isinstance(dim, bool):  # the old form, var(x, unbiased)
         dim, unbiased = None, dim
@@ -152,11 +161,14 @@ def _variance(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: b
         raise TypeError(f"{name}: pass unbiased or correction, not both")
     axes = axes_of(name, dim, x.shape)
     correction = unbiased in (None, True) if correction is None else correction
-    freedom = math.prod([x.shape[axis] for axis in axes]) - correction
+    count = math.prod([x.shape[axis] for axis in axes])
+    freedom = count - correction
     if freedom <= 0:
         warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0")
-    x = widened(x)
-    return sum((x - mean(x, axes, keepdim=True)).square(), axes, keepdim) / builtins.max(freedom, 0)
+    wide, root = widened(x), name == "std"
+    found = squares(wide, axes, mean(wide, axes, keepdim=True), shrink=None if root else headroom(count), stretch=root)
+    variance = (found.total if keepdim else found.total.squeeze(axes)) / builtins.max(freedom, 0)
+    return cast(found.unscaled(safe_sqrt(variance) if root else found.unscaled(variance)), x.dtype)
 
 
 @tensor_op()
@@ -165,7 +177,7 @@ def var(
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The variance, with `n - correction` as the divisor. The correction is 1 unless told otherwise."""
-    return cast(_variance("var", input, dim, unbiased, keepdim, correction), input.dtype)
+    return _spread("var", input, dim, unbiased, keepdim, correction)
 
 
 @tensor_op()
@@ -174,7 +186,7 @@ def std(
     correction: float | None = None,
 ) -> Tensor:  # fmt: skip
     """The square root of `var`. Its gradient is 0 where it is 0."""
-    return cast(safe_sqrt(_variance("std", input, dim, unbiased, keepdim, correction)), input.dtype)
+    return _spread("std", input, dim, unbiased, keepdim, correction)
 
 
 def _root_slope(grad: Tensor, out: Tensor) -> Tensor:
@@ -293,19 +305,26 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dty
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`mean`, leaving out NaN."""
     check_floating("nanmean", x := cast(input, dtype))
-    return cast(nansum(widened(x), dim, keepdim) / (~x.isnan()).sum(dim, keepdim), x.dtype)
+    values, count = widened(x).masked_fill(x.isnan(), 0), (~x.isnan()).sum(dim, keepdim)
+    total = values.sum(dim, True)
+    if surely_within(total):
+        return cast(total.reshape(count.shape) / count, x.dtype)
+    scale = scale_for(total, headroom(x.numel()))
+    return cast((values * scale).sum(dim, keepdim) / (count * scale.reshape(count.shape)), x.dtype)
+
+
+def _with_mean(spread: Tensor, x: Tensor, args: Any, kwargs: Any) -> tuple[Tensor, Tensor]:
+    dim = args[0] if args else kwargs.get("dim", kwargs.get("axis"))
+    return spread, x.mean(None if isinstance(dim, bool) else dim).reshape(spread.shape)
 
 
 @tensor_op()
 def var_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     """`var`, with its arguments, and the mean over the same axes."""
-    spread = input.var(*args, **kwargs)
-    dim = args[0] if args else kwargs.get("dim", kwargs.get("axis"))
-    return spread, input.mean(None if isinstance(dim, bool) else dim).reshape(spread.shape)
+    return _with_mean(input.var(*args, **kwargs), input, args, kwargs)
 
 
 @tensor_op()
 def std_mean(input: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
     """`std`, with its arguments, and the mean over the same axes."""
-    spread, centre = var_mean(widened(input), *args, **kwargs)
-    return cast(safe_sqrt(spread), input.dtype), cast(centre, input.dtype)
+    return _with_mean(input.std(*args, **kwargs), input, args, kwargs)

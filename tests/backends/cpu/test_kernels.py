@@ -17,7 +17,7 @@ from minigrad.ops import _attention, _conv, _rnn, _updates
 from minigrad.ops._loss import CrossEntropy
 from minigrad.ops._matmul import products
 from minigrad.ops._matmul.products import MatMul
-from minigrad.ops._norm import BatchNormOp, LayerNormOp
+from minigrad.ops._norm import BatchNormOp, LayerNormOp, RmsNormOp
 from minigrad.ops._random.draw import DropoutOp
 
 from ...support.formulas import elementwise_ops, operand_count
@@ -259,7 +259,7 @@ def test_max_pool(make, geometry, images, channels, ties):
     agree(make, lambda x: _conv.max_pool("pool", x, window), np.where(x > 1, 1, -np.inf).astype("f") if ties else x)
 
 
-@given(makers, st.sampled_from([BatchNormOp, LayerNormOp]), st.lists(long_sizes, min_size=2, max_size=3))
+@given(makers, st.sampled_from([BatchNormOp, LayerNormOp, RmsNormOp]), st.lists(long_sizes, min_size=2, max_size=3))
 def test_norms(make, norm, shape):
     features = shape[1 if norm is BatchNormOp else -1]
     assume(math.prod(shape) < 3e5 and (math.prod(shape) // features if norm is BatchNormOp else features) > 2)
@@ -272,7 +272,7 @@ def test_norms(make, norm, shape):
 def test_batch_norm_when_the_first_image_is_unlike_the_rest(offset, channels, length):
     x = Maker(0, 1, None)(3000, channels, length) + np.float32(offset)
     x[0] += 50
-    variance = dispatch(BatchNormOp(1e-5), mg.from_numpy(x), mg.ones(channels), mg.zeros(channels))[2]
+    variance = dispatch(BatchNormOp(1e-5), mg.from_numpy(x), mg.ones(channels), mg.zeros(channels))[2] ** 2
     np.testing.assert_allclose(host(variance).ravel(), x.astype(float).var((0, 2)), rtol=3e-6)
 
 
@@ -314,6 +314,42 @@ def test_cross_entropy_names_a_bad_label(dtype, label):
 def test_attention(make, batch, heads, queries, keys, width, values, causal):
     q, k, v = (make(batch, heads, *shape) for shape in [(queries, width), (keys, width), (keys, values)])
     agree(make, lambda *x: _attention.attention(*x, width**-0.5, causal), q, k, v)
+
+
+@given(makers, few, few, sizes, sizes | st.just(270), sizes, st.booleans(), st.sampled_from([0, 0.3]), st.data())
+def test_attention_with_masks_dropout_and_grouped_heads(make, shared, group, queries, keys, width, causal, p, data):
+    q, k, v = make(2, shared * group, queries, width), make(2, shared, keys, width), make(2, shared, keys, 5)
+    shape = [data.draw(st.sampled_from([n, 1])) for n in (*q.shape[:3], keys)]
+    terms = mg.from_numpy(make(*shape))
+    mask = data.draw(st.sampled_from([None, terms > -0.5, terms, terms.masked_fill(terms < -0.5, -math.inf)]))
+
+    def attend(*operands):
+        mg.manual_seed(1)
+        return _attention.attention(*operands, width**-0.5, causal, mask, p)
+
+    agree(make, attend, q, k, v)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 5, 6), (1, 1, 1, 6)])
+@pytest.mark.parametrize(("mapped", "p"), [(True, 0), (False, 0), (False, 0.3)])
+def test_masked_attention_under_vmap_and_compile(shape, mapped, p):
+    q, k, masks, seeds = mg.randn(2, 4, 5, 3), mg.randn(2, 2, 6, 3), mg.rand(3, *shape) > 0.3, mg.randn(3, 2, 4, 5, 3)
+
+    def slopes(q, k, masks, seeds):
+        def attend(q, k, mask):
+            return _attention.attention(q, k, k, 0.5, False, mask, p)
+
+        if mapped:
+            return mg.vmap(lambda mask, seed: mg.func.vjp(lambda *x: attend(*x, mask), q, k)[1](seed))(masks, seeds)
+        return mg.vmap(mg.func.vjp(lambda *x: attend(*x, masks[0]), q, k)[1])(seeds)
+
+    fast = mg.compile(slopes, fullgraph=True)
+    for seed in range(3):
+        mg.manual_seed(seed)
+        got = fast(q, k, masks, seeds)
+        mg.manual_seed(seed)
+        for pair in zip(got, slopes(q.double(), k.double(), masks, seeds.double())):
+            assert_like(*pair)
 
 
 @pytest.mark.parametrize("causal", [False, True])

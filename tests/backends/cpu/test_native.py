@@ -222,11 +222,34 @@ def mapped():
         return int(sizes.read().split()[0]) * resource.getpagesize()
 step()
 before = mapped()
-for size in range(1_000_000, 200_000_000, 1_000_000):
+for size in range(100_000, 20_000_000, 100_000):
     mg.empty(size, dtype=mg.uint8)
 print(mapped() - before)
 """
-    assert 190e6 <= int(finish(start(WORK + code))[0]) <= 2 * 200e6
+    assert 19e6 <= int(finish(start(WORK + code))[0]) <= 2 * 20e6
+
+
+@needs_compiler
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_loop_keeps_its_large_buffers_and_they_go_back_once_it_ends():
+    code = """
+import resource, time
+def mapped():
+    with open("/proc/self/statm") as sizes:
+        return int(sizes.read().split()[0]) * resource.getpagesize()
+def peak():
+    [mg.empty(50_000_000, dtype=mg.uint8) for _ in range(12)]
+    return mapped() - before
+step()
+before = mapped()
+print(peak(), max(peak() for _ in range(5)))
+for _ in range(3000):
+    if mapped() - before > 200e6:
+        time.sleep(0.01)
+print(mapped() - before)
+"""
+    once, looping, later = map(int, " ".join(finish(start(WORK + code))).split()[:3])
+    assert once < 70e6 and looping > 600e6 and later < 200e6
 
 
 @needs_compiler

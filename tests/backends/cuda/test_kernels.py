@@ -9,10 +9,11 @@ import pytest
 import minigrad as mg
 from minigrad import optim
 from minigrad.backends._cuda import launch, tiles
-from minigrad.backends._cuda.kernels import attention, conv, losses, recurrent
+from minigrad.backends._cuda.kernels import attention, conv, losses, recurrent, updates
 from minigrad.backends._devices import CPU, backend_for
 from minigrad.nn import functional as F
 
+from ...support import ranges
 from ...support.fake_cupy import counted
 from ...support.fake_cupy import cupy as fake
 from ...support.helpers import assert_close, assert_equal, host, noise
@@ -54,6 +55,7 @@ FUSED = {
         lambda x: F.cross_entropy(x, mg.tensor([0, 299, -100, 7, 7], device=x.device), reduction="none"), (5, 300),
     ),
     "layer_norm": (lambda x, w, b: F.layer_norm(x, (260,), w, b), (2, 35, 260), (260,), (260,)),
+    "rms_norm": (lambda x, w: F.rms_norm(x, (260,), w), (2, 35, 260), (260,)),
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), (7, 3, 25, 26), (3,), (3,)),
     "max_pool": (lambda x: F.max_pool2d(x, (3, 2), (2, 1), (1, 0), (1, 3), ceil_mode=True), (2, 3, 14, 15)),
     "conv": (lambda x, w: F.conv2d(x, w, None, (2, 3), (3, 1), (2, 1), 2), (2, 4, 17, 19), (6, 2, 3, 2)),
@@ -105,6 +107,38 @@ def test_attention(cuda, tuned, dtype, side, mask, causal, p):
         shapes = (2, 3, 70, 36), (2, 3, 45, 36), (2, 3, 45, 67)
         check(cuda, attend, *shapes, dtype=dtype, arrange=turned if p else mg.clone)
     assert backend_for(cuda).xp is not fake or "attention_backward" in fake._launched
+
+
+@pytest.mark.parametrize(("shared", "p"), [(1, 0), (2, 0.3)])
+def test_attention_with_grouped_heads(cuda, shared, p):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=p, enable_gqa=True)
+
+    check(cuda, attend, (2, 4, 40, 8), (2, shared, 35, 8), (2, shared, 35, 5))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), ranges.HUGE[::3] + ranges.HUGE[2:3])
+def test_huge_inputs(cuda, dtype, scale):
+    for name in "mean", "std", "batch_norm", "layer_norm", "rms_norm":
+        ranges.check_homogeneous(name, dtype, scale, cuda)
+    ranges.check_clipping(dtype, scale, 2, cuda)
+    ranges.check_running_statistics(cuda)
+
+
+@pytest.mark.parametrize("optimizer", [optim.SGD, optim.Adam])
+def test_parameters_that_share_memory_are_updated_in_turn(cuda, optimizer):
+    found = []
+    for device in cuda, "cpu":
+        flat = mg.tensor(noise(900), dtype=mg.float32, device=device)
+        params = [mg.nn.Parameter(flat[part]) for part in np.s_[:600, 700:, 3:650, :600]]
+        for param in params:
+            param.grad = param.detach().flip(0)
+        with counted() as counts:
+            optimizer(params, lr=0.1, weight_decay=0.5).step()
+        found.append(flat)
+        if device == cuda and backend_for(cuda).xp is fake:  # whose threads take turns, and so may hide a race
+            assert counts["launches"] >= 3 and len(list(updates._cuts([x._array for x in params], True))) == 3
+    assert_close(*found, 1e-5)
 
 
 def test_attention_of_packed_heads_copies_nothing_and_keeps_no_scores(cuda):

@@ -2,13 +2,17 @@
 // with a row for each key, which makes softmax run down the columns, in whole vectors.
 #include "common.h"
 #include "functions.h"
+#include "random.h"
 
 enum { QUERIES = 32 };
 
 typedef struct {
     const Array *q, *k, *v, *grad, *out, *grad_q, *grad_k, *grad_v;
     long heads, queries, keys, width, values, causal;
-    float scale;
+    float scale, p, gain;
+    const Array *mask;  // or NULL
+    int64_t group;      // how many heads of queries share one of keys and values
+    uint64_t key;       // of dropout
 } Attention;
 
 static Matrix head_of(const Array *x, long head) {
@@ -28,11 +32,53 @@ static void against_queries(Matrix left, long seen, Matrix right, long rows, lon
     for (long i = round_up(rows, PANEL); i < QUERIES; i += LANES) EACH_KEY(row, out) AT(row + i) = splat(0);
 }
 
-// The weights of `rows` queries from `first` on. Returns how many keys any of them sees.
+// Along an axis of size 1 a mask repeats.
+INLINE int64_t mask_step(const Array *mask, int axis) { return mask->shape[axis] > 1 ? mask->strides[axis] : 0; }
+INLINE float mask_term(const char *at, int shows) { return shows ? (*at ? 0 : -INFINITY) : *(const float *)at; }
+
+static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, int64_t seen, float *scores) {
+    const Array *mask = a->mask;
+    int64_t heads = a->q->shape[1], down = mask_step(mask, 2), across = mask_step(mask, 3);
+    const char *at = (char *)mask->data + head / heads * mask_step(mask, 0) + head % heads * mask_step(mask, 1);
+    int shows = mask->dtype->code == BOOL;
+    at += first * down;
+    if (!down) {  // as for padding
+        EACH_KEY(row, scores) {
+            float term = mask_term(at, shows);
+            EACH_QUERY row[i] += term;
+            at += across;
+        }
+        return;
+    }
+    enum { RUN = 64 };  // keys at a time, so that the mask is read along its rows while the scores stay in the cache
+    for (int64_t start = 0; start < seen; start += RUN)
+        for (int i = 0; i < rows; i++) {
+            float terms[RUN];
+            int count = MIN(RUN, seen - start);
+            for (int j = 0; j < count; j++) terms[j] = mask_term(at + i * down + (start + j) * across, shows);
+            for (int j = 0; j < count; j++) scores[(start + j) * QUERIES + i] += terms[j];
+        }
+}
+
+// What dropout multiplies one key's weights by.
+INLINE void keep_or_drop(const Attention *a, int64_t head, int64_t first, int64_t key, float *factors) {
+    uint64_t z = a->key + ((uint64_t)(head * a->queries + first) * a->keys + key) * RANDOM_STEP;
+    uint64_t apart = a->keys * RANDOM_STEP;
+    float p = a->p, gain = a->gain;
+    EACH_QUERY factors[i] = uniform(z + i * apart) >= p ? gain : 0;
+}
+
+// The weights of `rows` queries from `first` on, before dropout. Returns how many keys any of them sees.
 static long weigh(const Attention *a, long head, long first, long rows, float *weights, float *buffer) {
     long seen = a->causal ? MIN(a->keys, first + rows) : a->keys;
-    against_queries(head_of(a->k, head), seen, from(head_of(a->q, head), first, 0), rows, a->width, weights, buffer);
+    Matrix k = head_of(a->k, head / a->group), q = from(head_of(a->q, head), first, 0);
+    against_queries(k, seen, q, rows, a->width, weights, buffer);
     float top[QUERIES], total[QUERIES] = {0}, scale = a->scale;
+    if (a->mask) {
+        EACH_KEY(row, weights) EACH_QUERY row[i] *= scale;
+        add_mask(a, head, first, rows, seen, weights);
+        scale = 1;
+    }
     int first_to_see = a->causal ? -first : -seen;
     EACH_QUERY top[i] = -INFINITY;
     EACH_KEY(row, weights) {
@@ -42,46 +88,73 @@ static long weigh(const Attention *a, long head, long first, long rows, float *w
         }
         first_to_see++;
     }
+    if (a->mask) EACH_QUERY top[i] = top[i] == -INFINITY ? 0 : top[i];  // a query that sees no key takes nothing
     EACH_KEY(row, weights) EACH_QUERY total[i] += row[i] = vector_exp(row[i] - top[i]);
-    EACH_QUERY total[i] = 1 / total[i];
+    EACH_QUERY total[i] = total[i] == 0 ? 0 : 1 / total[i];
     EACH_KEY(row, weights) EACH_QUERY row[i] *= total[i];
     return seen;
 }
 
 static void attend(const void *job, long head, float *weights) {
     const Attention *a = job;
-    float *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values);
-    Panels values = mg_pack(packed, head_of(a->v, head), a->keys, a->values);
+    float *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values), factors[QUERIES];
+    Panels values = mg_pack(packed, head_of(a->v, head / a->group), a->keys, a->values);
     for (long first = 0; first < a->queries; first += QUERIES) {
         long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
+        if (a->p) EACH_KEY(row, weights) {
+            keep_or_drop(a, head, first, (row - weights) / QUERIES, factors);
+            EACH_QUERY row[i] *= factors[i];
+        }
         mg_multiply(rows, a->values, seen, (Matrix){weights, 1, QUERIES}, values,
                     row_of(a->out, head, first), step(a->out, 2), NULL, 0);
     }
 }
 
-static void attend_backward(const void *job, long head, float *weights) {
+// From the gradient of the weights after dropout to that of the scores, in place. The weights are left after dropout.
+static void through_softmax(const Attention *a, int64_t head, int64_t first, int64_t seen, float *grads, float *weights) {
+    float mean[QUERIES] = {0}, factors[QUERIES], scale = a->scale;
+    int64_t to_weight = weights - grads;
+    if (!a->p) {
+        EACH_KEY(row, grads) EACH_QUERY mean[i] += row[i] * row[i + to_weight];
+        EACH_KEY(row, grads) EACH_QUERY row[i] = (row[i] - mean[i]) * row[i + to_weight] * scale;
+        return;
+    }
+    EACH_KEY(row, grads) {  // a weight is never negative, so its sign can note that it was dropped
+        keep_or_drop(a, head, first, (row - grads) / QUERIES, factors);
+        EACH_QUERY {
+            mean[i] += (row[i] *= factors[i]) * row[i + to_weight];
+            row[i + to_weight] = factors[i] ? row[i + to_weight] : -row[i + to_weight];
+        }
+    }
+    float gain = a->gain;
+    EACH_KEY(row, grads) EACH_QUERY {
+        float weight = row[i + to_weight];
+        row[i] = (row[i] - mean[i]) * fabsf(weight) * scale, row[i + to_weight] = weight < 0 ? 0 : weight * gain;
+    }
+}
+
+// A task has one head of keys and values, and sums their gradients over the heads of queries that share it.
+static void attend_backward(const void *job, long shared, float *weights) {
     const Attention *a = job;
     float *grad_scores = weights + a->keys * QUERIES, *packed = grad_scores + a->keys * QUERIES;
     float *grad_k = packed + packed_size(a->keys, a->width), *grad_v = grad_k + round_up(a->keys * a->width, 16);
-    float *buffer = grad_v + round_up(a->keys * a->values, 16), scale = a->scale;
-    Panels keys = mg_pack(packed, head_of(a->k, head), a->keys, a->width);
+    float *buffer = grad_v + round_up(a->keys * a->values, 16);
+    Panels keys = mg_pack(packed, head_of(a->k, shared), a->keys, a->width);
     memset(grad_k, 0, (buffer - grad_k) * sizeof(float));
-    for (long first = 0; first < a->queries; first += QUERIES) {
-        long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
-        Matrix q = from(head_of(a->q, head), first, 0), grad = from(head_of(a->grad, head), first, 0);
-        mg_multiply(seen, a->values, rows, (Matrix){weights, QUERIES, 1}, mg_pack(buffer, grad, rows, a->values),
-                    grad_v, a->values, grad_v, a->values);
-        against_queries(head_of(a->v, head), seen, grad, rows, a->values, grad_scores, buffer);
-        float mean[QUERIES] = {0};
-        long to_weight = weights - grad_scores;
-        EACH_KEY(row, grad_scores) EACH_QUERY mean[i] += row[i] * row[i + to_weight];
-        EACH_KEY(row, grad_scores) EACH_QUERY row[i] = (row[i] - mean[i]) * row[i + to_weight] * scale;
-        mg_multiply(rows, a->width, seen, (Matrix){grad_scores, 1, QUERIES}, keys,
-                    row_of(a->grad_q, head, first), step(a->grad_q, 2), NULL, 0);
-        mg_multiply(seen, a->width, rows, (Matrix){grad_scores, QUERIES, 1}, mg_pack(buffer, q, rows, a->width), grad_k,
-                    a->width, grad_k, a->width);
-    }
-    Matrix out_k = head_of(a->grad_k, head), out_v = head_of(a->grad_v, head);
+    for (int64_t head = shared * a->group; head < (shared + 1) * a->group; head++)
+        for (long first = 0; first < a->queries; first += QUERIES) {
+            long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
+            Matrix q = from(head_of(a->q, head), first, 0), grad = from(head_of(a->grad, head), first, 0);
+            against_queries(head_of(a->v, shared), seen, grad, rows, a->values, grad_scores, buffer);
+            through_softmax(a, head, first, seen, grad_scores, weights);
+            mg_multiply(seen, a->values, rows, (Matrix){weights, QUERIES, 1}, mg_pack(buffer, grad, rows, a->values),
+                        grad_v, a->values, grad_v, a->values);
+            mg_multiply(rows, a->width, seen, (Matrix){grad_scores, 1, QUERIES}, keys,
+                        row_of(a->grad_q, head, first), step(a->grad_q, 2), NULL, 0);
+            mg_multiply(seen, a->width, rows, (Matrix){grad_scores, QUERIES, 1}, mg_pack(buffer, q, rows, a->width),
+                        grad_k, a->width, grad_k, a->width);
+        }
+    Matrix out_k = head_of(a->grad_k, shared), out_v = head_of(a->grad_v, shared);
     for (long key = 0; key < a->keys; key++) {
         copy_row((float *)out_k.data + key * out_k.row, grad_k + key * a->width, a->width);
         copy_row((float *)out_v.data + key * out_v.row, grad_v + key * a->values, a->values);
@@ -97,33 +170,41 @@ static int result(const Array *x, const Array *q, long rows, long columns) {
     return alike(x, q, rows, columns) && x->flags & WRITABLE && (columns == 1 || step(x, 3) == 1);
 }
 
-static int read_attention(Attention *a, Array *q, Array *k, Array *v, double scale, long causal) {
-    REQUIRE(strided(q, 4) && strided(v, 4) && size_of(q) && size_of(v));
+static int read_attention(Attention *a, Array *q, Array *k, Array *v, Array *mask, double scale, long causal,
+                          uint64_t key, double p) {
+    REQUIRE(strided(q, 4) && strided(v, 4) && size_of(q) && size_of(v) && p >= 0 && p < 1);
+    REQUIRE(v->shape[0] == q->shape[0] && q->shape[1] % v->shape[1] == 0);
     *a = (Attention){q, k, v, .heads = q->shape[0] * q->shape[1], q->shape[2], v->shape[2], q->shape[3], v->shape[3],
-                     causal, scale};
-    REQUIRE(alike(k, q, a->keys, a->width) && alike(v, q, a->keys, a->values));
+                     causal, scale, p, 1 / (1 - p), mask == mg_none ? NULL : mask, q->shape[1] / v->shape[1], key};
+    REQUIRE(alike(k, v, a->keys, a->width));
+    if (a->mask) {
+        REQUIRE((is_array(mask, BOOL) || is_array(mask, F32)) && mask->ndim == 4);
+        for (int axis = 0; axis < 4; axis++)
+            REQUIRE(mask->shape[axis] == 1 || mask->shape[axis] == (axis < 3 ? q->shape[axis] : a->keys));
+    }
     return OK;
 }
 
-static int run(Task *task, const Attention *a) {
+static int run(Task *task, const Attention *a, long count) {
     long wide = round_up(MAX(a->width, a->values), PANEL);
-    return mg_parallel(task, a, a->heads, a->keys * (2 * QUERIES + 3 * wide) + QUERIES * wide + 32,
+    return mg_parallel(task, a, count, a->keys * (2 * QUERIES + 3 * wide) + QUERIES * wide + 32,
                        (double)a->heads * a->queries * a->keys * (2 * wide + MEMORY_COST));
 }
 
-KERNEL attention(Array *q, Array *k, Array *v, Array *out, double scale, long causal) {
+KERNEL attention(Array *q, Array *k, Array *v, Array *mask, Array *out, double scale, long causal, uint64_t key,
+                 double p) {
     Attention a;
-    REQUIRE(read_attention(&a, q, k, v, scale, causal) == OK && result(out, q, a.queries, a.values));
+    REQUIRE(read_attention(&a, q, k, v, mask, scale, causal, key, p) == OK && result(out, q, a.queries, a.values));
     a.out = out;
-    return run(attend, &a);
+    return run(attend, &a, a.heads);
 }
 
-KERNEL attention_backward(Array *grad, Array *q, Array *k, Array *v, Array *grad_q, Array *grad_k, Array *grad_v,
-                          double scale, long causal) {
+KERNEL attention_backward(Array *grad, Array *q, Array *k, Array *v, Array *mask, Array *grad_q, Array *grad_k,
+                          Array *grad_v, double scale, long causal, uint64_t key, double p) {
     Attention a;
-    REQUIRE(read_attention(&a, q, k, v, scale, causal) == OK && alike(grad, q, a.queries, a.values));
-    REQUIRE(result(grad_q, q, a.queries, a.width) && result(grad_k, q, a.keys, a.width));
-    REQUIRE(result(grad_v, q, a.keys, a.values));
+    REQUIRE(read_attention(&a, q, k, v, mask, scale, causal, key, p) == OK && alike(grad, q, a.queries, a.values));
+    REQUIRE(result(grad_q, q, a.queries, a.width) && result(grad_k, v, a.keys, a.width));
+    REQUIRE(result(grad_v, v, a.keys, a.values));
     a.grad = grad, a.grad_q = grad_q, a.grad_k = grad_k, a.grad_v = grad_v;
-    return run(attend_backward, &a);
+    return run(attend_backward, &a, a.heads / a.group);
 }

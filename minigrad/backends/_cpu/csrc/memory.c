@@ -1,5 +1,8 @@
 // The allocator of the arrays that ops make. It keeps freed buffers for reuse, because the page faults of fresh ones
 // can cost a third of a training step, and it starts each at a cache line.
+//
+// Beyond ALWAYS_KEPT bytes, a buffer is kept only for twice as long as those of its size have had to wait for reuse.
+// So a loop comes to keep all that it needs, and what a peak took goes back to the system.
 #include <pthread.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -8,15 +11,18 @@
 
 enum { LINE = 64, CLASSES = 4 * 64 };
 enum { KEPT = 1 << 10, MAPPED = 1 << 16, HUGE_PAGES = 1 << 22, MOST_IDLE = 1 << 30 };  // from these sizes on, in bytes
+enum { ALWAYS_KEPT = 1 << 26, SWEEP_NANOSECONDS = 50000000 };
+static const double LONGEST_WAIT = 10;  // seconds
 
 // An array's data follows its Label. Below KEPT, malloc reuses memory well and the Label is all that we add.
 typedef struct { struct Buffer *next; size_t size; } Label;
-typedef struct Buffer { char padding[LINE - sizeof(Label)]; Label label; } Buffer;
+typedef struct Buffer { double idle_since; char padding[LINE - sizeof(double) - sizeof(Label)]; Label label; } Buffer;
 INLINE Label *label_of(void *data) { return (Label *)data - 1; }
 
 static struct {
     pthread_mutex_t lock;
-    struct { Buffer *newest; uint64_t used; int trimmed; } idle[CLASSES];
+    struct { Buffer *newest; uint64_t used; int trimmed; double patience, expired; } idle[CLASSES];  // `expired`: the last such buffer's `idle_since`
+    int sweeping;
     uint64_t clock;
     size_t idle_bytes, lent_bytes, peak_bytes;
 } buffers = {PTHREAD_MUTEX_INITIALIZER};
@@ -65,6 +71,37 @@ static void trim(size_t allowed) {
     }
 }
 
+static void expire(int class, Buffer *buffer) { buffers.idle[class].expired = buffer->idle_since, to_system(buffer); }
+
+// The thread that gives buffers back while the program does something else, or nothing. It ends when it has no work.
+static void *sweep(void *unused) {
+    for (int more = 1; more;) {
+        nanosleep(&(struct timespec){0, SWEEP_NANOSECONDS}, NULL);
+        lock_buffers();
+        double time = now();
+        more = 0;
+        for (int class = CLASSES - 1; class >= 0; class--)
+            for (Buffer **link = &buffers.idle[class].newest, *buffer; (buffer = *link);) {
+                if (buffers.idle_bytes <= ALWAYS_KEPT || buffer->label.size < MAPPED) break;
+                if (time - buffer->idle_since > buffers.idle[class].patience)
+                    *link = buffer->label.next, buffers.idle_bytes -= buffer->label.size, expire(class, buffer);
+                else
+                    link = &buffer->label.next, more = 1;
+            }
+        buffers.sweeping = more;
+        unlock_buffers();
+    }
+    return NULL;
+}
+
+static void forget_sweeper(void) { buffers.sweeping = 0, unlock_buffers(); }  // a forked child lacks the thread
+
+static void learn_patience(int class) {
+    double waited = now() - buffers.idle[class].expired;
+    if (waited < LONGEST_WAIT) buffers.idle[class].patience = MAX(buffers.idle[class].patience, 2 * waited + 0.1);
+    buffers.idle[class].expired = 0;
+}
+
 static void *lend(size_t asked, int zeroed) {
     if (asked < KEPT) {
         Label *label = zeroed ? calloc(1, sizeof *label + asked) : malloc(sizeof *label + asked);
@@ -77,6 +114,7 @@ static void *lend(size_t asked, int zeroed) {
     lock_buffers();
     Buffer *buffer = size > MOST_IDLE ? NULL : take_idle(class);
     if (!buffer) {
+        if (buffers.idle[class].expired) learn_patience(class);
         size_t lent = buffers.lent_bytes + size, peak = MAX(buffers.peak_bytes, lent);
         // A size that was given back and is wanted again shows that a step's sizes need more room.
         trim(peak + peak / 2 + buffers.idle[class].trimmed * peak - lent);
@@ -96,10 +134,14 @@ static void take_back(void *context, void *data, size_t asked) {
     Buffer *buffer = (Buffer *)data - 1;
     lock_buffers();
     buffers.lent_bytes -= size;
+    int surplus = size >= MAPPED && buffers.idle_bytes + size > ALWAYS_KEPT, class = class_of(&size);
+    if (size >= MAPPED) buffer->idle_since = now();
     if (buffers.idle_bytes + size > MOST_IDLE) {
         to_system(buffer);
+    } else if (surplus && !buffers.idle[class].patience) {
+        expire(class, buffer);
     } else {
-        int class = class_of(&size);
+        if (surplus && !buffers.sweeping) buffers.sweeping = start_thread(sweep, NULL);
         buffer->label.next = buffers.idle[class].newest;
         buffers.idle[class].newest = buffer, buffers.idle[class].used = ++buffers.clock, buffers.idle_bytes += size;
     }

@@ -93,7 +93,8 @@ static void *work(void *argument) {
     return NULL;
 }
 
-static void start_workers(long threads) {
+// Says whether it could.
+static int start_thread(void *(*function)(void *), void *argument) {
     sigset_t all, before;  // signals, Ctrl-C among them, are for Python's threads
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -102,10 +103,14 @@ static void start_workers(long threads) {
     pthread_attr_setstacksize(&attributes, 1 << 20);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_t id;
-    while (pool.workers + 1 < threads && !pthread_create(&id, &attributes, work, (void *)(pool.workers + 1)))
-        pool.workers++;
+    int failed = pthread_create(&id, &attributes, function, argument);
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return !failed;
+}
+
+static void start_workers(long threads) {
+    while (pool.workers + 1 < threads && start_thread(work, (void *)(pool.workers + 1))) pool.workers++;
 }
 
 static void forget_workers(void) {  // a forked child has none of them

@@ -33,7 +33,7 @@ static int learn_types(Array *sample, List *list, void *numpy) {
 // These run before OpenBLAS's own handlers, which were registered earlier.
 static void prepare_for_fork_and_exit(void) {
     pthread_atfork(NULL, NULL, forget_workers);
-    pthread_atfork(lock_buffers, unlock_buffers, unlock_buffers);
+    pthread_atfork(lock_buffers, unlock_buffers, forget_sweeper);
     pthread_atfork(lock_blas, unlock_blas, unlock_blas);
     atexit(leave_blas);
 }

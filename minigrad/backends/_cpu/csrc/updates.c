@@ -1,9 +1,11 @@
 // Optimizer updates and gradient clipping, of many parameters in one call. _kernels.py describes the arguments.
+#include <float.h>
 #include <stdlib.h>
 
 #include "common.h"
 
 enum { SHARE = 1 << 13 };
+static const double CLIP_SHRINK = 0x1p-64;
 
 // `arrays` holds `count` parameters, then as many of each kind of state, then as many gradients.
 typedef struct {
@@ -120,12 +122,12 @@ static void add_squares(long n, float **at, double *total) {
     const float *x = at[0];
     double part = 0;
 #pragma omp simd simdlen(32) reduction(+ : part)
-    for (long i = 0; i < n; i++) part += x[i] * x[i];
+    for (long i = 0; i < n; i++) part += (double)x[i] * x[i];
     *total += part;
 }
 
-KERNEL joint_norm(List *arrays, Array *out) {
-    REQUIRE(arrays->type == mg_list && output(out, F32, 1));
+KERNEL joint_norm(List *arrays, Array *out, Array *shrunken) {
+    REQUIRE(arrays->type == mg_list && output(out, F32, 1) && output(shrunken, F32, 1));
     long size = 0;
     for (long i = 0; i < arrays->length; i++) {
         REQUIRE(dense(arrays->items[i], F32));
@@ -136,19 +138,23 @@ KERNEL joint_norm(List *arrays, Array *out) {
     int status = update_all(&(Update){arrays->items, arrays->length, 1, add_squares, parts, 1});
     for (long i = 0; i < pieces(size, SHARE); i++) total += parts[i];
     free(parts);
-    *(float *)out->data = sqrtf(total);
+    *(float *)out->data = sqrt(total), *(float *)shrunken->data = sqrt(total) * CLIP_SHRINK;
     return status;
 }
 
 static void multiply(long n, float **at, double *numbers) {
     float *x = at[0], factor = *numbers;
-    for (long i = 0; i < n; i++) x[i] *= factor;
+    if (factor >= FLT_MIN)
+        for (long i = 0; i < n; i++) x[i] *= factor;
+    else
+        for (int64_t i = 0; i < n; i++) x[i] *= *numbers;
 }
 
-KERNEL scale(List *arrays, Array *factor) {
-    REQUIRE(arrays->type == mg_list && input(factor, F32, 1));
+KERNEL clip(List *arrays, Array *norm, Array *shrunken, double limit) {
+    REQUIRE(arrays->type == mg_list && input(norm, F32, 1) && input(shrunken, F32, 1));
     for (long i = 0; i < arrays->length; i++)
         REQUIRE(dense(arrays->items[i], F32) && arrays->items[i]->flags & WRITABLE);
-    double number = *(float *)factor->data;
-    return number == 1 ? OK : update_all(&(Update){arrays->items, arrays->length, 1, multiply, &number});
+    float plain = *(float *)norm->data;
+    double number = limit / (isinf(plain) ? *(float *)shrunken->data / CLIP_SHRINK : plain + 1e-6f);
+    return number >= 1 ? OK : update_all(&(Update){arrays->items, arrays->length, 1, multiply, &number});
 }

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from ... import _kernels as kernels
 from ..._interface import Array
@@ -30,36 +32,48 @@ def _by_image(c: CpuContext, out: Array, runs: Array) -> None:
 def _batch_norm(c: CpuContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
     runs = _by_channel(c, x)
     out = results[0] if len(runs) == len(x) else c.new(*runs.shape)
-    c.norm(runs, c.dense(weight), c.dense(bias), out, *results[1:], eps, False)
+    c.norm(runs, c.dense(weight), c.dense(bias), out, *results[1:], eps, False, True)
     if out is not results[0]:
         _by_image(c, results[0], out)
 
 
 @implements(kernels.batch_norm_backward, "norms")
 def _batch_norm_backward(
-    c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float
+    c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, std: Array, eps: float
 ) -> None:
     runs = _by_channel(c, x)
     grad_x = grads[0] if len(runs) == len(x) else c.new(*runs.shape)
-    c.norm_backward(_by_channel(c, grad), runs, c.dense(weight), mean, var, grad_x, *grads[1:], eps, 0)
+    c.norm_backward(_by_channel(c, grad), runs, c.dense(weight), mean, std, grad_x, *grads[1:], eps, 0, True)
     if grad_x is not grads[0]:
         _by_image(c, grads[0], grad_x)
 
 
-@implements(kernels.layer_norm, "norms")
-def _layer_norm(c: CpuContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
-    c.norm(c.dense(x).reshape(-1, x.shape[-1], 1), c.dense(weight), c.dense(bias), *results, eps, True)
+def _row_norm(centred: bool, c: CpuContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
+    c.norm(c.dense(x).reshape(-1, x.shape[-1], 1), c.dense(weight), c.dense(bias), *results, eps, True, centred)
 
 
-@implements(kernels.layer_norm_backward, "norms")
-def _layer_norm_backward(
-    c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float
+def _row_norm_backward(
+    centred: bool,
+    c: CpuContext,
+    grads: Three,
+    grad: Array,
+    x: Array,
+    weight: Array,
+    mean: Array,
+    std: Array,
+    eps: float,
 ) -> None:
     rows = c.dense(x).reshape(-1, x.shape[-1], 1)
-    of_weight, of_bias = c.new(2, -(-len(rows) // _ROWS_PER_PART), len(weight))
-    c.norm_backward(c.dense(grad), rows, c.dense(weight), mean, var, grads[0], of_weight, of_bias, eps, _ROWS_PER_PART)
-    c.add_rows(grads[1], of_weight)
-    c.add_rows(grads[2], of_bias)
+    sums = c.new(2, -(-len(rows) // _ROWS_PER_PART), len(weight))
+    c.norm_backward(c.dense(grad), rows, c.dense(weight), mean, std, grads[0], *sums, eps, _ROWS_PER_PART, centred)
+    c.add_rows(grads[1], sums[0])
+    c.add_rows(grads[2], sums[1])
+
+
+implements(kernels.layer_norm, "norms")(functools.partial(_row_norm, True))
+implements(kernels.layer_norm_backward, "norms")(functools.partial(_row_norm_backward, True))
+implements(kernels.rms_norm, "norms")(functools.partial(_row_norm, False))
+implements(kernels.rms_norm_backward, "norms")(functools.partial(_row_norm_backward, False))
 
 
 @implements(kernels.softmax, "softmax")
@@ -125,14 +139,29 @@ def _label_grad(c: CpuContext, grad_x: Array, grad: Array, log_probs: Array, tar
 
 @implements(kernels.attention, "attention")
 def _attention(c: CpuContext, out: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> None:
-    c.attention(q, k, v, out, scale, causal)
+    c.attention(q, k, v, None, out, scale, causal, 0, 0.0)
 
 
 @implements(kernels.attention_backward, "attention")
 def _attention_backward(
     c: CpuContext, grads: Three, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool
 ) -> None:
-    c.attention_backward(grad, q, k, v, *grads, scale, causal)
+    c.attention_backward(grad, q, k, v, None, *grads, scale, causal, 0, 0.0)
+
+
+@implements(kernels.masked_attention, "attention")
+def _masked_attention(
+    c: CpuContext, out: Array, q: Array, k: Array, v: Array, mask: Array, key: int, scale: float, causal: bool, p: float
+) -> None:
+    c.attention(q, k, v, mask, out, scale, causal, key, p)
+
+
+@implements(kernels.masked_attention_backward, "attention")
+def _masked_attention_backward(
+    c: CpuContext, grads: Three, grad: Array, q: Array, k: Array, v: Array, mask: Array, key: int, scale: float,
+    causal: bool, p: float,
+) -> None:  # fmt: skip
+    c.attention_backward(grad, q, k, v, mask, *grads, scale, causal, key, p)
 
 
 @implements(kernels.dropout, "random")
@@ -141,19 +170,18 @@ def _dropout(c: CpuContext, out: Array, x: Array, key: int, p: float) -> None:
 
 
 @implements(kernels.joint_norm, "updates")
-def _joint_norm(c: CpuContext, out: Array, *arrays: Array) -> None:
-    c.joint_norm([*arrays], out)
+def _joint_norm(c: CpuContext, results: Two, *arrays: Array) -> None:
+    c.joint_norm([*arrays], *results)
 
 
-@implements(kernels.scale, "updates")
-def _scale(c: CpuContext, _: None, *arrays: Array) -> None:
-    c.scale([*arrays[:-1]], arrays[-1])
+@implements(kernels.clip, "updates")
+def _clip(c: CpuContext, _: None, *operands: Any) -> None:
+    c.clip([*operands[:-3]], *operands[-3:])
 
 
 @implements(kernels.blend, "norms")
-def _blend(c: CpuContext, _: None, mean: Array, var: Array, new_mean: Array, new_var: Array, *shares: float) -> None:
-    c.blend(mean, c.dense(new_mean), shares[0], shares[1])
-    c.blend(var, c.dense(new_var), shares[0], shares[2])
+def _blend(c: CpuContext, _: None, mean: Array, var: Array, new_mean: Array, new_std: Array, *shares: float) -> None:
+    c.blend(mean, var, c.dense(new_mean), c.dense(new_std), *shares)
 
 
 @implements(kernels.adam, "updates")

@@ -8,7 +8,7 @@
 
 enum { SIDE = HEIGHT };
 
-struct AttentionSizes { Index batch, heads, queries, keys, width, values, causal; };
+struct AttentionSizes { Index batch, heads, queries, keys, width, values, causal, group; };  // `group` heads share k and v
 struct Strides { Index batch, head, row, column; };
 
 __device__ __forceinline__ T hidden() { return (T)__uint_as_float(0xff800000); }  // -inf
@@ -19,8 +19,8 @@ template <class X> struct Head {
     X* data;
     Index down;
 
-    __device__ __forceinline__ Head(X* x, const Strides& s, const AttentionSizes& n, unsigned head)
-        : data(x + head / (int)n.heads * s.batch + head % (int)n.heads * s.head), down(s.row) {}
+    __device__ __forceinline__ Head(X* x, const Strides& s, const AttentionSizes& n, unsigned head, int group = 1)
+        : data(x + head / (int)n.heads * s.batch + head % (int)n.heads / group * s.head), down(s.row) {}
     __device__ __forceinline__ X& at(int row, int column) const { return data[row * down + column]; }
     __device__ __forceinline__ auto rows(int first, Index end) const {
         return lines(first, end, true, [x = *this](int row, int column) { return x.at(row, column); });
@@ -144,8 +144,9 @@ struct Attention {
 };
 
 #define ATTENTION(head) Attention{ \
-    n, head, {q, of_q, n, (unsigned)head}, {k, of_k, n, (unsigned)head}, {v, of_v, n, (unsigned)head}, \
-    {mask, of_mask, n, (unsigned)head}, of_mask.column, (T)scale, (T)gain, (float)p, seed}
+    n, head, {q, of_q, n, (unsigned)head}, {k, of_k, n, (unsigned)head, (int)n.group}, \
+    {v, of_v, n, (unsigned)head, (int)n.group}, {mask, of_mask, n, (unsigned)head}, of_mask.column, \
+    (T)scale, (T)gain, (float)p, seed}
 
 KERNEL attention(
     const S* q /* strided */, const S* k /* strided */, const S* v /* strided */, const M* mask /* strided */,

@@ -4,17 +4,19 @@
 
 KERNEL reduction(
     Out* out /* t.results */, const S* x /* strided */, const S* y /* strided */, Walk<FACTORS> kept,
-    Walk<FACTORS> over, Index divisor, Teams t, T* partials /* t.parts * t.results */, Ticket* tickets
+    Walk<FACTORS> over, double shrink, double divisor, Teams t, T* partials /* t.parts * t.results */, Ticket* tickets
 ) {
+    bool shrunken = HOW == SUM && shrink != 1;  // the terms of a mean, whose sum could overflow
+    T factor = (T)shrink;
     auto values_of = [&](Index result) {
         Index start[FACTORS];
         locate(kept, result, start);
         return [&, of_x = x + start[0], of_y = y + start[FACTORS - 1]](Index i) {
             Index at[FACTORS];
             locate(over, i, at);
-            return FACTORS == 1 ? (T)of_x[at[0]] : (T)((T)of_x[at[0]] * (T)of_y[at[FACTORS - 1]]);
+            return FACTORS == 1 ? (shrunken ? (T)((T)of_x[at[0]] * factor) : (T)of_x[at[0]]) : (T)((T)of_x[at[0]] * (T)of_y[at[FACTORS - 1]]);
         };
     };
-    auto keep = [&](Index result, T total) { out[result] = (Out)(divisor == 1 ? total : (T)(total / divisor)); };
+    auto keep = [&](Index result, T total) { out[result] = (Out)(shrunken ? (T)(total / (T)divisor) : total); };
     reduce<HOW>(t, values_of, keep, partials, tickets);
 }

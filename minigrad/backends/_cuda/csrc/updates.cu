@@ -49,33 +49,45 @@ KERNEL sgd(
     }
 }
 
-// The norm of these tensors and of an `earlier` norm. Squares are summed twice: the shrunken sum serves if the plain
-// one overflows.
+// The norm of these tensors and of an `earlier` norm, and it times CLIP_SHRINK. Squares are summed twice: the shrunken
+// sum serves if the plain one overflows.
+#define CLIP_SHRINK ((T)0x1p-64)
+
 KERNEL joint_norm(
     List<const S*> tensors /* sizes */, List<Index> sizes, List<Index> ends, Index packs,
-    T* norm /* 1 */, const T* earlier /* 1 */, T* partials /* strided */, Ticket* tickets
+    T* norm /* 1 */, T* small_norm /* 1 */, const T* earlier /* 1 */, const T* small_earlier /* 1 */,
+    T* partials /* strided */, Ticket* tickets
 ) {
-    const T shrink = sizeof(T) == 4 ? (T)0x1p-90 : (T)0x1p-600;
+    const T shrink = sizeof(T) == 4 ? (T)0x1p-90 : (T)0x1p-600, ratio = shrink / CLIP_SHRINK;
     T plain = 0, shrunken = 0;
-    auto add = [&](T x) { plain += x * x, shrunken += x * shrink * (x * shrink); };
+    auto add = [&](T x, T small) { plain += x * x, shrunken += small * small; };
     EACH_PACK(t, at, left) {
         Values x = load<WIDTH>(tensors.at[t] + at, left);
-        UNROLLED(lane, WIDTH) if (lane < left) add((T)x[lane]);
+        UNROLLED(lane, WIDTH) if (lane < left) add((T)x[lane], (T)x[lane] * shrink);
     }
     plain = block_sum(plain), shrunken = block_sum(shrunken);
     if (threadIdx.x == 0) partials[2 * blockIdx.x] = plain, partials[2 * blockIdx.x + 1] = shrunken;
     if (!is_last(tickets, gridDim.x)) return;
     plain = shrunken = 0;
-    if (earlier && threadIdx.x == 0) add(*earlier);
+    if (earlier && threadIdx.x == 0) add(*earlier, *small_earlier * ratio);
     EACH_IN_BLOCK(block, gridDim.x) plain += partials[2 * block], shrunken += partials[2 * block + 1];
     plain = block_sum(plain), shrunken = block_sum(shrunken);
-    if (threadIdx.x == 0) *norm = plain - plain == 0 ? sqrt(plain) : sqrt(shrunken) / shrink;
+    if (threadIdx.x) return;
+    *norm = plain - plain == 0 ? sqrt(plain) : sqrt(shrunken) / shrink;
+    *small_norm = plain - plain == 0 ? sqrt(plain) * CLIP_SHRINK : sqrt(shrunken) / ratio;
 }
 
-KERNEL scale(List<S*> tensors /* sizes */, List<Index> sizes, List<Index> ends, Index packs, const T* factor /* 1 */) {
+KERNEL clip(
+    List<S*> tensors /* sizes */, List<Index> sizes, List<Index> ends, Index packs,
+    const T* norm /* 1 */, const T* small_norm /* 1 */, double limit
+) {
+    T first = 1, factor = (T)limit / (*norm + (T)1e-6);
+    if (factor > 1) factor = 1;
+    // In two steps, where one factor could be too small for a float.
+    if (*small_norm > 1 && *small_norm > (T)limit * CLIP_SHRINK) first = CLIP_SHRINK, factor = (T)limit / *small_norm;
     EACH_PACK(t, at, left) {
         Values x = load<WIDTH>(tensors.at[t] + at, left);
-        UNROLLED(lane, WIDTH) x.at[lane] = (S)((T)x[lane] * *factor);
+        UNROLLED(lane, WIDTH) x.at[lane] = (S)((T)x[lane] * first * factor);
         store(tensors.at[t] + at, x, left);
     }
 }

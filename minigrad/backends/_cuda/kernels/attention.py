@@ -28,6 +28,7 @@ class AttentionSizes(NamedTuple):
     width: int
     values: int
     causal: int
+    group: int
 
 
 class _AttentionPlan(NamedTuple):
@@ -72,7 +73,12 @@ def _masked_backward(
     shared += grad, _strides(grad), c.new_wide(n.batch, n.heads, n.queries, 3)
     plan.library.attention_statistics(plan.threads(n.queries, 1), *shared)
     count = plan.threads(n.keys, max(n.width, n.values)) + plan.threads(n.queries, n.width)
-    plan.library.attention_backward(count, *shared, *grads, *map(_strides, grads))
+    by_head = [x if x.shape[1] == n.heads else c.new(n.batch, n.heads, *x.shape[2:]) for x in grads]
+    plan.library.attention_backward(count, *shared, *by_head, *map(_strides, by_head))
+    for total, parts in zip(grads, by_head):
+        if parts is not total:
+            grouped = parts.reshape(n.batch, -1, n.group, *parts.shape[2:])
+            c.backend.assign(total, c.backend.reduce("sum", grouped, (2,), False))
 
 
 def _prepare(
@@ -107,7 +113,7 @@ def _plan(
     backend: CudaBackend, q: Layout, k: Layout, v: Layout, mask: Layout | None, causal: bool, dropout: bool
 ) -> _AttentionPlan:
     (batch, heads, queries, width), _, dtype = q
-    sizes = AttentionSizes(batch, heads, queries, k[0][2], width, v[0][3], int(causal))
+    sizes = AttentionSizes(batch, heads, queries, k[0][2], width, v[0][3], int(causal), heads // k[0][1])
     strides = [strides_over(x, x[0]) for x in (q, k, v)]
     strides.append(strides_over(mask, (*q[0][:3], sizes.keys)) if mask else (0,) * 4)
     side, kind = thread_side(backend, sizes, dtype.itemsize), 0 if not mask else 1 if mask[2] == np.bool_ else 2

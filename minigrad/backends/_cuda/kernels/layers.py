@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -52,38 +53,50 @@ def _channels(c: CudaContext, x: Array, each: int) -> tuple[Channels, int, Array
 
 @implements(kernels.batch_norm)
 def _batch_norm(c: CudaContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
-    x, (cut, count, sums), norms = c.dense(x), _channels(c, x, 3), c.library("norms.cu")
+    x, (cut, count, sums), norms = c.dense(x), _channels(c, x, 6), c.library("norms.cu")
     norms.batch_norm_sums(count, sums, x, cut)
     norms.batch_norm(count, *results, sums, x, weight, bias, cut, eps)
 
 
 @implements(kernels.batch_norm_backward)
 def _batch_norm_backward(
-    c: CudaContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float
+    c: CudaContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, std: Array, eps: float
 ) -> None:
     grad, x, (cut, count, sums), norms = c.dense(grad), c.dense(x), _channels(c, x, 2), c.library("norms.cu")
-    norms.batch_norm_backward_sums(count, sums, grad, x, mean, cut)
-    norms.batch_norm_backward(count, *grads, sums, grad, x, weight, mean, var, cut, eps)
+    norms.batch_norm_backward_sums(count, sums, grad, x, mean, std, cut, eps)
+    norms.batch_norm_backward(count, *grads, sums, grad, x, weight, mean, std, cut, eps)
 
 
 @implements(kernels.blend)
-def _blend(c: CudaContext, _: None, mean: Array, var: Array, new_mean: Array, new_var: Array, *shares: float) -> None:
-    c.library("norms.cu").blend(mean.size, mean, var, new_mean, new_var, mean.size, *shares)
+def _blend(c: CudaContext, _: None, mean: Array, var: Array, new_mean: Array, new_std: Array, *shares: float) -> None:
+    c.library("norms.cu").blend(mean.size, mean, var, new_mean, new_std, mean.size, *shares)
 
 
-@implements(kernels.layer_norm)
-def _layer_norm(c: CudaContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
-    by_rows(c.library("norms.cu").layer_norm, x.shape, (*results, x, weight, bias), eps)
+def _row_norm(centred: bool, c: CudaContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
+    by_rows(c.library("norms.cu").layer_norm, x.shape, (*results, x, weight, bias), eps, centred)
 
 
-@implements(kernels.layer_norm_backward)
-def _layer_norm_backward(
-    c: CudaContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, var: Array, eps: float
+def _row_norm_backward(
+    centred: bool,
+    c: CudaContext,
+    grads: Three,
+    grad: Array,
+    x: Array,
+    weight: Array,
+    mean: Array,
+    std: Array,
+    eps: float,
 ) -> None:
     grad, x, norms = c.dense(grad), c.dense(x), c.library("norms.cu")
-    by_rows(norms.layer_norm_backward, x.shape, (grads[0], grad, x, weight, mean, var), eps)
+    by_rows(norms.layer_norm_backward, x.shape, (grads[0], grad, x, weight, mean, std), eps, centred)
     teams, count = plan_teams(c.backend, 2 * weight.size, mean.size, True)
-    norms.layer_norm_parameters(count, *grads[1:], grad, x, mean, var, eps, teams, partials(c.backend, teams, x.dtype))
+    norms.layer_norm_parameters(count, *grads[1:], grad, x, mean, std, eps, teams, partials(c.backend, teams, x.dtype))
+
+
+implements(kernels.layer_norm)(functools.partial(_row_norm, True))
+implements(kernels.layer_norm_backward)(functools.partial(_row_norm_backward, True))
+implements(kernels.rms_norm)(functools.partial(_row_norm, False))
+implements(kernels.rms_norm_backward)(functools.partial(_row_norm_backward, False))
 
 
 @implements(kernels.softmax)
