@@ -1,4 +1,4 @@
-"""Switching autocast on and off, for the current thread only. `ops/_autocast.py` has what it does to ops."""
+"""Switching autocast on and off, for the current thread only. `ops/_declare.py` has what it does to ops."""
 
 from __future__ import annotations
 

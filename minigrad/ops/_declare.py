@@ -24,7 +24,7 @@ def to_half(enabled: Mapping[str, dtype]) -> Mapping[str, dtype]:
 
 
 def to_float32(enabled: Mapping[str, dtype]) -> Mapping[str, dtype]:
-    """For losses."""
+    """For losses, and ops that outgrow float16 on any device."""
     return dict.fromkeys(enabled, float32)
 
 

@@ -14,7 +14,7 @@ from ..backends._interface import Array, Backend
 from ._arguments import Dims, axes_of, axis_of, broadcast, integers, kept_shape
 from ._conversion import cast, check_floating, widened
 from ._creation import eye
-from ._declare import tensor_op
+from ._declare import tensor_op, to_float32, to_float32_on_gpu
 from ._indexing.scatter import require
 from ._pointwise.comparison import where
 from ._range import squares
@@ -218,7 +218,7 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return where(zero, 0 if exponent > 0 else math.inf, where(zero, 1, x) ** exponent)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -248,7 +248,7 @@ def vector_norm(
     return cast(out, x.dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def matrix_norm(
     input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *,
     dtype: dtypes.dtype | None = None,
@@ -286,7 +286,7 @@ def norm(
     return vector_norm(input, order, dim, keepdim, dtype=dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of `input - other`."""
     return vector_norm(input - other, p)
@@ -295,7 +295,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 _CDIST_MODES = "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32)
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MODES[0]) -> Tensor:
     """The distance from each row of (..., P, M) to each row of (..., R, M), as (..., P, R).
 

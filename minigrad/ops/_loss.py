@@ -33,7 +33,7 @@ def pick_labels(scores: Tensor, target: Tensor, ignore_index: int) -> Tensor:
 
 def _label_losses(log_probs: Tensor, target: Tensor, ignore_index: int, mean: bool) -> Tensor:
     losses = 0 - pick_labels(log_probs, target, ignore_index)
-    return losses.sum() / (target != ignore_index).sum() if mean else losses
+    return losses.mean() / (target != ignore_index).mean(dtype=losses.dtype) if mean else losses
 
 
 @dataclass(eq=False)

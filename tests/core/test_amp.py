@@ -76,6 +76,8 @@ def test_only_a_gpu_widens_what_outgrows_float16(kind):
     with mg.autocast(kind, mg.float16):
         outs = [x.sum(), x.exp(), x**2, x.square(), x.softmax(0), x.log_softmax(1), F.layer_norm(x, 4)]
         outs += [F.group_norm(x, 2), F.rms_norm(x, 4, x[0])]
+        outs += [x.norm(), x.cumsum(0), x.cumprod(0), x.log(), x.expm1(), x.rsqrt(), x.reciprocal(), x.dist(-x)]
+        assert x.prod(0)[0] == 90_000 and mg.cdist(x * 200, -x).isfinite().all()
         assert {out.dtype for out in outs} == {mg.float32 if kind == "cuda" else mg.float16}
         assert x.sum(dtype=mg.float16).dtype is x.softmax(1, mg.float16).dtype is mg.float16
 

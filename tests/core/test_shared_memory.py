@@ -136,7 +136,13 @@ def test_windows_are_written_through_unless_they_overlap():
         y.unfold(0, 3, 2).add_(1)
 
 
-VIEWS = [lambda x: x[1], lambda x: x.T, lambda x: x[::-1, 2], lambda x: x[3].unfold(0, 2, 1), lambda x: x[0].expand(2, 6)]
+VIEWS = [
+    lambda x: x[1],
+    lambda x: x.T,
+    lambda x: x[::-1, 2],
+    lambda x: x[3].unfold(0, 2, 1),
+    lambda x: x[0].expand(2, 6),
+]
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -306,8 +306,23 @@ def test_clipping_by_norm_and_by_value():
     with pytest.raises(RuntimeError, match="non-finite"):
         nn.utils.clip_grad_norm_([a, b], 1, error_if_nonfinite=True)
     assert_close(a.grad, [1.5, -1.75])
+    nn.utils.clip_grad_value_(once := (x for x in [a, b]), 1)
+    with pytest.raises(ValueError, match="used up"):
+        nn.utils.clip_grad_norm_(once, 1)
     with pytest.warns(UserWarning, match="used up"):
         assert nn.utils.clip_grad_norm_(iter([]), 1).item() == 0
+
+
+def test_a_growing_list_of_modules_is_indexed_without_a_walk(monkeypatch):
+    items, layers = nn.ModuleList([nn.ReLU()]), [nn.Tanh() for _ in range(5)]
+    with monkeypatch.context() as patch:
+        for walk in "__iter__", "__len__":
+            patch.setattr(type(items._modules), walk, None)
+        for index, layer in enumerate(layers, 1):
+            assert items.append(layer)[index] is items[-1] is layer and len(items) == index + 1
+    items.register_buffer("extra", mg.ones(1))
+    assert len(items) == 6 and items[-1] is layers[-1]
+    assert nn.Sequential(dict(zip("0213", layers)))[1] is layers[1]
 
 
 def test_parameters_as_one_vector():

@@ -83,3 +83,9 @@ def test_clipping(dtype, scale, order, device):
 
 def test_running_statistics(device):
     ranges.check_running_statistics(device)
+
+
+def test_the_mean_of_huge_cross_entropies():
+    scores, labels = mg.tensor([[0, 1e37]]).expand(500, 2), mg.zeros(500).long()
+    for weight in None, mg.ones(2):
+        assert F.cross_entropy(scores, labels, weight).item() == pytest.approx(1e37, rel=1e-5)

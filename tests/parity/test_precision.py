@@ -25,6 +25,7 @@ F.layer_norm(h, (4,), x[0], x[1]); F.layer_norm(x, (4,)); F.group_norm(h, 2, x[0
 F.batch_norm(h, None, None, x[0], x[1], True); h.softmax(1); h.log_softmax(0); x.softmax(1)
 h + x; h * 2; h.relu(); F.gelu(h); h.exp(); h ** 2; h.sum(); h.mean(); lib.cat([h, x]); lib.stack([h, x])
 F.max_pool1d(h, 2); F.embedding(labels, x); x.clone().add_(h); lib.cdist(x, x + 1)
+h.prod(0); lib.cdist(h, h + 1); h.trace(); h.cumsum(0); h.norm(); h.abs().log()
 """
 
 

@@ -9,7 +9,7 @@ from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from ...ops import _norm
 from ...ops._conversion import check_floating, widened
-from ...ops._declare import tensor_op, to_half
+from ...ops._declare import tensor_op, to_float32_on_gpu, to_half
 from ...ops._inplace import in_place
 from ...ops._pointwise import activation
 from ...ops._random import draw
@@ -109,7 +109,7 @@ def logsigmoid(input: Tensor) -> Tensor:
     return activation.softplus(input, -1, math.inf)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     """`log(1 + exp(beta * input)) / beta`, and `input` itself where `beta * input` is over the threshold."""
     check_floating("softplus", input)

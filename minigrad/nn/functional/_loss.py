@@ -94,9 +94,9 @@ def _label_loss(
     if reduction != "mean":
         out = _reduced(losses.reshape(wanted), reduction)
     elif weight is None:
-        out = losses.sum() / (labels != ignore_index).sum()
+        out = losses.mean() / (labels != ignore_index).mean(dtype=losses.dtype)
     else:
-        out = losses.sum() / shares.sum()
+        out = losses.mean() / shares.mean()
     return cast(out, input.dtype)
 
 

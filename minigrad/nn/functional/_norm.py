@@ -134,7 +134,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     return cast(out[0].reshape(input.shape), input.dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
@@ -146,7 +146,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return cast(x / length.clamp(min=eps), input.dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting. No length counts as less than `eps`."""
     shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Iterable, Iterator
 
 from ..._base.caller import warn
@@ -14,6 +15,8 @@ from ...ops._updates import clip_, joint_norm
 
 
 def _gradients(name: str, parameters: Tensor | Iterable[Tensor]) -> list[Tensor]:
+    if inspect.isgenerator(parameters) and inspect.getgeneratorstate(parameters) == inspect.GEN_CLOSED:
+        raise ValueError(f"{name}: the generator of parameters is used up, so nothing would be clipped; use a list")
     listed = [parameters] if is_tensor(parameters) else list(parameters)
     if not listed and isinstance(parameters, Iterator):
         warn(f"{name}: the iterator of parameters is empty or used up, so nothing is clipped; keep them in a list")

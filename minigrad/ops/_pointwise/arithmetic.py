@@ -309,7 +309,7 @@ _TRUNC = Elementwise("trunc", np.trunc, "trunc(a)", flat)
 _ROUND = Elementwise("round", np.rint, "rint(a)", flat)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def reciprocal(input: Tensor) -> Tensor:
     """`1 / input`."""
     return 1 / input

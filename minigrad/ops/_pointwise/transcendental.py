@@ -80,26 +80,31 @@ def exp(input: Tensor) -> Tensor:
     return dispatch(_EXP, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
     return dispatch(_EXPM1, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log(input: Tensor) -> Tensor:
     """The natural logarithm."""
     return dispatch(_LOG, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
     return dispatch(_LOG1P, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
     return dispatch(_LOG2, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
     return dispatch(_LOG10, input)
@@ -110,6 +115,7 @@ def sqrt(input: Tensor) -> Tensor:
     return dispatch(_SQRT, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def rsqrt(input: Tensor) -> Tensor:
     """One over the square root."""
     return dispatch(_RSQRT, input)
@@ -125,16 +131,19 @@ def cos(input: Tensor) -> Tensor:
     return dispatch(_COS, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def tan(input: Tensor) -> Tensor:
     """The tangent."""
     return dispatch(_TAN, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def asin(input: Tensor) -> Tensor:
     """The inverse sine."""
     return dispatch(_ASIN, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine."""
     return dispatch(_ACOS, input)
@@ -145,11 +154,13 @@ def atan(input: Tensor) -> Tensor:
     return dispatch(_ATAN, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
     return dispatch(_SINH, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     return dispatch(_COSH, input)

@@ -276,7 +276,7 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return ~any(input.logical_not(), dim, keepdim)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     dtype = input.dtype if input.dtype.is_floating_point else dtypes.get_default_dtype()

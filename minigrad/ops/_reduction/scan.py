@@ -9,7 +9,7 @@ from ..._base.errors import ShapeError
 from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend
 from .._arguments import axes_of, axis_of, kept_shape
-from .._declare import tensor_op
+from .._declare import tensor_op, to_float32, to_float32_on_gpu
 from .._rules import linear_jvp, next_axis
 from .._shape.join import cat
 from .._shape.views import along
@@ -93,19 +93,19 @@ def _scan(kind: type[Scan], x: Tensor, dim: int, dtype: dtypes.dtype | None) -> 
     return dispatch(kind(axis), x) if x.ndim else x.clone()
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running sum along `dim`. Integers and bool give int64."""
     return _scan(CumSum, input, dim, dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bool give int64."""
     return _scan(CumProd, input, dim, dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32)
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The product along `dim`, or of everything. Integers and bool give int64."""
     x, axes = accumulator(input, dtype), axes_of("prod", dim, input.shape)

@@ -9,7 +9,7 @@ from ..._core import Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend
 from .._arguments import axis_of
 from .._creation import count, filled
-from .._declare import tensor_op
+from .._declare import tensor_op, to_float32
 from .._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:

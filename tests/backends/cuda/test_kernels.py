@@ -119,7 +119,7 @@ def test_attention_with_grouped_heads(cuda, shared, p):
 
 @pytest.mark.parametrize(("dtype", "scale"), ranges.HUGE[::3] + ranges.HUGE[2:3])
 def test_huge_inputs(cuda, dtype, scale):
-    for name in "mean", "std", "batch_norm", "layer_norm", "rms_norm":
+    for name in "mean", "std", "label losses", "batch_norm", "layer_norm", "rms_norm":
         ranges.check_homogeneous(name, dtype, scale, cuda)
     ranges.check_clipping(dtype, scale, 2, cuda)
     ranges.check_running_statistics(cuda)

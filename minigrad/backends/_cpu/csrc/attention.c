@@ -2,6 +2,7 @@
 // with a row for each key, which makes softmax run down the columns, in whole vectors.
 #include "common.h"
 #include "functions.h"
+#include "product.h"
 #include "random.h"
 
 enum { QUERIES = 32 };
@@ -50,14 +51,23 @@ static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, 
         }
         return;
     }
-    enum { RUN = 64 };  // keys at a time, so that the mask is read along its rows while the scores stay in the cache
-    for (int64_t start = 0; start < seen; start += RUN)
+    enum { RUN = 64 };  // keys at a time: the mask is read along its rows, and then turned
+    float terms[QUERIES][RUN] = {0}, by_key[RUN][QUERIES];
+    for (int64_t start = 0; start < seen; start += RUN) {
+        int count = MIN(RUN, seen - start);
         for (int i = 0; i < rows; i++) {
-            float terms[RUN];
-            int count = MIN(RUN, seen - start);
-            for (int j = 0; j < count; j++) terms[j] = mask_term(at + i * down + (start + j) * across, shows);
-            for (int j = 0; j < count; j++) scores[(start + j) * QUERIES + i] += terms[j];
+            const char *run = at + i * down + start * across;
+            if (shows && across == 1)
+                for (int j = 0; j < count; j++) terms[i][j] = mask_term(run + j, 1);
+            else if (!shows && across == sizeof(float))
+                copy_row(terms[i], (const float *)run, count);
+            else
+                for (int j = 0; j < count; j++) terms[i][j] = mask_term(run + j * across, shows);
         }
+        for (int i = 0; i < QUERIES; i += 8)
+            for (int j = 0; j < count; j += 4) transpose_block(by_key[j] + i, QUERIES, terms[i] + j, RUN);
+        for (int j = 0; j < count; j++) EACH_QUERY scores[(start + j) * QUERIES + i] += by_key[j][i];
+    }
 }
 
 // What dropout multiplies one key's weights by.
@@ -111,7 +121,8 @@ static void attend(const void *job, long head, float *weights) {
 }
 
 // From the gradient of the weights after dropout to that of the scores, in place. The weights are left after dropout.
-static void through_softmax(const Attention *a, int64_t head, int64_t first, int64_t seen, float *grads, float *weights) {
+static void through_softmax(const Attention *a, int64_t head, int64_t first, int64_t seen, float *grads,
+                            float *weights) {
     float mean[QUERIES] = {0}, factors[QUERIES], scale = a->scale;
     int64_t to_weight = weights - grads;
     if (!a->p) {

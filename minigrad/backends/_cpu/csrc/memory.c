@@ -21,7 +21,12 @@ INLINE Label *label_of(void *data) { return (Label *)data - 1; }
 
 static struct {
     pthread_mutex_t lock;
-    struct { Buffer *newest; uint64_t used; int trimmed; double patience, expired; } idle[CLASSES];  // `expired`: the last such buffer's `idle_since`
+    struct {
+        Buffer *newest;
+        uint64_t used;
+        int trimmed;
+        double patience, expired;  // how long one may stay idle, and since when the last to stay too long had been
+    } idle[CLASSES];
     int sweeping;
     uint64_t clock;
     size_t idle_bytes, lent_bytes, peak_bytes;

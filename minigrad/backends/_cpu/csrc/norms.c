@@ -70,7 +70,8 @@ INLINE void moments_at(float shrink, const float *first, long runs, long apart, 
     *mean = (isfinite(centre) ? centre + off : centre) / shrink, *deviation = sqrt(spread < 0 ? 0 : spread) / shrink;
 }
 
-static void huge_moments(const float *first, long runs, long apart, long n, int centred, float *mean, float *deviation) {
+static void huge_moments(const float *first, int64_t runs, int64_t apart, int64_t n, int centred, float *mean,
+                         float *deviation) {
     moments_at(SHRINK, first, runs, apart, n, centred, mean, deviation);
 }
 
@@ -184,7 +185,8 @@ static void layer_rows(const void *job, long index, float *scratch) {
         float *out = n.out + row * n.channels;
         moments(x, 1, n.channels, n.channels, n.centred, n.mean + row, n.deviation + row);
         Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
-        for (long i = 0; i < n.channels; i++) out[i] = (x[i] * u.shrink - u.centre) * u.inverse * n.weight[i] + n.bias[i];
+        for (long i = 0; i < n.channels; i++)
+            out[i] = (x[i] * u.shrink - u.centre) * u.inverse * n.weight[i] + n.bias[i];
     }
 }
 

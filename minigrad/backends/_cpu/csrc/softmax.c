@@ -162,8 +162,12 @@ KERNEL cross_entropy(Array *logits, Array *target, Array *losses, Array *log_pro
     REQUIRE(dense(target, I64) && output(losses, F32, size_of(target)) && (mean == mg_none || output(mean, F32, 1)));
     Rows r = {logarithm, .losses = losses->data, .ignored = ignored};
     int status = all_rows(&r, logits, log_probs, target);
-    if (status == OK && mean != mg_none) *(float *)mean->data = dot(r.losses, NULL, r.rows) / r.kept;
-    return status;
+    if (status != OK || mean == mg_none) return status;
+    double total = 0;
+#pragma omp simd reduction(+ : total)
+    for (int64_t row = 0; row < r.rows; row++) total += r.losses[row];
+    *(float *)mean->data = total / r.kept;
+    return OK;
 }
 
 // `grad` is that of each row's loss or, if it is 0-d, of their mean.

@@ -8,7 +8,8 @@
 
 enum { SIDE = HEIGHT };
 
-struct AttentionSizes { Index batch, heads, queries, keys, width, values, causal, group; };  // `group` heads share k and v
+// A `group` of heads shares its keys and values, but each head has gradients of its own for them.
+struct AttentionSizes { Index batch, heads, queries, keys, width, values, causal, group; };
 struct Strides { Index batch, head, row, column; };
 
 __device__ __forceinline__ T hidden() { return (T)__uint_as_float(0xff800000); }  // -inf

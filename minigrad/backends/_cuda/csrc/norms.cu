@@ -123,7 +123,8 @@ KERNEL batch_norm_sums(
         }
         T up = 1 / shrink, down = shrunk() / shrink;
         if (threadIdx.x == 0) ((BothMoments*)sums)[job] = {
-            {part.count, part.mean * up, part.spread * up * up}, {part.count, part.mean * down, part.spread * down * down}
+            {part.count, part.mean * up, part.spread * up * up},
+            {part.count, part.mean * down, part.spread * down * down}
         };
     }
 }
@@ -172,7 +173,8 @@ KERNEL batch_norm_backward(
         Index channel = job / c.parts, count = c.images * c.pixels;
         Unit unit(means[channel], deviations[channel], eps);
         const T* part = sums + 2 * (channel * c.parts + threadIdx.x);
-        T total = block_sum(threadIdx.x < c.parts ? part[0] : 0), along = block_sum(threadIdx.x < c.parts ? part[1] : 0);
+        T total = block_sum(threadIdx.x < c.parts ? part[0] : 0);
+        T along = block_sum(threadIdx.x < c.parts ? part[1] : 0);
         T level = total / count, slope = along / count, gain = unit.inverse * (T)weight[channel];
         EACH_IN_PART(at, c, job) out[at] = (S)(((T)grad[at] - level - unit(x[at]) * slope) * gain * unit.shrink);
         if (threadIdx.x == 0 && job % c.parts == 0) weight_grad[channel] = (S)along, bias_grad[channel] = (S)total;

@@ -14,7 +14,8 @@ KERNEL reduction(
         return [&, of_x = x + start[0], of_y = y + start[FACTORS - 1]](Index i) {
             Index at[FACTORS];
             locate(over, i, at);
-            return FACTORS == 1 ? (shrunken ? (T)((T)of_x[at[0]] * factor) : (T)of_x[at[0]]) : (T)((T)of_x[at[0]] * (T)of_y[at[FACTORS - 1]]);
+            if (FACTORS == 2) return (T)((T)of_x[at[0]] * (T)of_y[at[FACTORS - 1]]);
+            return shrunken ? (T)((T)of_x[at[0]] * factor) : (T)of_x[at[0]];
         };
     };
     auto keep = [&](Index result, T total) { out[result] = (Out)(shrunken ? (T)(total / (T)divisor) : total); };

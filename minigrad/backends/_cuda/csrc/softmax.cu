@@ -55,10 +55,9 @@ __device__ inline T rows_that_count(const Index* labels, const Labels& l) {
 // If a mean is wanted, the last block to finish its rows takes it.
 __device__ inline void average(S* mean, const S* losses, const Index* labels, const Labels& l, Ticket* tickets) {
     if (!mean || !is_last(tickets, gridDim.x)) return;
-    T total = 0;
-    EACH_IN_BLOCK(row, l.rows) total += (T)losses[row];
+    T total = 0, count = rows_that_count(labels, l);
+    EACH_IN_BLOCK(row, l.rows) total += (T)losses[row] / count;  // divided first, or the sum could overflow
     total = block_sum(total);
-    total /= rows_that_count(labels, l);
     if (threadIdx.x == 0) *mean = (S)total;
 }
 
