@@ -34,7 +34,10 @@ def is_data(x: TensorBase) -> bool:
 def spare_holders(version: Version) -> None:
     """Give a copy to every holder of some memory that is about to be written."""
     while _unsorted:
-        holder = _unsorted.pop()()
+        try:
+            holder = _unsorted.pop()()
+        except KeyError:  # the last has just been freed
+            break
         if holder is not None and type(holder.saved) is list:
             for held in [entry[3] for entry in holder.saved if entry[3] is not None]:
                 if held.holders is None:
