@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base.dtypes import bool as boolean
+from .._base.dtypes import float32, promote_types
 from .._base.errors import ShapeError
 from .._core import Batched, Grads, Inputs, Needs, Op, dispatch, engine, grad_mode, modes, node_of, record
 from ..backends import _kernels as kernels
@@ -170,20 +171,20 @@ def attention(
         raise ShapeError(
             f"attention: expected (B, H, T, D), (B, G, S, D) and (B, G, S, E), got {q.shape}, {k.shape} and {v.shape}"
         )
-    if q.is_cpu and q.dtype.itemsize == 2:  # the CPU computes halves in float32 in any case
+    has_kernel = q._backend.kernel(kernels.attention, q._array.dtype) is not None
+    if not has_kernel and q.dtype.itemsize == 2:  # they would be computed in float32 in any case
         return attention(q.float(), k.float(), v.float(), scale, causal, mask, dropout_p).to(q.dtype)
     learnt_mask = mask is not None and mask.requires_grad and modes.grad_enabled
     if learnt_mask or dropout_p == 1 or (dropout_p and running_vmaps()):
         weights = _weights(q, k, mask, scale, causal)
         return _mixed(dropout(weights, dropout_p) if dropout_p else weights, v)
-    in_blocks = queries * keys > _BLOCK and not (modes.transforms or is_traced())
-    in_blocks = in_blocks and q.numel() > 0 and not q._backend.kernel(kernels.attention, q._array.dtype)
+    in_blocks = not has_kernel and queries * keys > _BLOCK and q.numel() > 0 and not (modes.transforms or is_traced())
     if mask is None and not dropout_p and not in_blocks:
         return dispatch(Attention(float(scale), bool(causal)), q, k, v)
     if mask is not None:
         mask = mask[tuple([slice(None if stride else 1) for stride in mask.stride()])]
-        # Backward reads it, and the caller may write to it before that.
-        mask = mask.to(q.dtype if q.is_cpu and mask.dtype is not boolean else mask.dtype, copy=modes.grad_enabled)
+        dtype = mask.dtype if mask.dtype in (boolean, q.dtype) else promote_types(q.dtype, float32)
+        mask = mask.to(dtype, copy=modes.grad_enabled)  # backward reads it, and the caller may write to it before that
     key = default_generator._reserve(batch * heads * queries * keys) if dropout_p else 0
     op = MaskedAttention(float(scale), bool(causal), float(dropout_p))
     return AttentionInBlocks(op).run(q, k, v, mask, key) if in_blocks else dispatch(op, q, k, v, mask, key)

@@ -17,6 +17,7 @@ from ..backends._interface import Shape
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
+HEADROOM = 2.0**-40  # a scale at which any sum of finite terms is finite
 # By the bytes in a float: the least sum of squares that has lost nothing, and the factor that brings any into range.
 _LEAST = {4: 2.0**-80, 8: 2.0**-700}
 _STRETCH = {4: 2.0**88, 8: 2.0**600}
@@ -35,11 +36,6 @@ def surely_within(x: Tensor, low: float = -math.inf, high: float = math.inf) -> 
     if type(array) is not np.ndarray or is_traced():
         return False
     return low < array.item() < high if array.size == 1 else not array.size or low < array.min() <= array.max() < high
-
-
-def headroom(count: int) -> float:
-    """A scale at which a sum of so many finite terms is finite."""
-    return 0.5 ** count.bit_length()
 
 
 def scale_for(total: Tensor, shrink: float) -> Tensor:

@@ -13,7 +13,7 @@ from ...ops._arguments import Dims, broadcast, integers
 from ...ops._conversion import cast, check_floating, widened
 from ...ops._declare import tensor_op, to_float32_on_gpu
 from ...ops._norm import BatchNormOp, LayerNormOp, Normalize, RmsNormOp
-from ...ops._range import headroom, scale_for, surely_within
+from ...ops._range import HEADROOM, scale_for, surely_within
 from ...ops._updates import track_
 from .._arguments import Sizes
 
@@ -141,7 +141,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     x = widened(input)
     length = x.norm(p, dim, keepdim=True)
     if not surely_within(length):  # the length may overflow where the direction does not
-        x = x * scale_for(length, headroom(x.numel()))
+        x = x * scale_for(length, HEADROOM)
         length = x.norm(p, dim, keepdim=True)
     return cast(x / length.clamp(min=eps), input.dtype)
 

@@ -23,7 +23,7 @@ from .._indexing.subscript import gather
 from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.comparison import where
 from .._pointwise.elementwise import Elementwise
-from .._range import headroom, scale_for, squares, surely_within
+from .._range import HEADROOM, scale_for, squares, surely_within
 from .._rules import linear_jvp, next_axis
 from .._shape.views import Expand, Reshape
 
@@ -91,10 +91,8 @@ class Mean(Fused):
         total = dispatch(add, wide)
         if x.dtype is dtypes.float16 or surely_within(total):
             return cast(total / count, x.dtype)
-        shrink = headroom(count)  # a constant, so that a compiled loop can make both sums in one pass
-        return cast(
-            where(total.abs() < math.inf, total / count, dispatch(add, wide * shrink) / (count * shrink)), x.dtype
-        )
+        spare = dispatch(add, wide * HEADROOM) / (count * HEADROOM)  # a compiled loop makes both sums in one pass
+        return cast(where(total.abs() < math.inf, total / count, spare), x.dtype)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)
@@ -161,12 +159,11 @@ def _spread(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: boo
         raise TypeError(f"{name}: pass unbiased or correction, not both")
     axes = axes_of(name, dim, x.shape)
     correction = unbiased in (None, True) if correction is None else correction
-    count = math.prod([x.shape[axis] for axis in axes])
-    freedom = count - correction
+    freedom = math.prod([x.shape[axis] for axis in axes]) - correction
     if freedom <= 0:
         warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0")
     wide, root = widened(x), name == "std"
-    found = squares(wide, axes, mean(wide, axes, keepdim=True), shrink=None if root else headroom(count), stretch=root)
+    found = squares(wide, axes, mean(wide, axes, keepdim=True), shrink=None if root else HEADROOM**0.5, stretch=root)
     variance = (found.total if keepdim else found.total.squeeze(axes)) / builtins.max(freedom, 0)
     return cast(found.unscaled(safe_sqrt(variance) if root else found.unscaled(variance)), x.dtype)
 
@@ -309,7 +306,7 @@ def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dt
     total = values.sum(dim, True)
     if surely_within(total):
         return cast(total.reshape(count.shape) / count, x.dtype)
-    scale = scale_for(total, headroom(x.numel()))
+    scale = scale_for(total, HEADROOM)
     return cast((values * scale).sum(dim, keepdim) / (count * scale.reshape(count.shape)), x.dtype)
 
 

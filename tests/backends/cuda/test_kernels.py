@@ -389,3 +389,9 @@ def test_one_launch_updates_up_to_80_tensors(cuda, make):
     assert_close(*found, 1e-5)
     if backend_for(cuda).xp is fake:
         assert counts == {"launches": 2}
+
+
+@pytest.mark.parametrize("dtype", [mg.float16, mg.float32])
+def test_normal_numbers_are_the_cpus(cuda, dtype):
+    draws = [mg.randn(3000, generator=mg.Generator(), dtype=dtype, device=device) for device in (cuda, "cpu")]
+    assert_equal(*draws)

@@ -12,6 +12,7 @@
 enum { LINE = 64, CLASSES = 4 * 64 };
 enum { KEPT = 1 << 10, MAPPED = 1 << 16, HUGE_PAGES = 1 << 22, MOST_IDLE = 1 << 30 };  // from these sizes on, in bytes
 enum { ALWAYS_KEPT = 1 << 26, SWEEP_NANOSECONDS = 50000000 };
+enum { MISSES_BY_CHANCE = 2 };  // a size that is wanted again only so often is not yet part of a loop
 static const double LONGEST_WAIT = 10;  // seconds
 
 // An array's data follows its Label. Below KEPT, malloc reuses memory well and the Label is all that we add.
@@ -24,7 +25,7 @@ static struct {
     struct {
         Buffer *newest;
         uint64_t used;
-        int trimmed;
+        int trimmed, missed;
         double patience, expired;  // how long one may stay idle, and since when the last to stay too long had been
     } idle[CLASSES];
     int sweeping;
@@ -103,7 +104,12 @@ static void forget_sweeper(void) { buffers.sweeping = 0, unlock_buffers(); }  //
 
 static void learn_patience(int class) {
     double waited = now() - buffers.idle[class].expired;
-    if (waited < LONGEST_WAIT) buffers.idle[class].patience = MAX(buffers.idle[class].patience, 2 * waited + 0.1);
+    if (waited > LONGEST_WAIT)
+        buffers.idle[class].missed = 0;
+    else if (buffers.idle[class].missed < MISSES_BY_CHANCE)
+        buffers.idle[class].missed++;
+    else
+        buffers.idle[class].patience = MAX(buffers.idle[class].patience, 2 * waited + 0.1);
     buffers.idle[class].expired = 0;
 }
 
