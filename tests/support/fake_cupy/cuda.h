@@ -28,6 +28,7 @@ ONE(exp) ONE(exp2) ONE(expm1) ONE(log) ONE(log1p) ONE(log2) ONE(log10) ONE(sqrt)
 ONE(sin) ONE(cos) ONE(tan) ONE(asin) ONE(acos) ONE(atan) ONE(sinh) ONE(cosh) ONE(tanh) ONE(asinh) ONE(acosh) ONE(atanh)
 ONE(fabs) ONE(floor) ONE(ceil) ONE(trunc) ONE(rint) ONE(lgamma)
 TWO(pow) TWO(fmod) TWO(atan2) TWO(fmax) TWO(fmin) TWO(copysign) TWO(hypot)
+extern "C" double fma(double, double, double);
 
 // As the driver does, take each argument from an address. Braces evaluate in order.
 struct Call { template <class... A> Call(void (*kernel)(A...), A... arguments) { kernel(arguments...); } };
