@@ -55,7 +55,6 @@ FUSED = {
         lambda x: F.cross_entropy(x, mg.tensor([0, 299, -100, 7, 7], device=x.device), reduction="none"), (5, 300),
     ),
     "layer_norm": (lambda x, w, b: F.layer_norm(x, (260,), w, b), (2, 35, 260), (260,), (260,)),
-    "rms_norm": (lambda x, w: F.rms_norm(x, (260,), w), (2, 35, 260), (260,)),
     "batch_norm": (lambda x, w, b: F.batch_norm(x, None, None, w, b, training=True), (7, 3, 25, 26), (3,), (3,)),
     "max_pool": (lambda x: F.max_pool2d(x, (3, 2), (2, 1), (1, 0), (1, 3), ceil_mode=True), (2, 3, 14, 15)),
     "conv": (lambda x, w: F.conv2d(x, w, None, (2, 3), (3, 1), (2, 1), 2), (2, 4, 17, 19), (6, 2, 3, 2)),
@@ -76,6 +75,13 @@ def test_fused_kernels(cuda, name, dtype):
             check(cuda, *FUSED[name], dtype=dtype, arrange=arrange)
         if backend_for(cuda).xp is fake:
             assert name.removeprefix("log_") in fake._launched
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rms_norm_runs_on_the_kernels_of_layer_norm(cuda, dtype):
+    with counted():
+        check(cuda, lambda x, w: F.rms_norm(x, (260,), w), (2, 35, 260), (260,), dtype=dtype, arrange=turned)
+    assert backend_for(cuda).xp is not fake or {"layer_norm", "layer_norm_backward"} <= set(fake._launched)
 
 
 def masks(kind, device):
