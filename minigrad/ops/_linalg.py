@@ -14,9 +14,10 @@ from ..backends._interface import Array, Backend
 from ._arguments import Dims, axes_of, axis_of, broadcast, integers, kept_shape
 from ._conversion import cast, check_floating, widened
 from ._creation import eye
-from ._declare import tensor_op
+from ._declare import tensor_op, to_float32, to_float32_on_gpu
 from ._indexing.scatter import require
 from ._pointwise.comparison import where
+from ._range import squares
 from ._reduction.reduce import safe_sqrt
 from ._rules import any_leading_axes, total
 
@@ -222,7 +223,7 @@ def _power(x: Tensor, exponent: float) -> Tensor:
     return where(zero, 0 if exponent > 0 else math.inf, where(zero, 1, x) ** exponent)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
@@ -235,7 +236,8 @@ def vector_norm(
     if (ord < 0 or ord == math.inf) and any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"norm: an empty axis of shape {x.shape} has no norm of order {ord}")
     if ord == 2:
-        out = safe_sqrt(wide.square().sum(axes, keepdim))
+        found = squares(wide, axes, stretch=True)
+        out = found.unscaled(safe_sqrt(found.total if keepdim else found.total.squeeze(axes)))
     elif ord == 1:
         out = wide.abs().sum(axes, keepdim)
     elif ord == 0:
@@ -243,11 +245,15 @@ def vector_norm(
     elif math.isinf(ord):
         out = wide.abs().amax(axes, keepdim) if ord > 0 else wide.abs().amin(axes, keepdim)
     else:
-        out = _power(_power(wide.abs(), ord).sum(axes, keepdim), 1 / ord)
+        sizes = wide.abs()
+        top = (sizes.amax if ord > 0 else sizes.amin)(axes, True).detach() if x.numel() else sizes.new_ones(())
+        top = top.where((top > 0) & (top < math.inf), 1)  # the powers of the rest, over it, are at most 1
+        out = _power(_power(sizes / top, ord).sum(axes, True), 1 / ord) * top
+        out = out if keepdim else out.squeeze(axes)
     return cast(out, x.dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def matrix_norm(
     input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *,
     dtype: dtypes.dtype | None = None,
@@ -285,7 +291,7 @@ def norm(
     return vector_norm(input, order, dim, keepdim, dtype=dtype)
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32_on_gpu)
 def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     """The norm of `input - other`."""
     return vector_norm(input - other, p)
@@ -294,7 +300,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
 _CDIST_MODES = "use_mm_for_euclid_dist_if_necessary", "use_mm_for_euclid_dist", "donot_use_mm_for_euclid_dist"
 
 
-@tensor_op()
+@tensor_op(autocast=to_float32)
 def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MODES[0]) -> Tensor:
     """The distance from each row of (..., P, M) to each row of (..., R, M), as (..., P, R).
 
@@ -310,6 +316,6 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MOD
     many = max(x1.shape[-2], x2.shape[-2]) > 25
     if p == 2 and (many, True, False)[_CDIST_MODES.index(compute_mode)]:
         a, b = x1.double(), x2.double()  # the subtraction cancels half of the digits
-        squares = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
-        return cast(safe_sqrt(squares.clamp(min=0)), x1.dtype)
+        powers = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
+        return cast(safe_sqrt(powers.clamp(min=0)), x1.dtype)
     return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)

@@ -34,11 +34,11 @@ _RSQRT = real_function(
 _SIN = real_function("sin", np.sin, "sin(a)", lambda grad, a: grad * cos(a))
 _COS = real_function("cos", np.cos, "cos(a)", lambda grad, a: -grad * sin(a))
 _TAN = real_function("tan", np.tan, "tan(a)", lambda grad, out: grad * (1 + out * out))
-_ASIN = real_function("asin", np.arcsin, "asin(a)", lambda grad, a: grad * rsqrt(1 - a * a))
-_ACOS = real_function("acos", np.arccos, "acos(a)", lambda grad, a: -grad * rsqrt(1 - a * a))
+_ASIN = real_function("asin", np.arcsin, "asin(a)", lambda grad, a: grad * (1 - a * a).rsqrt())
+_ACOS = real_function("acos", np.arccos, "acos(a)", lambda grad, a: -grad * (1 - a * a).rsqrt())
 _ATAN = real_function("atan", np.arctan, "atan(a)", lambda grad, a: grad / (1 + a * a))
-_SINH = real_function("sinh", np.sinh, "sinh(a)", lambda grad, a: grad * cosh(a))
-_COSH = real_function("cosh", np.cosh, "cosh(a)", lambda grad, a: grad * sinh(a))
+_SINH = real_function("sinh", np.sinh, "sinh(a)", lambda grad, a: grad * a.cosh())
+_COSH = real_function("cosh", np.cosh, "cosh(a)", lambda grad, a: grad * a.sinh())
 _TANH = real_function("tanh", np.tanh, "tanh(a)", lambda grad, out: dispatch(_TANH_GRAD, grad, out))
 _SIGMOID = real_function(
     "sigmoid", lambda a: 1 / (1 + np.exp(-a)), "1 / (1 + exp(-a))", lambda grad, out: dispatch(_SIGMOID_GRAD, grad, out)
@@ -80,26 +80,31 @@ def exp(input: Tensor) -> Tensor:
     return dispatch(_EXP, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def expm1(input: Tensor) -> Tensor:
     """`exp(input) - 1`, accurate near 0."""
     return dispatch(_EXPM1, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log(input: Tensor) -> Tensor:
     """The natural logarithm."""
     return dispatch(_LOG, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
     return dispatch(_LOG1P, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log2(input: Tensor) -> Tensor:
     """The logarithm to base 2."""
     return dispatch(_LOG2, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def log10(input: Tensor) -> Tensor:
     """The logarithm to base 10."""
     return dispatch(_LOG10, input)
@@ -110,6 +115,7 @@ def sqrt(input: Tensor) -> Tensor:
     return dispatch(_SQRT, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def rsqrt(input: Tensor) -> Tensor:
     """One over the square root."""
     return dispatch(_RSQRT, input)
@@ -125,16 +131,19 @@ def cos(input: Tensor) -> Tensor:
     return dispatch(_COS, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def tan(input: Tensor) -> Tensor:
     """The tangent."""
     return dispatch(_TAN, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def asin(input: Tensor) -> Tensor:
     """The inverse sine."""
     return dispatch(_ASIN, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def acos(input: Tensor) -> Tensor:
     """The inverse cosine."""
     return dispatch(_ACOS, input)
@@ -145,11 +154,13 @@ def atan(input: Tensor) -> Tensor:
     return dispatch(_ATAN, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def sinh(input: Tensor) -> Tensor:
     """The hyperbolic sine."""
     return dispatch(_SINH, input)
 
 
+@tensor_op(autocast=to_float32_on_gpu)
 def cosh(input: Tensor) -> Tensor:
     """The hyperbolic cosine."""
     return dispatch(_COSH, input)

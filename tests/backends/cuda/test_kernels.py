@@ -9,10 +9,11 @@ import pytest
 import minigrad as mg
 from minigrad import optim
 from minigrad.backends._cuda import launch, tiles
-from minigrad.backends._cuda.kernels import attention, conv, losses, recurrent
+from minigrad.backends._cuda.kernels import attention, conv, losses, recurrent, updates
 from minigrad.backends._devices import CPU, backend_for
 from minigrad.nn import functional as F
 
+from ...support import ranges
 from ...support.fake_cupy import counted
 from ...support.fake_cupy import cupy as fake
 from ...support.helpers import assert_close, assert_equal, host, noise
@@ -76,6 +77,13 @@ def test_fused_kernels(cuda, name, dtype):
             assert name.removeprefix("log_") in fake._launched
 
 
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_rms_norm_runs_on_the_kernels_of_layer_norm(cuda, dtype):
+    with counted():
+        check(cuda, lambda x, w: F.rms_norm(x, (260,), w), (2, 35, 260), (260,), dtype=dtype, arrange=turned)
+    assert backend_for(cuda).xp is not fake or {"layer_norm", "layer_norm_backward"} <= set(fake._launched)
+
+
 def masks(kind, device):
     """For scores of (2, 3, 70, 45). Each hides every key from query 5."""
     shown = noise(2, 1, 70, 45) > -0.5
@@ -105,6 +113,38 @@ def test_attention(cuda, tuned, dtype, side, mask, causal, p):
         shapes = (2, 3, 70, 36), (2, 3, 45, 36), (2, 3, 45, 67)
         check(cuda, attend, *shapes, dtype=dtype, arrange=turned if p else mg.clone)
     assert backend_for(cuda).xp is not fake or "attention_backward" in fake._launched
+
+
+@pytest.mark.parametrize(("shared", "p"), [(1, 0), (2, 0.3)])
+def test_attention_with_grouped_heads(cuda, shared, p):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, dropout_p=p, enable_gqa=True)
+
+    check(cuda, attend, (2, 4, 40, 8), (2, shared, 35, 8), (2, shared, 35, 5))
+
+
+@pytest.mark.parametrize(("dtype", "scale"), ranges.HUGE[::3] + ranges.HUGE[2:3])
+def test_huge_inputs(cuda, dtype, scale):
+    for name in "mean", "std", "label losses", "batch_norm", "layer_norm", "rms_norm":
+        ranges.check_homogeneous(name, dtype, scale, cuda)
+    ranges.check_clipping(dtype, scale, 2, cuda)
+    ranges.check_running_statistics(cuda)
+
+
+@pytest.mark.parametrize("optimizer", [optim.SGD, optim.Adam])
+def test_parameters_that_share_memory_are_updated_in_turn(cuda, optimizer):
+    found = []
+    for device in cuda, "cpu":
+        flat = mg.tensor(noise(900), dtype=mg.float32, device=device)
+        params = [mg.nn.Parameter(flat[part]) for part in np.s_[:600, 700:, 3:650, :600]]
+        for param in params:
+            param.grad = param.detach().flip(0)
+        with counted() as counts:
+            optimizer(params, lr=0.1, weight_decay=0.5).step()
+        found.append(flat)
+        if device == cuda and backend_for(cuda).xp is fake:  # whose threads take turns, and so may hide a race
+            assert counts["launches"] >= 3 and len(list(updates._cuts([x._array for x in params], True))) == 3
+    assert_close(*found, 1e-5)
 
 
 def test_attention_of_packed_heads_copies_nothing_and_keeps_no_scores(cuda):
@@ -355,3 +395,9 @@ def test_one_launch_updates_up_to_80_tensors(cuda, make):
     assert_close(*found, 1e-5)
     if backend_for(cuda).xp is fake:
         assert counts == {"launches": 2}
+
+
+@pytest.mark.parametrize("dtype", [mg.float16, mg.float32])
+def test_normal_numbers_are_the_cpus(cuda, dtype):
+    draws = [mg.randn(3000, generator=mg.Generator(), dtype=dtype, device=device) for device in (cuda, "cpu")]
+    assert_equal(*draws)
