@@ -55,7 +55,7 @@ class Undo(DispatchMode):
         copies = [(x._backend.run(type(x._backend).copy, x._array), x._version.count) for x in older]
         result = proceed()  # if the write is refused, so might be ours
         for x, (values, count) in zip(older, copies):
-            self.steps.callback(x._backend.run, lambda backend, *arrays: backend.assign(*arrays), x._array, values)
+            self.steps.callback(x._backend.run, type(x._backend).assign, x._array, values)
             self.steps.callback(setattr, x._version, "count", count)
         if not (op.writes or op.is_view):
             self.fresh.update(x._version for x in flatten(result)[0] if is_tensor(x))

@@ -15,6 +15,7 @@ from .._base.pytree import Structure, flatten, unflatten
 from .._core import Op, Version, modes, wrap
 from .._core.dispatch_modes import eagerly
 from .._core.modes import autocast_mode
+from .._core.saved import spare_holders
 from .._tensor import Tensor
 from ..backends._program import Program, Storage, Var, variables
 from ._build import Executable
@@ -74,7 +75,7 @@ def _classify_results(trace: Trace, inputs: TracedInputs, returned: Any) -> tupl
         else:
             way_out = "return tensors and numbers, in new tuples, lists, dicts or dataclasses"
             trace.refuse(f"a result of type {type(x).__name__}", way_out)
-    if any(x._grad is not None or vars(x) or type(x) is not Tensor for x in new):
+    if any(x._grad is not None or vars(x).keys() - {"_is_data"} or type(x) is not Tensor for x in new):
         trace.refuse("a result that has a .grad, or a class or an attribute of your own", "return plain tensors")
 
     recipes = view_recipes(new, [*inputs.owners, *inputs.guards.tensors, *[x for x in inputs.grads if x is not None]])
@@ -112,9 +113,16 @@ class _BoundProgram:
         written = {x for step in trace.steps for x in mutated(step) if is_outside(x)}
         self.written_inputs = [i for x, i in self.positions.items() if x in written]
         self.written_versions = [trace.outside[x]._version for x in fixed if x in written]
+        through_data = written - trace.strictly_written
+        self.spared_inputs = [i for x, i in self.positions.items() if x in through_data]
+        self.spared_versions = [trace.outside[x]._version for x in fixed if x in through_data]
 
     def run(self, inputs: Sequence[Any]) -> list[tuple[Any, Version]]:
         """The value and the version counter of each of `variables`."""
+        if self.spared_inputs or self.spared_versions:
+            for version in self.spared_versions + [inputs[i]._version for i in self.spared_inputs]:
+                spare_holders(version)
+                version.spared += 1
         for version in self.written_versions:
             version.count += 1
         for i in self.written_inputs:
@@ -151,6 +159,7 @@ class CacheEntry:
         index = program.variables.index
         self.new = [(index(x.storage), x.storage.backend, None if x == x.storage.whole else x) for x in self.new_refs]
         self.saved = [index(x) for x in saved]
+        self.data_results = [i for i, x in enumerate(new) if x._is_data]
 
         inputs_start = len(new) + len(self.results.constants)
         sources = [*self.results.sources, *[source for _, source, _ in self.results.views]]
@@ -181,6 +190,8 @@ class CacheEntry:
         for position, backend, view in self.new:
             array, version = memory[position]
             new.append(wrap(array if view is None else view.view(array), backend, version))
+        for i in self.data_results:
+            new[i]._is_data = True
         if self.backward:
             read = owners + self.guards.tensors
             rerun = functools.partial(self._rerun, call, modes.autocast, read, _total_writes(read))

@@ -14,6 +14,7 @@ import numpy as np
 from .._base.caller import PACKAGE, describe_line, user_frame
 from .._core import DispatchMode, Inputs, Node, Op, is_tensor, modes
 from .._core.node import next_order
+from .._core.saved import is_data
 from ..backends._program import Number, Ref, Step, Storage
 from ..ops._creation import Constant
 
@@ -62,6 +63,7 @@ class Trace(DispatchMode):
         self.arrays: dict[Storage, Any] = {}  # and that tensor's array at the time
         self.start = next_order()  # nodes from before the trace have a greater order
         self.failed_ops = 0
+        self.strictly_written: set[Storage] = set()  # written other than through `.data`
         self.options: list[tuple[dict, dict]] = []  # each dict that was passed to `runtime_scalars`, and a copy of it
         self._refs: dict[int, tuple[weakref.ref, Ref]] = {}  # by the id of an array
         self._numbers: dict[int, Number] = {}  # by the id of a runtime scalar
@@ -107,6 +109,8 @@ class Trace(DispatchMode):
         operands = self._operands(inputs)
         if self._is_dry_run and (op.has_effects or any(x.storage.outside for x in operands[: op.writes])):
             self._refuse_effect(op.name)
+        written = zip(inputs[: op.writes], operands)
+        self.strictly_written.update(ref.storage for x, ref in written if op.prechecked or not is_data(x))
         self.failed_ops += 1  # until it returns
         result = proceed()
         self.failed_ops -= 1

@@ -139,7 +139,14 @@ def in_a_helper(x):
 
 
 @pytest.mark.parametrize(
-    "function", [lambda x: x.sum().item(), lambda x: (x.sum() > 0).item(), mg.no_grad()(in_a_helper), in_a_helper]
+    "function",
+    [
+        lambda x: x.sum().item(),
+        lambda x: (x.sum() > 0).item(),
+        lambda x: (x * 2).data,
+        mg.no_grad()(in_a_helper),
+        in_a_helper,
+    ],
 )
 def test_numbers_that_are_only_returned_are_replayed(replays, function):
     compiled = mg.compile(function)

@@ -174,3 +174,13 @@ def test_a_shallow_copy_shares_memory():
     x = mg.zeros(2)
     copy.copy(x).add_(1)
     assert_equal(x, [1, 1])
+
+
+def test_a_compiled_layer_that_writes_through_data_can_be_used_twice():
+    found = []
+    for wrap in mg.compile(fullgraph=True), lambda function: function:
+        w = leaf(noise(3, 3))
+        layer = wrap(lambda x, w=w: (w.data.mul_(0.9), (x @ w).sin())[1])
+        found.append([grad(layer(layer(x)).sum(), x)[0] for x in [leaf(noise(2, 3)) for _ in range(3)]])
+    for pair in zip(*found):
+        assert_close(*pair, 1e-12)
