@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections import OrderedDict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -29,13 +29,18 @@ def _family(kind: type) -> str:
     return "dict" if issubclass(kind, dict) else ""
 
 
+def own_attributes(x: Any) -> dict[str, Any]:
+    """`vars(x)`, or nothing. It never asks a `__getattr__`, which in a dict of settings may raise or add a key."""
+    return vars(x) if type(x).__dictoffset__ else {}
+
+
 def _holds_more(tree: Any, family: str) -> bool:
     """Whether something would be lost in taking it apart, as of a Module that is a dataclass."""
     if family == "sequence":
         return False
     if family == "dataclass":
-        return callable(tree) or not getattr(tree, "__dict__", {}).keys() <= tree.__dataclass_fields__.keys()
-    return hasattr(tree, "default_factory") or (type(tree) is not OrderedDict and bool(getattr(tree, "__dict__", 0)))
+        return callable(tree) or not own_attributes(tree).keys() <= tree.__dataclass_fields__.keys()
+    return isinstance(tree, defaultdict) or (type(tree) is not OrderedDict and bool(own_attributes(tree)))
 
 
 def _take_apart(tree: Any, leaves: list[Any], keep_whole: Callable[[Any], bool] | None) -> Structure:
@@ -63,7 +68,7 @@ def _put_together(leaves: Iterator[Any], structure: Structure) -> Any:
     kind: Any = structure[0]
     keys, children = structure[1], [_put_together(leaves, child) for child in structure[2]]
     if keys is None:
-        return kind(*children) if _family(kind) == "named" else kind(children)
+        return tuple.__new__(kind, children) if _family(kind) == "named" else kind(children)
     tree = kind.__new__(kind)  # the constructors of dataclasses and of dict's subclasses take what they like
     for key, child in zip(keys, children):
         if _family(kind) == "dataclass":

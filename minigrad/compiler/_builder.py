@@ -7,7 +7,9 @@ followed, such as into a loop or a call. From then on all of it is guarded.
 
 from __future__ import annotations
 
+import abc
 import functools
+import operator
 import sys
 import types
 from collections import OrderedDict, defaultdict, deque
@@ -29,12 +31,16 @@ UNKNOWN: Any = type("Unknown", (), {})()  # in place of a value that is new, or 
 _MAX_ITEMS, _MAX_BYTES = 10_000, 1 << 16  # to compare more in each call would take longer than its Python does
 _MODULE_STATE = [*vars(Module()), "forward"]
 _CALLED_BY_US = ("forward", "backward", "setup_context", "jvp", "vmap", "generate_vmap_rule")
+_GETTERS = {
+    name: operator.attrgetter(name)
+    for name in ("shape", "ndim", "size", "dtype", "__name__", "__qualname__", "__mro__")
+}
 _DICTS = (dict, OrderedDict, defaultdict)
 _PARTS = {
     types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords"),
     property: ("fget", "fset", "fdel"), staticmethod: ("__func__",), classmethod: ("__func__",),
     slice: ("start", "stop", "step"), types.GenericAlias: (), types.UnionType: (), types.MemberDescriptorType: (),
-    type(Slot.path): (),
+    type(Slot.path): (),  # a named tuple's field
 }  # fmt: skip
 _C_METHODS = (
     types.MethodDescriptorType, types.WrapperDescriptorType, types.ClassMethodDescriptorType,
@@ -99,7 +105,7 @@ class GuardBuilder:
         self._escaped.add(id(x))
         kind, path = type(x), self._paths[id(x)]
         if any(x is function for function in known.REFLECTIVE):
-            raise Unguardable(f"{x.__name__}() of an object that cannot be followed", "put that in a variable first")
+            raise Unguardable(f"this use of {x.__name__}()", "call it directly, on an object that is in a variable")
         if kind is np.ndarray:
             if x.nbytes > _MAX_BYTES or x.dtype.hasobject:
                 raise Unguardable(f"reading the large NumPy array {path}", "make it a tensor, outside the function")
@@ -114,7 +120,8 @@ class GuardBuilder:
             self.take(vars(x), f"vars({path})")
         for cls in (kind, *x.__mro__[1:]) if issubclass(kind, type) else (kind,):
             self.escape(cls)
-        if x not in known.PURE_TYPES if issubclass(kind, type) else _has_dict(x) or id(kind) in self._paths:
+        is_built_in = x in known.PURE_TYPES if issubclass(kind, type) else not (_has_dict(x) or id(kind) in self._paths)
+        if not is_built_in:
             self._candidates.append(x)
 
     # What instructions read. Each of these gives the value, or UNKNOWN.
@@ -152,7 +159,7 @@ class GuardBuilder:
 
     def length(self, x: Any) -> None:
         """`len(x)`."""
-        if id(x) in self._paths and (type(x) in _DICTS or type(x) in known.CONTAINERS):
+        if id(x) in self._paths and type(x) in (*_DICTS, *known.CONTAINERS, np.ndarray):
             self._summary(f"the length of {self._paths[id(x)]}", len, x)
         else:
             self.escape(x)
@@ -170,7 +177,11 @@ class GuardBuilder:
             return vars(x)
         if name == "format" and kind is str and not {".", "["} & _field_text(x):
             return UNKNOWN
-        if known.is_internal(name) or (name in known.HIDDEN and not is_plain):
+        if id(x) in self._paths and name in _fixed_attributes(kind):
+            self._summary(f"{self._paths[id(x)]}.{name}", _GETTERS[name], x)
+            return UNKNOWN
+        leaves_array = name == "base" and (kind is np.ndarray or (x is UNKNOWN and bool(self.arrays)))
+        if known.is_internal(name) or leaves_array or (name in known.HIDDEN and not is_plain):
             raise Unguardable(f"the attribute {name}", "use it outside the function")
         if x is UNKNOWN or kind in (super, types.MethodType):  # the last two pass the name on to other objects
             self.escape(getattr(x, "__self__", None))
@@ -227,6 +238,15 @@ class GuardBuilder:
                 self.escape(self._stored(holder, name))
                 self.escape(self._stored(x, name))
 
+    def attribute_of_tensors(self, name: str) -> None:
+        """An attribute that is written to an unknown object, which may be any tensor."""
+        for x in () if hasattr(Tensor, name) else self.guards.tensors:
+            self._stored(x, name)
+
+    def abstract_classes(self) -> None:
+        """`isinstance` of an abstract class, with which others may be registered later."""
+        self._summary("the classes that are registered with abstract ones", operator.call, abc.get_cache_token)
+
     def start(self, code: types.CodeType) -> None:
         """Note that some code runs. A notebook's autoreload gives an old function new code."""
         for function in self.functions.get(id(code), ()):
@@ -263,7 +283,7 @@ class GuardBuilder:
         keys: Iterable[Any] = range(_length(x))
         if issubclass(type(x), dict | set | frozenset):
             keys = _keys(x)
-            if len(keys) > issubclass(type(x), dict) and id(x) not in self._unordered:  # a lone key has its slot
+            if keys and id(x) not in self._unordered:
                 self._summary(f"the keys of {path}", _key_ids, x)
             self.guards.objects[id(keys)] = keys
             for key in keys:
@@ -272,13 +292,13 @@ class GuardBuilder:
             for key in keys:
                 escape(self._slot(Slot(f"{path}[{repr(key) if is_value(key) else '...'}]", x, key)))
         if issubclass(type(x), defaultdict):
-            self.take(x.default_factory, path)
+            self.escape(self._slot(Slot(f"{path}.default_factory", x, "default_factory", False)))
 
     def _count_attributes(self, x: Any) -> None:
         self._summary(f"the attributes of {self._paths[id(x)]}", len, self._namespace(x))
 
     def _namespace(self, x: Any) -> Any:
-        """`vars(x)`. A class gives a new proxy each time, so the first is kept."""
+        """`vars(x)`. A class gives a new proxy each time, so the first is kept, under a key that is no object's id."""
         return self.guards.objects.setdefault(~id(x), vars(x))
 
     def _stored(self, x: Any, name: str, peek: bool = False) -> Any:
@@ -332,11 +352,18 @@ class GuardBuilder:
             return
         for other in type(cls), *cls.__bases__:
             self.reach(other, other.__name__)
-        if known.is_trusted(cls) or cls.__module__ == "collections.abc":
+        if known.is_trusted(cls):
+            for name in [
+                name for name, x in vars(cls).items() if type(x) is bool or (cls, name) == (Module, "__call__")
+            ]:
+                self.escape(self._stored(cls, name))  # a setting, or what tools replace
+            return
+        if cls.__module__ == "collections.abc":
             return
         # Operators and our own code use these with no instruction to see it. A class that is written in C fails here.
         ours = {name for base in cls.__mro__ if known.is_trusted(base) for name in vars(base)}
         self._count_attributes(cls)
+        self._summary(f"the bases of {cls.__name__}", _GETTERS["__mro__"], cls)
         for name, member in list(vars(cls).items()):
             if name.startswith("__"):
                 is_used = name not in ("__dict__", "__doc__", "__weakref__") and (
@@ -357,7 +384,7 @@ class GuardBuilder:
         is_foreign = [cls in known.PURE_TYPES and cls not in known.PLAIN_BASES for cls in kind.__mro__]
         if any(is_foreign) or type(kind.__getattribute__) is types.FunctionType:
             raise _unknown_object(path, kind)
-        if kind.__qualname__ == "Compiled" and ours:  # inside another compiled function, it is only its original
+        if known.module_of(kind) == "minigrad.compiler._function":  # a compiled function here is only its original
             self.take(x.__wrapped__, path)
         elif issubclass(kind, Tensor):
             self._tensor(x, path)
@@ -373,8 +400,8 @@ class GuardBuilder:
         self.before.add(x)
         self._slot(Slot(f"{path}.data", x, "_array", False), follow=False)
         self._slot(Slot(f"{path}.requires_grad", x, "_node", False), follow=False)
-        if x._node is not None:
-            self.escape(self._slot(Slot(f"the hooks of {path}", x._node, "hooks", False)))
+        if node := x._node or x._frozen_node:
+            self.escape(self._slot(Slot(f"the hooks of {path}", node, "hooks", False)))
 
     def _our_attributes(self, x: Any, path: str, our_classes: list[type]) -> None:
         """Our code is not watched, so guard all that it may read."""
@@ -391,7 +418,9 @@ class GuardBuilder:
         self._count_attributes(x)
         self.escape(x)
         for name in sorted(names):
-            self.escape(self._stored(x, name))
+            self.escape(value := self._stored(x, name))
+            if issubclass(type(value), Optimizer):  # as a scheduler's, which reads the options
+                self.escape(value.param_groups)
 
 
 def _unknown_call(path: str) -> Unguardable:
@@ -400,6 +429,13 @@ def _unknown_call(path: str) -> Unguardable:
 
 def _unknown_object(path: str, kind: type) -> Unguardable:
     return Unguardable(f"{path}, a {kind.__name__} whose state cannot be seen,", "pass in what the call needs of it")
+
+
+def _fixed_attributes(kind: type) -> tuple[str, ...]:
+    """Those that C computes from one part of an object, and that are plain values."""
+    if kind is np.ndarray:
+        return "shape", "ndim", "size", "dtype"
+    return ("__name__", "__qualname__") if issubclass(kind, type | types.FunctionType) else ()
 
 
 def _has_dict(x: Any) -> bool:

@@ -38,6 +38,7 @@ _DIRECT = {
     **_each("discard", "POP_TOP POP_JUMP_IF_NONE POP_JUMP_IF_NOT_NONE POP_JUMP_FORWARD_IF_NONE"),
     **_each("discard", "POP_JUMP_FORWARD_IF_NOT_NONE"),
     **_each("consume", "POP_JUMP_IF_TRUE POP_JUMP_IF_FALSE POP_JUMP_FORWARD_IF_TRUE POP_JUMP_FORWARD_IF_FALSE"),
+    **_each("consume", "DICT_MERGE DICT_UPDATE LIST_APPEND LIST_EXTEND"),
     **_each("leave", "RETURN_VALUE"),
 }
 _NO_ACTION = _names(
@@ -51,12 +52,12 @@ _EXPRESSIONS = _names(
 )
 # These touch only what is on the stack, by special methods.
 _ON_THE_STACK = _names(
-    "BEFORE_WITH CHECK_EXC_MATCH CLEANUP_THROW DELETE_FAST DELETE_SUBSCR DICT_MERGE DICT_UPDATE END_FOR END_SEND "
-    "FOR_ITER GET_ITER GET_LEN GET_YIELD_FROM_ITER JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT JUMP_IF_FALSE_OR_POP "
-    "JUMP_IF_TRUE_OR_POP LIST_APPEND LIST_EXTEND LOAD_SPECIAL MAP_ADD MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE "
-    "POP_EXCEPT POP_ITER POP_JUMP_BACKWARD_IF_FALSE POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE "
-    "POP_JUMP_BACKWARD_IF_TRUE PUSH_EXC_INFO RAISE_VARARGS RERAISE RETURN_CONST RETURN_GENERATOR SEND SET_ADD "
-    "SET_UPDATE STORE_SLICE UNPACK_EX UNPACK_SEQUENCE WITH_EXCEPT_START",
+    "BEFORE_WITH CHECK_EXC_MATCH CLEANUP_THROW DELETE_FAST DELETE_SUBSCR END_FOR END_SEND FOR_ITER GET_ITER GET_LEN "
+    "GET_YIELD_FROM_ITER JUMP_BACKWARD JUMP_BACKWARD_NO_INTERRUPT JUMP_IF_FALSE_OR_POP JUMP_IF_TRUE_OR_POP "
+    "LOAD_SPECIAL MAP_ADD MATCH_KEYS MATCH_MAPPING MATCH_SEQUENCE POP_EXCEPT POP_ITER POP_JUMP_BACKWARD_IF_FALSE "
+    "POP_JUMP_BACKWARD_IF_NONE POP_JUMP_BACKWARD_IF_NOT_NONE POP_JUMP_BACKWARD_IF_TRUE PUSH_EXC_INFO RAISE_VARARGS "
+    "RERAISE RETURN_CONST RETURN_GENERATOR SEND SET_ADD SET_UPDATE STORE_SLICE UNPACK_EX UNPACK_SEQUENCE "
+    "WITH_EXCEPT_START",
 )
 _NULL: Action = ("null", None)  # a call takes two entries before its arguments, of which one may be empty
 
@@ -123,7 +124,11 @@ def instructions(code: CodeType) -> dict[int, Decoded]:
     """By offset. Python reports a long instruction at its prefix, and may then report it again."""
     bytecode = dis.Bytecode(code)
     listed, names = list(bytecode), [x.opname for x in bytecode]
-    has_except = "CHECK_EXC_MATCH" in names or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+    has_except = (
+        "CHECK_EXC_MATCH" in names
+        or "CHECK_EG_MATCH" in names
+        or ("PUSH_EXC_INFO", "POP_TOP") in itertools.pairwise(names)
+    )
     covered = [range(x.start, x.end) for x in bytecode.exception_entries] if has_except else []  # type: ignore[attr-defined]
     table: dict[int, Decoded] = {}
     for x, following in zip(reversed(listed), [None, *reversed(listed)]):
@@ -139,6 +144,7 @@ def may_return_true(code: CodeType) -> bool:
     for before, x in itertools.pairwise(dis.get_instructions(code)):
         if x.opname in ("RETURN_VALUE", "RETURN_CONST"):
             source = x if x.opname == "RETURN_CONST" else before
-            if not source.opname.endswith("_CONST") or source.argval or (x.is_jump_target and source is before):
+            is_false = "CONST" in source.opname and source.argrepr in ("None", "False")
+            if not is_false or (x.is_jump_target and source is before):
                 return True
     return False

@@ -7,22 +7,23 @@ slots, and each `.grad` that it replaced. `_inputs` says what the inputs and the
 from __future__ import annotations
 
 import functools
+from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from .._base.errors import GradientError
-from .._base.pytree import Structure, flatten, unflatten
+from .._base.pytree import Structure, flatten, own_attributes, unflatten
 from .._core import Op, Version, modes, wrap
 from .._core.dispatch_modes import eagerly
 from .._core.modes import autocast_mode
 from .._core.saved import spare_holders
-from .._tensor import Tensor
+from .._tensor import Size, Tensor
 from ..backends._program import Program, Storage, Var, variables
 from ._build import Executable
-from ._frames import Reading
 from ._gradients import CompiledBackward
 from ._guards import Slot, is_value
 from ._inputs import InputMatcher, TracedInputs
+from ._readings import Reading
 from ._signature import CacheKey
 from ._simplify import is_outside, mutated
 from ._trace import Trace
@@ -46,13 +47,17 @@ def _classify_results(trace: Trace, inputs: TracedInputs, returned: Any) -> tupl
     met = set(inputs.containers)
 
     def keep_whole(container: Any) -> bool:
-        """A replay makes containers anew, which is right only for those that the call made, and uses once."""
+        """A replay makes containers anew, which is right only for plain ones that the call made, and uses once."""
+        kind = type(container)
         if isinstance(container, tuple):
-            return type(container) is Reading or bool(getattr(container, "__dict__", None))
+            return kind is Reading or bool(own_attributes(container)) or not (kind is Size or hasattr(kind, "_fields"))
         if inputs.guards.covers(container) or id(container) in met:
             return True
         met.add(id(container))
-        return isinstance(container, list) and type(container) is not list
+        if kind in (dict, OrderedDict):
+            keys = flatten(tuple(container))[0]
+            return bool(own_attributes(container)) or not all(is_value(x) or inputs.guards.covers(x) for x in keys)
+        return kind is not list and isinstance(container, list | dict)
 
     results, structure = flatten(returned, keep_whole)
     converters = {x.tensor: x.convert for x in results if type(x) is Reading}
@@ -169,7 +174,7 @@ class CacheEntry:
     def match(self, arguments: list[Any]) -> tuple[list[Any], list[Tensor]] | str:
         """The inputs and the owners if this trace applies, and else the reason why it does not."""
         if not self.guards.holds():
-            return "state"
+            return "what the function reads has changed"
         matched = self.matcher.match(arguments)
         if self.assumptions and type(matched) is tuple:
             for what, function, value in self.assumptions:

@@ -13,7 +13,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import CodeType, FrameType, FunctionType, MethodType, SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any
 
 from .._tensor import Tensor
 from ..nn._module import Module
@@ -22,38 +22,37 @@ from . import _known as known
 from ._builder import UNKNOWN, GuardBuilder, Unguardable
 from ._bytecode import Decoded, instructions, may_return_true
 from ._guards import MISSING, is_value
+from ._readings import Built, Reading
 from ._trace import CompileError, Trace
 
 _NULL, _ITEM = object(), object()  # a call's empty entry, and the method `item` of an unknown object
-_TENSOR_PROPERTIES = {id(x.fget.__code__) for x in vars(Tensor).values() if isinstance(x, property) and x.fget}
+_TENSOR_PROPERTIES = {
+    id(x.fget.__code__): name
+    for name, x in vars(Tensor).items()
+    if isinstance(x, property) and x.fget and name[0] != "_"
+}
 _BORROWING = {id(from_numpy.__code__), id(from_dlpack.__code__)}  # Python may change the array between two ops
-_READINGS = {id(Tensor.item.__code__): Tensor.item, id(Tensor.__float__.__code__): float}
+_READINGS = {
+    id(Tensor.item.__code__): Tensor.item,
+    id(Tensor.__float__.__code__): float,
+    id(Tensor.__int__.__code__): int,
+}
 # Whatever runs under these modules is the business of an import, a cache, a finaliser or a backend.
 _OPAQUE = ("importlib.", "_frozen_importlib", "abc.", "weakref.", "minigrad.backends.")
 # These may run although the call has not reached them, on behalf of something that it has.
 _IMPLICIT = (*_OPAQUE, "numpy.", "cupy.", "collections.abc.", "_weakrefset.", "namedtuple_")
-_PASS_THROUGH = ("minigrad.compiler.", "minigrad.nn._module.", "minigrad.autograd._modes.", "minigrad.amp._autocast.")
+# Our frames that return what the function that they call does.
+_WRAPPING = ("minigrad.compiler.", "minigrad.nn._module.", "minigrad.autograd._modes.", "minigrad.amp._autocast.")
+_WRAPPERS = ("__call__", "switched")
 _HELPERS = {"minigrad", "ml_dtypes", "cupyx", "mpi4py", *sys.stdlib_module_names}
-
-
-class Reading(NamedTuple):
-    """The number that `convert(tensor)` gave. A replay can give it too, if all that the call does is to return it."""
-
-    tensor: Tensor
-    convert: Callable[[Tensor], Any]
-
-
-class Built(NamedTuple):
-    """A new tuple, list or dict with a Reading somewhere in its values."""
-
-    entries: list[Any]
 
 
 class Watcher:
     """Follows the code that runs in `watch`, until the trace is refused."""
 
-    def __init__(self, trace: Trace, builder: GuardBuilder) -> None:
+    def __init__(self, trace: Trace, builder: GuardBuilder, containers: list[Any]) -> None:
         self.trace, self.builder = trace, builder
+        self.containers = {id(x) for x in containers}  # those among the arguments, whose identity no key holds
         self.frames: dict[FrameType, Frame] = {}
         self.returned: Any = None  # a Reading or a Built, if the call returns one
         self._nested: dict[int, CodeType] = {}  # the code of the functions that the call may define
@@ -120,9 +119,13 @@ class Watcher:
         if any(module.startswith(_OPAQUE) for module in between):
             return None
         if id(code) not in self.builder.functions and id(code) not in self._nested:
+            if _module(frame) == "abc." and caller:
+                self.builder.abstract_classes()
             if _is_helper(frame, between):
                 return None
             raise Unguardable(f"{code.co_qualname}, which is called in a way that is not followed,", "call it outside")
+        if self.returned:  # it is not what the call returns, then
+            raise _reading_used()
         if code.co_name == "__exit__" and not code.co_qualname.startswith("_GeneratorCont") and may_return_true(code):
             raise Unguardable("a context manager that may catch the error of an op", "use it outside the function")
         self.builder.start(code)
@@ -194,11 +197,15 @@ class Frame:
     def calls(self, frame: FrameType) -> None:
         """The running instruction has led straight to some Python code."""
         code = frame.f_code
-        if id(code) in _TENSOR_PROPERTIES and code.co_name == self.pending_name:
+        if _TENSOR_PROPERTIES.get(id(code)) == self.pending_name:
             self.pending_name = ""  # so it is no other object's attribute
         self._search_pending()
         convert = _READINGS.get(id(code))
-        if convert and self.callee in (convert, _ITEM) and not self.frame.f_code.co_flags & inspect.CO_GENERATOR:
+        if (
+            convert
+            and (self.callee is convert or self.callee is _ITEM)
+            and not self.frame.f_code.co_flags & inspect.CO_GENERATOR
+        ):
             self.stack[-1] = Reading(frame.f_locals["self"].detach().clone(), convert)
             self.watcher.trace.allows_reading = True
 
@@ -244,7 +251,9 @@ class Frame:
         self.pop(1)
 
     def compare_identity(self, _: Any) -> None:
-        self.use(2)
+        operands = self.use(2)
+        if any(id(x) in self.watcher.containers for x in operands) and not any(map(is_value, operands)):
+            raise Unguardable("`is` on a list or a dict among the arguments", "compare outside the function")
         self.push(UNKNOWN)
 
     def swap(self, depth: int) -> None:
@@ -320,7 +329,7 @@ class Frame:
 
     def load_attribute(self, name: str) -> None:
         (x,) = self.use(1)
-        if x is UNKNOWN and name not in known.HIDDEN and not known.is_internal(name):
+        if x is UNKNOWN and name in _TENSOR_PROPERTIES.values() and name not in known.HIDDEN:
             self.pending_name = name
             self.push(UNKNOWN)
         else:
@@ -332,7 +341,10 @@ class Frame:
         self.push(_ITEM if x is UNKNOWN and name == "item" else found)
 
     def write_attribute(self, name: str) -> None:
-        self.builder.attribute(self.use(1)[0], name)
+        (x,) = self.use(1)
+        self.builder.attribute(x, name)
+        if x is UNKNOWN:
+            self.builder.attribute_of_tensors(name)
 
     def subscript(self, _: Any) -> None:
         x, key = self.use(2)
@@ -361,8 +373,8 @@ class Frame:
             self.push(result)
             return
         self.callee = callee.__func__ if type(callee) is MethodType else callee
-        if type(self.callee) not in (FunctionType, object) and self.callee is not float:
-            self.callee = None
+        if issubclass(type(callee), Module):
+            self.callee = type(callee).__call__
         if type(self.callee) is FunctionType and not known.is_trusted(self.callee.__code__) and is_plain:
             arguments = []  # they are followed in its frame
         elif issubclass(type(callee), Module):
@@ -403,21 +415,21 @@ class Frame:
         if not _holds_reading(result):
             self.escape([result])
             return
-        between = list(self.watcher.unwatched_callers(self.frame))
-        caller = self.watcher.frames.get((between or [self.frame])[-1].f_back)  # type: ignore[arg-type]
-        if caller and not between and getattr(caller.callee, "__code__", None) is self.frame.f_code:
-            caller.stack[-1] = result
-        elif not caller and all(_module(other).startswith(_PASS_THROUGH) for other in between):
-            if self.watcher.returned:
-                raise _reading_used()
+        chain = [self.frame, *self.watcher.unwatched_callers(self.frame)]
+        caller = self.watcher.frames.get(chain[-1].f_back)  # type: ignore[arg-type]
+        if not all(_module(x).startswith(_WRAPPING) and x.f_code.co_name in _WRAPPERS for x in chain[1:]):
+            raise _reading_used()
+        if not caller:
             self.watcher.returned = result
+        elif type(caller.callee) is FunctionType and caller.callee.__code__ is chain[-1].f_code:  # so no C is between
+            caller.stack[-1] = result
         else:
             raise _reading_used()
 
 
 def _reading_used() -> Unguardable:
-    return Unguardable("using the number from item() or float()", "return it as it is, or keep it a tensor")
+    return Unguardable("using the number from item() or float()", "return it straight away, or return the tensor")
 
 
 def _catching() -> Unguardable:
-    return Unguardable("catching the error of an op", "put the try statement outside the function")
+    return Unguardable("catching the error of an op", "catch it outside the compiled function")

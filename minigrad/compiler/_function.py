@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
+import inspect
+import operator
 import types
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -18,13 +19,15 @@ from ._builder import GuardBuilder
 from ._cache_entry import CacheEntry
 from ._check import compare, fingerprint
 from ._effects import carried_slots, drop_guards, side_effects
-from ._frames import Built, Reading, Watcher
+from ._frames import Watcher
 from ._inputs import TracedInputs, containers_in
+from ._readings import with_readings
 from ._signature import CacheKey, current_modes, describe_miss, is_state, signature
 from ._trace import CompileError, Trace
 
 _TRIES = 3  # so many calls in a row may fail to be traced before we give up, as lazy initialisation stops sooner
 _CALLS_PER_TRACE = 100  # so many calls earn one more trace, so that a long run never uses its traces up
+_CYCLE = "arguments that contain themselves"
 
 
 class Options(NamedTuple):
@@ -40,7 +43,8 @@ class Compiled:
     """What `compile` makes of a function. `traces` says why each of the last 100 traces was made, or failed."""
 
     def __init__(self, function: Callable[..., Any], options: Options) -> None:
-        functools.update_wrapper(self, function, updated=())
+        if inspect.isroutine(function):
+            functools.update_wrapper(self, function, updated=())
         self.__wrapped__, self._options = function, options
         self.traces: list[str] = []
         self._cache: list[CacheEntry] = []  # the last used first
@@ -52,9 +56,12 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if modes.dispatch_modes or modes.transforms:
             return self.__wrapped__(*args, **kwargs)
-        arguments, structure = self._flatten(args, kwargs)
+        try:
+            arguments, structure = self._flatten(args, kwargs)
+        except RecursionError:  # as for a tree whose nodes know their parents
+            arguments, structure = [_CYCLE], None
         key = current_modes(), structure, bool(kwargs), signature(arguments)  # equal to a CacheKey, and quicker to make
-        call = functools.partial(self.__wrapped__, *args, **kwargs)
+        call = functools.partial(operator.call, self.__wrapped__, *args, **kwargs)  # a partial would merge with ours
         self._credit += 1
         for entry in self._cache:
             if entry.key == key and type(matched := entry.match(arguments)) is tuple:
@@ -68,7 +75,8 @@ class Compiled:
         return self._cache_miss(call, CacheKey(*key), arguments)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return self if instance is None else types.MethodType(self, instance)
+        binds = instance is not None and type(self.__wrapped__) in (types.FunctionType, Compiled)
+        return types.MethodType(self, instance) if binds else self
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self.__wrapped__, self._options)  # a copy starts with no traces
@@ -95,7 +103,7 @@ class Compiled:
         # What stopped a trace may pass, as a warm-up does. So try again, at ever longer intervals.
         is_due = failures < _TRIES or (failures >= 64 and failures.bit_count() == 1) or self._options.fullgraph
         if is_due and self._credit >= _CALLS_PER_TRACE:
-            self._note(f"the last call {why}" if failures else self._miss_reason(key, arguments))
+            self._note(why if failures else self._miss_reason(key, arguments))
             self._credit = min(self._credit, self._options.max_traces * _CALLS_PER_TRACE) - _CALLS_PER_TRACE
             return self._trace(call, key)
         if failures:
@@ -125,10 +133,14 @@ class Compiled:
 
     def _trace(self, call: functools.partial[Any], key: CacheKey, expected: CacheEntry | None = None) -> Any:
         """Make the call, once. If a replay would do the same, cache its trace, or compare it with `expected`."""
-        arguments, structure = self._flatten(call.args, call.keywords)
-        containers = containers_in((call.args, call.keywords), {id(x) for x in arguments})
+        if key.structure is None:
+            self._fail(key, f"{_CYCLE} cannot be traced; pass their tensors", None)
+            return call()
+        args, kwargs = call.args[1:], call.keywords
+        arguments, structure = self._flatten(args, kwargs)
+        containers = containers_in([*args, *kwargs.values()], {id(x) for x in arguments})[1:]
         trace, builder = Trace(self._options.fullgraph), GuardBuilder([x for x in arguments if isinstance(x, Tensor)])
-        watcher = Watcher(trace, builder)
+        watcher = Watcher(trace, builder, containers)
         with trace:
             if any(isinstance(x, np.ndarray) for x in arguments):
                 trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
@@ -138,23 +150,23 @@ class Compiled:
 
         # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
         entry, effect = None, None
-        with contextlib.suppress(CompileError):
-            leaves, structure_now = self._flatten(call.args, call.keywords)
-            if structure_now != structure or any(then is not now for then, now in zip(arguments, leaves)):
+        try:
+            leaves, structure_now = self._flatten(args, kwargs)
+            now = [*leaves, *containers_in([*args, *kwargs.values()], {id(x) for x in leaves})[1:]]
+            if structure_now != structure or any(map(operator.is_not, [*arguments, *containers], now)):
                 trace.refuse("a change to a list, a dict or a dataclass among the arguments", "return a new one")
             if trace.failed_ops:
                 trace.refuse("catching the error of an op", "catch it outside the compiled function")
             if not trace.refusal:
-                carried = carried_slots(builder.guards)
-                effect = next(side_effects(trace, builder, carried), None)
-                effect = effect or (
-                    "changed grad mode, autocast or a default" if current_modes() != key.modes else None
-                )
+                carried = carried_slots(trace, builder.guards)
+                effect = next(side_effects(trace, builder, carried, key.modes), None)
                 if not effect:
                     drop_guards(builder, carried)
                     inputs = TracedInputs(arguments, containers, carried, builder.guards, builder.before)
-                    results = _with_readings(trace, returned, watcher.returned)
+                    results = with_readings(trace, returned, watcher.returned, set())
                     entry = CacheEntry(key, trace, inputs, results, self._options.capture)
+        except Exception as error:
+            trace.refusal = trace.refusal or f"what the call returns or stores cannot be traced: {error!r}"
         if not entry:
             self._fail(key, trace.refusal, effect)
         elif expected:
@@ -177,7 +189,9 @@ class Compiled:
 
     def _fail(self, key: CacheKey, refusal: str, effect: str | None) -> None:
         failures = self._failures.pop(key, (0, ""))[0] + 1
-        self._failures = dict([*self._failures.items()][-63:]) | {key: (failures, effect or "could not be replayed")}
+        self._failures = dict([*self._failures.items()][-63:]) | {
+            key: (failures, f"the last call {effect}" if effect else "another try")
+        }
         reason = refusal or f"every call {effect}, which a replay would not; do that outside the compiled function"
         if refusal or failures >= _TRIES:
             self.traces[-1:] = [f"{line}; it ran eagerly, because {reason}" for line in self.traces[-1:]]
@@ -185,14 +199,3 @@ class Compiled:
                 raise CompileError(f"compile: {reason}")
         if failures >= _TRIES:
             self._warn_once("running eagerly", f", because {reason}")
-
-
-def _with_readings(trace: Trace, value: Any, shadow: Any) -> Any:
-    """A return value with a Reading in place of each number that came from one."""
-    if type(shadow) is not Built:
-        return shadow if type(shadow) is Reading else value
-    if len(value) != len(shadow.entries):
-        trace.refuse("a dict with one key twice", "remove one")
-    pairs = zip(value.values() if type(value) is dict else value, shadow.entries)
-    items = [_with_readings(trace, item, entry) for item, entry in pairs]
-    return dict(zip(value, items)) if type(value) is dict else type(value)(items)

@@ -22,6 +22,7 @@ _TRUSTED = (
     "_base", "_core", "_tensor", "amp", "autograd", "compiler", "distributed._collectives", "distributions", "func",
     "linalg", "nn", "onnx._importer", "ops", "optim", "quant", "utils.checkpoint",
 )  # fmt: skip
+_QUERIES = ("device_count", "is_available", "is_bf16_supported")  # of `cuda`, whose answers stay the same
 # Code whose objects hold nothing that changes, or as a random generator does, only what a replay reads again.
 _CONSTANT = ("_base", "_core", "_tensor", "ops")
 
@@ -41,7 +42,10 @@ def module_of(x: type | types.CodeType) -> str:
 
 def is_trusted(x: type | types.CodeType) -> bool:
     """Whether a class or some code is ours, and needs no watching."""
-    return _is_within(module_of(x), _TRUSTED)
+    module = module_of(x)
+    return _is_within(module, _TRUSTED) or (
+        module == "minigrad.cuda.__init__" and getattr(x, "co_name", "") in _QUERIES
+    )
 
 
 def is_constant(x: type | types.CodeType) -> bool:
@@ -82,7 +86,7 @@ _PURE_FUNCTIONS = [
     *_members(operator, "not_ or_ pow sub truediv truth xor"),
     *_members(np, "all any arange argmax argmin argsort array asarray clip concatenate cumprod cumsum diag dot eye"),
     *_members(np, "full isscalar linspace max mean meshgrid min ndim ones outer prod repeat reshape round shape"),
-    *_members(np, "stack std sum tile transpose tril triu var where zeros"),
+    *_members(np, "stack std sum tile transpose tril triu var where zeros zeros_like ones_like full_like"),
     *filter(callable, _public(math)),
     *[x for x in _public(np) if isinstance(x, np.ufunc)],
     functools.reduce, abc.ABCMeta, np.finfo, np.iinfo,
@@ -94,13 +98,13 @@ REFLECTIVE = (getattr, hasattr, setattr, vars, object.__setattr__)
 
 # Attributes of built-in objects, arrays and tensors that lead to their insides, or to the world outside.
 HIDDEN = {
-    "format", "format_map", "mro", "gi_frame", "gi_code", "tb_frame", "base", "ctypes", "dump", "tofile", "data_ptr",
+    "format", "format_map", "mro", "gi_frame", "gi_code", "tb_frame", "ctypes", "dump", "tofile", "data_ptr",
     "grad_fn", "_array", "_backend", "_grad", "_node", "_version", "_view",
     "__getattribute__", "__setattr__", "__delattr__", "__subclasses__", "__reduce__", "__reduce_ex__",
 }  # fmt: skip
 _PLAIN_SPECIAL = {
     "__call__", "__class__", "__contains__", "__doc__", "__enter__", "__exit__", "__getitem__", "__init__", "__iter__",
-    "__len__", "__module__", "__name__", "__new__", "__post_init__", "__qualname__",
+    "__len__", "__module__", "__name__", "__new__", "__post_init__", "__qualname__", "__setitem__",
 }  # fmt: skip
 
 

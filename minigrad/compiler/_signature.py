@@ -5,12 +5,14 @@ from __future__ import annotations
 import dataclasses
 import itertools
 from collections.abc import Sequence
+from types import MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .._base.devices import get_default_device
 from .._base.dtypes import get_default_dtype
+from .._base.pytree import own_attributes
 from .._core import TensorBase, modes, node_of
 from ..backends._precision import get_float32_matmul_precision
 from ..nn._module import Module
@@ -43,10 +45,12 @@ def is_state(x: Any) -> bool:
     Any other is a batch: it is taken apart, and every leaf counts.
     """
     kind = type(x)
+    if isinstance(x, dict) and not {*map(type, x)} <= {str, int}:  # a key of ours tells only such keys apart
+        return True
     if kind is list or kind is dict:
         return False
     if not hasattr(kind, "__dataclass_fields__"):
-        return bool(getattr(x, "__dict__", None))
+        return bool(own_attributes(x))
     fields = [getattr(x, name, None) for name in kind.__dataclass_fields__]
     if any(isinstance(field, Module | Optimizer) for field in fields):
         return True
@@ -55,9 +59,7 @@ def is_state(x: Any) -> bool:
 
 def _starts_with_tensor(x: Any) -> bool:
     if isinstance(x, list | tuple | dict) or dataclasses.is_dataclass(x):
-        items = (
-            x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else getattr(x, "__dict__", {})).values()
-        )
+        items = x if isinstance(x, list | tuple) else (x if isinstance(x, dict) else own_attributes(x)).values()
         return any(map(_starts_with_tensor, itertools.islice(items, 8)))
     return isinstance(x, TensorBase)
 
@@ -78,6 +80,8 @@ def signature(leaves: Sequence[Any]) -> tuple[Any, ...]:
             ))  # fmt: skip
         elif is_value(x) or (type(x) is slice and all(map(is_value, (x.start, x.stop, x.step)))):
             entries.append(("value", type(x), repr(x)))
+        elif type(x) is MethodType:  # `model.forward` is a new object each time
+            entries.append(("object", id(x.__func__), id(x.__self__)))
         elif isinstance(x, np.ndarray):  # it is refused, and all arrays count as one reason
             entries.append(("array",))
         else:

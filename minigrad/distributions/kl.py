@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from .._core import assume, graph_break
 from .._tensor import Tensor
 from .bernoulli import Bernoulli
 from .categorical import Categorical
@@ -25,6 +26,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[F], F]:
     """A decorator that gives `kl_divergence` its rule for two classes and their subclasses."""
 
     def register(rule: F) -> F:
+        graph_break("register_kl()", "call it outside the compiled function")
         _RULES[type_p, type_q] = rule
         return rule
 
@@ -33,6 +35,7 @@ def register_kl(type_p: type, type_q: type) -> Callable[[F], F]:
 
 def kl_divergence(p: Distribution, q: Distribution) -> Tensor:
     """The mean under `p` of `log p - log q`, for each distribution in the batch."""
+    assume("the rules of kl_divergence", _RULES.copy)
     for pair in itertools.product(type(p).__mro__, type(q).__mro__):
         if pair in _RULES:
             return _RULES[pair](p, q)
