@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from .modes import modes
+from .._base.interrupts import always_runs
+from .modes import modes, set_mode
 from .op import Inputs, Op
 
 if TYPE_CHECKING:
@@ -23,12 +23,14 @@ class DispatchMode:
 
     def __enter__(self) -> Self:
         modes.dispatch_modes += (self,)
-        active_modes.append(self)
+        active_modes[:0] = [self]  # not `append`, after which Ctrl-C could land
         return self
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
-        modes.dispatch_modes = tuple([other for other in modes.dispatch_modes if other is not self])
-        active_modes.remove(self)
+        if self in modes.dispatch_modes:
+            modes.dispatch_modes = tuple([other for other in modes.dispatch_modes if other is not self])
+            active_modes.remove(self)
 
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
         """Around each op, after promotion. `proceed` runs and records it, and gives what `dispatch` returns."""
@@ -55,14 +57,9 @@ class DispatchMode:
         return proceed()
 
 
-@contextlib.contextmanager
-def eagerly() -> Iterator[None]:
+def eagerly() -> set_mode:
     """Has compiled functions run their own code, as they do for any dispatch mode, and leaves ops at full speed."""
-    before, modes.dispatch_modes = modes.dispatch_modes, (*modes.dispatch_modes, DispatchMode())
-    try:
-        yield
-    finally:
-        modes.dispatch_modes = before
+    return set_mode("dispatch_modes", (*modes.dispatch_modes, DispatchMode()))
 
 
 def intercept(event: str, proceed: Callable[[], T], *details: Any) -> T:

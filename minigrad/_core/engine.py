@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from .._base.dtypes import BY_NUMPY
 from .._base.errors import GradientError, ShapeError
+from .._base.locks import process_lock
 from .dispatch_modes import active_modes, intercept
 from .modes import autocast_mode, grad_mode, modes
 from .node import Node, Output, Version, is_tensor, wrap
@@ -27,6 +28,8 @@ Found: TypeAlias = "dict[Node, Tensor]"
 # Each `hook(proceed, backward_pass, roots)` wraps the walk of every `backward`. It returns the gradients that `proceed`
 # found, less any that it has put in `.grad` itself. Add one with a `RemovableHandle`.
 backward_hooks: dict[object, Callable[..., Found]] = {}
+# Held while a `.grad` is added to, since kernels let other threads run.
+accumulating = process_lock()
 
 
 def backward(
@@ -190,7 +193,7 @@ class BackwardPass:
         if op.first_order_only and (self.create_graph or (active_interpreters and not has_rules(op, "_backward"))):
             grads = _through_decomposition(op, grad, node.unpack(connected=True)[0], needs, self.create_graph)
         else:
-            inputs, out = node.unpack(self.create_graph)
+            inputs, out = node.unpack(self.create_graph or op.runs_user_code)
             grads = op.vjp(grad, inputs, out, needs)
         if op.runs_user_code:
             seen = [*grads, *(grad if isinstance(grad, list) else [grad])]
@@ -245,7 +248,7 @@ class BackwardPass:
 
     def accumulate(self, found: Found) -> None:
         """Add gradients to their owners' `.grad`. This comes last, so that a walk that fails changes none."""
-        with grad_mode(self.create_graph):
+        with accumulating, grad_mode(self.create_graph):
             for node, grad in found.items():
                 owner = node.owner() if node.owner else None
                 if owner is None or owner._node is not node:

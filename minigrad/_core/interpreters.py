@@ -10,7 +10,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
-from .modes import autocast_mode, grad_mode, modes
+from .._base.interrupts import always_runs
+from .modes import autocast_mode, grad_mode, modes, set_mode
 from .node import TensorBase, Version, wrap
 from .op import Inputs, Op
 from .tracers import Tracer, active_interpreters
@@ -35,13 +36,15 @@ class Interpreter:
     def __enter__(self) -> Self:
         modes.transforms += (self,)
         if self.rule:
-            active_interpreters.append(self)
+            active_interpreters[:0] = [self]  # not `append`, after which Ctrl-C could land
         return self
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
-        modes.transforms = modes.transforms[:-1]
-        if self.rule:
-            active_interpreters.remove(self)
+        if modes.transforms[-1:] == (self,):
+            modes.transforms = modes.transforms[:-1]
+            if self.rule:
+                active_interpreters.remove(self)
 
     def owns(self, x: Any) -> bool:
         """Whether `x` is a tensor that holds one of this interpreter's tracers."""
@@ -117,20 +120,9 @@ class Interpreter:
         return mark_made_inside(op, out)
 
 
-class outside:
+def outside(interpreter: Interpreter) -> set_mode:
     """Steps out of an interpreter, and of those within it, for one `with` block."""
-
-    __slots__ = ("before", "interpreter")
-
-    def __init__(self, interpreter: Interpreter) -> None:
-        self.interpreter = interpreter
-
-    def __enter__(self) -> None:
-        self.before = stack = modes.transforms
-        modes.transforms = stack[: stack.index(self.interpreter)]
-
-    def __exit__(self, *exception: object) -> None:
-        modes.transforms = self.before
+    return set_mode("transforms", modes.transforms[: modes.transforms.index(interpreter)])
 
 
 def innermost(values: Sequence[Any]) -> Interpreter | None:

@@ -12,6 +12,7 @@ from time import perf_counter
 from typing import Any, NamedTuple, Self
 
 from .. import cuda
+from .._base.interrupts import always_runs
 from .._core import Inputs, Node, Op, Output, Version, is_tensor
 from .._core.places import Layer, Locator, Place, here
 from .table import Table, in_bytes
@@ -137,10 +138,11 @@ class profile:
     def __enter__(self) -> Self:
         if self._running:
             raise RuntimeError("profile: this one is running already; make another with minigrad.profile()")
-        self._running = True
         self._recorder.__enter__()
+        self._running = True
         return self
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
         self._recorder.__exit__()
         self._running = False

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
+from .._base.interrupts import always_runs
 from .._base.pytree import flatten
 from .._core import DispatchMode, Inputs, Op, Version, is_tensor
 from .._tensor import Tensor
@@ -26,6 +27,7 @@ class Undo(DispatchMode):
         self.seen: dict[int, Any] = {}
         self.fresh: weakref.WeakSet[Version] = weakref.WeakSet()
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
         self.steps.close()
@@ -55,7 +57,7 @@ class Undo(DispatchMode):
         copies = [(x._backend.run(type(x._backend).copy, x._array), x._version.count) for x in older]
         result = proceed()  # if the write is refused, so might be ours
         for x, (values, count) in zip(older, copies):
-            self.steps.callback(x._backend.run, type(x._backend).assign, x._array, values)
+            self.steps.callback(x._backend.run, lambda backend, *arrays: backend.assign(*arrays), x._array, values)
             self.steps.callback(setattr, x._version, "count", count)
         if not (op.writes or op.is_view):
             self.fresh.update(x._version for x in flatten(result)[0] if is_tensor(x))

@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar, cast
 
 from .._base import dtypes
 from .._base.errors import DeviceError, DTypeError
+from .._base.interrupts import always_runs
 from .._core.modes import autocast_mode, modes
 from ..ops._declare import cast_float
 
@@ -51,13 +52,17 @@ class autocast:
         self._outer: dict[int, list[Mapping[str, dtypes.dtype]]] = {}  # one object may be entered again, by any thread
 
     def __enter__(self) -> Self:
-        self._outer.setdefault(threading.get_ident(), []).append(modes.autocast)
+        outer = self._outer.setdefault(threading.get_ident(), [])
         others = {kind: dtype for kind, dtype in modes.autocast.items() if kind != self._device_type}
+        outer += [modes.autocast]
         modes.autocast = {**others, self._device_type: self._dtype} if self._enabled else others
         return self
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
-        modes.autocast = self._outer[threading.get_ident()].pop()
+        outer = self._outer[threading.get_ident()]
+        modes.autocast = outer[-1]
+        del outer[-1]
 
     def __call__(self, function: F) -> F:
         @functools.wraps(function)

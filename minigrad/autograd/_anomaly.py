@@ -12,6 +12,7 @@ import numpy as np
 
 from .._base.dtypes import BY_NUMPY
 from .._base.errors import AnomalyError
+from .._base.interrupts import always_runs, made_for_with
 from .._core import Inputs, Node, Op, is_tensor, modes, wrap
 from .._core.places import Locator, add_line, here
 from .._core.tracers import untraced
@@ -153,10 +154,14 @@ class _Detector(Locator):
 def _switch(detector: _Detector | None) -> _Detector | None:
     """Make this the thread's one detector, and return the one before."""
     before = next((mode for mode in modes.dispatch_modes if isinstance(mode, _Detector)), None)
-    if before:
-        before.__exit__()
-    if detector:
-        detector.__enter__()
+    try:
+        if before:
+            before.__exit__()
+        if detector:
+            detector.__enter__()
+    except KeyboardInterrupt:
+        _switch(before)
+        raise
     return before
 
 
@@ -175,10 +180,12 @@ class detect_anomaly(ContextDecorator):
         return type(self)(self._check_nan)  # a decorated function may run in several threads
 
     def __enter__(self) -> None:
-        self._before.append(_switch(_Detector(self._check_nan)))
+        self._before += [_switch(_Detector(self._check_nan))]
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
-        _switch(self._before.pop())
+        _switch(self._before[-1])
+        del self._before[-1]
 
 
 class set_detect_anomaly:
@@ -187,11 +194,15 @@ class set_detect_anomaly:
     def __init__(self, mode: bool, check_nan: bool = True) -> None:
         if not isinstance(mode, bool):
             raise TypeError(f"set_detect_anomaly: the mode must be True or False, got {type(mode).__name__}")
-        self._before = _switch(_Detector(check_nan) if mode else None)
+        self._detector, self._waits = _Detector(check_nan) if mode else None, made_for_with()
+        if not self._waits:
+            self._before = _switch(self._detector)
 
     def __enter__(self) -> None:
-        pass
+        if self._waits:
+            self._before = _switch(self._detector)
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
         _switch(self._before)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
+import threading
+import weakref
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +17,16 @@ from .._tensor import Tensor
 from ..ops._creation import filled
 
 
+def _also(name: str) -> Any:
+    return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
+
+
 class FunctionCtx:
     """What a Function's forward leaves for its backward. It takes any attribute; tensors go in `save_for_backward`."""
+
+    # In PyTorch, assigning these does what the methods do.
+    to_save, saved_for_forward, materialize_grads = _also("saved_tensors"), _also("_for_forward"), _also("_materialize")
+    dirty_tensors, non_differentiable = _also("_dirty"), _also("_constant")
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
@@ -58,6 +69,15 @@ class Function:
     `vmap(info, in_dims, *inputs)` that gives (output, out_dims).
     """
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "vjp" in vars(cls):  # PyTorch's other name for it
+            if "backward" in vars(cls):
+                raise TypeError(f"{cls.__name__}: backward and vjp are two names for one method; define only one")
+            cls.backward = vars(cls)["vjp"]  # type: ignore[method-assign]
+        if vars(cls).get("boxed_grads_call"):
+            raise TypeError(f"{cls.__name__}: boxed_grads_call is not supported; define backward(ctx, *grads)")
+
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
         """Compute the outputs. Nothing is recorded in here."""
@@ -71,6 +91,9 @@ class Function:
     @classmethod
     def apply(cls, *inputs: Any) -> Any:
         """Run `forward`, and record the call as one node."""
+        if hasattr(cls, "setup_context") and getattr(cls.forward, "__defaults__", None):  # it is given those too
+            (call := inspect.signature(cls.forward).bind(*inputs)).apply_defaults()
+            inputs = call.args
         parents = [node_of(x) if is_tensor(x) and modes.grad_enabled else None for x in inputs]
         versions = [x._version.count if is_tensor(x) else 0 for x in inputs]
         ctx = FunctionCtx(tuple(parent is not None for parent in parents))
@@ -102,6 +125,29 @@ def _place(item: object, items: Sequence[object]) -> int | None:
     return next((i for i, other in enumerate(items) if other is item), None)
 
 
+class _Originals:
+    """Lets backward see the very tensors that forward saved, with their classes, attributes and graphs."""
+
+    def __init__(self, saved: Sequence[Any], inputs: Inputs, outputs: Sequence[Any]) -> None:
+        # An input is held weakly, since its `.grad` or a later write may come to depend on this call.
+        self.inputs = {
+            i: (weakref.ref(x), vars(x))
+            for i, x in enumerate(saved) if x is not None and _place(x, inputs) is not None
+        }  # fmt: skip
+        self.others = {i: x for i, x in enumerate(saved) if x is not None and _place(x, [*inputs, *outputs]) is None}
+
+    def restore(self, index: int, unpacked: Any) -> Any:
+        """The original of a tensor that the graph has unpacked, if it is still what was saved."""
+        if index in self.others:
+            return self.others[index] if self.others[index]._array is unpacked._array else unpacked
+        if index in self.inputs:
+            reference, attributes = self.inputs[index]
+            if (x := reference()) is not None and x._array is unpacked._array and x._node is unpacked._node:
+                return x
+            vars(unpacked).update(attributes)
+        return unpacked
+
+
 class _UserOp(Op):
     """One call of a Function."""
 
@@ -109,6 +155,7 @@ class _UserOp(Op):
 
     def __init__(self, function: type[Function], ctx: FunctionCtx) -> None:
         self.name, self.function, self.ctx = function.__name__, function, ctx
+        self.lock = threading.RLock()  # threads that walk one graph share the ctx
 
     def attach(self, inputs: Inputs, parents: Sequence[Any], returned: Sequence[Any]) -> list[Any]:
         """Give the outputs their nodes, and hand the saved tensors over to the graph."""
@@ -140,6 +187,9 @@ class _UserOp(Op):
                     outs.append(x)
                 slot = OUT - (_place(x, originals) or 0)
             self.slots.append(slot)
+        if self.slots:  # kept among the saved values, to be freed with them
+            self.slots.append(OUT - len(outs))
+            outs.append(_Originals(ctx.saved_tensors, inputs, returned))
         self.reads = [self.slots] * len(inputs)
         if self.places:
             record(self, inputs, parents, outs)
@@ -162,11 +212,13 @@ class _UserOp(Op):
                 grads.append(known.clone())  # other nodes may hold the same memory, and backward may write to it
             else:
                 grads.append(filled(layout[0], 0, *layout[1:]) if layout and ctx._materialize else None)
-        ctx.saved_tensors = tuple(inputs[slot] if slot >= 0 else out[OUT - slot] for slot in self.slots)
-        try:
-            result = self.function.backward(ctx, *grads)
-        finally:
-            ctx.saved_tensors = ()
+        saved = [inputs[slot] if slot >= 0 else out[OUT - slot] for slot in self.slots]
+        with self.lock:
+            ctx.saved_tensors = tuple(saved[-1].restore(i, x) for i, x in enumerate(saved[:-1]))
+            try:
+                result = self.function.backward(ctx, *grads)
+            finally:
+                ctx.saved_tensors = ()
         result = result if isinstance(result, tuple | list) else (result,)
         if len(result) < len(needs) or any(extra is not None for extra in result[len(needs) :]):
             raise GradientError(

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
+from .._base.interrupts import always_runs, made_for_with
 from .._core import grad_mode, modes
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -28,11 +29,15 @@ class _Switch:
     _outer: dict[int, list[bool]]
 
     def __enter__(self) -> None:
-        self._outer.setdefault(threading.get_ident(), []).append(modes.grad_enabled)
+        outer = self._outer.setdefault(threading.get_ident(), [])
+        outer += [modes.grad_enabled]
         modes.grad_enabled = self._enabled
 
+    @always_runs
     def __exit__(self, *exception: object) -> None:
-        modes.grad_enabled = self._outer[threading.get_ident()].pop()
+        outer = self._outer[threading.get_ident()]
+        modes.grad_enabled = outer[-1]
+        del outer[-1]
 
     def __call__(self, function: F) -> F:
         def switched(*args: Any, **kwargs: Any) -> Any:
@@ -81,8 +86,9 @@ class set_grad_enabled(_Switch):
 
     def __init__(self, mode: bool) -> None:
         self._enabled = bool(mode)
-        self._before: bool | None = modes.grad_enabled
-        modes.grad_enabled = self._enabled
+        self._before: bool | None = None
+        if not made_for_with():
+            self._before, modes.grad_enabled = modes.grad_enabled, self._enabled
 
     def _undo(self) -> None:
         if self._before is not None:

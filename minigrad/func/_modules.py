@@ -62,18 +62,21 @@ def functional_call(
         raise RuntimeError(f"functional_call: missing keys {missing} and unexpected keys {unexpected}")
     swaps = [(name, *places[name]) for name in given if name in places]
     before = [attributes[key] for _, attributes, key in swaps]
-    for name, attributes, key in swaps:
-        attributes[key] = given[name]
-    placed = [attributes[key] for _, attributes, key in swaps]
+    placed = [given[name] for name, _, _ in swaps]
+    owners, keys = [attributes for _, attributes, _ in swaps], [key for _, _, key in swaps]
+    put_back = map(dict.__setitem__, owners, keys, before)  # in one call, which Ctrl-C cannot cut short
     try:
-        return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
-    finally:
-        # A buffer that forward assigned goes back to the caller, as in PyTorch.
-        for (name, attributes, key), value in zip(swaps, placed):
-            if attributes.get(key) is not value and isinstance(parameter_and_buffer_dicts, dict):
-                parameter_and_buffer_dicts[name] = attributes.get(key)
-        for (_, attributes, key), value in zip(swaps, before):
+        for attributes, key, value in zip(owners, keys, placed):
             attributes[key] = value
+        try:
+            return module(*(() if args is None else args if isinstance(args, tuple) else (args,)), **(kwargs or {}))
+        finally:
+            # A buffer that forward assigned goes back to the caller, as in PyTorch.
+            for (name, attributes, key), value in zip(swaps, placed):
+                if attributes.get(key) is not value and isinstance(parameter_and_buffer_dicts, dict):
+                    parameter_and_buffer_dicts[name] = attributes.get(key)
+    finally:
+        list(put_back)
 
 
 def stack_module_state(models: Sequence[Module]) -> tuple[dict[str, Tensor], dict[str, Tensor]]:

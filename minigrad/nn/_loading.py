@@ -1,12 +1,13 @@
-"""Loading a state dict into a module: everything is checked before anything is changed."""
+"""Loading a state dict into a module: all of it, or if any part is refused none."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core import check_writable, grad_mode, is_tensor
-from ._members import dotted
 from .parameter import Parameter
 
 if TYPE_CHECKING:
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from ._module import Module
 
 EXTRA_STATE = "_extra_state"
+_ASSIGN = "assign_to_params_buffers"  # where in its metadata PyTorch tells a module of `assign`
 
 
 class IncompatibleKeys(NamedTuple):
@@ -41,47 +43,117 @@ def _fault(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
     return None
 
 
-def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> IncompatibleKeys:
-    """See `Module.load_state_dict`."""
+def _check_own(
+    module: Module, state: Mapping[str, Any], prefix: str, metadata: dict[str, Any], strict: bool, missing: list[str],
+    unexpected: list[str], faults: list[str],
+) -> dict[str, Tensor]:  # fmt: skip
+    """Note what is wrong with a module's own part of the state. Gives those of its tensors that can be loaded."""
+    own, fitting = dict(module._own_state()), {}
+    for name, target in own.items():
+        if (key := prefix + name) in state:
+            if fault := _fault(key, target, state[key], metadata.get(_ASSIGN, False)):
+                faults.append(fault)
+            else:
+                fitting[name] = target
+    if strict:
+        names = [*own, EXTRA_STATE] if hasattr(module, "set_extra_state") else list(own)
+        missing += [
+            prefix + name for name in names if prefix + name not in state and name not in module._optional_state
+        ]
+        known = {*names, *[f"{name}." for name, _ in module._modules.present()]}
+        unexpected += [key for key in state if str(key).startswith(prefix) and _step(key, prefix) not in known]
+    return fitting
+
+
+def load_own(module: Module, state: Mapping[str, Any], prefix: str, metadata: dict[str, Any], *reports: Any) -> None:
+    """See `Module._load_from_state_dict`."""
+    with grad_mode(False):
+        for name, target in _check_own(module, state, prefix, metadata, *reports).items():
+            value = state[prefix + name]
+            if not metadata.get(_ASSIGN):
+                target.copy_(value.reshape(target.shape))
+                continue
+            if isinstance(target, Parameter):
+                value = value if isinstance(value, Parameter) else Parameter(value, False)
+                value.requires_grad_(target.requires_grad)
+            setattr(module, name, value)
+    if hasattr(module, "set_extra_state") and prefix + EXTRA_STATE in state:
+        module.set_extra_state(state[prefix + EXTRA_STATE])
+
+
+def _step(key: Any, prefix: str) -> str:
+    """The part of a key that follows the prefix: "weight", or for a child's "body."."""
+    return "".join(str(key)[len(prefix) :].partition(".")[:2])
+
+
+def _parts(module: Module, state: dict[str, Any], prefix: str = "") -> Iterator[tuple[Module, dict[str, Any], str]]:
+    """Each module with its keys and their prefix. A child's keys are chosen after its parent could change them."""
+    yield module, state, prefix
+    below: defaultdict[str, dict[str, Any]] = defaultdict(dict)
+    for key, value in state.items():
+        if str(key).startswith(prefix):
+            below[_step(key, prefix)][key] = value
+    for name, child in module._modules.present():
+        yield from _parts(child, below[f"{name}."], f"{prefix}{name}.")
+
+
+@contextlib.contextmanager
+def _undone_on_failure(modules: list[Module]) -> Iterator[None]:
+    """Puts back the modules' attributes and the values of their tensors."""
+    tables = [(table, table.copy()) for m in modules for table in (vars(m), m._kinds, m._unsaved_buffers)]
+    tensors = {x: x.detach() for m in modules for _, x in m._parameters.present() + m._buffers.present()}
+    copies = [(x, memory, memory._version.count, memory.clone()) for x, memory in tensors.items()]
+    try:
+        yield
+    except BaseException:
+        for table, before in tables:
+            table.clear()
+            table.update(before)
+        for x, memory, count, values in copies:
+            if x._version is not memory._version:
+                x.data = memory
+            if memory._version.count != count:
+                memory.copy_(values)
+        raise
+
+
+def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool, plain: Any) -> IncompatibleKeys:
+    """See `Module.load_state_dict`. `plain` is the `_load_from_state_dict` of a module that does not override it."""
     if not isinstance(state, Mapping):
         raise TypeError(f"load_state_dict: expected a dict of tensors, got {type(state).__name__}; pass a state_dict()")
-    places, extras = {}, {}
-    for path, module in root.named_modules(remove_duplicate=False):
-        places.update({dotted(path, name): (module, name, tensor) for name, tensor in module._own_state()})
-        if hasattr(module, "set_extra_state"):
-            extras[dotted(path, EXTRA_STATE)] = module
-    needed = [key for key, (module, name, _) in places.items() if name not in module._optional_state]
-    keys = IncompatibleKeys(
-        [key for key in (*needed, *extras) if key not in state],
-        [key for key in state if key not in places and key not in extras],
-    )
-    places = {key: place for key, place in places.items() if key in state}
-    faults = [
-        f"{label} key(s) in state_dict: {', '.join(map(repr, names))}; strict=False skips them."
-        for label, names in zip(("Missing", "Unexpected"), keys)
-        if strict and names
-    ]
-    faults += filter(None, [_fault(key, target, state[key], assign) for key, (_, _, target) in places.items()])
-    if faults:
-        heading = f"Error(s) in loading state_dict for {type(root).__name__}, which is unchanged:"
-        raise RuntimeError("\n\t".join([heading, *faults]))
+    modules = [module for module, _, _ in _parts(root, {})]
+    places = [(module, name, x) for module in modules for name, x in module._own_state()]
+    # The state may be the model's own memory under other keys, which an earlier write would spoil.
+    written = set() if assign else {x._version for _, _, x in places}
+    values = {key: x.detach().clone() if is_tensor(x) and x._version in written else x for key, x in state.items()}
+    metadata = getattr(state, "_metadata", None) or {}
 
-    with grad_mode(False):
-        if assign:
-            adopted: dict[int, Tensor] = {}  # so that tied weights stay tied
-            for key, (module, name, target) in places.items():
-                value = state[key]
-                if isinstance(target, Parameter):
-                    value = value if isinstance(value, Parameter) else Parameter(value, False)
-                    value.requires_grad_(target.requires_grad)
-                setattr(module, name, adopted.setdefault(id(target), value))
-        else:
-            # The state may be the model's own memory under other keys, which an earlier write would spoil.
-            written = {target._version for _, _, target in places.values()}
-            values = {key: state[key].clone() if state[key]._version in written else state[key] for key in places}
-            for key, (_, _, target) in places.items():
-                target.copy_(values[key].reshape(target.shape))
-    for key, module in extras.items():
-        if key in state:
-            module.set_extra_state(state[key])
+    def visit(action: Callable[..., object]) -> IncompatibleKeys:
+        keys, faults = IncompatibleKeys([], []), list[str]()
+        for module, part, prefix in _parts(root, OrderedDict(values)):
+            local = dict(metadata.get(prefix[:-1], {}), **({_ASSIGN: True} if assign else {}))
+            action(module, part, prefix, local, True, *keys, faults)
+        faults[:0] = [
+            f"{label} key(s) in state_dict: {', '.join(map(repr, names))}; strict=False skips them."
+            for label, names in zip(("Missing", "Unexpected"), keys)
+            if strict and names
+        ]
+        if faults:
+            heading = f"Error(s) in loading state_dict for {type(root).__name__}, which is unchanged:"
+            raise RuntimeError("\n\t".join([heading, *faults]))
+        return keys
+
+    # What a user's code will refuse cannot be checked beforehand, so only then is a copy of the model needed.
+    runs_user_code = any(
+        getattr(module._load_from_state_dict, "__func__", None) is not plain or hasattr(module, "set_extra_state")
+        for module in modules
+    )
+    if not runs_user_code:
+        visit(_check_own)
+    with _undone_on_failure(modules if runs_user_code else []):
+        keys = visit(lambda module, *arguments: module._load_from_state_dict(*arguments))
+    adopted: dict[Tensor, Tensor] = {}  # so that tied weights stay tied
+    for module, name, before in places if assign else ():
+        if is_tensor(after := getattr(module, name, None)) and after is not before:
+            setattr(module, name, adopted.setdefault(before, after))
     return keys

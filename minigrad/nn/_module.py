@@ -13,16 +13,29 @@ from .._base import dtypes
 from .._base.devices import DeviceLike
 from .._base.errors import AnomalyError, DTypeError
 from .._base.hooks import RemovableHandle
+from .._base.unread import RefusesUnread, refuse_unread
 from .._core import grad_mode
 from .._core.places import add_line, here
 from .._tensor import Tensor
 from ..ops._conversion import memory_format, read_destination
-from ._loading import EXTRA_STATE, IncompatibleKeys, load
+from ._loading import EXTRA_STATE, IncompatibleKeys, load, load_own
 from ._members import BUFFER, MODULE, PARAMETER, Members, dotted
 from .parameter import Buffer, Parameter
 
 
-class Module:
+def _table(kind: str) -> Any:
+    """The property for a module's members of one kind."""
+
+    def replace(module: Module, members: Mapping[str, Any]) -> None:
+        members, table = dict(members), Members(module, kind)  # a copy, since they may be this very table
+        for name in table:
+            del table[name]
+        table.update(members)
+
+    return property(lambda module: Members(module, kind), replace)
+
+
+class Module(RefusesUnread):
     """A function with state. Assign its parameters and submodules in `__init__`, and define `forward`."""
 
     training: bool
@@ -31,9 +44,22 @@ class Module:
     _forward_pre_hooks: dict[Any, tuple[Callable[..., Any], bool]]
     _forward_hooks: dict[Any, tuple[Callable[..., Any], bool, bool]]
     _optional_state: ClassVar[tuple[str, ...]] = ()  # members that a state dict may lack
+    _version: ClassVar[int] = 1  # of the layout of its state: `_load_from_state_dict` is told the saved one
+    _unread: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(["_call_impl", "_wrapped_call_impl", "_compiled_call_impl"], "override __call__ or forward"),
+        **dict.fromkeys(["_backward_hooks", "_backward_pre_hooks"], "use Tensor.register_hook"),
+        **dict.fromkeys(["_state_dict_hooks", "_state_dict_pre_hooks"], "override state_dict"),
+        **dict.fromkeys(
+            ["_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"], "override _load_from_state_dict"
+        ),
+        "_named_members": "override named_parameters or named_buffers",
+    }
+    call_super_init = False  # whether `__init__` goes on to the next base class
 
     def __init__(self) -> None:
         vars(self).update(training=True, _kinds={}, _unsaved_buffers=set(), _forward_pre_hooks={}, _forward_hooks={})
+        if self.call_super_init:
+            super().__init__()
 
     # Calling
 
@@ -101,35 +127,42 @@ class Module:
 
     # Registering members
 
-    @property
-    def _parameters(self) -> Members:
-        return Members(self, PARAMETER)
+    _parameters, _buffers, _modules = _table(PARAMETER), _table(BUFFER), _table(MODULE)
 
     @property
-    def _buffers(self) -> Members:
-        return Members(self, BUFFER)
+    def _non_persistent_buffers_set(self) -> set[str]:
+        return self._unsaved_buffers
 
-    @property
-    def _modules(self) -> Members:
-        return Members(self, MODULE)
+    @_non_persistent_buffers_set.setter
+    def _non_persistent_buffers_set(self, names: set[str]) -> None:
+        self._unsaved_buffers = names
 
     def __setattr__(self, name: str, value: Any) -> None:
-        kind = vars(self).get("_kinds", {}).get(name)
+        kind = before = vars(self).get("_kinds", {}).get(name)
         if isinstance(value, Parameter):
             kind = PARAMETER
         elif kind != PARAMETER and isinstance(value, Module | Buffer):
             kind = MODULE if isinstance(value, Module) else BUFFER
         if kind is None:
+            if name in self._unread:
+                refuse_unread(type(self), name, value)
             object.__setattr__(self, name, value)
             return
-        self._register(kind, name, value, replace=True)
-        if isinstance(value, Buffer):
-            self.register_buffer(name, value, value.persistent)
+        if kind != before or kind == MODULE:
+            self._register(kind, name, value, replace=True)
+        if kind == PARAMETER:  # through the public methods, which a subclass may override
+            self.register_parameter(name, value)
+        elif kind == BUFFER:
+            persistent = value.persistent if isinstance(value, Buffer) else name not in self._unsaved_buffers
+            self.register_buffer(name, value, *([] if persistent else [False]))
 
     def __delattr__(self, name: str) -> None:
         object.__delattr__(self, name)
         self._kinds.pop(name, None)
         self._unsaved_buffers.discard(name)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))  # a copy, since overrides delete from it
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A shallow copy has attributes of its own, so it needs its own account of them.
@@ -248,15 +281,31 @@ class Module:
         buffers = [(name, buffer) for name, buffer in self._buffers.present() if name not in self._unsaved_buffers]
         return self._parameters.present() + buffers
 
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        """Add this module's own state, without its children's. A subclass may override it."""
+        for name, tensor in self._own_state():
+            destination[prefix + name] = tensor if keep_vars else tensor.detach()
+        if hasattr(self, "get_extra_state"):
+            destination[prefix + EXTRA_STATE] = self.get_extra_state()
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, local_metadata: dict[str, Any], strict: bool,
+        missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
+    ) -> None:  # fmt: skip
+        """Load this module's own state, and add to the three lists. An override may change `state_dict` first."""
+        load_own(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+
     def state_dict(
         self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
     ) -> dict[str, Any]:
         """The parameters and persistent buffers by dotted path. They share memory with the module."""
-        state = OrderedDict() if destination is None else destination
-        for name, tensor in self._own_state():
-            state[prefix + name] = tensor if keep_vars else tensor.detach()
-        if hasattr(self, "get_extra_state"):
-            state[prefix + EXTRA_STATE] = self.get_extra_state()
+        state: Any = destination
+        if state is None:
+            state = OrderedDict()
+            state._metadata = OrderedDict()
+        if hasattr(state, "_metadata"):
+            state._metadata[prefix[:-1]] = {"version": self._version}
+        self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.present():
             child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
         return state
@@ -265,7 +314,7 @@ class Module:
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
     ) -> IncompatibleKeys:
         """Copy in the tensors of a state dict, or with `assign` adopt them. If any is refused, nothing changes."""
-        return load(self, state_dict, strict, assign)
+        return load(self, state_dict, strict, assign, Module._load_from_state_dict)
 
     # Changing every member
 
@@ -301,8 +350,8 @@ class Module:
             if parameter.grad is not None:
                 parameter.grad = None if set_to_none else parameter.grad.detach_().zero_()
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
-        for child in self.children():
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        for child in self.children() if recurse else ():
             child._apply(fn)
         with grad_mode(False):
             for _, parameter in self._parameters.present():  # in place, so that ties and optimizers still hold
@@ -325,35 +374,40 @@ class Module:
         """Cast every parameter and buffer, integer ones too."""
         return self._apply(operator.methodcaller("type", dst_type))
 
+    # As in PyTorch, these do not go through an override of `to`, which may well call them.
+
     def cuda(self, device: DeviceLike | None = None) -> Self:
         """`to("cuda")`, or to the card given."""
-        return self.to("cuda" if device is None else device)
+        return Module.to(self, "cuda" if device is None else device)
 
     def cpu(self) -> Self:
         """`to("cpu")`."""
-        return self.to("cpu")
+        return Module.to(self, "cpu")
 
     def half(self) -> Self:
         """`to(float16)`."""
-        return self.to(dtypes.float16)
+        return Module.to(self, dtypes.float16)
 
     def bfloat16(self) -> Self:
         """`to(bfloat16)`."""
-        return self.to(dtypes.bfloat16)
+        return Module.to(self, dtypes.bfloat16)
 
     def float(self) -> Self:
         """`to(float32)`."""
-        return self.to(dtypes.float32)
+        return Module.to(self, dtypes.float32)
 
     def double(self) -> Self:
         """`to(float64)`."""
-        return self.to(dtypes.float64)
+        return Module.to(self, dtypes.float64)
 
     # Printing
 
     def extra_repr(self) -> str:
         """The settings that `repr` shows between the parentheses."""
         return ""
+
+    def _get_name(self) -> str:
+        return type(self).__name__
 
     def _child_lines(self) -> list[str]:
         return [f"({name}): {child!r}" for name, child in self._modules.items()]
@@ -362,7 +416,7 @@ class Module:
         settings, children = self.extra_repr(), self._child_lines()
         if children or "\n" in settings:
             settings = "\n" + textwrap.indent("\n".join(filter(None, [settings, *children])), "  ") + "\n"
-        return f"{type(self).__name__}({settings})"
+        return f"{self._get_name()}({settings})"
 
 
 def _name_layer(error: Any, module: Module, arguments: list[Any]) -> None:

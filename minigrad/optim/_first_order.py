@@ -61,6 +61,8 @@ class FirstOrder(Optimizer):
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters that have a gradient. A closure computes the loss first; the loss is returned."""
+        if hasattr(self, "_init_group"):
+            raise TypeError(f"{type(self).__name__}: minigrad's step never calls _init_group; write the whole step")
         loss = None
         if closure is not None:
             with grad_mode(True):
@@ -113,8 +115,9 @@ class FirstOrder(Optimizer):
         if group.get("differentiable"):
             raise ValueError(f"{type(self).__name__}: differentiable=True is not supported; write the update with ops")
 
-    def _state_dtype(self, param: Tensor) -> dtypes.dtype:
-        return update_dtype(param.dtype)
+    def _state_dtype(self, param: Tensor, key: object) -> dtypes.dtype | None:
+        ours = any(key in self._buffers(group) for group in [self.defaults, *self.param_groups])
+        return update_dtype(param.dtype) if ours else super()._state_dtype(param, key)
 
     def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
         buffers = [name for group in [self.defaults, *self.param_groups] for name in self._buffers(group)]

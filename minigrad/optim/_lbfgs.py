@@ -98,7 +98,7 @@ class LBFGS(Optimizer):
         if group["line_search_fn"] not in (None, "strong_wolfe"):
             raise ValueError(f"LBFGS: line_search_fn must be None or 'strong_wolfe', got {group['line_search_fn']!r}")
 
-    def _state_dtype(self, param: Tensor) -> dtypes.dtype:
+    def _state_dtype(self, param: Tensor, key: object) -> dtypes.dtype:
         return _common_dtype(self.param_groups[0]["params"])
 
 

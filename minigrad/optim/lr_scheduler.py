@@ -6,105 +6,19 @@ Most scale the rate that they find, so that several on one optimizer, or changes
 from __future__ import annotations
 
 import bisect
-import copy
 import math
 import types
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, SupportsFloat
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, SupportsFloat
 
-from .._core import graph_break
+from ._scheduler import LRScheduler, announce_step, set_option
 from .optimizer import Optimizer
 
 __all__ = [
     "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
     "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
-
-
-def _announce_step() -> None:
-    graph_break("scheduler.step()", "call it after the compiled function, which reads the new rates")
-
-
-class LRScheduler:
-    """Subclass this and define `get_lr` from `base_lrs` and `last_epoch`, the number of steps so far.
-
-    To resume, load a `state_dict`, or pass the last finished epoch with an optimizer that has been scheduled before.
-    """
-
-    def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
-        self._attach(optimizer)
-        if last_epoch != -1 and not all("initial_lr" in group for group in optimizer.param_groups):
-            raise KeyError(f"{type(self).__name__}: last_epoch needs 'initial_lr'; load the optimizer's state first")
-        self.base_lrs = [group.setdefault("initial_lr", float(group["lr"])) for group in optimizer.param_groups]
-        self.last_epoch, self._step_count = last_epoch, 0
-        self.step()
-
-    def get_lr(self) -> list[float]:
-        """The rate of each group for `last_epoch`. It is for `step` to call: to see the rates, use `get_last_lr`."""
-        raise NotImplementedError(f"{type(self).__name__} must define get_lr(self)")
-
-    def get_last_lr(self) -> list[float]:
-        """The rate that this scheduler last gave to each group."""
-        return list(self._last_lr)
-
-    def step(self, epoch: int | None = None) -> None:
-        """Set the rates of the next epoch, or of the one given."""
-        _announce_step()
-        self._step_count += 1
-        self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set(self.get_lr() if epoch is None else self._closed_form())
-
-    def state_dict(self) -> dict[str, Any]:
-        """The settings and the progress, without the optimizer."""
-        return {key: copy.copy(value) for key, value in vars(self).items() if key != "optimizer"}
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on from a `state_dict`, ours or PyTorch's. The optimizer's state may be loaded before or after."""
-        settings = {key for key in vars(self) if key[0] != "_"} - {"optimizer", "default_min_lr"}
-        missing = settings - state_dict.keys() if type(self).__module__ == __name__ else ()
-        self._require(not missing, f"the saved state lacks {sorted(missing)}; it is from another kind of scheduler")
-        saved, groups = state_dict.get("_last_lr", ()), self.optimizer.param_groups
-        self._require(len(saved) == len(groups), f"the saved state has {len(saved)} rates for {len(groups)} groups")
-        # Building this scheduler may have overwritten rates that the optimizer had loaded. Any set since then stay.
-        untouched = self._rates() == self._last_lr
-        vars(self).update({key: copy.copy(value) for key, value in state_dict.items()})
-        if untouched:
-            self._set(saved)
-
-    def _restart(self) -> None:
-        """Take the step to epoch 0 again, from the optimizer's current rates."""
-        self.last_epoch, self._step_count = -1, 0
-        self.step()
-
-    def _attach(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__}: expected an Optimizer, got {type(optimizer).__name__}")
-        self.optimizer = optimizer
-
-    def _require(self, condition: object, message: str) -> None:
-        if not condition:
-            raise ValueError(f"{type(self).__name__}: {message}")
-
-    def _for_each_group(self, option: str, value: Any) -> list[Any]:
-        count = len(self.optimizer.param_groups)
-        values = list(value) if isinstance(value, list | tuple) else [value] * count
-        self._require(len(values) == count, f"got {len(values)} values of {option} for {count} parameter groups")
-        return values
-
-    def _rates(self) -> list[float]:
-        return [float(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _set(self, rates: Iterable[float]) -> None:
-        rates = list(rates)
-        self._require(len(rates) == len(self.optimizer.param_groups), "add all parameter groups before the scheduler")
-        for group, rate in zip(self.optimizer.param_groups, rates):
-            group["lr"] = float(rate)
-        self._last_lr = self._rates()
-
-    def _closed_form(self) -> list[float]:
-        """The rates of `last_epoch`, whatever they were before."""
-        return self.get_lr()
 
 
 _LRScheduler = LRScheduler  # the name that older programs subclass
@@ -128,7 +42,7 @@ class _Scaled(LRScheduler):
             scale = 1 if self._gradual and self._step_count == 1 else self._change(self.last_epoch)
         return [rate * scale for rate in self._rates()]
 
-    def _closed_form(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         return [base * self._factor(self.last_epoch) for base in self.base_lrs]
 
 
@@ -261,25 +175,39 @@ class CosineAnnealingLR(LRScheduler):
             return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs)]
         return [self.eta_min + (rate - self.eta_min) * now / before for rate in self._rates()]
 
-    def _closed_form(self) -> list[float]:
+    def _get_closed_form_lr(self) -> list[float]:
         return [_cosine(base, self.eta_min, self.last_epoch / self.T_max) for base in self.base_lrs]
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
     """Follows a cosine down to `eta_min` over `T_0` epochs, then again, each time `T_mult` times as slowly."""
 
+    _counted: float | None = None  # the epoch that `T_cur`, the time since a restart, and `T_i`, the period, are of
+
     def __init__(
         self, optimizer: Optimizer, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
     ) -> None:
         self._require(T_0 > 0 and T_mult >= 1, f"T_0 must be positive and T_mult at least 1, got {T_0} and {T_mult}")
         self.T_0, self.T_mult, self.eta_min = T_0, T_mult, eta_min
+        self._find_period(max(last_epoch, 0))
         super().__init__(optimizer, last_epoch)
 
     def get_lr(self) -> list[float]:
-        elapsed, period = self.last_epoch, self.T_0
-        while self.T_mult > 1 and elapsed >= period:
-            elapsed, period = elapsed - period, period * self.T_mult
-        return [_cosine(base, self.eta_min, elapsed % period / period) for base in self.base_lrs]
+        return [_cosine(base, self.eta_min, self.T_cur / self.T_i) for base in self.base_lrs]
+
+    def _find_period(self, epoch: Any) -> None:
+        self.T_cur, self.T_i, self._counted = epoch if self.T_mult > 1 else epoch % self.T_0, self.T_0, epoch
+        while self.T_cur >= self.T_i:
+            self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+
+    def _update_lr(self, epoch: int | None = None) -> None:
+        if epoch is not None or self._counted != self.last_epoch:
+            self._find_period(self.last_epoch + 1 if epoch is None else epoch)
+        else:  # by counting, so that `T_cur` and `T_i` can be assigned
+            self.T_cur, self._counted = self.T_cur + 1, self.last_epoch + 1
+            if self.T_cur >= self.T_i:
+                self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
+        super()._update_lr(epoch)
 
 
 class OneCycleLR(LRScheduler):
@@ -287,6 +215,10 @@ class OneCycleLR(LRScheduler):
 
     Step it after every batch, `total_steps` or `epochs * steps_per_epoch` times.
     """
+
+    _unread: ClassVar[Mapping[str, str]] = dict.fromkeys(
+        ["_schedule_phases", "_anneal_func", "_annealing_cos", "_annealing_linear"], "override get_lr"
+    )
 
     def __init__(
         self, optimizer: Optimizer, max_lr: float | Sequence[float], total_steps: int | None = None,
@@ -336,8 +268,11 @@ class OneCycleLR(LRScheduler):
         super()._set(rates)
         if not self.cycle_momentum:
             return
-        for group, momentum in zip(self.optimizer.param_groups, self._annealed(momentum=True)):
-            group.update({"betas": (momentum, *group["betas"][1:])} if "betas" in group else {"momentum": momentum})
+        groups, momenta = self.optimizer.param_groups, self._annealed(momentum=True)
+        if "betas" in groups[0]:
+            set_option(groups, "betas", [(first, *group["betas"][1:]) for group, first in zip(groups, momenta)])
+        else:
+            set_option(groups, "momentum", momenta)
 
 
 class ReduceLROnPlateau(LRScheduler):
@@ -352,34 +287,53 @@ class ReduceLROnPlateau(LRScheduler):
         self._require(mode in ("min", "max"), f"mode must be 'min' or 'max', got {mode!r}")
         self._require(threshold_mode in ("rel", "abs"), f"threshold_mode is 'rel' or 'abs', not {threshold_mode!r}")
         self._require(0 <= factor < 1, f"factor must be in [0, 1), got {factor}")
-        self.mode, self.factor, self.patience, self.cooldown, self.eps = mode, factor, patience, cooldown, eps
-        self.threshold, self.threshold_mode = threshold, threshold_mode
+        self.factor, self.patience, self.cooldown, self.eps = factor, patience, cooldown, eps
         self.min_lrs = self._for_each_group("min_lr", min_lr)
         self.default_min_lr = None if isinstance(min_lr, list | tuple) else min_lr
-        self.best = math.inf if mode == "min" else -math.inf
-        self.last_epoch = self.num_bad_epochs = self.cooldown_counter = 0
-        self._last_lr = self._rates()
+        self.last_epoch, self._last_lr = 0, self._rates()
+        self._init_is_better(mode=mode, threshold=threshold, threshold_mode=threshold_mode)
+        self._reset()
+
+    @property
+    def in_cooldown(self) -> bool:
+        """Whether the rate was lowered so lately that bad epochs are not counted."""
+        return self.cooldown_counter > 0
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
         """Note this epoch's value of the metric, such as the validation loss."""
-        _announce_step()
-        value, sign = float(metrics), -1 if self.mode == "min" else 1
+        announce_step()
+        value = float(metrics)
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        margin = sign * self.threshold
-        to_beat = self.best * (1 + margin) if self.threshold_mode == "rel" else self.best + margin
-        if value * sign > to_beat * sign:
+        if self._is_better(value, self.best):
             self.best, self.num_bad_epochs = value, 0
         else:
             self.num_bad_epochs += 1
-        if self.cooldown_counter:
+        if self.in_cooldown:
             self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
-        rates = self._rates()
         if self.num_bad_epochs > self.patience:
+            self._reduce_lr(self.last_epoch)
             self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
-            floors = self.min_lrs + [self.default_min_lr or 0] * (len(rates) - len(self.min_lrs))
-            lowered = [max(rate * self.factor, floor) for rate, floor in zip(rates, floors)]
-            rates = [new if old - new > self.eps else old for old, new in zip(rates, lowered)]
-        self._set(rates)
+        self._last_lr = self._rates()
+
+    # Subclasses override these under PyTorch's names.
+
+    def _init_is_better(self, mode: str, threshold: float, threshold_mode: str) -> None:
+        self.mode, self.threshold, self.threshold_mode = mode, threshold, threshold_mode
+        self.mode_worse = math.inf if mode == "min" else -math.inf
+
+    def _reset(self) -> None:
+        self.best, self.num_bad_epochs, self.cooldown_counter = self.mode_worse, 0, 0
+
+    def _is_better(self, a: float, best: float) -> bool:
+        sign = -1 if self.mode == "min" else 1
+        margin = sign * self.threshold
+        return a * sign > (best * (1 + margin) if self.threshold_mode == "rel" else best + margin) * sign
+
+    def _reduce_lr(self, epoch: int) -> None:
+        rates = self._rates()
+        floors = self.min_lrs + [self.default_min_lr or 0] * (len(rates) - len(self.min_lrs))
+        lowered = [max(rate * self.factor, floor) for rate, floor in zip(rates, floors)]
+        self._set(new if old - new > self.eps else old for old, new in zip(rates, lowered))
 
 
 class _Combined(LRScheduler):
@@ -403,11 +357,8 @@ class _Combined(LRScheduler):
         states = state_dict.get("_schedulers", ())
         self._require(len(states) == len(self._schedulers), f"the saved state is of {len(states)} schedulers")
         super().load_state_dict({**state_dict, "_schedulers": self._schedulers})
-        rates = self._rates()
         for scheduler, state in zip(self._schedulers, states):
             scheduler.load_state_dict(state)
-        for group, rate in zip(self.optimizer.param_groups, rates):  # a part's last rates need not be the latest
-            group["lr"] = rate
 
 
 class ChainedScheduler(_Combined):
@@ -439,8 +390,10 @@ class SequentialLR(_Combined):
         self._require(len(milestones) == len(schedulers) - 1, "expected one milestone fewer than schedulers")
         self._require(self._milestones == sorted(milestones), f"the milestones {milestones} must not decrease")
         self.last_epoch = -1
+        building = self._attach(optimizer)
         for _ in range(last_epoch + 2):
             self.step()
+        building.finish(optimizer)
 
     def step(self) -> None:  # type: ignore[override]
         """Set the rates of the next epoch."""

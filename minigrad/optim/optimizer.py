@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, ClassVar, TypeAlias
 
 from .._base import dtypes
 from .._base.caller import warn
+from .._base.unread import RefusesUnread
 from .._core import grad_mode
 from .._tensor import Tensor
 
@@ -20,12 +21,20 @@ Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[G
 required: Any = ...  # as a default: every group must give its own value
 
 
-class Optimizer:
+class Optimizer(RefusesUnread):
     """Subclass this, pass the default of each option to `__init__`, and define `step`.
 
     `params` holds tensors, (name, tensor) pairs, or dicts with "params" and any options that differ for them.
     `param_groups` has the options of each group, which may be changed at any time, and `state` a dict for each tensor.
     """
+
+    _unread: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(["_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"], "override step"),
+        **{
+            f"_optimizer_{method}_{when}_hooks": f"override {method}"
+            for method in ("state_dict", "load_state_dict") for when in ("pre", "post")
+        },
+    }  # fmt: skip
 
     def __init__(self, params: Params, defaults: Group) -> None:
         name = type(self).__name__
@@ -83,12 +92,18 @@ class Optimizer:
                     param._grad.detach_().zero_()
 
     def state_dict(self) -> dict[str, Any]:
-        """The options and the state, with parameters numbered. Its tensors are the optimizer's own, not copies."""
+        """The options and the state, with parameters numbered. The state's tensors are the optimizer's own."""
         params = [param for group in self.param_groups for param in group["params"]]
         number = {param: index for index, param in enumerate(params)}
         return {
             "state": {number.get(key, key): copy.copy(value) for key, value in self.state.items()},
-            "param_groups": [{**group, "params": [number[p] for p in group["params"]]} for group in self.param_groups],
+            "param_groups": [
+                {
+                    key: [number[p] for p in value] if key == "params" else _unshared(value)
+                    for key, value in group.items()
+                }
+                for group in self.param_groups
+            ],
         }
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -118,7 +133,15 @@ class Optimizer:
                     state[key] = copy.deepcopy(value)
                 else:
                     state[param] = self._restored(value, param)
+        for key in set().union(*groups) - {"params"}:
+            pairs = [(old.get(key), new) for old, new in zip(self.param_groups, groups) if key in new]
+            for (_, new), value in zip(pairs, refilled([(old, new[key]) for old, new in pairs])):
+                new[key] = value
         self.__setstate__({"state": state, "param_groups": groups})
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A `step` that has been assigned is a wrapper around this very optimizer's, and would go on stepping it.
+        return {key: value for key, value in vars(self).items() if key != "step"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -133,8 +156,9 @@ class Optimizer:
     def _check_options(self, group: Group) -> None:
         """Refuse options that this optimizer cannot work with."""
 
-    def _state_dtype(self, param: Tensor) -> dtypes.dtype:
-        return param.dtype
+    def _state_dtype(self, param: Tensor, key: object) -> dtypes.dtype | None:
+        """The dtype that some state must have. With None it keeps the saved one, which may be wider on purpose."""
+        return dtypes.float64 if param.dtype is dtypes.float64 else None
 
     def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
         """A copy of saved state, with its tensors where `param` needs them."""
@@ -146,8 +170,36 @@ class Optimizer:
             return copy.deepcopy(value)
         if key == "step":
             return value.to("cpu", copy=True)
-        dtype = self._state_dtype(param) if value.dtype.is_floating_point else value.dtype
-        return value.to(param.device, dtype, copy=True).contiguous()
+        dtype = self._state_dtype(param, key) if value.dtype.is_floating_point else None
+        return value.to(param.device, dtype or value.dtype, copy=True).contiguous()
+
+
+def refilled(changes: Iterable[tuple[Any, Any]]) -> list[Any]:
+    """What each group should hold for an option that goes from an old value to a new one.
+
+    A tensor is filled, so that whoever else holds it sees the change. Groups that share one part when they must differ.
+    """
+    filled: dict[Tensor, float] = {}
+
+    def refill(old: Any, new: Any) -> Any:
+        if isinstance(old, tuple | list) and isinstance(new, tuple | list) and len(old) == len(new):  # such as betas
+            return tuple(map(refill, old, new)) if any(isinstance(x, Tensor) for x in old) else new
+        if not (isinstance(old, Tensor) and old.dtype.is_floating_point and old.numel() == 1):
+            return new
+        if not (isinstance(new, int | float) or (isinstance(new, Tensor) and new.numel() == 1)):
+            return new
+        target = old if filled.setdefault(old, float(new)) == float(new) else old.detach().clone()
+        target.detach().fill_(float(new))
+        return target
+
+    return [refill(old, new) for old, new in changes]
+
+
+def _unshared(option: Any) -> Any:
+    """An option as it is now, whatever is filled into it later."""
+    if type(option) in (tuple, list):
+        return type(option)(map(_unshared, option))
+    return option.detach().clone() if isinstance(option, Tensor) else option
 
 
 def _ordered(name: str, params: Iterable[Any]) -> Iterable[Any]:

@@ -11,6 +11,7 @@ import inspect
 from pathlib import Path
 
 import minigrad as mg
+from minigrad._base.interrupts import always_runs
 
 PINNED = Path(__file__).with_name("public.txt")
 PACKAGE = Path(mg.__file__).parent
@@ -67,6 +68,7 @@ def class_lines(path, cls, homes):
     owners = [base for base in cls.__mro__ if is_ours(base) and not any(base in other.__mro__ for other in bases)]
     for name in sorted({name for owner in owners for name in vars(owner)} - {"__init__", "__new__"}):
         member = inspect.getattr_static(cls, name)
+        member = member.method if isinstance(member, always_runs) else member
         if not name.startswith("_") or (name.endswith("__") and written_here(member)):
             is_method = inspect.isfunction(member) or isinstance(member, classmethod | staticmethod)
             yield f"{path}.{name}{signature(getattr(cls, name)) if is_method else ''}"

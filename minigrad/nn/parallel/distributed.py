@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..._base.devices import DeviceLike, device
+from ..._base.interrupts import always_runs
 from ..._base.pytree import map_leaves
 from ..._core import is_tensor
 from ...distributed._collectives import exchange
@@ -70,14 +71,24 @@ class DistributedDataParallel(Module):
             inputs, kwargs = map_leaves(lambda x: x.to(where) if is_tensor(x) else x, (inputs, kwargs))
         return self.module(*inputs, **kwargs)
 
-    @contextlib.contextmanager
-    def no_sync(self) -> Iterator[None]:
+    def no_sync(self) -> _NoSync:
         """Inside, `backward` only adds to this rank's `.grad`. The next one outside averages the sums."""
-        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
-        try:
-            yield
-        finally:
-            self.require_backward_grad_sync = before
+        return _NoSync(self)
+
+
+class _NoSync(contextlib.ContextDecorator):
+    def __init__(self, wrapper: DistributedDataParallel) -> None:
+        self.attributes = vars(wrapper)
+        self.before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self.before += [self.attributes["require_backward_grad_sync"]]
+        self.attributes["require_backward_grad_sync"] = False
+
+    @always_runs
+    def __exit__(self, *exception: object) -> None:
+        self.attributes["require_backward_grad_sync"] = self.before[-1]
+        del self.before[-1]
 
 
 def _input_device(module: Module, ids: Sequence[DeviceLike] | None, output: DeviceLike | None) -> device | None:

@@ -11,22 +11,19 @@ from ... import ops
 from ..._base import dtypes
 from ..._base.devices import device
 from ..._base.errors import ShapeError
+from ..._base.interrupts import SafeExit
 from ..._core import modes
 from ..._tensor import Tensor
-from ...amp import autocast
 from ...ops._conversion import on_host
 from .rules import RULES, Host, HostTensor, Raw, Scalar, ShapeOf, TypeOf, rule
 
 
-@contextlib.contextmanager
-def _unseen() -> Iterator[None]:
+class _unseen(SafeExit):
     """For work whose results are kept between calls. To a trace they are constants, as they are for given shapes."""
-    before, modes.dispatch_modes = modes.dispatch_modes, ()
-    try:
-        with autocast("cpu", enabled=False):
-            yield
-    finally:
-        modes.dispatch_modes = before
+
+    def __enter__(self) -> None:  # type: ignore[override]
+        self.close = functools.partial(vars(modes).update, dispatch_modes=modes.dispatch_modes, autocast=modes.autocast)
+        modes.dispatch_modes, modes.autocast = (), {}
 
 
 class Known:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Unpack
@@ -15,6 +14,7 @@ from ..._base import devices, dtypes
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import get_default_dtype
 from ..._base.errors import DTypeError
+from ..._base.locks import process_lock
 from ..._core import Grads, Inputs, Needs, Op, dispatch, graph_break, modes, runtime_scalars
 from ..._core.dispatch_modes import active_modes
 from ...backends import _kernels as kernels
@@ -32,11 +32,26 @@ if TYPE_CHECKING:
 
 _WORD = 1 << 64
 _MANY = 512  # fewer normal numbers are not worth starting the C compiler for
-_lock = threading.Lock()
+_lock = process_lock()
+
+
+class _StreamField:
+    """Part of a generator's state. A thread that has a private stream in its place reads and writes that one's."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, generator: Any, owner: Any = None) -> Any:
+        return self if generator is None else modes.streams.get(generator, generator).__dict__[self.name]
+
+    def __set__(self, generator: Any, value: int) -> None:
+        modes.streams.get(generator, generator).__dict__[self.name] = value
 
 
 class Generator:
     """A stream of random numbers. Its state is one counter, and it serves any device."""
+
+    _seed, _key = _StreamField(), _StreamField()
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = devices.device(device)
