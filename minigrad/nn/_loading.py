@@ -100,7 +100,7 @@ def _parts(module: Module, state: dict[str, Any], prefix: str = "") -> Iterator[
 @contextlib.contextmanager
 def _undone_on_failure(modules: list[Module]) -> Iterator[None]:
     """Puts back the modules' attributes and the values of their tensors."""
-    tables = [(table, table.copy()) for m in modules for table in (vars(m), m._kinds, m._unsaved_buffers)]
+    tables: list[Any] = [(table, table.copy()) for m in modules for table in (vars(m), m._kinds, m._unsaved_buffers)]
     tensors = {x: x.detach() for m in modules for _, x in m._parameters.present() + m._buffers.present()}
     copies = [(x, memory, memory._version.count, memory.clone()) for x, memory in tensors.items()]
     try:

@@ -55,7 +55,7 @@ class DynamicLinear(nn.Module):
         out = _Int8Linear.apply(rows.float(), self.qweight, self.scale, self.bias)
         return out.reshape(*input.shape[:-1], self.out_features).to(input.dtype)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for name, buffer in self._buffers.present():  # only move them: in float16 a small scale would be lost
             self._buffers[name] = buffer.to(fn(buffer.new_empty(0)).device)
         return self

@@ -178,7 +178,6 @@ def test_collation():
     (ValueError, "no shuffle", lambda: DataLoader(Stream(list), shuffle=True)),
     (ValueError, "empty dataset", lambda: DataLoader([], shuffle=True)),
     (ValueError, "IterableDataset", lambda: DataLoader(iter([1]))),
-    (AttributeError, "batch_size", lambda: setattr(DataLoader([1]), "batch_size", 2)),
     (ValueError, r"shapes \[\(2,\), \(3,\)\]", lambda: default_collate([mg.ones(2), mg.ones(3)])),
     (ValueError, "lengths", lambda: default_collate([[1], [1, 2]])),
     (ValueError, "keys", lambda: default_collate([{"a": 1}, {"a": 1, "b": 2}])),
@@ -274,6 +273,8 @@ def test_what_cannot_be_resumed_is_refused():
     indices.reverse()
     with pytest.raises(RuntimeError, match="other indices"):
         iter(loader)
+    indices.reverse()
+    assert order(loader) == indices[3:]  # the refusal has lost nothing
     for _ in loader:
         list(loader)
         with pytest.warns(UserWarning, match="second loader"):

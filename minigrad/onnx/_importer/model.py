@@ -139,10 +139,10 @@ class Model(Module):
             owner.register_buffer(path[-1], tensor)
         return path
 
-    def _apply(self, fn: Callable[[Tensor], Tensor]) -> Self:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         # Constants and casts must follow the weights, so see what becomes of two floats.
         half, double = [fn(ops.empty(0, dtype=d, device=self._device)) for d in (dtypes.float16, dtypes.float64)]
-        super()._apply(fn)
+        super()._apply(fn, recurse)
         self._device, self._floats = half.device, half.dtype if half.dtype is double.dtype else self._floats
         return self
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import copy
+from collections.abc import Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,7 +55,33 @@ def _like(original: Any, parts: Any) -> Any:
     """The parts in the original's kind of container, if it can be built so. A plain tuple becomes a list."""
     if isinstance(original, tuple):
         return original._make(parts) if hasattr(original, "_make") else parts
-    try:
-        return type(original)(parts)
-    except TypeError:
+    if type(original) in (dict, list):
         return parts
+    places = list(parts if isinstance(parts, dict) else range(len(parts)))
+    # A copy comes first: it keeps attributes, and a subclass's constructor may take anything.
+    for build in _refilled_copy, lambda original, parts, places: type(original)(parts):
+        with contextlib.suppress(TypeError, ValueError, LookupError, AttributeError, NotImplementedError):
+            made = build(original, parts, places)
+            if len(made) == len(parts) and all(_is_like(made[place], parts[place]) for place in places):
+                return made
+    return parts
+
+
+def _refilled_copy(original: Any, parts: Any, places: list[Any]) -> Any:
+    if not isinstance(original, MutableMapping | MutableSequence):
+        raise TypeError("it cannot be written")
+    made: Any
+    if isinstance(original, dict | list):
+        made = copy.copy(original)
+        if getattr(original, "__dict__", None) is original:  # its keys are its attributes
+            made.__dict__ = made
+    else:  # a shallow copy would share the container inside it with the dataset's sample
+        made = copy.deepcopy(original, {id(item): item for item in map(original.__getitem__, places)})
+    for place in places:
+        made[place] = parts[place]
+    return made
+
+
+def _is_like(stored: Any, part: Any) -> bool:
+    """Whether a container holds the part that it was given. It may have converted one that is a container too."""
+    return stored is part or (isinstance(part, Mapping | Sequence) and len(stored) == len(part))

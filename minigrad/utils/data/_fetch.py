@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -12,38 +13,12 @@ from ..._tensor import Tensor
 from ...ops._conversion import move
 from ...ops._creation import from_numpy
 from ...ops._indexing.subscript import Take
-from ...ops._random.draw import Generator, default_generator
+from ...ops._random.draw import default_generator
 from ._collate import default_collate
+from ._streams import PrivateIterator, PrivateStreams
 from .dataset import Subset, TensorDataset
 
 _ROWS = Take(0, 1)
-_END = object()
-
-
-class PrivateStreams:
-    """Inside `with`, each generator draws from a stream with its own seed. Outside, it goes on undisturbed."""
-
-    def __init__(self, generators: Sequence[Generator], seeds: Sequence[int]) -> None:
-        self.pairs = [(generator, Generator().manual_seed(seed)) for generator, seed in zip(generators, seeds)]
-
-    def _swap(self, *exception: object) -> None:
-        for public, private in self.pairs:
-            public._seed, public._key, private._seed, private._key = (
-                private._seed, private._key, public._seed, public._key,
-            )  # fmt: skip
-
-    __enter__ = __exit__ = _swap
-
-    def iterate(self, items: Iterable[Any]) -> Iterator[Any]:
-        """The items, each of them made inside these streams."""
-        with self:
-            iterator = iter(items)
-        while True:
-            with self:
-                item = next(iterator, _END)
-            if item is _END:
-                return
-            yield item
 
 
 class Fetcher:
@@ -52,26 +27,32 @@ class Fetcher:
     def __init__(self, dataset: Any, collate: Callable[[Any], Any], batched: bool) -> None:
         self.dataset, self.collate, self.batched = dataset, collate, batched
         self.tensors, self.rows = _in_memory(dataset) if batched and collate is default_collate else ((), None)
+        self.seeded = False  # by a `worker_init_fn`: then the batches draw from the default generator itself
 
     def fetch(self, indices: Any, seed: int) -> Any:
         """The batch with these indices, or without batching the sample with this one."""
         if self.tensors and (rows := _integers(indices)) is not None:
             index = from_numpy(rows if self.rows is None else self.rows[rows])
             return [dispatch(_ROWS, x, move(index, x._backend)) for x in self.tensors]
-        try:
-            with PrivateStreams([default_generator], [seed]):
-                return self.collate(_samples(self.dataset, indices) if self.batched else self.dataset[indices])
-        except StopIteration as error:  # it would pass for the end of the epoch
-            raise RuntimeError("DataLoader: the dataset or collate_fn raised StopIteration") from error
+        return self._streams(seed).run(_guarded, self._make, indices)
+
+    def _streams(self, seed: int) -> PrivateStreams:
+        return PrivateStreams([] if self.seeded else [default_generator], [seed])
+
+    def _make(self, indices: Any) -> Any:
+        return self.collate(_samples(self.dataset, indices) if self.batched else self.dataset[indices])
 
     def stream(self, source: Iterable[Any], seed: int) -> Iterator[Any]:
         """The batches of an IterableDataset, from the dataset itself or from a BatchSampler over it."""
-        return PrivateStreams([default_generator], [seed]).iterate(_mapped(self.collate, source))
+        streams = self._streams(seed)
+        return map(functools.partial(streams.run, _guarded, self.collate), PrivateIterator(streams, source))
 
 
-def _mapped(function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
-    for item in items:  # unlike `map`, this calls `iter` only when the first item is wanted
-        yield function(item)
+def _guarded(function: Callable[[Any], Any], argument: Any) -> Any:
+    try:
+        return function(argument)
+    except StopIteration as error:  # it would pass for the end of the epoch
+        raise RuntimeError("DataLoader: the dataset or collate_fn raised StopIteration") from error
 
 
 def _indexes_as(dataset: Any, cls: type[Any]) -> bool:

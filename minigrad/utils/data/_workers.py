@@ -21,9 +21,12 @@ import numpy as np
 
 from ..._base.devices import get_default_device, set_default_device
 from ..._base.dtypes import get_default_dtype, set_default_dtype
+from ..._core import modes
 from ...backends._cpu.threads import set_num_threads
-from ...ops._random.draw import manual_seed
+from ...ops._random.draw import default_generator, manual_seed
+from . import _forking
 from ._fetch import Fetcher
+from ._streams import WorkerGenerators, saved_states
 
 _GRACE_SECONDS = 1  # how long a worker may go on with a batch that nobody wants any more
 
@@ -56,6 +59,7 @@ class Reply(NamedTuple):
     pickled: bytes
     report: str = ""
     sharded: bool = False
+    generators: bytes = b""  # the worker's random states after it
 
     def open(self) -> Any:
         """The batch, or the worker's exception raised again."""
@@ -72,25 +76,38 @@ class Reply(NamedTuple):
             del error  # or this frame and the exception would hold each other, and the workers with them
 
 
+class Seeding(NamedTuple):
+    """What decides the random numbers of a pool's workers."""
+
+    seed: int
+    states: list[Any]  # for each worker, its generators' states after the last batch of its that was given out
+    follows_init: bool = True  # False in an epoch saved before a seed from `worker_init_fn` had any effect
+
+
+def settings_of(loader: Any) -> list[Any]:
+    """What of a loader its workers are given when they start."""
+    return [loader.num_workers, loader.collate_fn, loader.worker_init_fn, loader.multiprocessing_context]
+
+
 class Pool:
     """A loader's workers. They end when it is closed or dropped, or when this process ends."""
 
-    def __init__(self, loader: Any, fetcher: Fetcher, seed: int) -> None:
+    def __init__(self, loader: Any, fetcher: Fetcher, seeding: Seeding) -> None:
         context = _context(loader.multiprocessing_context)
-        self.timeout = loader.timeout or None
+        self.settings = settings_of(loader)
         self.pipes: list[Any] = []
         self.processes: list[Any] = []
         stop_signal, stop = context.Pipe(duplex=False)
         self.close = weakref.finalize(self, _shut_down, os.getpid(), stop, stop_signal, self.processes, self.pipes)
         for number in range(loader.num_workers):
-            info = WorkerInfo(number, loader.num_workers, seed + number, fetcher.dataset)
-            setup = loader.worker_init_fn, get_default_dtype(), str(get_default_device())
+            info = WorkerInfo(number, loader.num_workers, seeding.seed + number, fetcher.dataset)
+            setup = loader.worker_init_fn, get_default_dtype(), str(get_default_device()), seeding
             ours, theirs = context.Pipe()
             self.pipes.append(ours)
             with theirs:
                 arguments = theirs, stop_signal, fetcher, loader._stream_source(), info, setup
                 process = context.Process(target=_serve, args=arguments, daemon=True)
-                process.start()
+                _forking.start(process)
             self.processes.append(process)
 
     def ask(self, worker: int, request: tuple[Any, int]) -> None:
@@ -98,16 +115,18 @@ class Pool:
         with contextlib.suppress(ConnectionError):  # `answer` reports a dead worker
             self.pipes[worker].send(request)
 
-    def answer(self, worker: int) -> Reply:
-        """Wait for the reply to this worker's oldest request."""
+    def wait(self, worker: int, timeout: float) -> None:
+        """Until this worker has answered or died. A timeout or Ctrl-C here loses nothing."""
         from multiprocessing.connection import wait
 
+        if not wait([self.pipes[worker], self.processes[worker].sentinel], timeout or None):
+            raise RuntimeError(f"DataLoader: timed out after {timeout} seconds waiting for worker {worker}")
+
+    def answer(self, worker: int) -> Reply:
+        """After `wait`, the reply to this worker's oldest request."""
         pipe, process = self.pipes[worker], self.processes[worker]
-        ready = wait([pipe, process.sentinel], self.timeout)
-        if not ready:
-            raise RuntimeError(f"DataLoader: timed out after {self.timeout} seconds waiting for worker {worker}")
         with contextlib.suppress(EOFError, OSError):
-            if pipe in ready:
+            if pipe.poll():
                 return pipe.recv()
         process.join(_GRACE_SECONDS)
         raise RuntimeError(
@@ -140,9 +159,13 @@ def _shut_down(owner: int, stop: Any, stop_signal: Any, processes: list[Any], pi
         end.close()
 
 
-def _start(info: WorkerInfo, initialise: Callable[[int], None] | None, dtype: Any, device: str) -> None:
+def _start(
+    fetcher: Fetcher, info: WorkerInfo, initialise: Callable[[int], None] | None, dtype: Any, device: str,
+    seeding: Seeding,
+) -> WorkerGenerators:  # fmt: skip
     global _info, _knows_its_share
     _info, _knows_its_share = info, initialise is not None
+    modes.streams = {}  # a fork from within another loader's batch has that one's
     set_num_threads(1)  # or each worker's threads would spin against those that train
     set_default_dtype(dtype)
     set_default_device(device)
@@ -151,6 +174,10 @@ def _start(info: WorkerInfo, initialise: Callable[[int], None] | None, dtype: An
     np.random.seed(divmod(info.seed, 1 << 32))
     if initialise is not None:
         initialise(info.id)
+    fetcher.seeded = seeding.follows_init and default_generator.initial_seed() != info.seed
+    generators = WorkerGenerators(fetcher.dataset, fetcher.collate)
+    generators.restore(saved_states(seeding.states[info.id]))
+    return generators
 
 
 def _failure(error: BaseException, worker: int) -> Reply:
@@ -183,13 +210,11 @@ def _serve(pipe: Any, stop_signal: Any, fetcher: Fetcher, source: Any, info: Wor
     # A thread sends, so that the next batch is begun before this one is read, and full pipes cannot deadlock.
     replies: queue.SimpleQueue[Reply] = queue.SimpleQueue()
     threading.Thread(target=_send_replies, args=(pipe, replies), daemon=True).start()
-    started = False
+    generators = None
     stream: Iterator[Any] = iter(())
     for wanted, seed in _requests(pipe, stop_signal):
         try:
-            if not started:
-                _start(info, *setup)
-                started = True
+            generators = generators or _start(fetcher, info, *setup)
             if source is not None and wanted:
                 stream = fetcher.stream(source, seed + info.id)
             batch = fetcher.fetch(wanted, seed) if source is None else next(stream)
@@ -200,4 +225,4 @@ def _serve(pipe: Any, stop_signal: Any, fetcher: Fetcher, source: Any, info: Wor
             reply = _failure(error, info.id)
         if source is not None and wanted and info.id == 0 and not _knows_its_share:
             _info = dataclasses.replace(info, num_workers=1)  # the others stay idle: they would repeat its samples
-        replies.put(reply._replace(sharded=_info is info))
+        replies.put(reply._replace(sharded=_info is info, generators=generators.pickled() if generators else b""))

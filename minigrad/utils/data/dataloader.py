@@ -6,20 +6,19 @@ them. So workers give the same batches however far they run ahead, and the seeds
 
 from __future__ import annotations
 
-import collections
-import dataclasses
-import functools
 import itertools
 import weakref
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeVar
 
 from ..._base.caller import warn
 from ...ops._random.draw import Generator, default_generator, randint
 from ._collate import default_collate, default_convert
-from ._fetch import Fetcher, PrivateStreams
-from ._workers import Pool, get_worker_info
+from ._epoch import Epoch, Progress, fetched, streamed
+from ._fetch import Fetcher
+from ._streams import PrivateIterator, PrivateStreams, saved_states
+from ._workers import Pool, Seeding, get_worker_info, settings_of
 from .dataset import Dataset, IterableDataset
 from .distributed import DistributedSampler
 from .sampler import BatchSampler, RandomSampler, SequentialSampler
@@ -27,22 +26,7 @@ from .sampler import BatchSampler, RandomSampler, SequentialSampler
 __all__ = ["DataLoader", "Dataset", "IterableDataset", "default_collate", "default_convert", "get_worker_info"]
 
 T = TypeVar("T", covariant=True)
-# For each batch, its indices and a function that gives it. If that raises, the epoch can still go on.
-Deliveries: TypeAlias = Iterator[tuple[Any, Callable[[], Any]]]
-
-
-@dataclasses.dataclass(eq=False)
-class _Progress:
-    """How far an epoch has come."""
-
-    seeds: list[int]
-    batches: int = 0
-    last_indices: Any = None
-    finished: bool = False
-
-
-# The epochs that something still holds, and their loaders.
-_epochs: weakref.WeakKeyDictionary[_Progress, weakref.ref[Any]] = weakref.WeakKeyDictionary()
+_FIXED = {"dataset", "sampler", "batch_sampler", "batch_size", "drop_last"}  # each is built from the others
 
 
 class DataLoader(Generic[T]):
@@ -51,6 +35,10 @@ class DataLoader(Generic[T]):
     With `num_workers`, other processes make the same batches in the background. `state_dict` holds the place in the
     current epoch. `pin_memory`, `pin_memory_device` and `in_order` are hints: batches always come in order.
     """
+
+    __initialized = False  # PyTorch's name, which subclasses clear to replace the batch sampler
+    batch_size: int | None = None
+    drop_last = False
 
     def __init__(
         self, dataset: Any, batch_size: int | None = 1, shuffle: bool | None = None,
@@ -82,77 +70,87 @@ class DataLoader(Generic[T]):
         elif batch_size is not None:
             batch_sampler = BatchSampler(dataset if sampler is None else sampler, batch_size, drop_last)
         self.dataset, self.sampler, self.batch_sampler, self.generator = dataset, sampler, batch_sampler, generator
-        self._batch_size, self._drop_last = batch_size, drop_last
+        self.batch_size, self.drop_last = batch_size, drop_last
         self.collate_fn = collate_fn or (default_convert if batch_sampler is None else default_collate)
         self.num_workers, self.worker_init_fn, self.timeout = num_workers, worker_init_fn, timeout
         self.multiprocessing_context, self.pin_memory = multiprocessing_context, pin_memory
         self.prefetch_factor, self.persistent_workers = prefetch_factor or 2, persistent_workers
-        self._progress: _Progress | None = None
+        self._progress: Progress | None = None  # of the epoch that was read last
+        self._epochs: list[weakref.ref[Progress]] = []  # that of each iterator which something still holds
         self._to_resume: dict[str, Any] | None = None
         self._idle_pool: Pool | None = None
+        self._seeding: Seeding | None = None  # for the next epoch: one that was loaded, or that of persistent workers
+        self.__initialized = True
 
-    @property
-    def batch_size(self) -> int | None:
-        """The number of samples in a batch. Make a new loader to change it."""
-        return self._batch_size
-
-    @property
-    def drop_last(self) -> bool:
-        """Whether a last, shorter batch is left out."""
-        return self._drop_last
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in _FIXED and self.__initialized:
+            raise ValueError(f"DataLoader: {name} cannot be set after the loader is built; make a new loader")
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        return len(self._source())
+        return len(self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        saved, self._to_resume = self._to_resume, None
-        generators = self._generators()
+        return self._get_iterator()
+
+    def _get_iterator(self) -> Iterator[Any]:
+        saved, generators = self._to_resume, self._generators()
         if saved is None:
             sources = [self.generator, *generators[1:]]
-            progress = _Progress([randint(1 << 62, (), generator=source, device="cpu").item() for source in sources])
+            seeds = [randint(1 << 62, (), generator=source, device="cpu").item() for source in sources]
         else:
-            progress = _Progress(list(saved["seeds"]), saved["batches"])
+            seeds = list(saved["seeds"])
+        progress = Progress(seeds, self._next_seeding(seeds[0]), saved["batches"] if saved else 0)
         fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None)
-        seed = progress.seeds[0]
         if self._streams:
-            deliveries = self._read_stream(fetcher, seed)
-            next(deliveries)
-            _skip(deliveries, progress.batches)
+            epoch = Epoch(self, streamed(self, fetcher, progress), progress)
+            _skip(epoch.unopened(), progress.batches)
         else:
-            order = PrivateStreams(generators, progress.seeds).iterate(self._source())
+            order = PrivateIterator(PrivateStreams(generators, seeds), self._index_sampler)
             progress.last_indices = _skip(order, progress.batches)
             if saved is not None and self._fingerprint(progress) != saved["fingerprint"]:
                 raise RuntimeError(
                     "DataLoader: cannot resume, because the sampler gave other indices than before; it should draw "
                     "only from minigrad's default generator or from its attribute `generator`, and any set_epoch() "
-                    "should be given the saved epoch"
+                    "should be given the saved epoch; a new loader starts afresh"
                 )
-            # Batches' seeds start far from the workers', which are `seed` plus their number.
-            deliveries = self._fetch(fetcher, zip(order, itertools.count(seed + (1 << 32) + progress.batches)), seed)
-            next(deliveries)
-        self._progress, _epochs[progress] = progress, weakref.ref(self)
-        return _Epoch(self, deliveries, progress)
+            # Batches' seeds start far from the workers', which are the first seed plus their number.
+            requests = zip(order, itertools.count(seeds[0] + (1 << 32) + progress.batches))
+            epoch = Epoch(self, fetched(self, fetcher, progress, requests), progress)
+        self._epochs = [*(other for other in self._epochs if other()), weakref.ref(progress)]
+        self._progress, self._to_resume, self._seeding = progress, None, None
+        return epoch
+
+    def _next_seeding(self, seed: int) -> Seeding:
+        if self._idle_pool and self._idle_pool.settings != settings_of(self):
+            self._idle_pool = self._seeding = None
+        if self._seeding is None:
+            return Seeding(seed, [{}] * self.num_workers)
+        states: list[Any] = self._seeding.states + [{}] * self.num_workers
+        return self._seeding._replace(states=states[: self.num_workers])
 
     def state_dict(self) -> dict[str, Any]:
         """The place in the epoch that was read last, if it is unfinished, and the state of our own generators."""
-        progress, epoch = self._progress, self._to_resume
-        if any(owner() is self and other is not progress and not other.finished for other, owner in _epochs.items()):
+        progress, epoch, seeding = self._progress, self._to_resume, self._seeding
+        if any((other := reference()) and other is not progress and not other.finished for reference in self._epochs):
             warn(
                 "DataLoader.state_dict: an unfinished iterator of this loader was not the last one read, so its place "
                 "is not saved; use a second loader to evaluate or look at samples"
             )
         if epoch is None and progress is not None and not progress.finished:
-            fingerprint = self._fingerprint(progress)
+            fingerprint, seeding = self._fingerprint(progress), progress.seeding
             epoch = {"seeds": list(progress.seeds), "batches": progress.batches, "fingerprint": fingerprint}
         states = [generator.get_state() for generator in self._generators()[1:]]
-        return {"setup": self._setup(), "generators": states, "epoch": epoch}
+        drawn = [*map(saved_states, seeding.states)] if seeding else []
+        workers = seeding and seeding._replace(states=drawn if any(drawn) else [])._asdict()
+        return {"setup": self._setup(), "generators": states, "epoch": epoch, "workers": workers}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iteration go on from a `state_dict`, with the batch after the last one that was given out."""
         if not {"setup", "generators", "epoch"} <= state_dict.keys():
             raise ValueError(f"DataLoader.load_state_dict: expected a loader's state, got {list(state_dict)[:5]}")
-        setup = dict(state_dict["setup"])
-        if state_dict["epoch"] is None and isinstance(self.sampler, DistributedSampler):
+        setup, epoch, workers = dict(state_dict["setup"]), state_dict["epoch"], state_dict.get("workers")
+        if epoch is None and isinstance(self.sampler, DistributedSampler):
             setup["batch_size"] = self._setup()["batch_size"]  # between epochs, more ranks may take more at a time
         if setup != self._setup():
             raise ValueError(
@@ -161,19 +159,29 @@ class DataLoader(Generic[T]):
             )
         for generator, state in zip(self._generators()[1:], state_dict["generators"]):
             generator.set_state(state)
-        self._progress, self._to_resume = None, state_dict["epoch"]
+        self._progress, self._to_resume, self._idle_pool = None, epoch, None
+        if workers and (epoch or self.persistent_workers):
+            self._seeding = Seeding(**workers)
+        else:
+            self._seeding = epoch and Seeding(epoch["seeds"][0], [], follows_init=False)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_idle_pool": None}
+        return {**vars(self), "_idle_pool": None, "_epochs": []}
 
-    def _source(self) -> Any:
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_epochs": [], "_seeding": None, "_DataLoader__initialized": True} | state)
+        for name in {"_batch_size", "_drop_last"} & state.keys():  # as release 0.1.0 pickled them
+            vars(self)[name[1:]] = vars(self).pop(name)
+
+    @property
+    def _index_sampler(self) -> Any:
         """What has one item for each batch."""
         if self.batch_sampler is not None:
             return self.batch_sampler
         return self.dataset if self._streams else self.sampler
 
     def _stream_source(self) -> Any:
-        return self._source() if self._streams else None
+        return self._index_sampler if self._streams else None
 
     def _generators(self) -> list[Generator]:
         """The default generator, then any others that the loader and its samplers have."""
@@ -181,7 +189,7 @@ class DataLoader(Generic[T]):
         found = [default_generator, *(getattr(holder, "generator", None) for holder in holders)]
         return list(dict.fromkeys(item for item in found if isinstance(item, Generator)))
 
-    def _fingerprint(self, progress: _Progress) -> int:
+    def _fingerprint(self, progress: Progress) -> int:
         """Changes if the epoch's order does. It is the same for all ranks, so that any can take up rank 0's place."""
         sampler = self.sampler  # a subclass may order its samples by anything
         order = (sampler.shuffle, sampler.seed, sampler.epoch) if type(sampler) is DistributedSampler else None
@@ -198,64 +206,6 @@ class DataLoader(Generic[T]):
             setup["samples"] = len(self.dataset)
         return setup
 
-    # The two generators below first yield nothing of use, so that `__iter__` can set the workers going.
-
-    def _fetch(self, fetcher: Fetcher, requests: Iterator[tuple[Any, int]], seed: int) -> Deliveries:
-        # Slicing a batch is quicker than receiving one from a worker.
-        if not self.num_workers or (fetcher.tensors and self.worker_init_fn is None):
-            yield None, list
-            for request in requests:
-                yield request[0], functools.partial(fetcher.fetch, *request)
-            return
-        with _Lease(self, fetcher, seed) as pool:
-            asked: collections.deque[tuple[int, Any]] = collections.deque()
-            turns = zip(itertools.cycle(range(self.num_workers)), requests)
-
-            def ask(count: int) -> None:
-                for worker, request in itertools.islice(turns, count):
-                    pool.ask(worker, request)
-                    asked.append((worker, request[0]))
-
-            ask(self.num_workers * self.prefetch_factor)
-            yield None, list
-            while asked:
-                worker, indices = asked.popleft()
-                reply = pool.answer(worker)
-                ask(1)
-                yield indices, reply.open
-
-    def _read_stream(self, fetcher: Fetcher, seed: int) -> Deliveries:
-        if not self.num_workers:
-            yield None, list
-            for batch in fetcher.stream(self._source(), seed):
-                yield None, functools.partial(_itself, batch)
-            return
-        with _Lease(self, fetcher, seed) as pool:
-            pool.ask(0, (True, seed))
-            yield None, list
-            reply = pool.answer(0)  # which tells whether the stream shares itself out among workers
-            workers = range(self.num_workers if reply.sharded else 1)
-            asked = collections.deque(workers[1:])
-            for worker in workers[1:]:
-                pool.ask(worker, (True, seed))
-            for worker in [*workers] * (self.prefetch_factor - 1):
-                pool.ask(worker, (False, seed))
-                asked.append(worker)
-            worker = 0
-            while True:
-                if reply.kind != "end":
-                    pool.ask(worker, (False, seed))
-                    asked.append(worker)
-                    yield None, reply.open
-                if not asked:
-                    return
-                worker = asked.popleft()
-                reply = pool.answer(worker)
-
-
-def _itself(batch: Any) -> Any:
-    return batch
-
 
 def _skip(items: Iterator[Any], count: int) -> Any:
     """Pass over the items that were used before a save, and return the last."""
@@ -267,41 +217,4 @@ def _skip(items: Iterator[Any], count: int) -> Any:
     return item
 
 
-class _Lease:
-    """Workers for one epoch. Persistent ones are kept only if it ends in full, with no reply left in their pipes."""
-
-    def __init__(self, loader: DataLoader[Any], fetcher: Fetcher, seed: int) -> None:
-        self.loader, self.pool = loader, loader._idle_pool or Pool(loader, fetcher, seed)
-        loader._idle_pool = None
-
-    def __enter__(self) -> Pool:
-        return self.pool
-
-    def __exit__(self, interruption: object, *details: object) -> None:
-        if interruption is None and self.loader.persistent_workers:
-            self.loader._idle_pool = self.pool
-        else:
-            self.pool.close()
-
-
-class _Epoch:
-    """The iterator of a DataLoader. Dropping it ends its workers."""
-
-    def __init__(self, loader: DataLoader[Any], deliveries: Deliveries, progress: _Progress) -> None:
-        self._loader, self._deliveries, self._progress = loader, deliveries, progress
-
-    def __iter__(self) -> _Epoch:
-        return self
-
-    def __next__(self) -> Any:
-        progress = self._loader._progress = self._progress
-        try:
-            progress.last_indices, deliver = next(self._deliveries)
-        except StopIteration:
-            progress.finished = True
-            raise
-        progress.batches += 1
-        return deliver()
-
-    def __len__(self) -> int:
-        return len(self._loader)
+_Progress = Progress  # a loader that release 0.1.0 pickled names it

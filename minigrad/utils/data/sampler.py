@@ -128,9 +128,12 @@ class BatchSampler(Sampler[list[Any]]):
 
     def __iter__(self) -> Iterator[list[Any]]:
         indices = iter(self.sampler)
-        while batch := list(itertools.islice(indices, self.batch_size)):
-            if len(batch) == self.batch_size or not self.drop_last:
-                yield batch
+
+        def take() -> list[Any]:
+            batch = list(itertools.islice(indices, self.batch_size))
+            return batch if len(batch) == self.batch_size or not self.drop_last else []
+
+        return iter(take, [])  # not a generator, which would end at a stream's first bad sample
 
     def __len__(self) -> int:
         whole, rest = divmod(len(self.sampler), self.batch_size)  # type: ignore[arg-type]
