@@ -20,9 +20,10 @@ from .._base.devices import DeviceLike, device
 from .._base.errors import DeviceError
 from ..backends._cpu import threads
 from ..backends._cuda import find_gpus
+from ._heartbeat import Heartbeat
 from ._ranks import EXIT, DistError, Ranks
 
-_TIMEOUT = 1800.0
+_TIMEOUT, _ABORT_SECONDS = 1800.0, 2
 _INSTALL = "`pip install mpi4py threadpoolctl`, and `pip install mpich` if this machine has no MPI"
 # What launchers call the rank, the number of ranks, and the rank on this host. mpiexec may itself run under Slurm.
 _PLACES = [
@@ -148,6 +149,8 @@ def _join(timeout: float) -> Ranks:
 def _share_host(job: Ranks) -> None:
     host = job.data.Split_type(job.mpi.COMM_TYPE_SHARED)
     os.environ.update(LOCAL_RANK=str(host.rank), LOCAL_WORLD_SIZE=str(host.size))
+    if host.size < job.size and job.mpi.Query_thread() == job.mpi.THREAD_MULTIPLE:
+        job.heartbeat = Heartbeat(job.mpi)
     cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
     rivals = sum(not cores.isdisjoint(theirs) for theirs in host.allgather(cores))  # a launcher may have bound them
     if "OMP_NUM_THREADS" not in os.environ and threads.get_num_threads() == threads._allowed():  # nobody has chosen
@@ -184,7 +187,10 @@ def _leave(pid: int) -> None:
         sys.stdout.flush()
         sys.stderr.flush()
         time.sleep(0.5)  # a launcher drops the output that it has not read by the abort
+    # Aborting asks the launcher to end every rank. If the link to that is cut, this one must end itself.
+    faulthandler.dump_traceback_later(_ABORT_SECONDS, exit=True, file=2)
     job.mpi.COMM_WORLD.Abort(1)
+    os._exit(1)
 
 
 def _enlist() -> None:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import os
+import threading
 import time
 import zlib
 from collections import deque
@@ -19,9 +20,11 @@ import numpy as np
 from .._base.dtypes import NUMPY_HALVES
 from ..backends._cpu import CPU
 from ..backends._interface import Array, Backend
+from ._heartbeat import Heartbeat
 
 EXIT = "the end of its program"
 _LABEL_BYTES = 128
+_MOST_BYTES = 2**30  # in one call, since Open MPI counts in ints
 _SPIN_SECONDS = 0.2  # MPI moves data only while it is polled, but a rank that waits longer should free its core
 _give_way = getattr(os, "sched_yield", lambda: time.sleep(0))
 
@@ -44,6 +47,8 @@ class Ranks:
         self.mpi, self.timeout, self.rank, self.size = mpi, timeout, 0, 1
         self.pending: deque[_Pending] = deque()
         self.fault: str | None = None
+        self.heartbeat: Heartbeat | None = None  # only across hosts
+        self.lock = threading.RLock()  # a thread may log a metric while another trains
         if mpi is not None:
             # Private, so that the user's own mpi4py calls cannot meet ours, nor one rank's label another's data.
             self.control, self.data = mpi.COMM_WORLD.Dup(), mpi.COMM_WORLD.Dup()
@@ -79,23 +84,33 @@ class Ranks:
             if wire is not array:
                 backend.assign(array, backend.from_host(wire) if staged else wire)
 
-        requests = self._announce(label, lambda: backend.run(deliver))
-        if nans is not None:
-            requests.append(self.data.Iallreduce(mpi.IN_PLACE, nans, mpi.LOR))
+        with self.lock:
+            requests = self._announce(label, lambda: backend.run(deliver))
+            if nans is not None:
+                requests += self._send("reduce", "MAX", nans)
+            requests += self._send(kind, argument, flat)
+            self.poll()
+
+    def _send(self, kind: str, argument: Any, flat: Array) -> list[Any]:
+        mpi = self.mpi
         if kind == "reduce":
-            names = {"PRODUCT": "LAND", "MIN": "LAND"} if array.dtype == bool else {"PRODUCT": "PROD", "AVG": "SUM"}
-            operator = getattr(mpi, names.get(argument, "LOR" if array.dtype == bool else argument))
-            requests.append(self.data.Iallreduce(mpi.IN_PLACE, flat, operator))
-        elif kind == "broadcast":
-            requests.append(self.data.Ibcast(flat.view(np.uint8), argument))
-        else:
-            requests.append(self.data.Iallgather(mpi.IN_PLACE, flat.view(np.uint8)))
-        self.poll()
+            names = {"PRODUCT": "LAND", "MIN": "LAND"} if flat.dtype == bool else {"PRODUCT": "PROD", "AVG": "SUM"}
+            operator = getattr(mpi, names.get(argument, "LOR" if flat.dtype == bool else argument))
+            return [self.data.Iallreduce(mpi.IN_PLACE, piece, operator) for piece in _pieces(flat)]
+        if kind == "broadcast":
+            return [self.data.Ibcast(piece, argument) for piece in _pieces(flat.view(np.uint8))]
+        if flat.nbytes <= _MOST_BYTES:
+            return [self.data.Iallgather(mpi.IN_PLACE, flat.view(np.uint8))]
+        rows = flat.reshape(self.size, -1)
+        return [request for rank in range(self.size) for request in self._send("broadcast", rank, rows[rank])]
 
     def meet(self, label: str) -> None:
         """Wait until every rank has come to the place that `label` names."""
-        self._announce(label, None)
-        self.finish()
+        with self.lock:
+            self._announce(label, None)
+            self.finish()
+        if label == EXIT and self.heartbeat and not self.heartbeat.stop(self.timeout):
+            self._lost()
 
     def _announce(self, label: str, deliver: Callable[[], None] | None) -> list[Any]:
         """Tell every rank what this one is doing. Gives the list of requests that `finish` will wait for."""
@@ -118,16 +133,17 @@ class Ranks:
         """Wait for everything that has been started, oldest first."""
         if self.fault:
             raise DistError(f"wait: the job has already failed. {self.fault}")
-        while self.pending:
-            label, labels, (first, *rest), deliver = self.pending[0]
-            self._wait(label, first)
-            if len(set(texts := labels.tolist())) > 1:
-                self._fail(_disagreement([text.decode(errors="replace") for text in texts]))
-            for request in rest:
-                self._wait(label, request)
-            self.pending.popleft()
-            if deliver:
-                deliver()
+        with self.lock:
+            while self.pending:
+                label, labels, (first, *rest), deliver = self.pending[0]
+                self._wait(label, first)
+                if len(set(texts := labels.tolist())) > 1:
+                    self._fail(_disagreement([text.decode(errors="replace") for text in texts]))
+                for request in rest:
+                    self._wait(label, request)
+                self.pending.popleft()
+                if deliver:
+                    deliver()
 
     def _wait(self, label: str, request: Any) -> None:
         """MPI's own wait would have no time limit, and no ear for Ctrl-C."""
@@ -139,14 +155,24 @@ class Ranks:
                     f"Rank {self.rank} waited {self.timeout:g} s for the others in {label}; if one is only slow, give "
                     "init_process_group a longer timeout"
                 )
+            if waited > self.timeout and self.heartbeat and time.monotonic() - self.heartbeat.last > self.timeout:
+                self._lost()
             if waited < _SPIN_SECONDS:
                 _give_way()
             else:
                 time.sleep(1e-4)
 
+    def _lost(self) -> None:
+        self._fail(f"Rank {self.rank} has heard nothing from another host for {self.timeout:g} s; check the network")
+
     def _fail(self, message: str) -> None:
         self.fault = message
         raise DistError(message)
+
+
+def _pieces(flat: Array) -> list[Array]:
+    step = _MOST_BYTES // flat.itemsize
+    return [flat[start : start + step] for start in range(0, len(flat), step)]
 
 
 def _disagreement(labels: list[str]) -> str:

@@ -8,6 +8,8 @@ import re
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import numpy as np
 
@@ -108,6 +110,26 @@ def the_place_is_known():
     dist.destroy_process_group()
     assert not dist.is_initialized()
     dist.init_process_group("nccl", "env://", world_size=SIZE, rank=RANK)
+
+
+@check
+def large_tensors_go_in_pieces():
+    with mock.patch("minigrad.distributed._ranks._MOST_BYTES", 16):
+        values = [mg.arange(11.0) * (rank + 1) for rank in range(SIZE)]
+        dist.all_gather(parts := [mg.zeros(11) for _ in values], values[RANK])
+        assert_equal(mg.stack(parts), mg.stack(values))
+        dist.broadcast(x := values[RANK].clone(), SIZE - 1)
+        assert_equal(x, values[-1])
+        dist.all_reduce(x := values[RANK].clone())
+        assert_equal(x, sum(values))
+
+
+@check
+def threads_lose_no_gradient():
+    model = DDP(nn.Linear(1, 50_000))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: model.module.bias.sum().backward(), range(30)))
+    assert model.module.bias.grad.unique().tolist() == [30]
 
 
 @check
@@ -537,6 +559,50 @@ def stall():
     dist.init_process_group(timeout=datetime.timedelta(seconds=0.3))
     cause(lambda: time.sleep(600))
     dist.barrier()
+
+
+# Across two hosts. The test cuts the link between them once each rank has made its file "ready".
+
+
+def hosts_differ():
+    dist.all_gather_object(names := [None] * SIZE, os.uname().nodename)
+    assert len(set(names)) == 2 and int(os.environ["LOCAL_WORLD_SIZE"]) == SIZE // 2
+
+
+def train_and_save(steps):
+    os.dup2(os.open(f"errors-{RANK}", os.O_WRONLY | os.O_CREAT), 2)  # the launcher's way for them will be cut
+    step = stepper(model := DDP(network()))
+    for number in range(steps):
+        step(*mine(*batch(number)))
+        if RANK == 0:
+            mg.save({"steps": number + 1, "model": model.module.state_dict()}, "run.safetensors")
+        if number == 0:  # not sooner, since the first step may compile kernels
+            dist.barrier()
+            dist.destroy_process_group()
+            dist.init_process_group(timeout=datetime.timedelta(seconds=float(os.environ["TIMEOUT"])))
+        if number == 4:
+            open(f"ready-{RANK}", "w").close()
+
+
+def slow_at_the_end():
+    """A rank that only has more to do is not taken for one that is cut off."""
+    train_and_save(1)
+    time.sleep(1.5 * float(os.environ["TIMEOUT"]) * (RANK == 0))
+
+
+def ends_mpi_itself():
+    sys.modules["mpi4py.MPI"].Finalize()
+
+
+def cut_in_training():
+    train_and_save(10_000)
+
+
+def cut_at_the_end():
+    """One rank is at its exit, where it waits for as long as the other has work."""
+    train_and_save(5)
+    while RANK == 1 and not os.path.exists("cut"):
+        time.sleep(0.05)
 
 
 def main(device, *names):

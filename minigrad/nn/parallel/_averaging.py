@@ -7,6 +7,7 @@ and the buffers. Only when a bucket starts depends on the graph.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import math
@@ -21,6 +22,7 @@ import numpy as np
 
 from ..._base.errors import GradientError
 from ..._base.hooks import RemovableHandle
+from ..._base.locks import process_lock
 from ..._core import Node, Op, assume, dispatch, grad_mode
 from ..._core.engine import BackwardPass, Found, backward_hooks
 from ..._core.modes import autocast_mode
@@ -42,6 +44,7 @@ _FIRST_BUCKET_BYTES = 2**20  # small, so that something is on its way early
 _wrappers: weakref.WeakValueDictionary[int, DistributedDataParallel] = weakref.WeakValueDictionary()
 _next_number = itertools.count().__next__
 _running = threading.local()  # `reached`: the nodes that this thread's outermost backward leads to
+_one_at_a_time = process_lock()  # an average replaces `.grad`, and so what another thread has added meanwhile
 _hook: list[RemovableHandle] = []  # the engine's, while any wrapper lives
 
 
@@ -208,12 +211,13 @@ def _average(proceed: Callable[[], Found], backward_pass: BackwardPass, roots: S
         if not user_code  # which may change a gradient, or run a backward of its own
     )  # fmt: skip
     backward_pass.before_step = functools.partial(_start_due_buckets, ranks(_NAME), due, backward_pass.pending)
-    _running.reached = reached
-    try:
-        found = proceed()
-    finally:
-        _running.reached = None
-    _finish([replica for replica in replicas if not replica.nodes.isdisjoint(reached)], backward_pass, found)
+    with _one_at_a_time if early or user_code else contextlib.nullcontext():
+        _running.reached = reached
+        try:
+            found = proceed()
+        finally:
+            _running.reached = None
+        _finish([replica for replica in replicas if not replica.nodes.isdisjoint(reached)], backward_pass, found)
     return {}
 
 

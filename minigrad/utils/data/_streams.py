@@ -61,7 +61,7 @@ class WorkerGenerators:
         self.first = {key: pickle.dumps(_get(x)) for key, x in self.generators.items()}
 
     def pickled(self) -> bytes:
-        """The states of those that have been drawn from. Few are ever saved, so converting is left to `saved_states`."""
+        """The states of those that have been drawn from. Few are ever saved, so `saved_states` converts them."""
         states = {key: _get(x) for key, x in self.generators.items()}
         return pickle.dumps({key: state for key, state in states.items() if pickle.dumps(state) != self.first[key]})
 
