@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -23,14 +22,17 @@ class Undo(DispatchMode):
     """
 
     def __init__(self) -> None:
-        self.steps = contextlib.ExitStack()  # it runs them from the last to the first
+        self.steps = list[tuple[Any, ...]]()  # each a function and its arguments. They run from the last to the first.
         self.seen: dict[int, Any] = {}
         self.fresh: weakref.WeakSet[Version] = weakref.WeakSet()
 
     @always_runs
     def __exit__(self, *exception: object) -> None:
         super().__exit__()
-        self.steps.close()
+        while self.steps:
+            function, *arguments = self.steps[-1]
+            function(*arguments)
+            del self.steps[-1]  # only now, so that one which Ctrl-C has cut short runs again
 
     def remember(self, item: Any) -> None:
         """Note the attributes or the contents of an object, and those of the objects among them."""
@@ -40,12 +42,12 @@ class Undo(DispatchMode):
         inside: Any = ()
         if isinstance(item, Tensor):
             for field in "_array", "_backend", "_grad", "_node", "_version", "_view":
-                self.steps.callback(setattr, item, field, getattr(item, field))
+                self.steps.append((setattr, item, field, getattr(item, field)))
             inside = [item._view and item._view.base]
         elif isinstance(item, Module | Generator):
             inside = [vars(item)]
         elif isinstance(item, dict | set | list | deque):
-            self.steps.callback(_refill, item, inside := _contents(item))
+            self.steps.append((_refill, item, inside := _contents(item)))
         elif isinstance(item, tuple):
             inside = item
         for other in inside:
@@ -54,11 +56,18 @@ class Undo(DispatchMode):
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
         older = [x for x in inputs[: op.writes] if x._version not in self.fresh]
         self.remember(tuple(older))
-        copies = [(x._backend.run(type(x._backend).copy, x._array), x._version.count) for x in older]
-        result = proceed()  # if the write is refused, so might be ours
-        for x, (values, count) in zip(older, copies):
-            self.steps.callback(x._backend.run, lambda backend, *arrays: backend.assign(*arrays), x._array, values)
-            self.steps.callback(setattr, x._version, "count", count)
+        earlier = len(self.steps)
+        for x in older:
+            values = x._backend.run(type(x._backend).copy, x._array)
+            self.steps += [
+                (x._backend.run, _assign, x._array, values),
+                (setattr, x._version, "count", x._version.count),
+            ]
+        try:
+            result = proceed()
+        except Exception:  # if the write is refused, so might be ours
+            del self.steps[earlier:]
+            raise
         if not (op.writes or op.is_view):
             self.fresh.update(x._version for x in flatten(result)[0] if is_tensor(x))
         return result
@@ -67,6 +76,10 @@ class Undo(DispatchMode):
         if isinstance(owner := getattr(function, "__self__", None), Generator):
             self.remember(owner)
         return proceed()
+
+
+def _assign(backend: Any, array: Any, values: Any) -> None:
+    backend.assign(array, values)
 
 
 def _contents(container: Any) -> list[Any]:

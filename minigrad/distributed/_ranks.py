@@ -61,7 +61,7 @@ class Ranks:
         """
         if self.size == 1:
             return
-        mpi, wire = self.mpi, array
+        wire = array
         if kind == "reduce" and array.dtype in NUMPY_HALVES:  # MPI need not know them, and their sums overflow
             wire = backend.copy(array, np.dtype(np.float32))
         elif not array.flags.c_contiguous:

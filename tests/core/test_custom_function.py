@@ -163,3 +163,67 @@ def test_a_saved_output_makes_no_cycle():
         assert memory() is None
     finally:
         gc.enable()
+
+
+def test_backward_sees_the_tensors_that_were_saved():
+    seen, weight, x = [], mg.nn.Parameter(mg.ones(1, dtype=mg.float64)), leaf([2])
+
+    def forward(ctx, weight, passing, constant):
+        passing.scale, between, out = 7, weight + 1, weight * passing
+        between.note = "kept"
+        ctx.save_for_backward(weight, passing, constant, between, out)
+        return out
+
+    y = function(forward, lambda ctx, g: (seen.extend(ctx.saved_tensors), None, None))(weight, x * 1, x.detach())
+    y.sum().backward()
+    assert [saved.requires_grad for saved in seen] == [True, True, False, False, True]
+    assert seen[0] is weight and seen[1].scale == 7 and seen[3].note == "kept" and seen[4].grad_fn is y.grad_fn
+
+
+def test_a_graph_that_forward_made_and_saved_can_be_walked_in_backward():
+    def forward(ctx, x):
+        with mg.enable_grad():
+            ctx.save_for_backward(inner := x.detach().requires_grad_(), cube := inner**3)
+        return cube.detach()
+
+    def backward(ctx, g):
+        ctx.saved_tensors[1].backward(g)
+        return ctx.saved_tensors[0].grad
+
+    x = leaf(2)
+    assert grad(function(forward, backward)(x), x)[0].item() == 12
+
+
+def test_backward_frees_what_was_saved_though_the_graph_lives():
+    kept = []
+
+    def forward(ctx, x):
+        ctx.save_for_backward(between := x + 1)
+        kept.append(weakref.ref(between))
+        return x * 1
+
+    (y := function(forward, lambda ctx, g: g)(leaf(1))).backward()
+    assert y.grad_fn and kept[0]() is None
+
+
+def test_pytorchs_other_names():
+    class Scale(Function):
+        @staticmethod
+        def forward(x, factor=3):
+            return x * factor, x.sign()
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.to_save, ctx.factor = inputs[:1], inputs[1]
+            ctx.non_differentiable, ctx.materialize_grads = output[1:], False
+
+        @staticmethod
+        def vjp(ctx, g, of_sign):
+            assert of_sign is None and ctx.saved_tensors[0] is x
+            return g * ctx.factor, None
+
+    y, sign = Scale.apply(x := leaf(2))
+    assert grad(y, x)[0].item() == 3 and not sign.requires_grad
+    for members in {"backward": print, "vjp": print}, {"boxed_grads_call": True}:
+        with pytest.raises(TypeError, match="backward"):
+            type("Refused", (Function,), members)

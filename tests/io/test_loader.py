@@ -1,11 +1,13 @@
 import collections
 import itertools
+import json
 import multiprocessing
 import os
 import random
 import subprocess
 import sys
 import time
+import types
 from pathlib import Path
 
 import numpy as np
@@ -353,6 +355,187 @@ def test_an_early_break_ends_workers_whose_pipes_are_full(persistent, workers):
             assert batch[0] == 0
             break
         assert not multiprocessing.active_children()
+
+
+def seed_worker(number):
+    mg.manual_seed(50 + number), np.random.seed(60 + number)
+
+
+def test_seeds_from_worker_init_fn_decide_what_a_worker_draws(workers):
+    dataset = Made(lambda index: [mg.rand(()).item(), np.random.rand()], 6)
+    rows = list(DataLoader(dataset, None, num_workers=2, worker_init_fn=seed_worker))
+    for number in range(2):
+        seed_worker(number)
+        assert rows[number::2] == [dataset[index] for index in range(3)]
+
+
+class Noisy(Made):
+    """Draws from every kind of generator, the process's and its own."""
+
+    def __init__(self):
+        super().__init__(None, 7)
+        own = np.random.default_rng(1), np.random.RandomState(2), random.Random(3)
+        self.transforms = [types.SimpleNamespace(rng=rng) for rng in own]
+        self.generator = mg.Generator()
+
+    def __getitem__(self, index):
+        others = [np.random.randn(), random.gauss(0, 1), *(step.rng.random() for step in self.transforms)]
+        return mg.tensor([*others, mg.rand(()).item(), mg.rand((), generator=self.generator).item()])
+
+
+@pytest.mark.parametrize("dataset", [Subset(Noisy(), range(7)), Stream(lambda: (np.random.rand() for _ in range(7)))])
+@pytest.mark.parametrize("options", [{}, {"worker_init_fn": seed_worker}, {"persistent_workers": True}], ids=list)
+def test_resuming_goes_on_with_every_generator_of_the_workers(dataset, options, workers):
+    want, saved = train(DataLoader(dataset, 2, num_workers=2, **options), 3)
+    for done in 1, 4, 5, 7:
+        loader = DataLoader(dataset, 2, num_workers=2, **options)
+        loader.load_state_dict(json.loads(json.dumps(saved[done - 1][0])))
+        mg.set_rng_state(saved[done - 1][1])
+        got = train(loader, 2)[0]
+        assert len(got) >= 4 and got == want[done : done + len(got)]
+
+
+def test_persistent_workers_resume_between_epochs(workers):
+    first, second = (DataLoader(Noisy(), 2, num_workers=2, persistent_workers=True) for _ in range(2))
+    list(first), list(second), list(second)
+    second.load_state_dict(first.state_dict())
+    state, want = mg.get_rng_state(), plain(first)
+    mg.set_rng_state(state)
+    assert plain(second) == want
+
+
+def test_a_rank_that_loads_anothers_place_keeps_its_own_seeds(workers):
+    def loader(rank):
+        noise = Made(lambda index: np.random.rand(), 4)
+        return DataLoader(noise, None, num_workers=1, worker_init_fn=lambda number: np.random.seed(rank))
+
+    first, second = loader(0), loader(1)
+    next(batches := iter(first))
+    second.load_state_dict(first.state_dict())
+    assert set(second).isdisjoint(batches)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 2, "worker_init_fn": seed_worker}], ids=len)
+def test_an_epoch_that_the_last_release_saved_goes_on_as_it_would_have(options, workers):
+    epoch = {"seeds": [1390414652311392839], "batches": 3, "fingerprint": 1064479854}
+    loader = DataLoader(Made(jittered), 2, True, **options)
+    loader.load_state_dict(
+        {"setup": {"batch_size": 2, "generators": 0, "samples": 11}, "generators": [], "epoch": epoch}
+    )
+    assert_close(mg.cat(list(loader)), [6.958912, 4.300586, 1.107987, 10.305398, 9.917612])
+
+
+@pytest.mark.parametrize("streams", [False, True])
+def test_a_timeout_that_is_caught_loses_nothing(streams, workers, tmp_path):
+    def make(index):
+        while index == 2 and not (tmp_path / "go").exists():
+            time.sleep(0.01)
+        return index
+
+    dataset = Stream(lambda: map(make, range(5))) if streams else Made(make, 5)
+    batches = iter(loader := DataLoader(dataset, None, num_workers=1))
+    assert [next(batches), next(batches)] == [0, 1]
+    loader.timeout = 0.05
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match="timed out"):
+            next(batches)
+    assert loader.state_dict()["epoch"]["batches"] == 2
+    loader.timeout = (tmp_path / "go").touch() or 60
+    assert list(batches) == [2, 3, 4]
+
+
+def test_a_batch_that_ctrl_c_cut_short_is_made_again():
+    interrupts = [KeyboardInterrupt]
+
+    def make(index):
+        if index == 1 and interrupts:
+            raise interrupts.pop()
+        return index
+
+    batches = iter(loader := DataLoader(Made(make, 3), None))
+    with pytest.raises(KeyboardInterrupt):
+        list(batches)
+    assert loader.state_dict()["epoch"]["batches"] == 1 and list(batches) == [1, 2]
+
+
+def test_an_epoch_that_cannot_go_on_does_not_pass_for_a_finished_one(workers):
+    batches = iter(loader := DataLoader(Made(lambda index: os._exit(3), 4), None, num_workers=1))
+    for message in "exited unexpectedly", "stopped by an error after 0 batches":
+        with pytest.raises(RuntimeError, match=message):
+            next(batches)
+    assert loader.state_dict()["epoch"]["batches"] == 0
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_stream_goes_on_after_a_bad_sample(num_workers, workers):
+    batches = iter(DataLoader(Stream(lambda: map(lambda i: 6 // i, [1, 0, 2, 3])), num_workers=num_workers))  # noqa: C417
+    next(batches)
+    with pytest.raises(ZeroDivisionError):
+        next(batches)
+    assert plain(batches) == [[3], [2]]
+
+
+@pytest.mark.parametrize("name", ["dataset", "sampler", "batch_sampler", "batch_size", "drop_last"])
+def test_what_the_batches_were_planned_from_cannot_be_assigned(name):
+    with pytest.raises(ValueError, match=f"{name} cannot be set"):
+        setattr(DataLoader([1]), name, None)
+
+
+def test_other_settings_reach_even_persistent_workers(workers):
+    loader = DataLoader(range(2), None, num_workers=1, persistent_workers=True)
+    assert list(loader) == [0, 1]
+    loader.collate_fn = lambda index: data.get_worker_info().num_workers
+    assert list(loader) == [1, 1]
+    loader.num_workers = 2
+    assert list(loader) == [2, 2]
+
+
+class Sample(dict):
+    def __init__(self, x, y=-1):
+        super().__init__(x=x, y=y)
+
+
+class ByAttribute(dict):
+    def __init__(self, x, y):
+        super().__init__(x=x, y=y)
+        self.__dict__ = self
+
+
+class Frozen(collections.abc.Mapping):
+    def __init__(self, x, y=-1):
+        self.inner = {"x": x, "y": y}
+
+    def __getitem__(self, key):
+        return self.inner[key]
+
+    def __iter__(self):
+        return iter(self.inner)
+
+    def __len__(self):
+        return len(self.inner)
+
+
+class Wrapping(Frozen, collections.abc.MutableMapping):
+    __delitem__ = None
+
+    def __setitem__(self, key, value):
+        self.inner[key] = value
+
+
+class Row(list):
+    def __init__(self, *items):
+        super().__init__(items)
+
+
+@pytest.mark.parametrize("kind", [Sample, ByAttribute, Wrapping, Frozen, Row])
+def test_collating_keeps_a_samples_class_and_attributes_and_leaves_it_alone(kind):
+    samples, (x, y) = [kind(1, 10), kind(2, 20)], (0, 1) if kind is Row else "xy"
+    for sample in samples if kind is not ByAttribute else ():
+        sample.source = "train"
+    batch = default_collate(samples)
+    assert plain([batch[x], batch[y]]) == [[1, 2], [10, 20]] and type(samples[0][x]) is int
+    assert type(batch) is (dict if kind is Frozen else kind)
+    assert kind is Frozen or (batch.x is batch["x"] if kind is ByAttribute else batch.source == "train")
 
 
 FORKING_PROGRAM = """

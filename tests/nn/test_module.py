@@ -312,3 +312,27 @@ def test_repr_nests_and_folds_repeats():
         "  )",
         ")",
     ]
+
+
+@pytest.mark.parametrize("assign", [False, True])
+@pytest.mark.parametrize("failure", [RuntimeError, ZeroDivisionError])
+def test_a_load_that_an_override_refuses_changes_nothing(failure, assign):
+    class Strict(nn.Linear):
+        def _load_from_state_dict(self, state, prefix, metadata, strict, missing, unexpected, errors):
+            self.bias.data, self.extra = mg.zeros(5), nn.Parameter(mg.ones(1))
+            errors.append("too old" if failure is RuntimeError else 1 / 0)
+
+    net, other = (nn.Sequential(Net(), Strict(2, 2)) for _ in range(2))
+    before, weight = snapshot(net), net[0].head.weight
+    with pytest.raises(failure):
+        net.load_state_dict(other.state_dict(), assign=assign)
+    assert snapshot(net) == before and net[0].head.weight is weight
+
+
+@pytest.mark.parametrize("name", ["_call_impl", "_named_members", "_backward_hooks", "_load_state_dict_pre_hooks"])
+def test_what_only_pytorch_would_read_is_refused(name):
+    with pytest.raises(TypeError, match=f"never uses {name}"):
+        type("Layer", (nn.Module,), {name: print})
+    with pytest.raises(TypeError, match=f"never uses {name}"):
+        setattr(nn.ReLU(), name, {0: print})
+    setattr(nn.ReLU(), name, OrderedDict())  # as code that clears hooks does

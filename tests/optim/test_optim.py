@@ -292,3 +292,75 @@ def test_another_kind_of_schedules_state_is_refused():
     optimizer = optim.SGD([leaf(1)])
     with pytest.raises(ValueError, match="another kind"):
         S.CosineAnnealingLR(optimizer, 5).load_state_dict(S.StepLR(optimizer, 5).state_dict())
+
+
+@pytest.mark.parametrize("optimizer_first", [False, True])
+@pytest.mark.parametrize("steps", [2, 7])
+def test_several_schedulers_resume_at_the_optimizers_rate(optimizer_first, steps):
+    def build(optimizer):
+        return [S.ReduceLROnPlateau(optimizer), S.LinearLR(optimizer, 0.25, total_iters=6), S.ConstantLR(optimizer)]
+
+    first, second = optim.SGD([leaf(1)], lr=8), optim.SGD([leaf(1)], lr=8)
+    schedulers = build(first)
+    for scheduler in schedulers[1:] * steps:
+        scheduler.step()
+    if optimizer_first:
+        second.load_state_dict(first.state_dict())
+    resumed = build(second)
+    if not optimizer_first:
+        second.load_state_dict(first.state_dict())
+    for scheduler, saved in zip(resumed, schedulers):
+        scheduler.load_state_dict(saved.state_dict())
+    assert second.state_dict() == first.state_dict()
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_loading_a_scheduler_alone_sets_no_option(name):
+    saved, scheduler = (SCHEDULES[name][0](optim.SGD([leaf(1)], lr=8)) for _ in range(2))
+    rates(saved, 3)
+    before = scheduler.optimizer.state_dict()
+    scheduler.load_state_dict(saved.state_dict())
+    assert scheduler.optimizer.state_dict() == before
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_a_tensor_rate_is_filled_by_schedules_and_by_loading(name):
+    (make, want), lr, seen, saved = SCHEDULES[name], mg.tensor(8.0), [], []
+    scheduler = make(optimizer := optim.SGD([leaf(1)], lr=lr))
+    for _ in want:
+        seen.append(lr.item())
+        saved.append(optimizer.state_dict())
+        rates(scheduler, 1)
+    assert_close(seen, want)
+    optimizer.load_state_dict(saved[1])
+    assert optimizer.param_groups[0]["lr"] is lr and lr.item() == seen[1]
+
+
+def test_groups_that_share_a_tensor_rate_can_go_their_own_ways():
+    lr, beta = mg.tensor(8.0), mg.tensor(0.5)
+    optimizer = optim.Adam([{"params": leaf(1)}, {"params": leaf(1)}], lr=lr, betas=(beta, 0.9))
+    S.OneCycleLR(optimizer, [50, 100], 9, max_momentum=0.75)
+    assert [float(group["lr"]) for group in optimizer.param_groups] == [2, 4]
+    assert (lr.item(), beta.item()) == (2, 0.75)
+
+
+@pytest.mark.parametrize("base", [lambda params: optim.Optimizer(params, {}), optim.Adam], ids=["own", "Adam"])
+@pytest.mark.parametrize("of_param, saved, want", [
+    (mg.bfloat16, mg.float32, mg.float32), (mg.float32, mg.float64, mg.float64), (mg.float32, mg.bfloat16, mg.bfloat16),
+    (mg.float64, mg.float32, mg.float64), (mg.float32, mg.int8, mg.int8),
+])  # fmt: skip
+def test_a_users_state_is_never_rounded_by_loading(base, of_param, saved, want):
+    optimizer = base([param := leaf([1], of_param)])
+    optimizer.state[param]["master"] = master = mg.tensor([1 + 2**-10 + 2**-40], dtype=mg.float64).to(saved)
+    optimizer.load_state_dict(optimizer.state_dict())
+    assert optimizer.state[param]["master"].dtype is want and optimizer.state[param]["master"].item() == master.item()
+
+
+def test_what_only_pytorch_would_read_is_refused():
+    optimizer = type("Lazy", (optim.Adam,), {"_init_group": print})([leaf(1)])
+    with pytest.raises(TypeError, match="_init_group"):
+        optimizer.step()
+    with pytest.raises(TypeError, match="override step"):
+        optimizer._optimizer_step_pre_hooks = {0: print}
+    with pytest.raises(TypeError, match="override get_lr"):
+        S.OneCycleLR(optimizer, 1, 9)._schedule_phases = [{"end_step": 2}]

@@ -34,7 +34,17 @@ class Hosts:
 
     def on(self, host):
         """What to put before a command to run it on a host. Its name is its address, so nothing is looked up."""
-        return ["ip", "netns", "exec", self.names[host], "unshare", "--uts", "sh", f"{self.folder}/named", ADDRESSES[host]]
+        return [
+            "ip",
+            "netns",
+            "exec",
+            self.names[host],
+            "unshare",
+            "--uts",
+            "sh",
+            f"{self.folder}/named",
+            ADDRESSES[host],
+        ]
 
     def processes(self, host):
         return [int(pid) for pid in _ip("netns", "pids", self.names[host]).split()]
