@@ -253,12 +253,12 @@ class BackwardPass:
                 owner = node.owner() if node.owner else None
                 if owner is None or owner._node is not node:
                     continue
-                if owner._grad is None:
+                if (total := owner._grad) is None:  # read once, since another thread may clear it
                     owner._grad = self.own(grad)
-                elif self.create_graph or owner._grad._version in self.shared:  # it may be a seed still to be added
-                    owner._grad = owner._grad + grad
+                elif self.create_graph or total._version in self.shared:  # it may be a seed still to be added
+                    owner._grad = total + grad
                 else:
-                    owner._grad.add_(grad)
+                    total.add_(grad)
 
 
 def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:

@@ -70,6 +70,8 @@ class _Encoder:
             return obj if math.isfinite(obj) else {"float": repr(obj)}
         if (tag := _TAGS.get(kind)) in _SEQUENCES:
             return {tag: [self.node(item, (*keys, index)) for index, item in enumerate(obj)]}
+        if kind is OrderedDict and any(entry != {"version": 1} for entry in getattr(obj, "_metadata", {}).values()):
+            return {"versioned": [self.node(OrderedDict(obj), keys), self.node(obj._metadata, (*keys, "_metadata"))]}
         if tag in _MAPPINGS:
             return {tag: [[self.node(key, (*keys, key)), self.node(item, (*keys, key))] for key, item in obj.items()]}
         if isinstance(obj, Tensor):
@@ -193,6 +195,11 @@ class _Decoder:
             return _SEQUENCES[tag](self.value(item, depth + 1) for item in content)
         if tag in _MAPPINGS and isinstance(content, list) and all(isinstance(pair, list) for pair in content):
             return _MAPPINGS[tag]({self.value(key, depth + 1): self.value(item, depth + 1) for key, item in content})
+        if tag == "versioned" and isinstance(content, list) and len(content) == 2:
+            state, versions = self.value(content[0], depth + 1), self.value(content[1], depth + 1)
+            if type(state) is OrderedDict and isinstance(versions, dict):
+                vars(state)["_metadata"] = versions
+                return state
         spelling = json.dumps(node)  # so that a Parameter that was saved twice comes back as one
         if spelling not in self._made:
             self._made[spelling] = self._leaf(tag, content)

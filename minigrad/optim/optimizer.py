@@ -141,7 +141,7 @@ class Optimizer(RefusesUnread):
 
     def __getstate__(self) -> dict[str, Any]:
         # A `step` that has been assigned is a wrapper around this very optimizer's, and would go on stepping it.
-        return {key: value for key, value in vars(self).items() if key != "step"}
+        return {key: value for key, value in vars(self).items() if key not in ("step", "_overwritten")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

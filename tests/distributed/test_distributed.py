@@ -207,6 +207,7 @@ def test_bad_arguments_are_refused_and_change_nothing(alone):
         (lambda: dist.all_gather_into_tensor(x, mg.zeros(3)), r"fill \(1, 3\) or \(3,\)"),
         (lambda: dist.all_gather_object([], 1), "length 1"),
         (lambda: DDP(len), "expected a Module"),
+        (lambda: DDP(type("Partly", (nn.Module,), {"_ddp_params_and_buffers_to_ignore": ["a"]})()), "not supported"),
         (lambda: DDP(nn.Linear(1, 1), bucket_cap_mb=0), "positive"),
         (lambda: DDP(nn.Linear(1, 1, device="cpu"), device_ids=[0]), "cuda:0, but the module is on cpu"),
         (lambda: DDP(nn.Linear(1, 1), device_ids=[0, 1]), "the one device"),

@@ -277,10 +277,45 @@ def test_what_cannot_be_resumed_is_refused():
         iter(loader)
     indices.reverse()
     assert order(loader) == indices[3:]  # the refusal has lost nothing
-    for _ in loader:
-        list(loader)
-        with pytest.warns(UserWarning, match="second loader"):
-            loader.state_dict()
+    next(first := iter(loader)), next(second := iter(loader)), next(second), next(first)
+    with pytest.warns(UserWarning, match="second loader"):
+        assert loader.state_dict()["epoch"]["batches"] == 2
+
+
+@pytest.mark.parametrize("look", [list, lambda loader: next(iter(loader))], ids=["all", "one"])
+def test_a_look_at_the_loader_in_mid_epoch_does_not_lose_the_place(look):
+    loader, resumed = LOADERS["tensors"](), LOADERS["tensors"]()
+    next(batches := iter(loader)), next(batches), look(loader)
+    with pytest.warns(UserWarning, match="second loader"):
+        resumed.load_state_dict(loader.state_dict())
+    assert plain(resumed) == plain(batches)
+
+
+class Shuffling(IterableDataset):
+    def __init__(self, rng=None):
+        self.rng = rng
+
+    def __iter__(self):
+        return iter(random.sample([*(self.rng or np.random).permutation(20)][:11], 11))
+
+
+@pytest.mark.parametrize("make", [Shuffling, lambda: Shuffling(np.random.default_rng())], ids=["global", "own"])
+def test_a_stream_that_shuffles_itself_resumes_in_the_same_order(make):
+    loader, resumed = DataLoader(make(), 2), DataLoader(make(), 2)
+    next(batches := iter(loader)), next(batches)
+    resumed.load_state_dict(json.loads(json.dumps(loader.state_dict())))
+    random.seed(1), np.random.seed(1)
+    assert plain(resumed) == plain(batches)
+    assert (random.random(), np.random.rand()) == (random.Random(1).random(), np.random.RandomState(1).rand())
+
+
+@pytest.mark.parametrize("num_workers", [0, 1])
+def test_a_stream_that_cannot_be_read_again_is_refused(num_workers, workers):
+    loader = DataLoader(Stream(lambda: os.urandom(64)), 16, num_workers=num_workers)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    with pytest.raises(RuntimeError, match="other samples"):
+        iter(loader)
 
 
 def test_workers_run_ahead_of_the_loop(workers, tmp_path):

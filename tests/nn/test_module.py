@@ -2,6 +2,7 @@
 
 import copy
 import gc
+import io
 import pickle
 import weakref
 from collections import OrderedDict
@@ -336,3 +337,18 @@ def test_what_only_pytorch_would_read_is_refused(name):
     with pytest.raises(TypeError, match=f"never uses {name}"):
         setattr(nn.ReLU(), name, {0: print})
     setattr(nn.ReLU(), name, OrderedDict())  # as code that clears hooks does
+
+
+def test_a_modules_version_comes_back_from_a_file():
+    class Migrating(nn.Linear):
+        _version = 2
+
+        def _load_from_state_dict(self, state, prefix, metadata, *rest):
+            if metadata.get("version", 1) < 2:
+                state[prefix + "weight"] = state[prefix + "weight"].T
+            super()._load_from_state_dict(state, prefix, metadata, *rest)
+
+    source, net = nn.Sequential(Migrating(2, 2)), nn.Sequential(Migrating(2, 2))
+    mg.save({"model": source.state_dict()}, file := io.BytesIO())
+    net.load_state_dict(mg.load(io.BytesIO(file.getvalue()))["model"])
+    assert snapshot(net) == snapshot(source)

@@ -39,6 +39,10 @@ class DistributedDataParallel(Module):
         job = ranks(name, process_group)
         if not isinstance(module, Module):
             raise TypeError(f"{name}: expected a Module, got {type(module).__name__}")
+        if getattr(module, "_ddp_params_and_buffers_to_ignore", None):
+            raise ArgumentError(
+                f"{name}: _ddp_params_and_buffers_to_ignore is not supported; keep those in another module"
+            )
         if bucket_cap_mb is not None and not bucket_cap_mb > 0:
             raise ArgumentError(f"{name}: bucket_cap_mb must be positive, got {bucket_cap_mb}")
         self.module, self.device_ids, self.output_device, self.dim = module, device_ids, output_device, dim

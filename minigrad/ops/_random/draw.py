@@ -42,7 +42,10 @@ class _StreamField:
         self.name = name
 
     def __get__(self, generator: Any, owner: Any = None) -> Any:
-        return self if generator is None else modes.streams.get(generator, generator).__dict__[self.name]
+        try:
+            return modes.streams.get(generator, generator).__dict__[self.name]
+        except KeyError:
+            raise AttributeError(self.name) from None
 
     def __set__(self, generator: Any, value: int) -> None:
         modes.streams.get(generator, generator).__dict__[self.name] = value

@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from ._fetch import Fetcher
+from ._streams import StreamStart
 from ._workers import Pool, Reply, Seeding
 
 
@@ -27,6 +28,7 @@ class Progress:
     batches: int = 0
     last_indices: Any = None
     finished: bool = False
+    start: StreamStart | None = None  # only of an IterableDataset
 
 
 class Delivery(NamedTuple):
@@ -65,6 +67,8 @@ class Epoch:
             except Exception:
                 self._count(progress, delivery)
                 raise
+            if progress.start and not progress.batches:
+                progress.start.note_first(batch)
             self._count(progress, delivery)
             return batch
 
@@ -73,11 +77,13 @@ class Epoch:
         if delivery.generators:
             progress.seeding.states[delivery.worker] = delivery.generators
 
-    def unopened(self) -> Iterator[Delivery]:
-        """The deliveries, without counting them."""
-        while delivery := self._next_delivery():
+    def given_before(self) -> Iterator[Callable[[], Any]]:
+        """For a resumed stream, what opens each of the batches that have been counted already."""
+        for seen in range(count := self._progress.batches):
+            if (delivery := self._next_delivery()) is None:
+                raise too_short(count, seen)
             self._step = None
-            yield delivery
+            yield delivery.open
 
     def _next_delivery(self) -> Delivery | None:
         while not isinstance(self._step, Delivery):
@@ -94,6 +100,11 @@ class Epoch:
                     "on from there, call loader.load_state_dict(loader.state_dict()) and iterate again"
                 )
         return self._step
+
+
+def too_short(count: int, seen: int) -> RuntimeError:
+    """The error for a saved place that lies beyond the epoch's end."""
+    return RuntimeError(f"DataLoader: cannot resume after batch {count}, because the epoch now has only {seen}")
 
 
 class _Lease:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import itertools
+import os
 import pickle
 import random
 import zlib
@@ -12,6 +15,8 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.pytree import flatten
+from ..._core import is_tensor
 from ..._core.modes import modes, set_mode
 from ...ops._random.draw import Generator, default_generator
 
@@ -69,6 +74,58 @@ class WorkerGenerators:
         """Go on from `saved_states`."""
         for key in self.generators.keys() & states.keys():
             _set(self.generators[key], states[key])
+
+
+class StreamStart:
+    """How a stream began, so that resuming can read the same samples again, and can tell if it does not."""
+
+    def __init__(self, dataset: Any, collate: Any, in_process: bool) -> None:
+        self.generators = [random, np.random, *_held_by([dataset, collate])] if in_process else []
+        self.states = [*map(_get, self.generators)]
+        self.checksum: int | None = None  # of the first batch
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "generators": [], "states": []}
+
+    def note_first(self, batch: Any) -> None:
+        """Take the checksum, of whatever in a batch is sure to be spelt the same in another process."""
+        checksum = 0
+        for leaf in flatten(batch)[0]:
+            leaf = leaf.numpy(force=True) if is_tensor(leaf) else leaf
+            if isinstance(leaf, np.ndarray | np.generic) and not leaf.dtype.hasobject:
+                checksum = zlib.crc32(leaf.tobytes(), checksum)
+            elif isinstance(leaf, str | bytes | int | float):
+                checksum = zlib.crc32(repr(leaf).encode(), checksum)
+        self.checksum = checksum
+
+    def saved(self) -> dict[str, Any]:
+        """As plain Python data, without the generators that nothing has drawn from."""
+        states = [_plain(state) for state in self.states]
+        used = [state if state != _plain(_get(x)) else None for x, state in zip(self.generators, states)]
+        return {"rank": os.environ.get("RANK", "0"), "checksum": self.checksum, "states": used}
+
+    def read_again(self, saved: dict[str, Any] | None, batches: Iterator[Callable[[], Any]]) -> None:
+        """Go through the batches that were given out before a save. Another rank's stream is not expected to match."""
+        saved = saved if saved and saved["rank"] == os.environ.get("RANK", "0") else {"checksum": None, "states": []}
+        moved = [(i, state) for i, state in enumerate(saved["states"][: len(self.states)]) if state is not None]
+        # The process's two generators are the training loop's as well, which restores them itself.
+        loops = [(self.generators[i], self.states[i]) for i, _ in moved if i < 2]
+        try:
+            for i, state in moved:
+                _set(self.generators[i], state)
+                self.states[i] = state
+            for first in itertools.islice(batches, 1):
+                with contextlib.suppress(Exception):  # it failed the first time too
+                    self.note_first(first())
+            if saved["checksum"] not in (None, self.checksum):
+                raise RuntimeError(
+                    "DataLoader: cannot resume, because the stream began with other samples than before; seed whatever "
+                    "it draws from, and give any set_epoch() the saved epoch; a new loader starts afresh"
+                )
+            collections.deque(batches, maxlen=0)
+        finally:
+            for generator, state in loops:
+                _set(generator, state)
 
 
 def saved_states(states: bytes | dict[str, Any]) -> dict[str, Any]:

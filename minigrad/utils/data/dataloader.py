@@ -15,9 +15,9 @@ from typing import Any, Generic, TypeVar
 from ..._base.caller import warn
 from ...ops._random.draw import Generator, default_generator, randint
 from ._collate import default_collate, default_convert
-from ._epoch import Epoch, Progress, fetched, streamed
+from ._epoch import Epoch, Progress, fetched, streamed, too_short
 from ._fetch import Fetcher
-from ._streams import PrivateIterator, PrivateStreams, saved_states
+from ._streams import PrivateIterator, PrivateStreams, StreamStart, saved_states
 from ._workers import Pool, Seeding, get_worker_info, settings_of
 from .dataset import Dataset, IterableDataset
 from .distributed import DistributedSampler
@@ -76,14 +76,14 @@ class DataLoader(Generic[T]):
         self.multiprocessing_context, self.pin_memory = multiprocessing_context, pin_memory
         self.prefetch_factor, self.persistent_workers = prefetch_factor or 2, persistent_workers
         self._progress: Progress | None = None  # of the epoch that was read last
-        self._epochs: list[weakref.ref[Progress]] = []  # that of each iterator which something still holds
+        self._epochs: list[weakref.ref[Epoch]] = []  # the iterators that something still holds
         self._to_resume: dict[str, Any] | None = None
         self._idle_pool: Pool | None = None
         self._seeding: Seeding | None = None  # for the next epoch: one that was loaded, or that of persistent workers
         self.__initialized = True
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in _FIXED and self.__initialized:
+        if name in _FIXED and self.__initialized and value is not getattr(self, name):
             raise ValueError(f"DataLoader: {name} cannot be set after the loader is built; make a new loader")
         super().__setattr__(name, value)
 
@@ -104,7 +104,8 @@ class DataLoader(Generic[T]):
         fetcher = Fetcher(self.dataset, self.collate_fn, self.batch_sampler is not None)
         if self._streams:
             epoch = Epoch(self, streamed(self, fetcher, progress), progress)
-            _skip(epoch.unopened(), progress.batches)
+            progress.start = StreamStart(self.dataset, self.collate_fn, in_process=not self.num_workers)
+            progress.start.read_again(saved and saved.get("stream"), epoch.given_before())
         else:
             order = PrivateIterator(PrivateStreams(generators, seeds), self._index_sampler)
             progress.last_indices = _skip(order, progress.batches)
@@ -117,7 +118,7 @@ class DataLoader(Generic[T]):
             # Batches' seeds start far from the workers', which are the first seed plus their number.
             requests = zip(order, itertools.count(seeds[0] + (1 << 32) + progress.batches))
             epoch = Epoch(self, fetched(self, fetcher, progress, requests), progress)
-        self._epochs = [*(other for other in self._epochs if other()), weakref.ref(progress)]
+        self._epochs = [*(other for other in self._epochs if other()), weakref.ref(epoch)]
         self._progress, self._to_resume, self._seeding = progress, None, None
         return epoch
 
@@ -130,20 +131,31 @@ class DataLoader(Generic[T]):
         return self._seeding._replace(states=states[: self.num_workers])
 
     def state_dict(self) -> dict[str, Any]:
-        """The place in the epoch that was read last, if it is unfinished, and the state of our own generators."""
-        progress, epoch, seeding = self._progress, self._to_resume, self._seeding
-        if any((other := reference()) and other is not progress and not other.finished for reference in self._epochs):
-            warn(
-                "DataLoader.state_dict: an unfinished iterator of this loader was not the last one read, so its place "
-                "is not saved; use a second loader to evaluate or look at samples"
-            )
+        """The place in the current epoch, if it is unfinished, and the state of our own and our workers' generators."""
+        progress, epoch, seeding = self._current(), self._to_resume, self._seeding
         if epoch is None and progress is not None and not progress.finished:
             fingerprint, seeding = self._fingerprint(progress), progress.seeding
             epoch = {"seeds": list(progress.seeds), "batches": progress.batches, "fingerprint": fingerprint}
+            if progress.start:
+                epoch["stream"] = progress.start.saved()
         states = [generator.get_state() for generator in self._generators()[1:]]
         drawn = [*map(saved_states, seeding.states)] if seeding else []
         workers = seeding and seeding._replace(states=drawn if any(drawn) else [])._asdict()
         return {"setup": self._setup(), "generators": states, "epoch": epoch, "workers": workers}
+
+    def _current(self) -> Progress | None:
+        """The epoch that was read last, unless that was only a look at some samples in the middle of another."""
+        iterators = [reference() for reference in self._epochs]
+        held = [epoch._progress for epoch in iterators if epoch is not None and not epoch._progress.finished]
+        current = self._progress
+        if current not in held:  # an iterator that has given one batch may be such a look itself, left in a variable
+            current = next((progress for progress in reversed(held) if progress.batches > 1), current)
+        if any(progress is not self._progress for progress in held):
+            warn(
+                "DataLoader.state_dict: this loader has several iterators, and only one's place is saved; use a second "
+                "loader to evaluate or look at samples"
+            )
+        return current
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Make the next iteration go on from a `state_dict`, with the batch after the last one that was given out."""
@@ -159,7 +171,7 @@ class DataLoader(Generic[T]):
             )
         for generator, state in zip(self._generators()[1:], state_dict["generators"]):
             generator.set_state(state)
-        self._progress, self._to_resume, self._idle_pool = None, epoch, None
+        self._progress, self._to_resume, self._idle_pool, self._epochs = None, epoch, None, []
         if workers and (epoch or self.persistent_workers):
             self._seeding = Seeding(**workers)
         else:
@@ -213,7 +225,7 @@ def _skip(items: Iterator[Any], count: int) -> Any:
     for item in itertools.islice(items, count):  # noqa: B007
         seen += 1
     if seen < count:
-        raise RuntimeError(f"DataLoader: cannot resume after batch {count}, because the epoch now has only {seen}")
+        raise too_short(count, seen)
     return item
 
 
