@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from .._core import assume, graph_break
+from .._core import assume
 from .._tensor import Tensor
 from .bernoulli import Bernoulli
 from .categorical import Categorical
@@ -26,7 +26,6 @@ def register_kl(type_p: type, type_q: type) -> Callable[[F], F]:
     """A decorator that gives `kl_divergence` its rule for two classes and their subclasses."""
 
     def register(rule: F) -> F:
-        graph_break("register_kl()", "call it outside the compiled function")
         _RULES[type_p, type_q] = rule
         return rule
 

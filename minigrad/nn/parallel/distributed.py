@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from ..._base.devices import DeviceLike, device
+from ..._base.interrupts import always_runs
 from ..._base.pytree import map_leaves
 from ..._core import is_tensor
 from ...distributed._collectives import exchange
@@ -38,6 +39,10 @@ class DistributedDataParallel(Module):
         job = ranks(name, process_group)
         if not isinstance(module, Module):
             raise TypeError(f"{name}: expected a Module, got {type(module).__name__}")
+        if getattr(module, "_ddp_params_and_buffers_to_ignore", None):
+            raise ArgumentError(
+                f"{name}: _ddp_params_and_buffers_to_ignore is not supported; keep those in another module"
+            )
         if bucket_cap_mb is not None and not bucket_cap_mb > 0:
             raise ArgumentError(f"{name}: bucket_cap_mb must be positive, got {bucket_cap_mb}")
         self.module, self.device_ids, self.output_device, self.dim = module, device_ids, output_device, dim
@@ -70,14 +75,24 @@ class DistributedDataParallel(Module):
             inputs, kwargs = map_leaves(lambda x: x.to(where) if is_tensor(x) else x, (inputs, kwargs))
         return self.module(*inputs, **kwargs)
 
-    @contextlib.contextmanager
-    def no_sync(self) -> Iterator[None]:
+    def no_sync(self) -> _NoSync:
         """Inside, `backward` only adds to this rank's `.grad`. The next one outside averages the sums."""
-        before, self.require_backward_grad_sync = self.require_backward_grad_sync, False
-        try:
-            yield
-        finally:
-            self.require_backward_grad_sync = before
+        return _NoSync(self)
+
+
+class _NoSync(contextlib.ContextDecorator):
+    def __init__(self, wrapper: DistributedDataParallel) -> None:
+        self.attributes = vars(wrapper)
+        self.before: list[bool] = []
+
+    def __enter__(self) -> None:
+        self.before += [self.attributes["require_backward_grad_sync"]]
+        self.attributes["require_backward_grad_sync"] = False
+
+    @always_runs
+    def __exit__(self, *exception: object) -> None:
+        self.attributes["require_backward_grad_sync"] = self.before[-1]
+        del self.before[-1]
 
 
 def _input_device(module: Module, ids: Sequence[DeviceLike] | None, output: DeviceLike | None) -> device | None:

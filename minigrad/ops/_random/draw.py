@@ -15,6 +15,7 @@ from ..._base import devices, dtypes
 from ..._base.devices import DeviceLike
 from ..._base.dtypes import get_default_dtype
 from ..._base.errors import DTypeError
+from ..._base.locks import process_lock
 from ..._core import Grads, Inputs, Needs, Op, dispatch, graph_break, modes, runtime_scalars
 from ...backends import _kernels as kernels
 from ...backends._devices import CPU
@@ -33,7 +34,23 @@ T = TypeVar("T")
 
 _WORD = 1 << 64
 _PART = 1 << 18  # elements of a large tensor that are drawn at a time
-_lock = threading.Lock()
+_lock = process_lock()
+
+
+class _StreamField:
+    """Part of a generator's state. A thread that has a private stream in its place reads and writes that one's."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, generator: Any, owner: Any = None) -> Any:
+        try:
+            return modes.streams.get(generator, generator).__dict__[self.name]
+        except KeyError:
+            raise AttributeError(self.name) from None
+
+    def __set__(self, generator: Any, value: int) -> None:
+        modes.streams.get(generator, generator).__dict__[self.name] = value
 
 
 class KeyTape:
@@ -68,6 +85,8 @@ _tapes = _Tapes()
 
 class Generator:
     """A stream of random numbers. Its state is one counter, and it serves any device."""
+
+    _seed, _key = _StreamField(), _StreamField()
 
     def __init__(self, device: DeviceLike = "cpu") -> None:
         self.device = devices.device(device)
