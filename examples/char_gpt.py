@@ -6,7 +6,6 @@
 
 import argparse
 import hashlib
-import json
 import sys
 import unicodedata
 from pathlib import Path
@@ -90,14 +89,14 @@ def sample(model: GPT, tokens: mg.Tensor, length: int, temperature: float) -> li
     return tokens.tolist()
 
 
-def read_text(path: Path, encoding: str | None) -> str:
+def read_text(path: Path, encoding: str) -> str:
     """The text, with any kind of line end as a newline, accents composed, and no byte-order mark."""
     try:
-        text = path.read_text(encoding or json.detect_encoding(path.read_bytes()))  # UTF-8, UTF-16 or UTF-32
-        if "\0" in text:
+        text = path.read_text(encoding)
+        if "\0" in text:  # UTF-16 can be valid UTF-8 as well
             raise UnicodeError("it has NUL characters")
     except UnicodeError as error:
-        sys.exit(f"cannot tell the encoding of {path} ({error}); name it, as in --encoding cp1252")
+        sys.exit(f"{path} is not {encoding} text ({error}); name its encoding, as in --encoding cp1252 or utf-16")
     except (OSError, LookupError) as error:
         sys.exit(f"cannot read {path}: {error}")
     return unicodedata.normalize("NFC", text.removeprefix("\ufeff"))
@@ -106,7 +105,7 @@ def read_text(path: Path, encoding: str | None) -> str:
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("text", type=Path)
-    parser.add_argument("--encoding", help="needed unless the text is UTF-8, UTF-16 or UTF-32")
+    parser.add_argument("--encoding", default="utf-8", help="of the text; by default UTF-8, with or without a BOM")
     parser.add_argument("--steps", type=int, default=1000, help="in all, counting those before a resume")
     parser.add_argument("--checkpoint", type=Path, default=Path("char_gpt.safetensors"))
     parser.add_argument("--resume", action="store_true", help="go on from the checkpoint")

@@ -33,7 +33,7 @@ short, int, long, half, float, double = int16, int32, int64, float16, float32, f
 if _typing.TYPE_CHECKING:
     from . import (
         accelerator, amp, compiler, cuda, datasets, distributed, distributions, func, linalg, nn, onnx, optim, quant,
-        utils, viz,
+        serialization, utils, viz,
     )  # fmt: skip
     from ._debug import profile
     from ._serialization import load, save
@@ -43,7 +43,7 @@ if _typing.TYPE_CHECKING:
     from .func import vmap
 _LAZY = (
     "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "linalg", "nn",
-    "onnx", "optim", "quant", "utils", "viz",
+    "onnx", "optim", "quant", "serialization", "utils", "viz",
 )  # fmt: skip
 _LAZY_FUNCTIONS = {
     "autocast": "amp",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import io
 import re
 import zipfile
 from typing import IO, Any
@@ -17,15 +16,15 @@ _ENCRYPTED = 1
 _MAX_NPY_HEADER = 10_000  # as in `numpy.load`
 
 
-def open_zip(data: bytes) -> zipfile.ZipFile:
+def open_zip(file: IO[bytes], size: int) -> zipfile.ZipFile:
     """An archive in which no entry is larger than the file's bytes could make it."""
-    archive = zipfile.ZipFile(io.BytesIO(data))
+    archive = zipfile.ZipFile(file)
     total = 0
     for entry in archive.infolist():
         if entry.compress_type not in _MOST_GROWTH or entry.flag_bits & _ENCRYPTED:
             raise Unreadable(f"holds {entry.filename!r} encrypted, or compressed by another method than deflate")
         total += entry.compress_size
-        if total > len(data) or entry.file_size > entry.compress_size * _MOST_GROWTH[entry.compress_type]:
+        if total > size or entry.file_size > entry.compress_size * _MOST_GROWTH[entry.compress_type]:
             raise Unreadable(f"is truncated or damaged: {entry.filename!r} claims more bytes than the file holds")
     return archive
 

@@ -1,22 +1,20 @@
-"""`save` and `load`: writing a file atomically, and telling a file's format from its content."""
+"""`save` and `load`: choosing a format by the name, and telling it from the content."""
 
 from __future__ import annotations
 
-import contextlib
+import codecs
 import errno
 import io
 import os
-import stat
 import struct
 import zipfile
 import zlib
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import IO, Any
 
-from . import archives, native, pytorch
+from . import archives, native, pickling, pytorch
 from .restore import MapLocation, Restorer, Unreadable
-
-File = str | os.PathLike[str] | IO[bytes]
+from .writing import File, write_file
 
 # What parsers raise, ours too, on nonsense.
 _DAMAGE = (
@@ -26,29 +24,24 @@ _DAMAGE = (
 
 
 def save(obj: Any, f: File) -> None:
-    """Write tensors, arrays and plain Python data, nested at will, to a path or a binary file, as safetensors.
+    """Write tensors, models, settings and other data, nested at will, to a path or a binary file.
 
-    With a path, the file there is either the old one or the complete new one, whenever the process or the disk fails.
+    A name that ends in ".safetensors" gives that format, which holds tensors, arrays and plain data. Anything else
+    gives PyTorch's zip format. With a path, the file there is either the old one or the complete new one, whenever the
+    process or the disk fails.
     """
     check_file("save", f, "write", "save(obj, path)")
-    write_file(f, native.encode(obj))
-
-
-def write_file(f: File, data: bytes) -> None:
-    """Write to an open file, or replace a path in one step."""
-    if isinstance(f, str | os.PathLike):
-        _replace(os.fspath(f), data)
-        return
-    rest = memoryview(data)
-    while rest:  # an unbuffered file may take only a part
-        taken = f.write(rest)
-        rest = rest[len(rest) if taken is None else taken :]
+    name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
+    is_safetensors = isinstance(name, str | os.PathLike) and os.fspath(name).lower().endswith(".safetensors")
+    write_file(f, native.encode(obj) if is_safetensors else pickling.encode(obj))
 
 
 def load(
     f: File, map_location: MapLocation = None, *, weights_only: bool | None = None, mmap: bool | None = None
 ) -> Any:
-    """Read what `save` wrote, a safetensors file, an .npz file or a PyTorch state_dict. No code in a file is ever run.
+    """Read what `save` or PyTorch wrote, safetensors or their index, or an .npz file. No code in a file is ever run.
+
+    An object that cannot be rebuilt without running code becomes a `serialization.Placeholder`.
 
     Tensors return to the device that they were saved from, unless `map_location` gives a device, a dict from saved
     names to devices, or a function of a CPU tensor and its saved name. `weights_only` and `mmap` change nothing.
@@ -56,16 +49,28 @@ def load(
     check_file("load", f, "read", "load(path)")
     restorer = Restorer(map_location)
     if isinstance(f, str | os.PathLike):
-        name, data = os.fspath(f), Path(f).read_bytes()
-    else:
-        name, data = getattr(f, "name", "the file"), f.read()
+        return _load_path(os.fspath(f), restorer, Path(f).parent)
+    name = getattr(f, "name", "the file")
+    folder = Path(name).parent if isinstance(name, str) and os.path.isfile(name) else None
+    return _load(io.BytesIO(f.read()), name, restorer, folder)
+
+
+def _load_path(path: str, restorer: Restorer, folder: Path | None) -> Any:
+    with open(path, "rb") as file:
+        return _load(file if os.path.isfile(path) else io.BytesIO(file.read()), path, restorer, folder)
+
+
+def _load(file: IO[bytes], name: object, restorer: Restorer, folder: Path | None) -> Any:
+    """`folder` is where the shards are, if the file may be an index."""
     try:
-        return _decode(data, restorer)
+        return _decode(file, restorer, folder)
     except Unreadable as error:
         raise _refusal(name, str(error), error.kind) from None
     except zipfile.BadZipFile as error:
         raise _refusal(name, f"is a truncated or damaged zip archive ({error}); fetch it again") from None
-    except _DAMAGE as error:
+    except (*_DAMAGE, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # which is a seek to an impossible place
+            raise
         raise _refusal(name, f"is damaged ({type(error).__name__}: {error})") from error
 
 
@@ -83,67 +88,53 @@ def check_file(name: str, f: object, method: str, usage: str) -> None:
         raise TypeError(f"{name}: expected a path or a binary file, got {type(f).__name__}; call it as {usage}")
 
 
-def _decode(data: bytes, restorer: Restorer) -> Any:
-    if not data:
+def _decode(file: IO[bytes], restorer: Restorer, folder: Path | None) -> Any:
+    head, size = file.read(512), file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if not head:
         raise Unreadable("is empty; if it is a file object that was just written, seek(0) first")
-    if data.startswith(b"version https://git-lfs"):
+    if head.startswith(b"version https://git-lfs"):
         raise Unreadable("is a Git LFS pointer, not the file that it stands for; fetch that with `git lfs pull`")
     # This comes first, because a header's length can begin with the same bytes as a pickle or a zip archive.
-    if data[8:9] == b"{" and not any(data[5:8]):
-        return native.decode(data, restorer)
-    if data.startswith(b"PK"):
-        archive = archives.open_zip(data)
-        folder = pytorch.folder_in(archive)
-        if folder is None:
+    if head[8:9] == b"{" and not any(head[5:8]):
+        return native.decode(file.read(), restorer)
+    if head.startswith(b"PK"):
+        archive = archives.open_zip(file, size)
+        if (inner := pytorch.folder_in(archive)) is None:
             return archives.read_npz(archive, restorer)
-        return pytorch.read(archive, folder, len(data), restorer)
-    if len(data) <= 8:
-        raise Unreadable(f"is truncated or not a checkpoint: it has only {len(data)} bytes")
-    if data[0] == 0x80 and 2 <= data[1] <= 5:
+        return pytorch.read_zip(archive, inner, size, restorer)
+    if size <= 8 or (b"\x80\2" + pytorch.LEGACY_MARK).startswith(head):
+        raise Unreadable(f"is truncated or not a checkpoint: it has only {size} bytes")
+    if head[0] == 0x80 and pytorch.LEGACY_MARK in head[:24]:
+        return pytorch.read_legacy(file.read(), restorer)
+    if head[0] == 0x80 and 2 <= head[1] <= 5:
         raise Unreadable(
-            "is a bare pickle, as from pickle.dump or PyTorch before 1.6, and loading it could run code; "
-            "if you trust it, open it in PyTorch and save its state_dict again"
+            "is a bare pickle, as from pickle.dump, and loading it could run code; if you trust it, use pickle.load"
         )
-    raise Unreadable(f"is not a safetensors, .npz or PyTorch file: it begins with {data[:24]!r}")
+    if head.removeprefix(codecs.BOM_UTF8).lstrip().startswith(b"{"):
+        return _read_shards(file.read().removeprefix(codecs.BOM_UTF8), restorer, folder)
+    if head[257:262] == b"ustar":
+        raise Unreadable(
+            "is a tar archive; unpack it, or if PyTorch 0.1 wrote it, open it in PyTorch and save it again"
+        )
+    raise Unreadable(f"is not a safetensors, .npz or PyTorch file: it begins with {head[:24]!r}")
 
 
-def _replace(path: str, data: bytes) -> None:
-    """Put `data` at `path` in one step, and on the disk before returning."""
-    old = os.stat(path) if os.path.exists(path) else None
-    if old and not stat.S_ISREG(old.st_mode):  # a pipe or a device must be written to, not replaced
-        Path(path).write_bytes(data)
-        return
-    if old and not os.access(path, os.W_OK):  # a rename would not ask
-        raise PermissionError(errno.EACCES, "save: the file is read-only", path)
-    target = Path(os.path.realpath(path))  # a link stays, and the file behind it changes
-    temporary = target.with_name(f".{target.name[:50]}.{os.urandom(6).hex()}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            if old:
-                with contextlib.suppress(OSError):  # some file systems have no modes
-                    os.chmod(temporary, stat.S_IMODE(old.st_mode))
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, f"save: {error.strerror or error}; nothing was changed", path) from None
-    finally:
-        with contextlib.suppress(OSError):
-            temporary.unlink()
-    _sync_folder(target.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    """Make a rename durable, where folders can be opened and synced at all."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY)
-    except PermissionError:  # always so on Windows
-        return
-    try:
-        os.fsync(descriptor)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
-            raise
-    finally:
-        os.close(descriptor)
+def _read_shards(index: bytes, restorer: Restorer, folder: Path | None) -> dict[str, Any]:
+    """The tensors that an index, such as model.safetensors.index.json, finds in the files beside it."""
+    places = native.parse_json(index).get("weight_map")
+    if not isinstance(places, dict):
+        raise Unreadable("is JSON, but not an index of shards: it has no 'weight_map'")
+    if folder is None:
+        raise Unreadable("is an index of shards; load it by its own path, so that they can be found")
+    shards = {}
+    for name in dict.fromkeys(places.values()):
+        if PureWindowsPath(name).name != name:  # which knows both kinds of slash, and drives
+            raise Unreadable(f"names the shard {name!r}, which is not a file in its own folder")
+        if len(name) > 255 or not os.path.isfile(folder / name):
+            raise Unreadable(f"needs the shard {name!r}, which is not beside it; fetch that too")
+        shards[name] = _load_path(os.fspath(folder / name), restorer.for_another_file(), None)
+    for key, name in places.items():
+        if not isinstance(shards[name], dict) or key not in shards[name]:
+            raise Unreadable(f"places {key!r} in {name!r}, which lacks it; they come from different checkpoints")
+    return {key: shards[name][key] for key, name in places.items()}

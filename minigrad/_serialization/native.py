@@ -1,25 +1,29 @@
-"""minigrad's own format: safetensors, with the structure around the tensors as JSON in its metadata."""
+"""safetensors, with the structure around the tensors as JSON in its metadata."""
 
 from __future__ import annotations
 
 import json
 import math
+import re
+import shutil
+import tempfile
+import zlib
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
 import safetensors
-import safetensors.numpy
 
 from .._base import dtypes
 from .._base.devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
-from .restore import MAX_DEPTH, Restorer, Unreadable, array_over, check_depth, plain_dtype, saved_device, trainable
+from .restore import MAX_DEPTH, Keys, Restorer, Unreadable, array_over, check_depth, plain_dtype, spell, trainable
+from .storages import address, chunks
 
 VERSION = "1"
-_VERSION_KEY, _STRUCTURE_KEY = "minigrad.version", "minigrad.structure"
+_VERSION_KEY, _STRUCTURE_KEY, _CHECKSUM_KEY = "minigrad.version", "minigrad.structure", "minigrad.crc32"
 _MAX_HEADER = 100_000_000  # safetensors reads no longer one
 _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 
@@ -27,41 +31,78 @@ _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
     "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
 }  # fmt: skip
+_CODES = {name: code for code, name in _DTYPES.items()}
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": Size}
 _MAPPINGS = {"dict": dict, "ordered_dict": OrderedDict, "counter": Counter}
 _TAGS: dict[type, str] = {kind: tag for tag, kind in (_SEQUENCES | _MAPPINGS).items()} | {defaultdict: "dict"}
 
-Keys = tuple[Any, ...]  # the way from the saved object to a part of it
 
+def encode(obj: Any) -> Callable[[Any], None]:
+    """A function that writes `obj` to a file. What cannot be saved is refused now.
 
-def encode(obj: Any) -> bytes:
-    """The bytes of the file that holds `obj`."""
+    The library's writer is not used, since it needs every tensor contiguous and on the host at once.
+    """
     encoder = _Encoder(flat=isinstance(obj, dict))
     structure = json.dumps(encoder.node(obj, ()), separators=(",", ":"))
-    # The header has the structure as a string, and each array's name and shape, with under 100 bytes round those.
-    entries = sum(len(json.dumps([name, array.shape])) + 100 for name, array in encoder.arrays.items())
-    if len(json.dumps(structure)) + entries > 0.99 * _MAX_HEADER:
+    # Hugging Face's loaders insist on a "format" that they know.
+    metadata = {"format": "pt", _VERSION_KEY: VERSION, _STRUCTURE_KEY: structure, _CHECKSUM_KEY: "0" * 8}
+    arrays = dict(sorted(encoder.arrays.items(), key=lambda item: -item[1].itemsize))  # so that each is aligned
+    entries, end = {}, 0
+    for name, x in arrays.items():
+        code = _CODES[x.dtype._name if isinstance(x, Tensor) else x.dtype.name]
+        entries[name] = {"dtype": code, "shape": list(x.shape), "data_offsets": [end, end + x.nbytes]}
+        end += x.nbytes
+
+    def header() -> bytes:
+        text = json.dumps({"__metadata__": metadata, **entries}, separators=(",", ":")).encode()
+        text += b" " * (-len(text) % 8)
+        return len(text).to_bytes(8, "little") + text
+
+    if (start := len(header())) > 0.99 * _MAX_HEADER:
         raise ValueError(
             "save: the Python data and the tensors' names take over 99 MB as text; turn long lists into tensors or "
             "arrays, and stack small tensors"
         )
-    # Hugging Face's loaders insist on a "format" that they know.
-    return safetensors.numpy.save(encoder.arrays, {"format": "pt", _VERSION_KEY: VERSION, _STRUCTURE_KEY: structure})
+
+    def write(file: Any) -> None:
+        if not hasattr(file, "seek"):  # the header comes first, and its checksum is known last
+            with tempfile.TemporaryFile() as spool:
+                write(spool)
+                spool.seek(0)
+                shutil.copyfileobj(spool, file)
+            return
+        file.seek(start)
+        sums = dict.fromkeys(arrays, 0)
+        for name, x in arrays.items():
+            for chunk in chunks(x):
+                sums[name] = zlib.crc32(chunk, sums[name])
+                file.write(chunk)
+        metadata[_CHECKSUM_KEY] = _checksum(metadata, entries, sums)
+        file.seek(0)
+        file.write(header())
+
+    return write
+
+
+def _checksum(metadata: dict[str, str], entries: dict[str, Any], sums: dict[str, int]) -> str:
+    """Of the content alone, so that it still holds when another program has laid the file out anew."""
+    arrays = [[name, entries[name]["dtype"], entries[name]["shape"], sums[name]] for name in sorted(sums)]
+    content = [metadata.get(_VERSION_KEY), metadata.get(_STRUCTURE_KEY), arrays]
+    return f"{zlib.crc32(json.dumps(content, separators=(',', ':')).encode()):08x}"
 
 
 class _Encoder:
     """Splits an object into a JSON tree and the arrays that the tree names."""
 
     def __init__(self, flat: bool) -> None:
-        self.arrays: dict[str, np.ndarray] = {}
+        self.arrays: dict[str, Tensor | np.ndarray] = {}
         self._flat = flat
         self._names: dict[Hashable, str] = {}
-        self._seen: list[Any] = []
 
     def node(self, obj: Any, keys: Keys) -> Any:
         kind = type(obj)  # exactly, since a subclass would come back without its behaviour
         if len(keys) > MAX_DEPTH:
-            raise ValueError(f"save: {_spell(keys[:6])}... nests more than {MAX_DEPTH} deep, or contains itself")
+            raise ValueError(f"save: {spell(keys[:6])}... nests more than {MAX_DEPTH} deep, or contains itself")
         if obj is None or kind in (bool, str):
             return obj
         if kind is int:
@@ -82,21 +123,17 @@ class _Encoder:
             return {"dtype": obj._name}
         if kind is device:
             return {"device": str(obj)}
-        advice = "convert it to dicts, lists, tuples, numbers, strings, arrays and tensors"
-        if hasattr(kind, "state_dict"):
-            advice = "save its state_dict() instead"
-        elif callable(obj):
-            advice = "a checkpoint holds no code, so leave it out, or save what calling it returns"
-        raise TypeError(f"save: {_spell(keys)} is a {kind.__qualname__}, which cannot be saved; {advice}")
+        advice = "save its state_dict()" if hasattr(kind, "state_dict") else "convert it to plain data"
+        raise TypeError(
+            f"save: {spell(keys)} is a {kind.__qualname__}, which cannot be saved as safetensors; {advice}, or give "
+            "the file a name that ends in .pt"
+        )
 
     def _tensor(self, x: Tensor, keys: Keys) -> dict[str, Any]:
-        array = x._array
-        self._seen.append(array)  # so that no other array gets its address
-        address = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
-        view = x.device, address, array.shape, array.strides, array.dtype
-        name = self._names.get(view) if array.size else None
+        view = x.device, address(x), x.shape, x._array.strides, x.dtype
+        name = self._names.get(view) if x.numel() else None
         if name is None:
-            name = self._names[view] = self._store(x.numpy(force=True), keys)
+            name = self._names[view] = self._store(x.detach(), keys)
         elif self._flat and len(keys) == 1:  # other readers know nothing of ties, and need every key of a state_dict
             self._store(self.arrays[name], keys)
         tag = "parameter" if isinstance(x, Parameter) else "tensor"
@@ -105,21 +142,21 @@ class _Encoder:
     def _array(self, value: Any, keys: Keys) -> dict[str, Any]:
         array = np.asarray(value)
         if array.dtype.name in _DTYPES.values():
-            fields: list[Any] = [self._store(array, keys)]
+            fields: list[Any] = [self._store(array.astype(array.dtype.newbyteorder("<"), copy=False), keys)]
         elif array.dtype.kind in "USMmcf" and _comes_back(array):  # safetensors has no such dtype, so it gets the bytes
             fields = [self._store(np.frombuffer(array.tobytes(), np.uint8), keys), array.dtype.str, array.shape]
         else:
             raise TypeError(
-                f"save: {_spell(keys)} is a NumPy array of dtype {array.dtype}, which cannot be saved; "
+                f"save: {spell(keys)} is a NumPy array of dtype {array.dtype}, which cannot be saved; "
                 "convert it with astype() or tolist()"
             )
         return {"scalar" if isinstance(value, np.generic) else "array": fields}
 
-    def _store(self, array: np.ndarray, keys: Keys) -> str:
+    def _store(self, array: Tensor | np.ndarray, keys: Keys) -> str:
         name = ".".join(map(str, keys)).encode(errors="replace").decode() if keys else "value"
         while name in self.arrays or name == "__metadata__":
             name += f"#{len(self.arrays)}"
-        self.arrays[name] = np.asarray(array, order="C")  # the library would take any layout for this one
+        self.arrays[name] = array
         return name
 
 
@@ -131,10 +168,6 @@ def _comes_back(array: np.ndarray) -> bool:
         return False
 
 
-def _spell(keys: Keys) -> str:
-    return "obj" + "".join(f"[{key!r}]" for key in keys)
-
-
 def decode(data: bytes, restorer: Restorer) -> Any:
     """The object in a file of ours, or the dict of tensors in any other safetensors file."""
     start = 8 + int.from_bytes(data[:8], "little")
@@ -142,22 +175,30 @@ def decode(data: bytes, restorer: Restorer) -> Any:
         raise Unreadable(f"is truncated: its header alone needs {start} bytes, and it has {len(data)}")
     if start - 8 > _MAX_HEADER:
         raise Unreadable(f"has a header of {start - 8} bytes, and safetensors allows {_MAX_HEADER}")
-    header = _parse_json(data[8:start])
+    header = parse_json(data[8:start])
     metadata = header.pop("__metadata__", None) or {}
     if (version := metadata.get(_VERSION_KEY, VERSION)) != VERSION:
         raise Unreadable(f"has format version {version}, and this minigrad reads version {VERSION}; upgrade minigrad")
     if (end := start + max((entry["data_offsets"][1] for entry in header.values()), default=0)) > len(data):
         raise Unreadable(f"is truncated: its header describes {end} bytes, and it has {len(data)}")
     try:
-        arrays = {name: _as_array(name, entry) for name, entry in safetensors.deserialize(data)}
+        entries = dict(safetensors.deserialize(data))
     except safetensors.SafetensorError as error:
         raise Unreadable(f"is a damaged safetensors file ({error})") from None
+    if _CHECKSUM_KEY in metadata:
+        sums = {name: zlib.crc32(entry["data"]) for name, entry in entries.items()}
+        if metadata[_CHECKSUM_KEY] != _checksum(metadata, header, sums):
+            raise Unreadable(
+                "is damaged: its content does not match its checksum; fetch it again, or if another program changed it "
+                f"on purpose, have that leave out the metadata entry {_CHECKSUM_KEY!r}"
+            )
+    arrays = {name: _as_array(name, entry) for name, entry in entries.items()}
     if _VERSION_KEY not in metadata:
         return {name: restorer.tensor_or_array(arrays[name], name) for name in header}
-    return _Decoder(arrays, restorer).value(_parse_json(metadata[_STRUCTURE_KEY].encode()), 0)
+    return _Decoder(arrays, restorer).value(parse_json(metadata[_STRUCTURE_KEY].encode()), 0)
 
 
-def _parse_json(text: bytes) -> Any:
+def parse_json(text: bytes) -> Any:
     """The depth is measured first: in a script that has raised the recursion limit, `json` overflows the C stack."""
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     marks = np.frombuffer(unescaped.translate(bytes.maketrans(b"{}", b"[]"), _NOT_MARKS), np.uint8)
@@ -219,8 +260,8 @@ class _Decoder:
                 return self._take(name).tobytes()
             case "dtype", str(name) if name in dtypes.BY_NAME:
                 return dtypes.BY_NAME[name]
-            case "device", str(name):
-                return saved_device(name)
+            case "device", str(name) if re.fullmatch(r"(cpu|cuda)(:\d+)?", name):
+                return device(name)
         raise Unreadable(f"is damaged: its structure has a malformed {tag!r} node")
 
     def _array(self, name: str) -> np.ndarray:

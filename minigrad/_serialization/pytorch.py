@@ -1,32 +1,39 @@
-"""The zip files of `torch.save`: a pickle of the structure, and an entry for each storage that its tensors view."""
+"""Reads the files of `torch.save`: a pickle of the structure, and the storages that its tensors view."""
 
 from __future__ import annotations
 
+import io
 import math
 import zipfile
-from collections import Counter, OrderedDict
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
 from .._base import dtypes
-from .._tensor import Size, Tensor
-from ..nn import Parameter
+from .._tensor import Tensor
 from .archives import rest_of
-from .restore import Restorer, Unreadable, array_over, counts, saved_device, trainable
-from .unpickle import Maker, Scaffold, unpickle
+from .rebuild import Rebuilder
+from .restore import Restorer, Unreadable, array_over, counts, trainable
+from .unpickle import PERSISTENT, Budget, Pickled, unpickle
 
 # PyTorch compresses nothing, but people zip files again. A byte of a pickle can become 200 of Python objects.
 _MOST_PICKLE_GROWTH, _SMALL_PICKLE = 20, 1 << 20
 _MAX_EXPANDED = 1 << 32  # elements of a view that repeats those of its storage
+LEGACY_MARK = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # its first pickle is this number
 
-_STORAGES = {
-    "Bool": "bool", "Byte": "uint8", "Char": "int8", "Short": "int16", "Int": "int32", "Long": "int64",
-    "Half": "float16", "BFloat16": "bfloat16", "Float": "float32", "Double": "float64",
+STORAGES = {
+    "BoolStorage": "bool", "ByteStorage": "uint8", "CharStorage": "int8", "ShortStorage": "int16",
+    "IntStorage": "int32", "LongStorage": "int64", "HalfStorage": "float16", "BFloat16Storage": "bfloat16",
+    "FloatStorage": "float32", "DoubleStorage": "float64",
 }  # fmt: skip
-_CONSTANTS = {f"torch.{name}": dtype for name, dtype in dtypes.BY_NAME.items()}
-_CONSTANTS |= {f"torch.{kind}Storage": dtypes.BY_NAME[name] for kind, name in _STORAGES.items()}
+_OTHER_STORAGES = {
+    "ComplexFloatStorage": "complex64", "ComplexDoubleStorage": "complex128", "UntypedStorage": "uint8",
+    "QInt8Storage": "int8", "QUInt8Storage": "uint8", "QInt32Storage": "int32", "QUInt4x2Storage": "uint8",
+    "QUInt2x4Storage": "uint8",
+}  # fmt: skip
+_UNTYPED = {f"torch.uint{bits}": np.dtype(f"uint{bits}") for bits in (16, 32, 64)}
 
 
 def folder_in(archive: zipfile.ZipFile) -> str | None:
@@ -34,11 +41,14 @@ def folder_in(archive: zipfile.ZipFile) -> str | None:
     return next((name.removesuffix("data.pkl") for name in archive.namelist() if name.endswith("/data.pkl")), None)
 
 
-def read(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Restorer) -> Any:
-    """The tensors and plain data in a PyTorch file."""
+def read_zip(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Restorer) -> Any:
+    """The object in a file of PyTorch 1.6 or later, or of ours."""
     names = archive.namelist()
     if f"{folder}constants.pkl" in names:
         raise Unreadable("is a TorchScript program; in PyTorch, save torch.jit.load(path).state_dict() instead")
+    if not any(entry.CRC for entry in archive.infolist()):  # as after `set_crc32_options(False)`
+        for entry in archive.infolist():
+            entry.CRC = None  # type: ignore[assignment]
     if f"{folder}byteorder" in names:
         with archive.open(f"{folder}byteorder") as file:
             if (order := file.read(7)) != b"little":
@@ -52,72 +62,96 @@ def read(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Restor
             f"has a pickle that unpacks to {entry.file_size} bytes, over {_MOST_PICKLE_GROWTH} times the file's size; "
             "if you trust it, zip it again without compression"
         )
-    reader = _Reader(archive, folder, restorer)
+    budget = Budget(entry.file_size)
     with archive.open(entry) as file:
-        return unpickle(bytes(rest_of(file)), reader.find, reader.storage)
+        root, _ = unpickle(io.BytesIO(rest_of(file)), budget)
+
+    def content(key: str, size: int) -> bytearray:
+        if (entry := archive.getinfo(f"{folder}data/{key}")).file_size != size:
+            raise Unreadable(f"is damaged: storage {key} claims {size} bytes, and has {entry.file_size}")
+        with archive.open(entry) as file:
+            return rest_of(file)
+
+    return Rebuilder(budget, _Tensors(content, restorer).makers).result(root)
+
+
+def read_legacy(data: bytes, restorer: Restorer) -> Any:
+    """The object in a file from before PyTorch 1.6: five pickles, then each storage's length and elements."""
+    file, budget = io.BytesIO(data), Budget(len(data))
+    _, _, _, (root, storages), (keys, _) = [unpickle(file, budget) for _ in range(5)]
+    budget = Budget(file.tell())  # the storages' bytes must not pay for work on the pickle
+    kinds = {key: dtype for dtype, key, *_ in (_described(*storage.args or ()) for storage in storages)}
+    contents = {key: _next_storage(file, len(data), kinds[key]) for key in list.copy(keys)}
+
+    def content(key: str, size: int) -> bytearray:
+        if len(contents[key]) != size:
+            raise Unreadable(f"is damaged: storage {key} claims {size} bytes, and has {len(contents[key])}")
+        return contents[key]
+
+    return Rebuilder(budget, _Tensors(content, restorer).makers).result(root)
+
+
+def _next_storage(file: IO[bytes], end: int, dtype: np.dtype) -> bytearray:
+    size = int.from_bytes(length := file.read(8), "little") * dtype.itemsize
+    if len(length) < 8 or size > end - file.tell():
+        raise Unreadable("is truncated or damaged: a storage claims more bytes than the file holds")
+    file.readinto(content := bytearray(size))  # type: ignore[attr-defined]
+    return content
+
+
+def _described(*identity: Any) -> tuple[np.dtype, str, str, int, Any]:
+    """The dtype, key, device and length of a storage, and the part of it that is meant if not all is."""
+    match identity:
+        case "storage", Pickled(name=kind), str(key), str(location), int(length), *view if len(view) < 2:
+            if name := STORAGES.get(kind) or _OTHER_STORAGES.get(kind):
+                dtype = dtypes.BY_NAME[name]._numpy if name in dtypes.BY_NAME else np.dtype(name)
+                return dtype, key, location, counts((length,))[0], view[0] if view else None
+    raise ValueError("its pickle describes a storage wrongly")
 
 
 @dataclass(eq=False)
-class _PickledStorage(Scaffold):
+class _PickledStorage:
     key: str
     location: str
     values: np.ndarray
 
 
-class _Reader:
-    def __init__(self, archive: zipfile.ZipFile, folder: str, restorer: Restorer) -> None:
-        self._archive, self._folder, self._restorer = archive, folder, restorer
+class _Tensors:
+    """Makes the storages and the dense tensors of one file."""
+
+    def __init__(self, content: Callable[[str, int], bytearray], restorer: Restorer) -> None:
+        self._content, self._restorer = content, restorer
         self._values: dict[str, np.ndarray] = {}
-        # A file chooses the arguments, so these call unbound methods, which refuse any other type.
-        self._makers: dict[str, Any] = {
-            "collections.OrderedDict": lambda: OrderedDict(),
-            "collections.Counter": lambda tally: Counter(dict.copy(tally)),
-            "builtins.set": lambda items: set(list.copy(items)),
-            "builtins.bytes": lambda: b"",
-            "_codecs.encode": lambda text, _: str.encode(text, "latin-1"),  # how protocol 2 spells bytes
-            "torch.Size": lambda sizes: Size(counts(sizes)),
-            "torch.device": lambda kind, *index: saved_device(":".join([kind, *map(str, counts(index))])),
+        self.makers: dict[str, Callable[..., Any]] = {
+            f"{PERSISTENT}.storage": self._storage,
+            "torch._utils._rebuild_tensor": self._tensor,
             "torch._utils._rebuild_tensor_v2": self._tensor,
-            "torch._utils._rebuild_parameter": _parameter,
+            "torch._utils._rebuild_tensor_v3": self._untyped_tensor,
+            "torch._utils._rebuild_device_tensor_from_cpu_tensor": self._moved_tensor,
+            "torch._utils._rebuild_device_tensor_from_numpy": self._moved_tensor,
         }
 
-    def find(self, name: str) -> Any:
-        name = name.replace("__builtin__.", "builtins.")
-        if name in _CONSTANTS:
-            return _CONSTANTS[name]
-        if name in self._makers:
-            return Maker(self._makers[name])
-        if name.startswith("torch._") or name.endswith("Storage"):
-            raise Unreadable(f"holds a kind of tensor that minigrad lacks ({name}); make it dense float32 in PyTorch")
-        raise Unreadable(
-            f"holds a pickled model or another Python object ({name}), and loading that would run code; in PyTorch, "
-            "save only model.state_dict(), tensors and plain Python data"
-        )
-
-    def storage(self, identity: Any) -> _PickledStorage:
-        match identity:
-            case "storage", dtypes.dtype() as dtype, str(key), str(location), int(length):
-                entry = self._archive.getinfo(f"{self._folder}data/{key}")
-            case _:
-                raise ValueError("its pickle describes a storage wrongly")
-        if length * dtype.itemsize != entry.file_size:
-            raise Unreadable(f"is damaged: storage {key} claims {length} of {dtype}, and has {entry.file_size} bytes")
+    def _storage(self, *identity: Any) -> _PickledStorage:
+        dtype, key, location, length, view = _described(*identity)
         if key not in self._values:
-            with self._archive.open(entry) as file:
-                values = array_over(rest_of(file), dtype._numpy.newbyteorder("<"), (length,), entry.filename)
-            self._values[key] = values.astype(dtype._numpy, copy=False)
-        if self._values[key].dtype != dtype._numpy:
+            values = array_over(self._content(key, length * dtype.itemsize), dtype.newbyteorder("<"), (length,), key)
+            self._values[key] = values.astype(dtype, copy=False)
+        if self._values[key].dtype != dtype:
             raise Unreadable(f"is damaged: storage {key} has two dtypes")
-        return _PickledStorage(key, location, self._values[key])
+        if self._values[key].size != length:
+            raise Unreadable(f"is damaged: storage {key} has two lengths")
+        start, size = (0, length) if view is None else counts(view[1:])
+        return _PickledStorage(key, location, self._values[key][start : start + size])
 
     def _tensor(
-        self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, flags: Any = None
-    ) -> Tensor:
+        self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool = False, hooks: Any = None,
+        flags: Any = None,
+    ) -> Any:  # fmt: skip
         counts((offset,))
         if not isinstance(storage, _PickledStorage) or len(counts(shape)) != len(counts(strides)):
             raise Unreadable("is damaged: a tensor lacks a storage, or a stride for each of its dimensions")
-        if flags not in (None, {}):
-            raise Unreadable("holds a lazily negated or conjugated tensor; in PyTorch, save its clone()")
+        if flags:  # it is negated or conjugated lazily
+            return NotImplemented
         values = storage.values
         if 0 in shape:
             array = np.empty(shape, values.dtype)
@@ -131,10 +165,24 @@ class _Reader:
         else:
             steps = [step * values.itemsize for step in strides]
             array = np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
+        if array.dtype.name not in dtypes.BY_NAME:
+            return array
         return trainable(self._restorer.tensor(array, storage.key, storage.location), trains is True)
 
+    def _untyped_tensor(
+        self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, dtype: Any,
+        flags: Any = None,
+    ) -> Any:  # fmt: skip
+        if type(dtype) is not Pickled or dtype.path not in _UNTYPED:
+            return NotImplemented
+        typed = _PickledStorage(storage.key, storage.location, storage.values.view(_UNTYPED[dtype.path]))
+        return self._tensor(typed, offset, shape, strides, trains, hooks, flags)
 
-def _parameter(data: Any, trains: bool, hooks: Any) -> Parameter:
-    if not isinstance(data, Tensor):
-        raise Unreadable("is damaged: a parameter holds no tensor")
-    return Parameter(trainable(data.detach(), trains is True), trains is True)
+    def _moved_tensor(self, data: Any, dtype: Any, location: Any, trains: bool) -> Any:
+        """One from a device without storages, such as a TPU."""
+        array = data.numpy(force=True) if type(data) is Tensor else data
+        if type(array) is not np.ndarray or type(dtype) is not Pickled or dtype.name != array.dtype.name:
+            return NotImplemented
+        if dtype.name not in dtypes.BY_NAME or not array.dtype.isnative or type(location) is not str:
+            return NotImplemented
+        return trainable(self._restorer.tensor(array, array.ctypes.data, location), trains is True)

@@ -1,14 +1,15 @@
-"""What the readers of every format share: their limits, and making arrays and tensors from a file's bytes.
+"""What every format shares: the limits, and making arrays and tensors from a file's bytes.
 
 NumPy trusts the dtypes and values that it is given, so they are checked first.
 """
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
 import sys
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,8 @@ from .._tensor import Tensor
 from ..backends._devices import CPU
 
 MapLocation = DeviceLike | Mapping[str, DeviceLike] | Callable[[Tensor, str], Tensor | None] | None
+
+Keys = tuple[Any, ...]  # the way from the saved object to a part of it
 
 MAX_DEPTH = 100  # of containers within containers
 # As `dtype.str` spells them. Other spellings can hold pointers, and "m8[s/0]" ends the process.
@@ -36,10 +39,51 @@ class Unreadable(Exception):
         self.kind = kind  # of the error that the user gets
 
 
+def spell(keys: Keys) -> str:
+    """A part of the saved object, as an error names it."""
+    return "obj" + "".join(f"[{key!r}]" for key in keys)
+
+
 def check_depth(depth: int) -> None:
     """Refuse a structure before it exhausts the stack."""
     if depth > MAX_DEPTH:
         raise Unreadable(f"nests containers more than {MAX_DEPTH} deep, or has one that contains itself")
+
+
+class Nesting:
+    """Holds a walk to the limit on depth, although it enters each shared container only once.
+
+    A container may lead back to itself only through an object, as a model's child leads to its parent.
+    """
+
+    def __init__(self) -> None:
+        self._deepest = self._objects = 0
+        self._heights: dict[int, int] = {}
+        self._open: dict[int, int] = {}  # how many objects were open round each
+
+    def reach(self, depth: int) -> None:
+        """Note a part at this depth."""
+        if depth > self._deepest:
+            check_depth(depth)
+            self._deepest = depth
+
+    @contextlib.contextmanager
+    def inside(self, container: Any, depth: int, is_object: bool) -> Iterator[None]:
+        """While the parts of a container are walked."""
+        check_depth(depth)
+        outer, self._deepest = self._deepest, depth
+        self._open[id(container)] = self._objects
+        self._objects += is_object
+        yield
+        self._objects -= is_object
+        self._open.pop(id(container), None)
+        self._heights[id(container)] = self._deepest - depth
+        self._deepest = max(outer, self._deepest)
+
+    def again(self, container: Any, depth: int) -> None:
+        """Note a container that has been entered before."""
+        is_cycle = self._open.get(id(container)) == self._objects
+        self.reach(MAX_DEPTH + 1 if is_cycle else depth + self._heights.get(id(container), 0))
 
 
 def plain_dtype(spelling: Any, name: str) -> np.dtype:
@@ -82,14 +126,6 @@ def array_over(data: Any, dtype: np.dtype, shape: Any, name: str) -> np.ndarray:
     return np.ndarray(shape, dtype, raw)
 
 
-def saved_device(name: str) -> device:
-    """A device that a file holds as a value, which `map_location` does not touch."""
-    try:
-        return device(name)
-    except DeviceError:
-        raise Unreadable(f"holds the device {name!r}, which minigrad lacks; save it as a string", DeviceError) from None
-
-
 def trainable(x: Tensor, requires_grad: bool) -> Tensor:
     """The tensor, with the flag that a file gives it."""
     if requires_grad and not x.dtype.is_floating_point:
@@ -108,6 +144,10 @@ class Restorer:
         self._map_location = map_location
         self._placed: dict[Hashable, Tensor] = {}
         self._versions: dict[Hashable, Version] = {}
+
+    def for_another_file(self) -> Restorer:
+        """One with the same `map_location`, whose storages have names of their own."""
+        return Restorer(self._map_location)
 
     def tensor(self, array: np.ndarray, storage: Hashable, location: str = "cpu") -> Tensor:
         """A tensor with these values, which lie in the named storage. Equal views of a storage stay tied."""

@@ -72,9 +72,9 @@ def fashion_mnist(
 
 
 def _find(folder: Path, name: str) -> Path | None:
-    """A file under any of the names that it has in the wild."""
-    spellings = name, name.replace("-idx", ".idx")
-    paths = (folder / (spelling + suffix) for spelling in spellings for suffix in ("", ".gz"))
+    """A file under any of the names that it has in the wild. Some archivers unpack each into a folder of its name."""
+    spellings = [spelling + suffix for spelling in (name, name.replace("-idx", ".idx")) for suffix in ("", ".gz")]
+    paths = (folder / inner / spelling for inner in ("", *spellings) for spelling in spellings)
     return next((path for path in paths if path.is_file()), None)
 
 

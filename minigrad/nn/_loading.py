@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -26,6 +27,23 @@ class IncompatibleKeys(NamedTuple):
         if not any(self):
             return "<All keys matched successfully>"
         return f"IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
+
+
+def _advice(keys: IncompatibleKeys) -> str:
+    """The way out of keys that do not match. If one side's have a wrapper's prefix, skipping would load none."""
+    missing, unexpected = set(keys.missing_keys), set(map(str, keys.unexpected_keys))
+    for owner, longer, shorter, cure in (
+        ("state", unexpected, missing, "key.removeprefix({!r})"),
+        ("model", missing, unexpected, "{!r} + key"),
+    ):
+        splits = [(key, end + 1) for key in sorted(longer) for end, letter in enumerate(key) if letter == "."]
+        for prefix, count in Counter(key[:end] for key, end in splits if key[end:] in shorter).most_common(1):
+            if 2 * count > len(shorter):
+                renamed = f"{{{cure.format(prefix)}: value for key, value in state.items()}}"
+                return f"the {owner}'s keys have the prefix {prefix!r}, so load {renamed}"
+    if any(key.replace("_orig_mod.", "") in missing for key in unexpected):  # a part of the model was compiled
+        return "remove the prefix '_orig_mod.' inside the state's keys, with key.replace('_orig_mod.', '')"
+    return "strict=False skips them"
 
 
 def _fault(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
@@ -57,7 +75,7 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool) -> 
     )
     places = {key: place for key, place in places.items() if key in state}
     faults = [
-        f"{label} key(s) in state_dict: {', '.join(map(repr, names))}; strict=False skips them."
+        f"{label} key(s) in state_dict: {', '.join(map(repr, names))}; {_advice(keys)}."
         for label, names in zip(("Missing", "Unexpected"), keys)
         if strict and names
     ]

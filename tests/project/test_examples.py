@@ -74,7 +74,7 @@ def test_char_gpt_protects_its_checkpoint(run_example, tmp_path):
 def test_char_gpt_reads_the_same_text_however_it_was_saved(encoding, mark, newline, tmp_path):
     (tmp_path / "text").write_bytes((mark + TEXT.replace("\n", newline)).encode(encoding))
     read_text = example("char_gpt").read_text
-    assert read_text(tmp_path / "text", None) == read_text(tmp_path / "text", encoding) == TEXT
+    assert read_text(tmp_path / "text", encoding) == TEXT
 
 
 def test_char_gpt_composes_accents_and_prints_them_on_any_console(tmp_path):
@@ -83,11 +83,11 @@ def test_char_gpt_composes_accents_and_prints_them_on_any_console(tmp_path):
     assert done.stdout.splitlines() == [f"{len(TEXT)} characters, {len(set(TEXT))} different", r"Zo\xeb"]
 
 
-@pytest.mark.parametrize("data", [TEXT.encode("cp1252"), "“a”".encode("utf-16-le"), codecs.BOM_UTF16_LE + b"a"])
-def test_char_gpt_asks_for_an_encoding_that_it_cannot_tell(data, tmp_path):
+@pytest.mark.parametrize("data", [TEXT.encode("cp1252"), "ab".encode("utf-16-le"), codecs.BOM_UTF16_LE + b"a"])
+def test_char_gpt_asks_for_the_encoding_of_what_is_not_utf_8(data, tmp_path):
     (tmp_path / "text").write_bytes(data)
-    with pytest.raises(SystemExit, match=r"cannot tell the encoding.*--encoding"):
-        example("char_gpt").read_text(tmp_path / "text", None)
+    with pytest.raises(SystemExit, match=r"is not utf-8 text.*--encoding"):
+        example("char_gpt").read_text(tmp_path / "text", "utf-8")
 
 
 def gpt2_in_numpy(weights, tokens):

@@ -23,7 +23,7 @@ LAYERS = [
     ["autograd", "distributed"],
     [
         "_debug", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
-        "optim", "utils",
+        "optim", "serialization", "utils",
     ],
     ["datasets", "onnx", "quant", "viz"],
     ["__init__", "__main__", "_old_pickles"],

@@ -13,7 +13,8 @@ from ..._base.caller import user_frame
 from ..._base.pytree import flatten, unflatten
 from ..._core import grad_mode, is_tensor
 from ..._debug.undo import Undo
-from ..._serialization.files import File, check_file, write_file
+from ..._serialization.files import check_file
+from ..._serialization.writing import File, write_file
 from ..._tensor import Tensor
 from ...nn import Module
 from ...ops._random.draw import default_generator
@@ -77,7 +78,7 @@ def export(
     proto = onnx.helper.make_model(body, opset_imports=opsets, ir_version=version, producer_name="minigrad")
     onnx.checker.check_model(data := proto.SerializeToString(), full_check=True)
     if f is not None:
-        write_file(f, data)
+        write_file(f, lambda file: file.write(data))
     return proto
 
 
