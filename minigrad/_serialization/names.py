@@ -47,7 +47,7 @@ _safe: list[Any] = []
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
     """Let `load` rebuild instances of these classes, by setting their attributes, and return these functions.
 
-    It still calls none of them. An item may be a pair of a class and the full name that it has in the file.
+    It never calls them, except to hash an instance that is a key. An item may be a pair of a class and the full name that it has in the file.
     """
     _safe.extend(_entries(safe_globals))
 
@@ -89,7 +89,7 @@ def public_name(obj: Any) -> tuple[str, str] | None:
     if module.partition(".")[0] != "minigrad":
         return module.replace("pathlib._local", "pathlib"), obj.__qualname__
     above = module.partition("._")[0]
-    for path, home in *_SHARED.items(), (above, sys.modules[above]):
+    for path, home in *_SHARED.items(), *((path, sys.modules[path]) for path in (above, "minigrad")):
         names = [name for name in home.__all__ if vars(home).get(name) is obj]
         if names:
             return path, obj.__name__ if obj.__name__ in names else names[0]
@@ -107,9 +107,11 @@ def is_named_tuple(cls: type) -> bool:
 
 
 def own_method(cls: type, name: str) -> bool:
-    """Whether the class has this method from Python code that is not ours."""
-    method = inspect.getattr_static(cls, name, None)
-    return type(method) is types.FunctionType and (method.__module__ or "").partition(".")[0] != "minigrad"
+    """Whether the class has this method from code that is neither ours nor a built-in type's."""
+    method = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+    if type(method) is types.FunctionType:
+        return (method.__module__ or "").partition(".")[0] not in ("minigrad", "dataclasses")
+    return method is not None and type(method) is not types.WrapperDescriptorType
 
 
 class Finder:

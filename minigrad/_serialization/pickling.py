@@ -272,7 +272,8 @@ def _reduced(obj: Any, keys: Keys) -> Pickled:
         raise _refusal(obj, keys, f"leave it out ({error})") from error
     if isinstance(recipe, str):  # its name in its module
         return Pickled(getattr(obj, "__module__", "builtins"), recipe)
-    function, args, state, items, pairs, setter = [*recipe, None, None, None, None][:6]
+    recipe += (None,) * (6 - len(recipe))
+    function, args, state, items, pairs, setter = recipe
     if setter is not None:
         raise _refusal(obj, keys, "save its data instead")
     is_new = function is copyreg.__newobj__  # type: ignore[attr-defined]

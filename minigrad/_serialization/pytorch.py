@@ -78,7 +78,10 @@ def read_zip(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Re
 def read_legacy(data: bytes, restorer: Restorer) -> Any:
     """The object in a file from before PyTorch 1.6: five pickles, then each storage's length and elements."""
     file, budget = io.BytesIO(data), Budget(len(data))
-    _, _, _, (root, storages), (keys, _) = [unpickle(file, budget) for _ in range(5)]
+    try:
+        _, _, _, (root, storages), (keys, _) = [unpickle(file, budget) for _ in range(5)]
+    except ValueError as error:
+        raise Unreadable(f"is truncated or damaged ({error})") from None
     budget = Budget(file.tell())  # the storages' bytes must not pay for work on the pickle
     kinds = {key: dtype for dtype, key, *_ in (_described(*storage.args or ()) for storage in storages)}
     contents = {key: _next_storage(file, len(data), kinds[key]) for key in list.copy(keys)}

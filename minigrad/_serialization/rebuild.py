@@ -7,6 +7,7 @@ ask its type. So `type(x)` stands here for `isinstance`, and the makers of value
 from __future__ import annotations
 
 import argparse
+import dataclasses
 import enum
 import functools
 import inspect
@@ -21,6 +22,7 @@ from .. import nn
 from .._base.caller import warn
 from .._tensor import Tensor
 from ..nn.parallel._averaging import follow
+from ..nn.parallel.distributed import DistributedDataParallel
 from . import models, names, values
 from .placeholders import ModulePlaceholder, Placeholder
 from .restore import Nesting, check_depth, trainable
@@ -231,6 +233,8 @@ class Rebuilder:
         if issubclass(cls, enum.Enum):
             return self._member(cls, node)
         base = next(base for base in _BASES if issubclass(cls, base))
+        if type(node.state) is list and (fields := _frozen_slots(cls)):
+            node.state = dict(zip(fields, node.state, strict=True))
         if not _needs_no_constructor(node, cls, base) or self._attributes(node.state) is None:
             return NotImplemented
         try:
@@ -245,7 +249,7 @@ class Rebuilder:
         self._set_state(obj, self._state(node.state, depth))
         if node.state is not None and names.own_method(cls, "__setstate__"):
             self._unfinished[node.path] = None
-        if issubclass(cls, nn.parallel.DistributedDataParallel):
+        if issubclass(cls, DistributedDataParallel):
             follow(obj)
         return obj
 
@@ -307,6 +311,12 @@ def _needs_no_constructor(node: Pickled, cls: type, base: type) -> bool:
     if names.is_named_tuple(cls):
         return node.new and len(node.args or ()) == len(inspect.getattr_static(cls, "_fields"))
     return not node.args and (node.new or base in (types.SimpleNamespace, OrderedDict))  # these two pickle as a call
+
+
+def _frozen_slots(cls: type) -> list[str]:
+    """The fields of a frozen dataclass with slots, whose state is a list of their values."""
+    is_such = "__slots__" in vars(cls) and dataclasses.is_dataclass(cls) and not names.own_method(cls, "__setstate__")
+    return [field.name for field in dataclasses.fields(cls)] if is_such else []
 
 
 def _slots(cls: type) -> dict[str, Any]:

@@ -28,6 +28,7 @@ _MODULES = {
 _BUILTINS = {"xrange": "range", "long": "int", "unicode": "str"}
 _MAX_NAME = 1000
 _WORK_PER_BYTE = 250  # bytes of objects that may be hashed or copied for each byte of a pickle
+_WORK_PER_PAIR = 150  # a dict's items take much longer to rebuild than their size says
 
 PERSISTENT = "<persistent id>"  # the module of the records that stand for data outside the pickle
 
@@ -58,7 +59,7 @@ class Budget:
 
     def pay(self, value: Any) -> Any:
         """A built-in value that is about to be copied or walked."""
-        self._left -= sys.getsizeof(value)
+        self._left -= sys.getsizeof(value) + (_WORK_PER_PAIR * len(value) if isinstance(value, dict) else 0)
         if self._left < 0:
             raise Unreadable("copies or hashes large values over and over, as no real checkpoint does")
         return value

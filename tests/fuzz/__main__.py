@@ -6,6 +6,7 @@ A case depends only on its reader and number. If the process dies, the last numb
 """
 
 import argparse
+import enum
 import faulthandler
 import gzip
 import random
@@ -14,34 +15,45 @@ import signal
 import struct
 import sys
 import tempfile
+import types
 import warnings
-from collections import Counter
+from collections import Counter, deque
 from pathlib import Path
 
 import numpy as np
 
 import minigrad as mg
+from minigrad._serialization.unpickle import Pickled
 from minigrad.datasets import _mnist
 
+from ..support import objects  # noqa: F401  (so that `load` rebuilds its classes)
 from .files import MAKERS, SAMPLE
 
 MEMORY, SECONDS = 400 << 20, 10  # beyond what the process starts with; of processor time for one file
-PLAIN = type(None), bool, int, float, str, bytes, np.generic, mg.dtype, mg.device
+FUNCTIONS = types.FunctionType, types.BuiltinFunctionType
 RUNS_CODE = "exec", "os.system", "os.exec", "os.posix_spawn", "subprocess.Popen", "pickle.find_class"
 
 
 def read_everything(obj, seen):
-    """A result must be plain data whose elements can all be read."""
-    if id(obj) in seen or isinstance(obj, PLAIN):
+    """Every element of a result can be read, and it holds no function but ours and no record of the pickle's."""
+    if id(obj) in seen or isinstance(obj, type | enum.Enum):
         return
-    seen.add(id(obj))
-    if isinstance(obj, mg.Tensor | np.ndarray):
+    seen[id(obj)] = obj
+    assert not isinstance(obj, Pickled | types.ModuleType), f"a {type(obj)} came out"
+    if isinstance(obj, FUNCTIONS):
+        assert obj.__module__.startswith("minigrad."), f"{obj} came out"
+    elif isinstance(obj, np.ndarray) and obj.dtype == object:
+        read_everything(obj.tolist(), seen)
+    elif isinstance(obj, mg.Tensor | np.ndarray):
         array = obj if isinstance(obj, np.ndarray) else obj.numpy(force=True)
         assert not array.dtype.hasobject
         values = array[(slice(-9, None),) * array.ndim + (...,)].tobytes()
         assert array.dtype != bool or set(values) <= {0, 1}, "a bool is neither True nor False"
-    else:
-        assert isinstance(obj, dict | list | tuple | set | frozenset), f"a {type(obj)} came out"
+    elif isinstance(obj, mg.serialization.Placeholder):
+        read_everything([obj.pickled.args, obj.pickled.state, obj.pickled.items, obj.pickled.pairs], seen)
+    elif hasattr(obj, "__dict__") and not isinstance(obj, dict):
+        read_everything(vars(obj), seen)
+    elif isinstance(obj, dict | list | tuple | set | frozenset | deque):
         for part in [*obj, *obj.values()] if isinstance(obj, dict) else obj:
             read_everything(part, seen)
 
@@ -56,7 +68,7 @@ def outcome(reader, path):
         assert message.startswith((str(path), f"load: {path} ")), f"the file is not named: {message[:200]!r}"
         assert message.isprintable() and len(message) < 1000, f"the message is hard to read: {message[:200]!r}"
         return "refused"
-    read_everything(result, set())
+    read_everything(result, {})
     return "read"
 
 
@@ -83,6 +95,7 @@ def main(folder):
     outcome("idx", path)  # imports and threads come before the caps
     path.write_bytes(SAMPLE)
     outcome("native", path)
+    (folder / "0").write_bytes(SAMPLE)  # a shard
     "".encode("cp437"), "".encode("raw-unicode-escape")
     warnings.simplefilter("ignore")
     set_caps()

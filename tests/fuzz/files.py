@@ -12,7 +12,7 @@ import zipfile
 
 import numpy as np
 
-from ..support.files import instructions, storage, view, zipped
+from ..support.files import call, instructions, legacy_file, storage, view, zipped
 from ..support.helpers import ROOT
 
 NUMBERS = [-(2**63), -1, 0, 1, 2, 3, 6, 8, 65, 255, 2**16, 2**28, 2**31 - 1, 2**31, 2**32 - 1, 2**40, 2**62, 2**64]
@@ -139,14 +139,16 @@ def tupled(value, is_list=False):
     return (list if is_list else tuple)(map(tupled, value)) if isinstance(value, list) else value
 
 
-def call(name, *arguments):
-    return b"c%b\n(%btR" % (name.replace(b" ", b"\n"), b"".join(arguments))
-
-
 GLOBALS = [
     b"collections OrderedDict", b"collections Counter", b"__builtin__ set", b"builtins bytes", b"_codecs encode",
     b"torch Size", b"torch device", b"torch float32", b"torch BoolStorage", b"torch LongStorage",
     b"torch._utils _rebuild_tensor_v2", b"torch._utils _rebuild_parameter", b"builtins print", b"builtins eval",
+    b"builtins getattr", b"builtins bytearray", b"builtins range", b"builtins frozenset", b"functools partial",
+    b"collections deque", b"collections defaultdict", b"pathlib PosixPath", b"datetime datetime", b"decimal Decimal",
+    b"numpy dtype", b"numpy ndarray", b"numpy.core.multiarray scalar", b"numpy._core.multiarray _reconstruct",
+    b"numpy._core.numeric _frombuffer", b"torch._utils _rebuild_tensor_v3", b"torch._tensor _rebuild_from_type_v2",
+    b"torch.nn.parameter Parameter", b"torch.nn GRU", b"torch.nn LSTMCell", b"torch.nn DataParallel", b"torch relu",
+    b"tests.support.objects Transition", b"tests.support.objects Config", b"tests.support.objects Fixed",
 ]  # fmt: skip
 PARTS = [
     view(), view(1, (2, 2), (0, 4)), view(0, (2**20,) * 2, (0, 0)), storage(), call(b"collections OrderedDict"),
@@ -163,6 +165,11 @@ def pickled_value(rng):
     return rng.choice([literal, literal, rng.choice(PARTS), b"c%b\n" % name.replace(b" ", b"\n"), b"h\0"])
 
 
+TABLES = b"".join(
+    b"X%b%bh\xff" % (struct.pack("<I", len(name)), name) for name in (b"_parameters", b"_buffers", b"_modules")
+)
+
+
 def repeated(rng):
     """A program that makes one large value, and then has it copied or hashed again and again."""
     n = 20_000
@@ -173,18 +180,27 @@ def repeated(rng):
         (instructions((1,) * n), call(b"torch Size", b"h\xff")),
         (instructions((1,) * n), b"}h\xffNs"),
         (instructions((1 << 80 * n,)), b"\x8f(h\xff\x90"),
+        (instructions(("a",) * n), b"cpathlib\nPosixPath\nh\xffR"),
+        (instructions(dict.fromkeys(map(str, range(n)))), b"cargparse\nNamespace\n)\x81h\xffb"),
+        (instructions(dict.fromkeys(map(str, range(n)))), b"ctorch.nn\nModule\n)\x81}(%bub" % TABLES),
+        (instructions("x" * 10 * n), call(b"numpy.core.multiarray scalar", instructions(np.dtype("S200000")), b"h\xff")),
         (b")" + b"q\xffh\xff\x86" * 90, b"}h\xffNs"),
     ])  # fmt: skip
     return b"(%bq\xff%bt" % (large, use * n)
 
 
-def pytorch(rng):
+def steps_of(program):
+    starts = [start for _, _, start in pickletools.genops(program + b".")]
+    return [program[start:end] for start, end in itertools.pairwise(starts)]
+
+
+def pickle_program(rng):
+    """A program, and whether it is sound, so that the file round it is to be spoiled."""
     items = (instructions(str(key)) + part for key, part in enumerate(rng.choices(PARTS[:2] + PARTS[4:], k=2)))
     program = b"}q\0(%bu" % b"".join(items)
     layer = rng.choices(["program", "view", "call", "depth", "repeat", "zip"], [45, 15, 20, 0.5, 0.2, 20])[0]
     if layer == "program":
-        starts = [start for _, _, start in pickletools.genops(program + b".")]
-        steps = [program[start:end] for start, end in itertools.pairwise(starts)]
+        steps = steps_of(program)
         for _ in range(rng.choice([1, 1, 2, 4])):
             place = rng.randrange(len(steps))
             new = rng.choice([pickled_value(rng)] * 4 + [rng.choice(OPCODES), rng.choice(steps), b""])
@@ -196,12 +212,47 @@ def pytorch(rng):
     elif layer == "call":
         program = call(rng.choice(GLOBALS), *(pickled_value(rng) for _ in range(rng.choice([0, 1, 1, 2, 3, 6, 7]))))
     elif layer == "depth":
-        program = nested(rng, b"N", [(b"", b"\x85"), (b"]", b"a"), (b"}N", b"s")])
+        program = nested(rng, b"N", [(b"", b"\x85"), (b"]", b"a"), (b"}N", b"s"), (b"ca\nb\n)R", b"b")])
         program = rng.choice([program, b"}%bNs" % program, b"\x8f(%b\x90" % program])
     elif layer == "repeat":
         program = repeated(rng)
+    return program, layer == "zip"
+
+
+def pytorch(rng):
+    program, spoil = pickle_program(rng)
     entries = {"data.pkl": b"\x80\2%b." % program, "byteorder": b"little", "data/0": rng.randbytes(24)}
-    return archive(rng, {f"archive/{name}": data for name, data in entries.items()}, layer == "zip")
+    return archive(rng, {f"archive/{name}": data for name, data in entries.items()}, spoil)
+
+
+def legacy(rng):
+    program, spoil = pickle_program(rng)
+    data = legacy_file(program, struct.pack("<Q", rng.choice([*NUMBERS[2:-1], *[6] * 50])) + rng.randbytes(24))
+    return flipped(rng, data) if spoil else data
+
+
+with zipfile.ZipFile(ROOT / "tests/data/objects.pt") as sample:
+    OBJECTS = {name: sample.read(name) for name in sample.namelist()}
+OBJECT_STEPS = steps_of(OBJECTS["archive/data.pkl"][:-1])
+VALUE_PLACES = [place for place, step in enumerate(OBJECT_STEPS) if step[:1] in b"KMJGXNcj\x88\x89"]
+
+
+def objects(rng):
+    """A model, its optimizer and settings of every kind, with a few values replaced so that the pickle stays whole."""
+    steps = list(OBJECT_STEPS)
+    for place in rng.choices(VALUE_PLACES, k=rng.choice([1, 2, 4, 8, 16])):
+        alike = [steps[other] for other in rng.choices(VALUE_PLACES, k=20) if steps[other][0] == steps[place][0]]
+        new = rng.choice([*alike[:3], pickled_value(rng), instructions(rng.choice(DTYPES + NUMBERS))])
+        steps[place] = b"".join(step for step in steps_of(new) if step[:1] != b"q")  # which would overwrite the memo
+    return zipped(OBJECTS | {"archive/data.pkl": b"".join(steps) + b"."})
+
+
+def index(rng):
+    """The index of one shard, which lies beside it."""
+    text = json.dumps(
+        changed(rng, {"metadata": {"total_size": 8}, "weight_map": {"model": "0", "state": "0"}})
+    ).encode()
+    return flipped(rng, text) if rng.random() < 0.3 else text
 
 
 ZEROS = gzip.compress(bytes(1 << 22))
@@ -216,4 +267,12 @@ def idx(rng):
     return flipped(rng, data) if rng.random() < 0.4 else data
 
 
-MAKERS = {"native": native, "pytorch": pytorch, "npz": npz, "idx": idx}
+MAKERS = {
+    "native": native,
+    "pytorch": pytorch,
+    "legacy": legacy,
+    "objects": objects,
+    "index": index,
+    "npz": npz,
+    "idx": idx,
+}

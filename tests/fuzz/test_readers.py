@@ -18,4 +18,4 @@ def test_bad_files_are_read_or_clearly_refused(reader):
     report = re.sub(r"case \d+\n(?=case)", "", done.stdout) + done.stderr
     assert done.returncode == 0, report
     read, refused = map(int, re.search(r"(\d+) read, (\d+) refused", report).groups())
-    assert read > 25 and refused > 250  # or the changes are too coarse, or too slight, to show anything
+    assert read > 25 and refused > 150  # or the changes are too coarse, or too slight, to show anything

@@ -28,6 +28,7 @@ IMAGES, LABELS = _mnist._FILES[:2]
 def write(folder, rename=lambda name: name + ".gz", pack=gzip.compress):
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in FILES.items():
+        (folder / rename(name)).parent.mkdir(exist_ok=True)
         (folder / rename(name)).write_bytes(pack(content))
     return folder
 
@@ -65,7 +66,9 @@ def mirror(small, tmp_path):
     ("", {"pack": bytes}),
     ("", {"rename": lambda name: name.replace("-idx", ".idx"), "pack": bytes}),
     ("MNIST/raw", {}),
-], ids=["gzipped", "plain", "unpacked by a browser", "dotted", "torchvision"])  # fmt: skip
+    ("", {"rename": lambda name: f"{name}/{name.replace('-idx', '.idx')}", "pack": bytes}),
+    ("", {"rename": lambda name: f"{name}.gz/{name}", "pack": bytes}),
+], ids=["gzipped", "plain", "unpacked by a browser", "dotted", "torchvision", "by 7-Zip", "by name"])  # fmt: skip
 def test_a_named_folder(folder, options, small, tmp_path):
     write(tmp_path / folder, **options)
     check(*mg.datasets.mnist(str(tmp_path)))

@@ -14,7 +14,7 @@ import safetensors.numpy
 
 import minigrad as mg
 
-from ..support.files import instructions, saved, storage, view, zipped
+from ..support.files import assert_same, call, instructions, legacy_file, saved, storage, torch_file, view, zipped
 from ..support.helpers import assert_equal, noise
 
 
@@ -25,12 +25,6 @@ def load(data):
 def npz(write=np.savez, **arrays):
     write(file := io.BytesIO(), **arrays)
     return file.getvalue()
-
-
-def torch_file(program, **entries):
-    """A PyTorch archive with this pickle, and one storage of the float32 numbers 0 to 5."""
-    entries = {"data.pkl": b"\x80\x02" + program + b".", "data/0": np.arange(6, dtype="<f4").tobytes(), **entries}
-    return zipped({f"archive/{name}": data for name, data in entries.items()})
 
 
 def safetensors_file(dtype, shape, offsets, data):
@@ -95,6 +89,36 @@ def test_pytorch_views():
     assert load(torch_file(view(5, (), ()))).item() == 5
 
 
+def test_what_python_2_and_early_pytorch_wrote():
+    def text(data):
+        return b"U%c%b" % (len(data), data)
+
+    early = call(b"torch._utils _rebuild_tensor", storage(), *map(instructions, (1, (2,), (2,))))
+    parameter = call(b"torch.nn.parameter Parameter", early.replace(b"torch\nFloat", b"torch.cuda\nFloat"), b"\x89")
+    scalar = call(b"numpy.core.multiarray scalar", instructions(np.dtype("<i2")), text(b"\xff\x7f"))
+    pairs = b"](](%be](%bee" % (text("é".encode()) + parameter, text(b"n") + scalar)
+    (name, weight), (_, number) = load(legacy_file(call(b"collections OrderedDict", pairs))).items()
+    assert (name, type(weight), weight.tolist(), weight.requires_grad) == ("é", mg.nn.Parameter, [1, 3], False)
+    assert number == 32767
+
+
+def test_shards_open_by_their_index(tmp_path):
+    state = {"b": mg.ones(2), "a": mg.zeros(3), "c": mg.arange(2)}
+    places = {"b": "2.safetensors", "a": "1.bin", "c": "2.safetensors"}
+    for name in places.values():
+        mg.save({key: state[key] for key in places if places[key] == name}, tmp_path / name)
+    index = tmp_path / "model.safetensors.index.json"
+    index.write_text(json.dumps({"metadata": {}, "weight_map": places}, indent=2), "utf-8-sig")
+    with open(index, "rb") as file:
+        for source in index, file:
+            assert_same(list(mg.load(source).items()), list(state.items()))
+    with pytest.raises(RuntimeError, match="by its own path"):
+        load(index.read_bytes())
+    index.write_text(json.dumps({"weight_map": {"b": "1.bin"}}))
+    with pytest.raises(RuntimeError, match=r"places 'b' in '1\.bin', which lacks it"):
+        mg.load(index)
+
+
 BAD = {
     "empty": (b"", "is empty"),
     "lfs": (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n", "Git LFS pointer"),
@@ -109,7 +133,6 @@ BAD = {
     "long npy": (npz_with({"shape": (2**29,)}), "do not match its shape"),
     "long entry": (changed_entry(npz(w=np.zeros(2)), 20, 2**31, 2**31), "claims more bytes"),
     "objects in npz": (npz(w=np.array([{}])), "'w' as pickled Python objects"),
-    "model": (torch_file(b"c__main__\nNet\n)\x81"), r"pickled model.*__main__\.Net.*state_dict"),
     "script": (torch_file(b"N", **{"constants.pkl": b""}), "TorchScript"),
     "big-endian": (torch_file(b"N", byteorder=b"big"), "big-endian"),
     "past the end": (torch_file(view(offset=1)), "reaches past"),
@@ -117,24 +140,33 @@ BAD = {
     "negative stride": (torch_file(view(strides=(-3, 1))), "negative"),
     "negative offset": (torch_file(view(offset=-1)), "negative"),
     "too few strides": (torch_file(view(strides=(1,))), "damaged"),
-    "long storage": (torch_file(view(length=2**29)), "claims 536870912"),
-    "bare storage": (torch_file(storage()), "bare storage"),
-    "class": (torch_file(b"ccollections\nOrderedDict\n"), "holds a class"),
+    "long storage": (torch_file(view(length=2**29)), "claims 2147483648 bytes"),
     "attribute of a dtype": (torch_file(b"ctorch\nfloat32\n" + instructions({"itemsize": 1}) + b"b"), "BUILD"),
-    "call of a dtype": (torch_file(b"ctorch\nfloat32\n)R"), "REDUCE"),
     "deep": (torch_file(b")" + b"\x85" * 5000), "more than 100 deep"),
     "cycle": (torch_file(b"]q\x00h\x00a"), "contains itself"),
     "deep key": (torch_file(b"})" + b"\x85" * 5000 + b"Ns"), "more than 100 deep"),
     "doubling key": (torch_file(b"})" + b"q\0h\0\x86" * 90 + b"Ns"), "over and over"),
-    "copies": (torch_file(instructions("x" * 6000) + b"c_codecs\nencode\nq\1" + b"h\1h\0N\x86R" * 900), "over and"),
-    "class as a key": (torch_file(b"}ccollections\nOrderedDict\nNs"), "holds a class"),
+    "copies": (
+        torch_file(b"(%bcbuiltins\nbytearray\nq\1%bt" % (instructions("x" * 6000), b"h\1h\0\x85R" * 900)),
+        "over",
+    ),
+    "long name": (torch_file(b"cos\n" + b"x" * 9000 + b"\n"), "up to 1000 characters"),
+    "allocation": (torch_file(call(b"builtins bytearray", instructions(2**40))), "damaged"),
+    "deep objects": (torch_file(b"cx\ny\nq\0" + b"h\0" * 199 + b"N" + b"\x85R" * 200), "more than 100 deep"),
+    "long legacy storage": (legacy_file(view(), struct.pack("<Q", 2**40)), "claims more bytes"),
+    "short legacy storage": (legacy_file(view(), bytes(8)), "claims 24 bytes"),
+    "tar": (bytes(257) + b"ustar", "tar archive"),
+    "other JSON": (b'{"model_type": "gpt2"}', "no 'weight_map'"),
+    "deep JSON": (b'{"a":' + b"[" * 9000, "more than 100 deep"),
+    "absent shard": (b'{"weight_map": {"w": "absent"}}', "needs the shard 'absent'"),
+    "shard elsewhere": (b'{"weight_map": {"w": "../bad.pt"}}', "not a file in its own folder"),
+    "index as its shard": (b'{"weight_map": {"w": "bad.pt"}}', "is an index of shards"),
     "packed pickle": (deflated(torch_file(b"\x8f" * 2**21)), "unpacks to 2097155 bytes"),
     "expanded": (torch_file(view(0, (2**20, 2**20), (0, 0))), "expands 6 elements"),
     "many dimensions": (torch_file(view(0, (1,) * 65, (1,) * 65)), "65 dimensions"),
-    "two dtypes": (torch_file(view() + view().replace(b"Float", b"Int")), "two dtypes"),
+    "two dtypes": (torch_file(view() + view().replace(b"Float", b"Int") + b"\x86"), "two dtypes"),
     "trained integers": (torch_file(view().replace(b"Float", b"Int").replace(b"\x89", b"\x88")), "requires a gradient"),
-    "other device": (torch_file(b"ctorch\ndevice\n" + instructions(("mps",)) + b"R"), "the device 'mps'"),
-    "terminal codes": (torch_file(b"c\x1b[2J\n" + b"x" * 9000 + b"\n"), r"\(\?\[2J.{200,400}state_dict"),
+    "terminal codes": (torch_file(view(key="\x1b[2J" + "x" * 9000)), r"\[2J.{200,400}$"),
     "time unit": (npz_with({"descr": [("t", "<m8[s/0]")], "shape": (1,)}), "unknown dtype"),
     "negative shape": (npz_with({"shape": (-1, -2)}), "negative"),
     "deep npy header": (npz_with("-" * 9000 + "1"), "the header of 'w'"),
@@ -155,19 +187,6 @@ def test_a_bad_file_is_named_with_its_cause_and_costs_no_memory(name, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 5_000_000
     finally:
         tracemalloc.stop()
-
-
-@pytest.mark.parametrize("protocol", [2, 4])
-def test_code_in_a_file_is_not_run(protocol, tmp_path):
-    class Creates:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    program = pickle.dumps(Creates(), protocol)
-    for data in program, torch_file(program[2:-1]), npz(w=np.array([Creates()])):
-        with pytest.raises(RuntimeError, match="run code"):
-            mg.load(io.BytesIO(data), weights_only=False)
-    assert not (tmp_path / "ran").exists()
 
 
 def test_an_entry_is_not_unpacked_beyond_its_stated_size():
@@ -203,16 +222,21 @@ def test_shared_parts_of_a_pickle_are_not_unfolded():
 
 
 def samples():
-    return [saved({"w": mg.ones(2), "n": [1]}), npz(np.savez_compressed, w=np.ones(2)), torch_file(view())]
+    return [
+        saved({"w": mg.ones(2), "n": [1]}, "x.safetensors"),
+        npz(np.savez_compressed, w=np.ones(2)),
+        torch_file(view()),
+    ]
 
 
 def test_every_truncation_is_called_that():
-    for data in samples():
+    for data in *samples(), legacy_file(view()):
         for length in range(1, len(data)):
             with pytest.raises(RuntimeError, match="truncated"):
                 load(data[:length])
 
 
+@pytest.mark.filterwarnings("ignore:load")
 def test_a_changed_byte_never_gives_a_stray_exception():
     refused = 0
     for wrap, data in [*((bytes, data) for data in samples()), (torch_file, view())]:

@@ -166,6 +166,34 @@ def test_images_of_any_size():
     check(model, floats(1, 2, 8, 8), floats(4, 2, 23, 38), floats(1, 2, 5, 4), dynamic_axes={"input": [0, 2, 3]})
 
 
+@pytest.mark.parametrize("options", [
+    {"mode": "nearest"}, {"mode": "nearest-exact"}, {"mode": "bilinear"}, {"mode": "bilinear", "align_corners": True},
+    {"mode": "bicubic"},
+], ids=str)  # fmt: skip
+def test_resizing_to_the_size_of_a_skip_connection(options):
+    model = Calls(
+        lambda down, x: F.interpolate(down(x), size=x.shape[-2:], **options) + x, down=nn.Conv2d(2, 2, 3, 2, 1)
+    )
+    images = floats(1, 2, 8, 8), floats(2, 2, 23, 38), floats(1, 2, 1, 5), floats(1, 2, 41, 2)
+    check(model, *images, dynamic_axes={"input": [0, 2, 3]})
+
+
+def test_resizing_to_a_fixed_size_or_to_that_of_another_input():
+    fixed = Calls(lambda x: F.interpolate(x, (4, 6), mode="bilinear"))
+    check(fixed, floats(1, 1, 8, 8), floats(1, 1, 3, 29), dynamic_axes={"input": [2, 3]})
+    free = Calls(lambda x, like: F.interpolate(x, like.shape[2:]))
+    calls = [(floats(1, 1, m), floats(1, 1, n)) for m, n in ((4, 8), (9, 5), (6, 6))]
+    check(free, *calls, input_names=["x", "like"], dynamic_axes={"x": [2], "like": [2]})
+
+
+def test_verbose_prints_the_graph_and_dynamo_changes_nothing(capsys):
+    model, x = nn.Linear(2, 3), floats(1, 2)
+    quiet = export(model, x, verbose=False, dynamo=False)
+    assert not capsys.readouterr().out
+    assert export(model, x, verbose=True, dynamo=True) == quiet
+    assert "Gemm" in capsys.readouterr().out
+
+
 def through_views(x):
     y = x * 2
     early, column = y + 0, y.T[1]

@@ -321,10 +321,10 @@ def test_all_that_we_lack_is_listed_at_once():
     assert not backend.is_compatible(model)
 
 
-def test_opsets_outside_ours_are_refused_where_an_op_differs():
-    text = "(float[2] x) => (y) { h = Relu(x) y = Clip<min = 1.0>(h) }"
-    with pytest.raises(NotImplementedError, match=r"as in opset 9 \(onnx.version_converter .*\): Clip$"):
-        load(parse(text, opset=9))
+def test_an_opset_that_is_too_new_or_cannot_be_converted_is_refused():
+    text = "(float[1, 2] x) => (y) { h = Relu(x) y = BatchNormalization<spatial = 0>(h, w, w, w, w) }"
+    with pytest.raises(NotImplementedError, match=r"as in opset 7 \(.* converted: .*spatial.*\): BatchNormalization$"):
+        load(parse(text, opset=7, w=[1.0, 1.0]))
     with pytest.raises(NotImplementedError, match="opsets: 999"):
         load(parse(text, opset=999))
 
@@ -407,6 +407,18 @@ def test_external_data_that_is_elsewhere_or_incomplete_is_refused(location, exte
     (path.parent / "cut").write_bytes(b"0" * 10)
     with pytest.raises(ValueError, match="external data must be whole, in plain files within its folder"):
         load(path)
+
+
+def test_external_data_in_a_cache_of_links(external, tmp_path):
+    blobs, snapshot = external("parts/m.data").parent, tmp_path / "snapshot"
+    (snapshot / "parts").mkdir(parents=True)
+    (snapshot / "m.onnx").symlink_to(blobs / "m.onnx")
+    (link := snapshot / "parts" / "m.data").symlink_to(blobs / "weights")
+    assert_close(load(snapshot / "m.onnx")(x := data(3, 2, 3)), expected(x), 1e-5)
+    link.unlink()
+    link.symlink_to(tmp_path / "weights")  # which is not beside the model's own file
+    with pytest.raises(ValueError, match=r"cannot be read, as its external data.*local_dir"):
+        load(snapshot / "m.onnx")
 
 
 def test_bernoulli_gives_one_with_its_probability_but_not_through_the_backend(device):

@@ -1,6 +1,7 @@
 """Files that PyTorch wrote open in minigrad, and the other way round."""
 
 import io
+import warnings
 from collections import Counter, OrderedDict
 
 import pytest
@@ -9,13 +10,21 @@ import torch
 
 import minigrad as mg
 
-from ..support.files import DTYPES, assert_same
+from ..support.files import DTYPES, assert_same, saved
 from ..support.helpers import assert_close, assert_equal, host, noise
+from ..support.objects import settings
+
+LEGACY = {"_use_new_zipfile_serialization": False}
+FORMATS = pytest.mark.parametrize("options", [{}, LEGACY, {"pickle_protocol": 5}], ids=["zip", "legacy", "protocol 5"])
 
 
 def through_pytorch(obj, **options):
     torch.save(obj, file := io.BytesIO(), **options)
     return mg.load(io.BytesIO(file.getvalue()))
+
+
+def in_pytorch(obj, **options):
+    return torch.load(io.BytesIO(saved(obj)), **options)
 
 
 def tied_model(library):
@@ -51,12 +60,12 @@ def test_every_dtype_and_layout_in_both_directions(dtype, tmp_path):
     x = torch.arange(24).reshape(4, 6).to(getattr(torch, str(dtype).split(".")[1]))
     views = dict(zip("abcdef", [x, x.T, x[1::2, 2:], x[3, 5], x[4:], x[1].expand(3, 6)]))
     loaded = through_pytorch(views)
-    mg.save(loaded, tmp_path / "ours")
-    back = safetensors.torch.load_file(tmp_path / "ours")
+    mg.save(loaded, tmp_path / "ours.safetensors")
+    back = safetensors.torch.load_file(tmp_path / "ours.safetensors")
     plain = mg.load(io.BytesIO(safetensors.torch.save(back)))
     for name, view in views.items():
         assert loaded[name].dtype is plain[name].dtype is dtype and back[name].dtype is view.dtype
-        for got in loaded, back, plain:
+        for got in loaded, back, plain, in_pytorch(loaded), through_pytorch(views, **LEGACY):
             assert_same(host(got[name]), host(view))
 
 
@@ -78,6 +87,7 @@ def test_plain_data(protocol):
         return {0: [None, True, -1, 2**70, 0.5, "é", b"\xff", b""], (1, 2): {3}, "c": Counter([4, 4]), "k": kinds}
 
     assert_same(through_pytorch(data(torch), pickle_protocol=protocol), data(mg))
+    assert_same(in_pytorch(data(mg)), data(torch))
 
 
 def test_training_goes_on_from_a_pytorch_checkpoint():
@@ -97,13 +107,162 @@ def test_training_goes_on_from_a_pytorch_checkpoint():
     assert_same_function(ours, theirs)
 
 
-@pytest.mark.parametrize(("obj", "options", "message"), [
-    (torch.nn.Linear(1, 1), {}, r"pickled model.*Linear.*state_dict"),
-    (torch.ones(1), {"_use_new_zipfile_serialization": False}, r"before 1\.6"),
-    (torch.ones(1, dtype=torch.complex64), {}, "kind of tensor.*Complex"),
-    (torch.eye(2).to_sparse(), {}, "kind of tensor.*sparse"),
-    (torch.ones(1)._neg_view(), {}, "negated"),
+def test_our_checkpoint_opens_with_pytorchs_defaults_and_mapped_into_memory(tmp_path):
+    ours, theirs = tied_model(mg).cpu(), tied_model(torch)
+    optimizer = mg.optim.Adam(ours.parameters())
+    ours(mg.ones(2, 4, device="cpu")).sum().backward()
+    optimizer.step()
+    state = {"model": ours.state_dict(), "optimizer": optimizer.state_dict(), "row": ours[0].weight.detach()[1]}
+    mg.save(state, tmp_path / "model.pt")
+    for mmap in False, True:
+        loaded = torch.load(tmp_path / "model.pt", mmap=mmap)
+        theirs.load_state_dict(loaded["model"])
+        torch.optim.Adam(theirs.parameters()).load_state_dict(loaded["optimizer"])
+        assert_same_function(ours.to(mg.get_default_device()), theirs)
+        assert loaded["model"]["0.bias"].data_ptr() % 64 == 0
+        assert loaded["row"].data_ptr() == loaded["model"]["3.weight"][1].data_ptr()
+
+
+@FORMATS
+@pytest.mark.filterwarnings("error")
+def test_settings_of_every_kind_in_both_directions(options):
+    assert_same(through_pytorch(settings(), **options), settings())
+    assert_same(in_pytorch(settings(), weights_only=False), settings())
+
+
+def test_a_large_array_opens_in_pytorch():
+    assert_same(in_pytorch(array := noise(400, 400).T, weights_only=False), array)
+
+
+def test_a_file_without_checksums(request):
+    torch.serialization.set_crc32_options(False)
+    request.addfinalizer(lambda: torch.serialization.set_crc32_options(True))
+    assert through_pytorch(torch.arange(3)).tolist() == [0, 1, 2]
+
+
+def test_tensors_with_attributes_in_both_directions():
+    def tensors(library):
+        made = (
+            library.nn.Parameter(library.ones(2)),
+            library.ones(2),
+            library.nn.Buffer(library.ones(2), persistent=False),
+        )
+        for x in made:
+            x.note = [1]
+        return made
+
+    for library, loaded in (mg, through_pytorch(tensors(torch))), (torch, in_pytorch(tensors(mg))):
+        assert [(x.note, x.tolist(), x.requires_grad) for x in loaded] == [([1], [1, 1], i == 0) for i in range(3)]
+        holder = library.nn.Module()
+        holder.a, holder.b, holder.c = loaded
+        assert list(holder.state_dict()) == ["a"] and list(dict(holder.named_buffers())) == ["c"]
+
+
+def test_values_that_are_pytorchs_alone():
+    values = [torch.device("mps"), torch.device("xpu:1"), torch.__version__, torch.relu, torch.nn.functional.gelu]
+    assert through_pytorch(values) == ["mps", "xpu:1", str(torch.__version__), mg.relu, mg.nn.functional.gelu]
+    for dtype in torch.uint16, torch.complex64:
+        x = torch.arange(6).view(2, 3).to(dtype).T
+        assert_same(through_pytorch(x), x.numpy())
+
+
+@pytest.mark.parametrize(("make", "name"), [
+    (lambda: torch.eye(2).to_sparse(), "_rebuild_sparse_tensor"),
+    (lambda: torch.ones(1)._neg_view(), "_rebuild_tensor_v2"),
+    (lambda: torch.ones(1, device="meta"), "_rebuild_meta_tensor_no_storage"),
+    (lambda: torch.ones(1).to(torch.float8_e5m2), "_rebuild_tensor_v3"),
+    (lambda: torch.quantize_per_tensor(torch.ones(1), 0.1, 0, torch.qint8), "_rebuild_qtensor"),
+    (lambda: torch.optim.SGD(torch.nn.Linear(1, 1).parameters()), "SGD"),
+    (lambda: torch.Generator(), "Generator"),
 ])  # fmt: skip
-def test_what_cannot_be_loaded_is_explained(obj, options, message):
-    with pytest.raises(RuntimeError, match=message):
-        through_pytorch(obj, **options)
+def test_the_weights_beside_what_we_lack_can_be_reached(make, name):
+    with warnings.catch_warnings(action="ignore"):
+        other = make()
+    with pytest.warns(UserWarning, match=name):
+        loaded = through_pytorch({"w": torch.ones(2), "other": other})
+    assert loaded["w"].tolist() == [1, 1] and loaded["other"].pickled.name == name
+
+
+IMAGES, ROWS = [(2, 4, 6, 6)], [(3, 4, 4)]
+# For each layer, the shapes of its inputs and its arguments. Any other takes none, and is given rows.
+LAYERS = {
+    **dict.fromkeys(["AdaptiveAvgPool1d", "AdaptiveMaxPool1d", "AvgPool1d", "MaxPool1d"], (ROWS, [2])),
+    **dict.fromkeys(["AdaptiveAvgPool2d", "AdaptiveMaxPool2d", "AvgPool2d", "MaxPool2d"], (IMAGES, [2])),
+    **dict.fromkeys(["PixelShuffle", "ReflectionPad2d", "ZeroPad2d", "Upsample"], (IMAGES, [2])),
+    **dict.fromkeys(["BatchNorm1d", "LayerNorm", "RMSNorm", "PReLU"], (ROWS, [4])),
+    **dict.fromkeys(["BatchNorm2d", "InstanceNorm2d"], (IMAGES, [4])),
+    **dict.fromkeys(["Softmax", "LogSoftmax"], (ROWS, [1])),
+    **dict.fromkeys(["GRUCell", "LSTMCell", "Linear"], ([(3, 4)], [4, 2])),
+    **{name: (ROWS * 2, []) for name in mg.nn.__all__ if name.endswith("Loss")},
+    "NLLLoss": ([(3, 4), [0, 1, 3]], []), "Embedding": ([[0, 1, 3]], [4, 2, 1]), "Dropout2d": (IMAGES, []),
+    "Conv1d": (ROWS, [4, 2, 2, 1, "same", 1, 1, False, "reflect"]),
+    "Conv2d": (IMAGES, [4, 2, 3, 2, (1, 2), 1, 2, True, "circular"]),
+    "ConvTranspose1d": (ROWS, [4, 2, 3, 2]), "ConvTranspose2d": (IMAGES, [4, 2, 3, 2, 1, 1]),
+    "GroupNorm": (ROWS, [2, 4]), "Unflatten": (ROWS, [1, (2, 2)]), "RNNCell": ([(3, 4)], [4, 2, False, "relu"]),
+    "RNN": (ROWS, [4, 2, 2, "relu", False]), "GRU": (ROWS, [4, 2, 1, True, True]),
+    "LSTM": (ROWS, [4, 3, 2, True, False, 0.0, True, 2]), "MultiheadAttention": (ROWS * 3, [4, 2]),
+    "TransformerEncoderLayer": (ROWS, [4, 2, 8, 0.1, "gelu", 1e-5, True]),
+    "TransformerDecoderLayer": (ROWS * 2, [4, 2, 8]), "Transformer": (ROWS * 2, [4, 2, 1, 1, 8]),
+}  # fmt: skip
+HOLDERS = {
+    "Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "DataParallel", "Sequential",
+    "TransformerEncoder", "TransformerDecoder", "Buffer", "Parameter",
+}  # fmt: skip
+
+
+def result(library, layer, shapes):
+    """A list among the shapes is the input itself. A loss gets probabilities."""
+    inputs = [noise(*each, seed=i).astype("f4") if type(each) is tuple else each for i, each in enumerate(shapes)]
+    inputs = [x % 1 for x in inputs] if "Loss" in type(layer).__name__ and type(shapes[1]) is tuple else inputs
+    out = layer.eval()(*map(library.tensor, inputs))
+    return out[0] if isinstance(out, tuple) else out
+
+
+@pytest.mark.filterwarnings("error:load", "ignore")
+@pytest.mark.parametrize("name", [name for name in mg.nn.__all__ if name[0].isupper() and name not in HOLDERS])
+def test_every_layer_whole_in_both_directions(name, device):
+    shapes, arguments = LAYERS.get(name, (ROWS, []))
+    theirs = getattr(torch.nn, name)(*arguments)
+    for ours in through_pytorch(theirs).to(device), through_pytorch(theirs, **LEGACY).to(device):
+        assert type(ours) is getattr(mg.nn, name) and list(ours.state_dict()) == list(theirs.state_dict())
+        assert_close(result(mg, ours, shapes), result(torch, theirs, shapes), 1e-5)
+    assert repr(ours) == repr(ours := getattr(mg.nn, name)(*arguments))
+    theirs = in_pytorch(ours, weights_only=False, map_location="cpu")
+    assert type(theirs) is getattr(torch.nn, name) and list(ours.state_dict()) == list(theirs.state_dict())
+    assert repr(theirs) == repr(getattr(torch.nn, name)(*arguments)).replace("NonDynamicallyQuantizable", "")
+    with torch.no_grad():  # which lets PyTorch take its fast paths
+        assert_close(result(torch, theirs, shapes), result(mg, ours, shapes), 1e-5)
+
+
+def test_containers_whole_in_both_directions():
+    def holder(library):
+        nn = library.nn
+        model = nn.ModuleDict({"list": nn.ModuleList([nn.DataParallel(tied_model(library))])})
+        model.ones, model.named = nn.ParameterList([library.ones(1)]), nn.ParameterDict({"a": library.zeros(1)})
+        model.register_buffer("scratch", library.ones(1), persistent=False)
+        return model
+
+    ours, theirs = holder(mg), holder(torch)
+    for copy, original in (through_pytorch(theirs), theirs), (in_pytorch(ours, weights_only=False), ours):
+        assert list(copy.state_dict()) == list(original.state_dict()) and len(list(copy.buffers())) == 4
+        assert [x.item() for x in (*copy.ones, *copy.named.values())] == [1, 0]
+        inner = copy["list"][0].module
+        assert inner[0].weight is inner[3].weight and not inner.training
+        pair = copy["list"][0], original["list"][0]
+        assert_same_function(*(pair if original is theirs else pair[::-1]))
+
+
+def test_a_layer_that_we_lack_or_would_run_differently_keeps_its_weights_and_refuses_to_run():
+    hooked = torch.nn.Linear(4, 4)
+    hooked.register_full_backward_hook(print)
+    normed = torch.nn.utils.spectral_norm(torch.nn.Linear(4, 4))
+    for layer in torch.nn.Bilinear(4, 4, 4), torch.nn.InstanceNorm2d(4, track_running_stats=True), hooked, normed:
+        theirs = torch.nn.Sequential(layer)
+        with pytest.warns(UserWarning, match="placeholders"):
+            ours = through_pytorch(theirs)
+        assert_same(
+            {k: host(x) for k, x in ours.state_dict().items()}, {k: host(x) for k, x in theirs.state_dict().items()}
+        )
+        with pytest.raises(TypeError, match=f"{type(layer).__name__}'> cannot be called"):
+            ours(mg.ones(4, 4))
+        assert type(in_pytorch(ours, weights_only=False)[0]) is type(layer)

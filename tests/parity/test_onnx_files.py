@@ -114,3 +114,38 @@ def test_a_file_exported_for_training_follows_train_and_eval(opset, tmp_path):
     assert_close(ours.get_buffer("1.running_mean"), theirs[1].running_mean)
     theirs[1].running_var.copy_(torch.tensor(ours.get_buffer("1.running_var").tolist()))  # ONNX's is the biased one
     assert_close(ours.eval()(mg.tensor(x.numpy())), theirs.eval()(x), 1e-5)
+
+
+class Merged(nn.Module):
+    """New, so that many of its tensors are equal. tests/data/merged.onnx is its export, without the stack traces."""
+
+    def __init__(self):
+        super().__init__()
+        self.group1, self.group2, self.plain = nn.GroupNorm(2, 4), nn.GroupNorm(2, 4), nn.GroupNorm(2, 4, affine=False)
+        self.norm1, self.norm2, self.bare = nn.LayerNorm(4), nn.LayerNorm(4), nn.LayerNorm(4, elementwise_affine=False)
+        self.shared, self.lstm, self.gain = nn.Linear(4, 4), nn.LSTM(4, 4, 2), nn.Parameter(torch.ones(1))
+        self.register_buffer("table", torch.randn(4, 4))
+        for name, parameter in self.lstm.named_parameters():
+            if "bias" in name:
+                nn.init.zeros_(parameter)
+
+    def forward(self, x):
+        x = self.group2(self.group1(self.plain(x) + self.table).tanh())
+        x = self.norm2(self.norm1(self.bare(x).tanh()).tanh())
+        x = self.shared(self.shared(x.flatten(0, 1)).tanh()).view(2, 4, 4)
+        return self.lstm(x)[0] * self.gain
+
+
+def test_a_file_of_the_default_exporter_trains_as_its_model_does(tmp_path):
+    pytest.importorskip("onnxscript")
+    torch.manual_seed(0)
+    theirs, x = Merged().eval(), batch(2, 4, 4)
+    torch.onnx.export(theirs, (x,), tmp_path / "m.onnx", verbose=False)
+    ours = mg.onnx.load(tmp_path / "m.onnx")
+    for model, library, inputs in (theirs, torch, x), (ours, mg, mg.tensor(x.numpy())):
+        optimizer = library.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            optimizer.zero_grad()
+            (model(inputs) - 1).square().sum().backward()
+            optimizer.step()
+    assert_close(ours(inputs), theirs(x), 1e-4)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ..._base.dtypes import float32, float64
 from ..._base.errors import ShapeError
-from ..._core import dispatch
+from ..._core import dispatch, modes
 from ..._tensor import Tensor
 from ...ops import cat
 from ...ops._arguments import integers
@@ -88,9 +88,17 @@ def average_to(x: Tensor, sizes: Sequence[int]) -> Tensor:
     return out.to(x.dtype)
 
 
-def _nearest(x: Tensor, axis: int, size: int, step: float, offset: float) -> Tensor:
+def _ratio(a: int, b: int, x: Tensor) -> Any:
+    """`a / max(b, 1)`. It is a tensor for an export, which can follow sizes as they vary, but not their quotients."""
+    if any(getattr(mode, "varies_sizes", False) for mode in modes.dispatch_modes):
+        return x.new_full((), a, dtype=float64) / x.new_full((), b, dtype=float64).clamp(min=1)
+    return a / max(b, 1)
+
+
+def _nearest(x: Tensor, axis: int, size: int, step: Any, offset: float) -> Tensor:
     shape, times = x.shape, size // x.shape[axis]
-    if times * shape[axis] == size and step == 1 / times:  # a repeat has a much quicker gradient than a lookup
+    # A repeat has a much quicker gradient than a lookup.
+    if not isinstance(step, Tensor) and times * shape[axis] == size and step == 1 / times:
         repeated = x.unsqueeze(axis + 1).expand(*shape[: axis + 1], times, *shape[axis + 1 :])
         return repeated.clone().flatten(axis, axis + 1)
     places = (count(size, x._backend).to(float32) + offset) * step  # float32, so that ties fall as PyTorch's do
@@ -108,7 +116,7 @@ def _filter(distance: Tensor, cubic: bool, a: float) -> Tensor:
 def _blend(x: Tensor, axis: int, size: int, step: float, cubic: bool, align_corners: bool, antialias: bool) -> Tensor:
     length, outputs = x.shape[axis], count(size, x._backend).to(float64)[:, None]
     if align_corners:
-        step = (length - 1) / (size - 1) if size > 1 else 0
+        step = ((length - 1) / (size - 1) if size > 1 else 0) if antialias else _ratio(length - 1, size - 1, x)
     centres = outputs * step if align_corners and not antialias else (outputs + 0.5) * step - 0.5
     stretch = max(step, 1) if antialias else 1
     reach = (1 + cubic) * stretch
@@ -158,9 +166,12 @@ def interpolate(
 
     out = widened(input) if mode in _BLENDED_AXES else input
     for axis, length, wanted, factor in reversed(list(zip(range(2, input.ndim), lengths, sizes, factors))):
-        step = length / wanted if scale_factor is None or recompute_scale_factor else 1 / float(factor)
-        if wanted == length and (mode.endswith("linear") or antialias):
+        if scale_factor is None or recompute_scale_factor:
+            step = length / wanted if antialias else _ratio(length, wanted, input)
+        elif wanted == length and (mode.endswith("linear") or antialias):
             step = 1  # as in PyTorch, a factor too near 1 to change the size moves nothing
+        else:
+            step = 1 / float(factor)
         if mode in _BLENDED_AXES:
             out = _blend(out, axis, wanted, step, mode == "bicubic", bool(align_corners), antialias)
         else:

@@ -40,11 +40,14 @@ def export(
     opset_version: int | None = None,
     export_params: bool = True,
     do_constant_folding: bool = True,
+    verbose: bool | None = None,
+    dynamo: bool = True,
 ) -> onnx.ModelProto:
     """Trace `model(*args, **kwargs)` in eval mode, and return it as ONNX. `f` is a path or binary file to write it to.
 
     The tensors among the arguments and the results are the file's inputs and outputs. `dynamic_axes`, such as
     `{"images": {0: "batch"}}`, says which of their axes may have other sizes. The model is left as it was.
+    `verbose` prints the graph. `dynamo` chooses between PyTorch's two exporters, and changes nothing here.
     """
     if not isinstance(model, Module):
         raise TypeError(f"onnx.export: expected a Module, got {type(model).__name__}")
@@ -79,6 +82,8 @@ def export(
     onnx.checker.check_model(data := proto.SerializeToString(), full_check=True)
     if f is not None:
         write_file(f, lambda file: file.write(data))
+    if verbose:
+        print(onnx.printer.to_text(onnx.helper.make_graph(body.node, body.name, body.input, body.output)))
     return proto
 
 

@@ -22,6 +22,8 @@ from .rules import RULES, composite, is_native
 class ExportTrace(Trace):
     """A trace of ops that ONNX has, as far as there are any. It goes on after a problem, so as to find them all."""
 
+    varies_sizes = True  # which asks `interpolate` for ops that serve every size
+
     def __init__(self, opset: int) -> None:
         super().__init__()
         self.opset = opset

@@ -245,7 +245,7 @@ def _resize(
         "half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"
     ],
     nearest_mode: Literal["round_prefer_floor", "round_prefer_ceil", "floor", "ceil"], cubic_coeff_a: float,
-    exclude_outside: int, extrapolation_value: float, antialias: int = 0, axes: Any = None,
+    exclude_outside: int, extrapolation_value: float, antialias: int = 0, axes: Any = None, old_meaning: bool = False,
 ) -> Tensor:  # fmt: skip
     out, how = x if mode == "nearest" or x.dtype.is_floating_point else x.double(), coordinate_transformation_mode
     for axis, target in zip([axis % x.ndim for axis in axes or range(x.ndim)], sizes or scales, strict=True):
@@ -261,7 +261,8 @@ def _resize(
             at = at * length / exact if how == "asymmetric" else (at + 0.5) * length / exact - 0.5
             at = at + length / 2 * (1 - size / exact) if how == "half_pixel_symmetric" else at
         if mode == "nearest":
-            out = take(out, _NEAREST[nearest_mode](at[:, 0].float()).clamp(0, length - 1), axis=axis)
+            rounded = ops.ceil if old_meaning and exact < length else _NEAREST[nearest_mode]
+            out = take(out, rounded(at[:, 0].float()).clamp(0, length - 1), axis=axis)
             continue
         stretch = max(length / exact, 1) if antialias else 1
         radius = stretch * (2 if mode == "cubic" else 1)
@@ -272,6 +273,13 @@ def _resize(
         out = (take(out, places.clamp(0, length - 1), axis=axis) * weights).sum(axis + 1)
     # A cubic overshoots, which must not wrap around in integers.
     return out.to(x.dtype) if out.dtype is x.dtype or x.dtype.is_floating_point else _saturated(out, 0, x.dtype)
+
+
+@rule("PRelu")
+def _prelu(x: Tensor, slope: Tensor, *, old_meaning: bool = False) -> Tensor:
+    if old_meaning and slope.ndim == 1:  # one for each channel
+        slope = slope.reshape(-1, *[1] * (x.ndim - 2))
+    return ops.where(x < 0, x * slope, x)
 
 
 @rule("AffineGrid")

@@ -2,11 +2,12 @@
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import IO, Any, NamedTuple, Self
 
 import onnx
-from onnx import ModelProto, helper
+from onnx import ModelProto, external_data_helper, helper
 
 from ... import ops
 from ..._base import dtypes
@@ -15,8 +16,9 @@ from ..._base.errors import DTypeError, ShapeError
 from ..._core import grad_mode
 from ..._tensor import Tensor
 from ...nn import Module, Parameter
+from .merged import Parting
 from .running import Graph, Known, Rebatched, Run
-from .translation import DTYPES, Translator, pruned
+from .translation import DTYPES, Translator, all_nodes, pruned
 from .weights import Uses, sort, sources_of
 
 
@@ -31,8 +33,10 @@ def load(f: str | os.PathLike[str] | IO[bytes] | ModelProto, *, device: DeviceLi
     source = repr(os.fspath(f)) if isinstance(f, str | os.PathLike) else "the model"
     try:
         model = _translate(_read(f), source)
-    except (OSError, MemoryError, NotImplementedError):
+    except (OSError, MemoryError, NotImplementedError, Warning):
         raise
+    except _ExternalDataError as error:
+        raise ValueError(f"onnx.load: {source} {error}") from None
     except Exception as error:  # protobuf and onnx raise many kinds
         raise ValueError(f"onnx.load: {source} is damaged or is not valid ONNX: {error}") from error
     return model.to(ops.empty(0, device=device).device)
@@ -48,18 +52,46 @@ def _read(f: Any) -> ModelProto:
         raise ValueError("it has no graph with outputs")
     if isinstance(f, str | os.PathLike):
         try:  # onnx itself refuses absolute paths, `..` and links
+            _read_linked_data(model, Path(f))
             onnx.load_external_data_for_model(model, os.path.dirname(os.path.abspath(f)))
         except (onnx.checker.ValidationError, ValueError) as error:
-            raise ValueError(f"its external data must be whole, in plain files within its folder. {error}") from None
+            raise _ExternalDataError(
+                "cannot be read, as its external data must be whole, in plain files within its folder; from Hugging "
+                f"Face, download them all with local_dir=. {error}"
+            ) from None
     return model
+
+
+class _ExternalDataError(Exception):
+    """The model itself may be sound."""
+
+
+def _read_linked_data(model: ModelProto, path: Path) -> None:
+    """In the Hugging Face cache, the model and its data are links to files that lie together in another folder."""
+    if not path.is_symlink():
+        return
+    home, nodes = Path(os.path.realpath(path)).parent, list(all_nodes(model.graph))
+    attributes = [attribute for node in nodes for attribute in node.attribute]
+    for tensor in *model.graph.initializer, *(t for a in attributes for t in (a.t, *a.g.initializer)):
+        for entry in tensor.external_data if tensor.data_location == tensor.EXTERNAL else ():
+            location = Path(entry.value)
+            if entry.key == "location" and not location.anchor and ".." not in location.parts:
+                if (real := Path(os.path.realpath(path.parent / location))).parent == home:
+                    entry.value = real.name
+                    external_data_helper.load_external_data_for_tensor(tensor, os.fspath(home))
+                    tensor.data_location = tensor.DEFAULT
+                break
 
 
 def _translate(model: ModelProto, source: str) -> "Model":
     translator, proto = Translator(model), model.graph
     tensors = {tensor.name: translator.tensor(tensor) for tensor in proto.initializer}
     inputs = [value for value in proto.input if value.name not in tensors]
+    parting = Parting(model, tensors, translator.uses)
     # The checker and type inference copy the model, and cannot pass 2 GB. So they see the weights as inputs.
-    weights = [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in proto.initializer]
+    by_name = {t.name: t for t in proto.initializer}
+    stored = [(t.name, t) for t in proto.initializer] + [(copy, by_name[name]) for copy, name in parting.copies.items()]
+    weights = [helper.make_tensor_value_info(name, t.data_type, t.dims) for name, t in stored]
     bare = helper.make_graph(proto.node, "model", inputs + weights, proto.output, value_info=proto.value_info)
     bare.sparse_initializer.extend(proto.sparse_initializer)
     bare.initializer.extend(t for t in proto.initializer if t.data_type == t.INT64 and len(t.dims) < 2)
@@ -77,7 +109,8 @@ def _translate(model: ModelProto, source: str) -> "Model":
     graph.steps = [step for step in graph.steps if not (step.op == "Identity" and step.outputs[0] in tensors)]
     graph.inputs = [value.name for value in inputs]
     declared = [(DTYPES[value.type.tensor_type.elem_type], translator.sizes(value.name)) for value in inputs]
-    return Model(graph, declared, tensors, translator.uses)
+    parting.warn()
+    return Model(graph, declared, tensors, translator.uses, parting.copies)
 
 
 class _ModelPlan(NamedTuple):
@@ -103,7 +136,11 @@ class _Sealed:
 class Model(Module):
     """What `load` returns. Its parameters and buffers have the file's names, in which each dot opens a submodule."""
 
-    def __init__(self, graph: Graph, declared: list[Any], tensors: dict[str, Tensor], uses: Uses) -> None:
+    _copied_keys: Mapping[str, str] = {}  # for each tensor that the file had merged with another, the key of that
+
+    def __init__(
+        self, graph: Graph, declared: list[Any], tensors: dict[str, Tensor], uses: Uses, copies: dict[str, str]
+    ) -> None:
         super().__init__()
         self.input_names, self.output_names = tuple(graph.inputs), tuple(graph.outputs)
         self._device = ops.empty(0, device="cpu").device
@@ -118,6 +155,15 @@ class Model(Module):
                 plan.known[name] = value
             else:
                 plan.paths[name] = self._add(name, value)
+        keys = {name: ".".join(path) for name, path in plan.paths.items()}
+        self._copied_keys = {keys[copy]: keys[name] for copy, name in copies.items() if copy in keys and name in keys}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
+        """As for any module. A state that has merged tensors only once, as the file does, fills them all."""
+        if isinstance(state_dict, Mapping) and self._copied_keys.keys().isdisjoint(state_dict):
+            copies = {copy: state_dict[key].clone() for copy, key in self._copied_keys.items() if key in state_dict}
+            state_dict = {**state_dict, **copies}
+        return super().load_state_dict(state_dict, strict, assign)
 
     def _add(self, name: str, tensor: Tensor) -> list[str]:
         """Register a tensor under its name. A part of it that is empty, taken or special gains underscores."""

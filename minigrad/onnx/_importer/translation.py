@@ -8,7 +8,18 @@ from typing import Any, Literal, get_args, get_origin
 
 import numpy as np
 import onnx
-from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, defs, helper, numpy_helper
+from onnx import (
+    AttributeProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    defs,
+    helper,
+    numpy_helper,
+    version_converter,
+)
 
 from ... import ops
 from ..._base import dtypes
@@ -26,6 +37,7 @@ DTYPES: dict[int, dtypes.dtype] = {
 }  # fmt: skip
 _STANDARD, _UNKNOWN = ("", "ai.onnx"), "minigrad.unknown"  # domains
 _WINDOWED = {"Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
+_CHANGED_MEANING = {"PRelu": 7, "Resize": 11}  # in this opset, and in a way that ONNX's converter misses
 
 Rename = Callable[[str], str]
 
@@ -39,6 +51,8 @@ class Translator:
         self.types: dict[str, TypeProto] = {}
         self.uses = Uses()
         self._calls = itertools.count()
+        self._first_opset = _opset(model.opset_import) or NEWEST
+        self._obstacle = ""  # to converting an old opset
 
     def dtype(self, code: int) -> Any:
         """Our dtype for one of ONNX's. Zero means that none is given."""
@@ -65,7 +79,7 @@ class Translator:
         model = helper.make_model(graph, opset_imports=imports, functions=list(self.functions.values()))
         if (opset := _opset(imports)) > defs.onnx_opset_version():
             self.lacking["opsets"].add(f"{opset} (a newer onnx package may have it)")
-        for node in _nodes(model.graph):  # the checker would stop at the first op that it does not know
+        for node in all_nodes(model.graph):  # the checker would stop at the first op that it does not know
             if node.domain in _STANDARD and opset:
                 is_current = defs.has(node.op_type, opset) and not defs.get_schema(node.op_type, opset).deprecated
                 node.domain = "" if is_current else _UNKNOWN
@@ -76,11 +90,25 @@ class Translator:
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.shape.SetInParent()
         onnx.checker.check_model(model)
+        if 0 < opset < OLDEST:
+            graph, imports = self._converted(graph, imports)
+            del model.opset_import[:]
+            model.opset_import.extend(imports)
         translated = self._inferred(graph, imports, str)
         with contextlib.suppress(ValueError):  # which means a type that is unknown; a wrong one is an InferenceError
             model.graph.CopyFrom(graph)
             onnx.shape_inference.infer_shapes(model, check_type=True)
         return translated
+
+    def _converted(self, graph: GraphProto, imports: Sequence[Any]) -> tuple[GraphProto, Sequence[Any]]:
+        """The graph in our oldest opset. If ONNX's converter gives up, the ops that have changed are found lacking."""
+        graph = _without_broadcast_axes(graph)
+        try:
+            model = version_converter.convert_version(helper.make_model(graph, opset_imports=imports), OLDEST)
+        except (RuntimeError, version_converter.ConvertError) as error:
+            self._obstacle = str(error).rpartition("failed: ")[2]
+            return graph, imports
+        return model.graph, list(model.opset_import)
 
     def _type(self, name: str) -> TypeProto:
         return self.types.get(name, TypeProto())
@@ -120,14 +148,17 @@ class Translator:
             return []
         schema = defs.get_schema(op, opset)
         if not _is_in_range(schema, opset):
-            kind = f"ops as in opset {opset} (onnx.version_converter can bring them within {OLDEST} to {NEWEST})"
-            self.lacking[kind].add(op)
+            advice = f"onnx.version_converter can bring them within {OLDEST} to {NEWEST}"
+            advice = f"they could not be converted: {self._obstacle}" if self._obstacle else advice
+            self.lacking[f"ops as in opset {opset} ({advice})"].add(op)
             return []
         self.uses.note(op, inputs, outputs)
         if op in RULES:
             attributes = self._attributes(node, schema, opset, rename)
             facts = {"opset": opset, "outputs": len(outputs)}
             attributes.update({name: fact for name, fact in facts.items() if name in RULES[op].parameters})
+            if self._first_opset < _CHANGED_MEANING.get(op, 0):
+                attributes["old_meaning"] = True
             if op in _WINDOWED:
                 ranks = [len(self.sizes(name) or ()) for name in inputs]
                 if (axes := max([len(attributes.get("kernel_shape", ())) + 2, *ranks]) - 2) > 2:
@@ -186,6 +217,33 @@ class Translator:
         return steps
 
 
+def _without_broadcast_axes(graph: GraphProto) -> GraphProto:
+    """Before opset 7 a second operand could be aligned at any `axis`, which ONNX's converter often gets wrong.
+
+    With the axes reversed, it is aligned at the end, whatever the ranks are.
+    """
+    nodes = []
+    for node in graph.node:
+        attributes = {attribute.name: attribute.i for attribute in node.attribute}
+        if not attributes.get("broadcast") or "axis" not in attributes:
+            nodes.append(node)
+            continue
+        (a, b), (out,), axis = node.input, node.output, attributes["axis"]
+        if axis not in range(64):
+            raise ValueError(f"the node {out!r} broadcasts at axis {axis}")
+        if axis:
+            nodes.append(helper.make_node("Unsqueeze", [b], [b := f"{out}/aligned"], axes=list(range(axis))))
+        nodes += [
+            helper.make_node("Transpose", [a], [f"{out}/a"]),
+            helper.make_node("Transpose", [b], [f"{out}/b"]),
+            helper.make_node(node.op_type, [f"{out}/a", f"{out}/b"], [f"{out}/out"], node.name, broadcast=1),
+            helper.make_node("Transpose", [f"{out}/out"], [out]),
+        ]
+    return helper.make_graph(
+        nodes, graph.name, graph.input, graph.output, graph.initializer, value_info=graph.value_info
+    )
+
+
 def _join_log_sum_exp(steps: list[Instruction]) -> None:
     """Run each `Log(ReduceSum(Exp(x)))` as one op, which neither overflows nor rounds a small result to zero."""
     powers, totals = ({step.outputs[0]: step for step in steps if step.op == op} for op in ("Exp", "ReduceSum"))
@@ -234,16 +292,17 @@ def _definition(node: NodeProto, schema: Any, opset: int, types: list[TypeProto]
     return None
 
 
-def _nodes(graph: GraphProto) -> Iterator[NodeProto]:
+def all_nodes(graph: GraphProto) -> Iterator[NodeProto]:
+    """Those of its branches and bodies too."""
     for node in graph.node:
         yield node
         for attribute in node.attribute:
-            yield from _nodes(attribute.g)
+            yield from all_nodes(attribute.g)
 
 
 def _bind(graph: GraphProto, attributes: dict[str, AttributeProto], absent: set[str]) -> None:
     """Put a call's attributes in place of a body's references to them, and blank the inputs that it leaves out."""
-    for node in list(_nodes(graph)):
+    for node in list(all_nodes(graph)):
         node.input[:] = ["" if name in absent else name for name in node.input]
         for index, attribute in reversed(list(enumerate(node.attribute))):
             if attribute.ref_attr_name in attributes:

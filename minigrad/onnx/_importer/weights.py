@@ -10,7 +10,7 @@ from .running import Graph, Instruction, Known
 
 _MASKED = -9_000  # attention masks hold -10,000 or less, which no weight matrix does
 _PRODUCTS = {"Conv", "ConvTranspose", "Gemm", "MatMul"}
-_LAYERS = {*_PRODUCTS, "PRelu", "BatchNormalization", "InstanceNormalization", "GroupNormalization", "RNN"}
+LAYERS = {*_PRODUCTS, "PRelu", "BatchNormalization", "InstanceNormalization", "GroupNormalization", "RNN"}
 # From this position on, an op's inputs are statistics, scales, bounds or tables.
 _FIRST_UNTRAINED = {
     "BatchNormalization": 3, "Clip": 1, "Pow": 1, "OneHot": 2, "RotaryEmbedding": 1, "NegativeLogLikelihoodLoss": 2,
@@ -25,6 +25,7 @@ class Uses:
 
     def __init__(self) -> None:
         self.untrained: set[str] = set()
+        self.trained: set[str] = set()  # as the file says
         self.in_layers: set[str] = set()
         self._products: set[str] = set()
         self._input_scales: set[str] = set()
@@ -32,7 +33,7 @@ class Uses:
     def note(self, op: str, inputs: list[str], outputs: list[str]) -> None:
         """Take in the next node."""
         self.untrained.update(inputs[_FIRST_UNTRAINED.get(op, len(inputs)) :])
-        if op in _LAYERS or (op == "Add" and self._products.intersection(inputs)):
+        if op in LAYERS or (op == "Add" and self._products.intersection(inputs)):
             self.in_layers.update(inputs)
         if op in _PRODUCTS:
             self._products.update(outputs)
@@ -75,6 +76,8 @@ def sort(graph: Graph, tensors: dict[str, Tensor], sources: Sources, uses: Uses)
         is_index = x.ndim < 2 and x.dtype in (dtypes.int64, dtypes.bool)
         if name in settings or is_index or (name in numbers and not x.ndim):
             return Known(x)
+        if name in uses.trained:
+            return Parameter(x)
         if not x.dtype.is_floating_point or not x.ndim or name in untrained:
             return x
         is_constant = (x.numel() == 1 and name not in in_layers) or (x.ndim > 1 and (x < _MASKED).any())
