@@ -19,6 +19,7 @@ from .. import nn, ops, optim
 from .._base import dtypes
 from .._tensor import Tensor
 from ..amp import GradScaler
+from ..ops._conversion import channels_last, contiguous_format, preserve_format
 from ..ops._random.draw import Generator
 from .unpickle import Pickled
 
@@ -29,6 +30,7 @@ _PLAIN_TYPES = bool, int, float, complex, str, bytes, list, tuple, set, frozense
 _CONSTANTS: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _PLAIN_TYPES}
 _CONSTANTS |= {f"numpy.{kind.__name__}": kind for kind in np.sctypeDict.values()}
 _CONSTANTS |= {f"torch.{name}": dtype for name, dtype in dtypes.BY_NAME.items()}
+_CONSTANTS |= {f"torch.{each._name}": each for each in (channels_last, contiguous_format, preserve_format)}
 _CONSTANTS |= {"builtins.Ellipsis": ..., "torch.Tensor": Tensor}
 
 # The namespaces that we share with PyTorch. A file names what is in them as PyTorch does, so that it opens there.
@@ -47,7 +49,8 @@ _safe: list[Any] = []
 def add_safe_globals(safe_globals: Iterable[Any]) -> None:
     """Let `load` rebuild instances of these classes, by setting their attributes, and return these functions.
 
-    It never calls them, except to hash an instance that is a key. An item may be a pair of a class and the full name that it has in the file.
+    It never calls them, except to hash an instance that is a key. An item may be a pair of a class and the full name
+    that it has in the file.
     """
     _safe.extend(_entries(safe_globals))
 

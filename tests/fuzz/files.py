@@ -183,7 +183,7 @@ def repeated(rng):
         (instructions(("a",) * n), b"cpathlib\nPosixPath\nh\xffR"),
         (instructions(dict.fromkeys(map(str, range(n)))), b"cargparse\nNamespace\n)\x81h\xffb"),
         (instructions(dict.fromkeys(map(str, range(n)))), b"ctorch.nn\nModule\n)\x81}(%bub" % TABLES),
-        (instructions("x" * 10 * n), call(b"numpy.core.multiarray scalar", instructions(np.dtype("S200000")), b"h\xff")),
+        (instructions("x" * n), call(b"numpy.core.multiarray scalar", instructions(np.dtype(f"S{n}")), b"h\xff")),
         (b")" + b"q\xffh\xff\x86" * 90, b"}h\xffNs"),
     ])  # fmt: skip
     return b"(%bq\xff%bt" % (large, use * n)

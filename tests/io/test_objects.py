@@ -200,9 +200,11 @@ PARTS = [
     b"%b", b"}%bNs", b"}%b\x85Ns", b"\x8f(%b\x90", b"%b)R", call(b"collections OrderedDict") + b"%bNs",
     call(b"torch Size", b"%b"), call(b"pathlib PosixPath", b"%b"), call(b"builtins set", b"%b"),
     call(b"collections deque", b")%b"), call(b"collections defaultdict", b"%b"), call(b"builtins range", b"%b"),
-    call(b"builtins getattr", b"%b", instructions("rate")), call(b"builtins getattr", b"%b", instructions("train")) + b")R",
+    call(b"builtins getattr", b"%b", instructions("rate")),
+    call(b"builtins getattr", b"%b", instructions("train")) + b")R",
     call(b"torch._utils _rebuild_parameter", b"%b", b"\x88N"), call(b"tests.support.objects Config.Mode", b"%b"),
-    OBJECTS.replace(instructions(1.5), b"%b"), instance(b"Net", MODULE + instructions("_modules") + b"}" + instructions("a") + b"%bss"),
+    OBJECTS.replace(instructions(1.5), b"%b"),
+    instance(b"Net", MODULE + instructions("_modules") + b"}" + instructions("a") + b"%bss"),
     instance(b"Net", MODULE + instructions("_forward_hooks") + b"%bs"), instance(b"Net", b"%b"),
 ], ids=range(20))  # fmt: skip
 def test_no_method_of_a_class_is_called_wherever_a_file_puts_it(place):

@@ -226,7 +226,8 @@ def test_every_layer_whole_in_both_directions(name, device):
     for ours in through_pytorch(theirs).to(device), through_pytorch(theirs, **LEGACY).to(device):
         assert type(ours) is getattr(mg.nn, name) and list(ours.state_dict()) == list(theirs.state_dict())
         assert_close(result(mg, ours, shapes), result(torch, theirs, shapes), 1e-5)
-    assert repr(ours) == repr(ours := getattr(mg.nn, name)(*arguments))
+    loaded, ours = ours, getattr(mg.nn, name)(*arguments)
+    assert repr(loaded) == repr(ours)
     theirs = in_pytorch(ours, weights_only=False, map_location="cpu")
     assert type(theirs) is getattr(torch.nn, name) and list(ours.state_dict()) == list(theirs.state_dict())
     assert repr(theirs) == repr(getattr(torch.nn, name)(*arguments)).replace("NonDynamicallyQuantizable", "")

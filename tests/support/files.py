@@ -11,6 +11,7 @@ import minigrad as mg
 from .helpers import host
 
 DTYPES = [mg.bool, mg.uint8, mg.int8, mg.int16, mg.int32, mg.int64, mg.float16, mg.bfloat16, mg.float32, mg.float64]
+NUMBERS = np.arange(6, dtype="<f4").tobytes()
 
 
 def saved(obj, name="model.pt"):
@@ -64,11 +65,11 @@ def call(name, *arguments):
 
 def torch_file(program, **entries):
     """A PyTorch archive with this pickle, and one storage of the float32 numbers 0 to 5."""
-    entries = {"data.pkl": b"\x80\x02" + program + b".", "data/0": np.arange(6, dtype="<f4").tobytes(), **entries}
+    entries = {"data.pkl": b"\x80\x02" + program + b".", "data/0": NUMBERS, **entries}
     return zipped({f"archive/{name}": data for name, data in entries.items()})
 
 
-def legacy_file(program, storage=bytes([6, 0, 0, 0, 0, 0, 0, 0]) + np.arange(6, dtype="<f4").tobytes()):
+def legacy_file(program, storage=b"\6" + 7 * b"\0" + NUMBERS):
     """The same in the format before PyTorch 1.6."""
     head = b"".join(pickle.dumps(part, 2) for part in (0x1950A86A20F9469CFC6C, 1001, {"little_endian": True}))
     return head + b"\x80\x02" + program + b"." + pickle.dumps(["0"] if b"Storage" in program else [], 2) + storage

@@ -161,7 +161,8 @@ class Model(Module):
     def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
         """As for any module. A state that has merged tensors only once, as the file does, fills them all."""
         if isinstance(state_dict, Mapping) and self._copied_keys.keys().isdisjoint(state_dict):
-            copies = {copy: state_dict[key].clone() for copy, key in self._copied_keys.items() if key in state_dict}
+            found = {copy: state_dict.get(key) for copy, key in self._copied_keys.items()}
+            copies = {copy: x.clone() for copy, x in found.items() if isinstance(x, Tensor)}
             state_dict = {**state_dict, **copies}
         return super().load_state_dict(state_dict, strict, assign)
 
