@@ -32,6 +32,7 @@ _CONTAINERS = list, tuple, dict, set, frozenset
 _NAMESPACES = {"argparse.Namespace": argparse.Namespace, "types.SimpleNamespace": types.SimpleNamespace}
 # An instance of a subclass is made and filled by the first of these among its bases.
 _BASES: tuple[Any, ...] = types.SimpleNamespace, OrderedDict, dict, list, tuple, object
+_SHORT_TEXT = 1000  # characters of a key that cost nothing to speak of, since a string keeps its hash
 _MOST_NAMED = 8  # in a warning
 
 
@@ -102,6 +103,8 @@ class Rebuilder:
     def _hashes_safely(self, key: Any, depth: int) -> bool:
         check_depth(depth)
         kind = type(key)
+        if kind is str and len(key) < _SHORT_TEXT:
+            return True
         if kind in (str, int, bytes, float) or id(key) in self._value_ids:
             self._budget.pay(key)
             return True
@@ -179,7 +182,7 @@ class Rebuilder:
         elif type(state) is dict and state.get("_is_buffer") is True and not x.requires_grad:
             x = nn.Buffer(x)
         self._begin(node, x)
-        attributes = self._attributes(self._state(state, depth)) or {}
+        attributes = self._attributes(self._state(state, depth))
         vars(x).update(
             {name: v for name, v in attributes.items() if not hasattr(Tensor, name) and name != "_is_buffer"}
         )
@@ -235,7 +238,7 @@ class Rebuilder:
         base = next(base for base in _BASES if issubclass(cls, base))
         if type(node.state) is list and (fields := _frozen_slots(cls)):
             node.state = dict(zip(fields, node.state, strict=True))
-        if not _needs_no_constructor(node, cls, base) or self._attributes(node.state) is None:
+        if not _needs_no_constructor(node, cls, base):
             return NotImplemented
         try:
             obj = base.__new__(cls, *([self._each(node.args, depth)] if base is tuple else []))
@@ -279,17 +282,15 @@ class Rebuilder:
         """A dict of attributes is one level with its object."""
         return None if state is None else self._build(state, depth if type(state) is dict else depth + 1)
 
-    def _attributes(self, state: Any) -> dict[str, Any] | None:
-        """The attributes in a state as pickle makes it by default: a dict, or that and one of slots. Else None."""
+    def _attributes(self, state: Any) -> dict[str, Any]:
+        """Those that may be set: Python gives the others a meaning."""
         attributes: dict[str, Any] = {}
-        for part in state if type(state) is tuple and len(state) == 2 else [state]:
-            if part is not None and (type(part) is not dict or any(type(name) is not str for name in part)):
-                return None
-            attributes |= self._budget.pay(part) or {}
-        return {name: value for name, value in attributes.items() if not name.startswith("__") or name[-2:] != "__"}
+        for part in _parts_of(state):
+            attributes |= self._budget.pay(part) if type(part) is dict else {}
+        return {k: value for k, value in attributes.items() if type(k) is str and not k[:2] == k[-2:] == "__"}
 
     def _set_state(self, obj: Any, state: Any) -> None:
-        cls, attributes = type(obj), self._attributes(state) or {}
+        cls, attributes = type(obj), self._attributes(state)
         if issubclass(cls, nn.Module):
             attributes = models.attributes_of(cls, attributes, self._budget)
         slots = _slots(cls)
@@ -300,8 +301,15 @@ class Rebuilder:
                 object.__getattribute__(obj, "__dict__")[name] = value
 
 
+def _parts_of(state: Any) -> Any:
+    """By default pickle gives a dict of attributes as the state, or that and one of slots."""
+    return [part for part in (state if type(state) is tuple and len(state) == 2 else [state]) if part is not None]
+
+
 def _needs_no_constructor(node: Pickled, cls: type, base: type) -> bool:
     """Whether the record is only the attributes and the items of an instance of this class."""
+    if any(type(part) is not dict for part in _parts_of(node.state)):
+        return False
     if issubclass(cls, nn.Module) != models.is_module(node.state):
         return False
     if issubclass(cls, nn.Module) and not models.is_supported(cls, node.state):

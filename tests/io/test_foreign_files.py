@@ -1,5 +1,6 @@
 """`load` on files that minigrad did not write, and on damaged ones. tests/parity has real PyTorch files."""
 
+import argparse
 import io
 import json
 import pickle
@@ -214,6 +215,8 @@ def test_npz_of_records_and_from_python_2():
 def test_real_data_that_names_one_key_very_often_is_within_the_limits():
     rows = [{key: None} for key in [("a" * 300, (1, 2))] * 2000]
     assert load(deflated(torch_file(instructions(rows)))) == rows
+    runs = [argparse.Namespace(**options) for options in [{letter * 99: None for letter in "abcdefghij"}] * 999]
+    assert load(torch_file(instructions(runs))) == runs
 
 
 def test_shared_parts_of_a_pickle_are_not_unfolded():

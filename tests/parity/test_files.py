@@ -24,7 +24,7 @@ def through_pytorch(obj, **options):
 
 
 def in_pytorch(obj, **options):
-    return torch.load(io.BytesIO(saved(obj)), **options)
+    return torch.load(io.BytesIO(saved(obj)), map_location="cpu", **options)
 
 
 def tied_model(library):
@@ -228,14 +228,14 @@ def test_every_layer_whole_in_both_directions(name, device):
         assert_close(result(mg, ours, shapes), result(torch, theirs, shapes), 1e-5)
     loaded, ours = ours, getattr(mg.nn, name)(*arguments)
     assert repr(loaded) == repr(ours)
-    theirs = in_pytorch(ours, weights_only=False, map_location="cpu")
+    theirs = in_pytorch(ours, weights_only=False)
     assert type(theirs) is getattr(torch.nn, name) and list(ours.state_dict()) == list(theirs.state_dict())
     assert repr(theirs) == repr(getattr(torch.nn, name)(*arguments)).replace("NonDynamicallyQuantizable", "")
     with torch.no_grad():  # which lets PyTorch take its fast paths
         assert_close(result(torch, theirs, shapes), result(mg, ours, shapes), 1e-5)
 
 
-def test_containers_whole_in_both_directions():
+def test_containers_whole_in_both_directions(device):
     def holder(library):
         nn = library.nn
         model = nn.ModuleDict({"list": nn.ModuleList([nn.DataParallel(tied_model(library))])})
@@ -244,7 +244,7 @@ def test_containers_whole_in_both_directions():
         return model
 
     ours, theirs = holder(mg), holder(torch)
-    for copy, original in (through_pytorch(theirs), theirs), (in_pytorch(ours, weights_only=False), ours):
+    for copy, original in (through_pytorch(theirs).to(device), theirs), (in_pytorch(ours, weights_only=False), ours):
         assert list(copy.state_dict()) == list(original.state_dict()) and len(list(copy.buffers())) == 4
         assert [x.item() for x in (*copy.ones, *copy.named.values())] == [1, 0]
         inner = copy["list"][0].module
