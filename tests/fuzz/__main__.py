@@ -95,6 +95,7 @@ def main(folder):
     outcome("idx", path)  # imports and threads come before the caps
     path.write_bytes(SAMPLE)
     outcome("native", path)
+    mg.cuda.is_available()  # which a file may ask, and which imports CuPy
     (folder / "0").write_bytes(SAMPLE)  # a shard
     "".encode("cp437"), "".encode("raw-unicode-escape")
     warnings.simplefilter("ignore")

@@ -51,4 +51,4 @@ def test_every_case_is_right_or_refused(device):
             wrong.append(f"{case.name}: {type(error).__name__}: {' '.join(str(error).split())[:200]}")
     print(dict(counts))
     assert not wrong, "\n".join(wrong)
-    assert counts["right"] >= 1728
+    assert counts["right"] >= 1734

@@ -102,6 +102,9 @@ class Translator:
 
     def _converted(self, graph: GraphProto, imports: Sequence[Any]) -> tuple[GraphProto, Sequence[Any]]:
         """The graph in our oldest opset. If ONNX's converter gives up, the ops that have changed are found lacking."""
+        if _opset(imports) < 9 and any(node.op_type == "Scan" for node in all_nodes(graph)):
+            self._obstacle = "the converter would drop the batch axis of Scan"
+            return graph, imports
         graph = _without_broadcast_axes(graph)
         try:
             model = version_converter.convert_version(helper.make_model(graph, opset_imports=imports), OLDEST)
