@@ -13,7 +13,8 @@ from ..._base.caller import user_frame
 from ..._base.pytree import flatten, unflatten
 from ..._core import grad_mode, is_tensor
 from ..._debug.undo import Undo
-from ..._serialization.files import File, check_file, write_file
+from ..._serialization.files import check_file
+from ..._serialization.writing import File, write_file
 from ..._tensor import Tensor
 from ...nn import Module
 from ...ops._random.draw import default_generator
@@ -39,11 +40,14 @@ def export(
     opset_version: int | None = None,
     export_params: bool = True,
     do_constant_folding: bool = True,
+    verbose: bool | None = None,
+    dynamo: bool = True,
 ) -> onnx.ModelProto:
     """Trace `model(*args, **kwargs)` in eval mode, and return it as ONNX. `f` is a path or binary file to write it to.
 
     The tensors among the arguments and the results are the file's inputs and outputs. `dynamic_axes`, such as
     `{"images": {0: "batch"}}`, says which of their axes may have other sizes. The model is left as it was.
+    `verbose` prints the graph. `dynamo` chooses between PyTorch's two exporters, and changes nothing here.
     """
     if not isinstance(model, Module):
         raise TypeError(f"onnx.export: expected a Module, got {type(model).__name__}")
@@ -77,7 +81,9 @@ def export(
     proto = onnx.helper.make_model(body, opset_imports=opsets, ir_version=version, producer_name="minigrad")
     onnx.checker.check_model(data := proto.SerializeToString(), full_check=True)
     if f is not None:
-        write_file(f, data)
+        write_file(f, lambda file: file.write(data))
+    if verbose:
+        print(onnx.printer.to_text(onnx.helper.make_graph(body.node, body.name, body.input, body.output)))
     return proto
 
 
