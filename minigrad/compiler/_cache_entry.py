@@ -83,6 +83,12 @@ def _classify_results(trace: Trace, inputs: TracedInputs, returned: Any) -> tupl
     if any(x._grad is not None or vars(x).keys() - {"_is_data"} or type(x) is not Tensor for x in new):
         trace.refuse("a result that has a .grad, or a class or an attribute of your own", "return plain tensors")
 
+    # Memory that the call neither made nor reached can only have come from another thread, as its `.grad` may.
+    touched = {x for step in trace.steps for x in mutated(step)} | {trace.ref(x).storage for x in new}
+    reached = {x._version for x in [*inputs.values, *inputs.guards.tensors] if isinstance(x, Tensor)}
+    if any(storage in touched and x._version not in reached for storage, x in trace.outside.items()):
+        trace.refuse("a tensor that another thread put in place meanwhile", "make the first calls in one thread")
+
     recipes = view_recipes(new, [*inputs.owners, *inputs.guards.tensors, *[x for x in inputs.grads if x is not None]])
     for x in dict.fromkeys(recipe.source for recipe in recipes.values()):
         if id(x) not in input_ids and id(x) not in map(id, [*new, *constants]):
@@ -169,6 +175,8 @@ class CacheEntry:
         inputs_start = len(new) + len(self.results.constants)
         sources = [*self.results.sources, *[source for _, source, _ in self.results.views]]
         used_inputs = {*program.read_inputs, *[i - inputs_start for i in sources if i >= inputs_start]}
+        writes_grads = any(i >= inputs.grads_start for i in program.written_inputs)
+        self.accumulates = bool(writes_grads or self.results.replaced_grads) and not trace.options
         self.unused_grads = [i for i in self.results.replaced_grads if inputs.grads_start + i not in used_inputs]
 
     def match(self, arguments: list[Any]) -> tuple[list[Any], list[Tensor]] | str:
@@ -189,7 +197,14 @@ class CacheEntry:
             owners[i]._grad = inputs[grads_start + i] = None
         for i in self.new_leaves:
             inputs[i].requires_grad_()
-        memory = self.program.run(inputs)
+        try:
+            memory = self.program.run(inputs)
+        except Exception:
+            if self.has_effects:
+                raise
+            memory = None
+        if memory is None:  # nothing has happened yet, so let the function meet the error itself
+            return call()
 
         new = []
         for position, backend, view in self.new:

@@ -388,6 +388,8 @@ class Frame:
     def _built_in_call(self, callee: Any, x: Any, *others: Any) -> Any:
         """The result of a call that reads one part of an object, or NotImplemented for any other."""
         builder = self.builder
+        if callee is type and x is not UNKNOWN and not others and type(x) not in (MethodType, object):
+            return type(x)
         if callee is len:
             builder.length(x)
             return UNKNOWN

@@ -14,6 +14,7 @@ import numpy as np
 from .._base.caller import warn
 from .._base.pytree import Structure, flatten
 from .._core import modes
+from .._core.engine import accumulating
 from .._tensor import Tensor
 from ._builder import GuardBuilder
 from ._cache_entry import CacheEntry
@@ -71,7 +72,12 @@ class Compiled:
                     return self._trace(call, CacheKey(*key), expected=entry)
                 if self._failures:
                     self._failures.pop(key, None)
-                return entry.replay(*matched, call)
+                if not entry.accumulates:
+                    return entry.replay(*matched, call)
+                with accumulating:  # other threads may be adding to the same gradients
+                    if type(matched := entry.matcher.match(arguments)) is tuple:
+                        return entry.replay(*matched, call)
+                return call()
         return self._cache_miss(call, CacheKey(*key), arguments)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, TypeAlias
 from .._base import dtypes
 from .._base.caller import warn
 from .._base.unread import RefusesUnread
-from .._core import grad_mode
+from .._core import grad_mode, graph_break
 from .._tensor import Tensor
 
 __all__ = ["Optimizer", "required"]
@@ -93,6 +93,7 @@ class Optimizer(RefusesUnread):
 
     def state_dict(self) -> dict[str, Any]:
         """The options and the state, with parameters numbered. The state's tensors are the optimizer's own."""
+        graph_break("an optimizer's state_dict()", "call it outside the compiled function")
         params = [param for group in self.param_groups for param in group["params"]]
         number = {param: index for index, param in enumerate(params)}
         return {
@@ -147,6 +148,7 @@ class Optimizer(RefusesUnread):
         vars(self).update(state)
 
     def __repr__(self) -> str:
+        graph_break("printing an optimizer", "do it outside the compiled function")
         lines = [f"{type(self).__name__} ("]
         for index, group in enumerate(self.param_groups):
             lines.append(f"Parameter Group {index}")

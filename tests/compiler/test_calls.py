@@ -1,6 +1,8 @@
 """The arguments, results, stored tensors and options of a compiled function."""
 
+import collections
 import dataclasses
+import functools
 import gc
 import threading
 import types
@@ -202,3 +204,105 @@ def test_tracing_keeps_no_argument_alive(function):
         assert reference() is None
     finally:
         gc.enable()
+
+
+def test_threads_that_replay_backward_lose_no_gradient(replays):
+    weight = mg.zeros(20_000, requires_grad=True)
+    step = mg.compile(lambda x: (weight * x).sum().backward())
+    for _ in range(3):
+        weight.grad = None
+        threads = [threading.Thread(target=lambda: [step(mg.ones(20_000)) for _ in range(50)]) for _ in range(4)]
+        [thread.start() for thread in threads], [thread.join() for thread in threads]
+        assert weight.grad.unique().tolist() == [200]
+    assert len(replays) > 500
+
+
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+
+class Doubling(dict):
+    def __setitem__(self, key, value):
+        super().__setitem__(key, value * 2)
+
+
+class Squared(collections.namedtuple("Squared", "value")):
+    def __new__(cls, value):
+        return super().__new__(cls, value * value)
+
+
+class Reporting(nn.Module):
+    def __init__(self, hook=None):
+        super().__init__()
+        if hook:
+            self.register_forward_hook(hook)
+
+    def forward(self, x):
+        return x.sum().item()
+
+
+def doubled(x):
+    (out := Doubling())["x"] = x
+    return out
+
+
+def passing_on(function):
+    return lambda *args, **kwargs: function(*args, **kwargs)
+
+
+def cyclic(x):
+    node = {"x": x}
+    node["self"] = node
+    return node
+
+
+@pytest.mark.parametrize(
+    ("function", "argument", "is_replayed"),
+    [
+        (functools.partial(lambda layer, x: layer(x), nn.Tanh()), lambda x: x, True),
+        (lambda batch: batch.x * 2, lambda x: Settings(x=x), True),
+        (lambda x: Squared(x + 1), lambda x: x, True),
+        (passing_on(Reporting()), lambda x: x, True),
+        (lambda x: int(x.sum()), lambda x: x, True),
+        (lambda x: x * mg.cuda.is_available(), lambda x: x, True),
+        (lambda x: Settings(y=x * 2), lambda x: x, False),
+        (doubled, lambda x: x, False),
+        (lambda x: {x * 2: 1}, lambda x: x, False),
+        (Reporting(lambda module, args, out: {"loss": out}), lambda x: x, False),
+        (lambda node: node["x"] * 2, cyclic, False),
+        (lambda table: next(iter(table)) * 2, lambda x: {x: 1}, False),
+    ],
+)
+def test_unusual_arguments_and_results(replays, function, argument, is_replayed):
+    compiled = mg.compile(function)
+    for i in range(4):
+        x = floats(2, seed=i)
+        with warnings.catch_warnings(action="ignore"):
+            assert repr(compiled(argument(x))) == repr(function(argument(x)))
+    assert bool(replays) == is_replayed
+
+
+def test_only_a_function_becomes_a_method():
+    class Holder:
+        forward = mg.compile(nn.Tanh().forward)
+
+    assert Holder().forward(mg.zeros(1)).item() == 0
+
+
+def test_a_replay_that_fails_and_has_no_effects_is_run_again_eagerly(replays):
+    model, table = nn.Identity(), mg.ones(2, device="cpu")
+
+    @mg.compile
+    def look_up(index):
+        try:
+            return table[index]
+        finally:
+            model.eval()
+
+    for index in 0, 1, 1:
+        model.train()
+        look_up(mg.tensor([index], device="cpu"))
+    with pytest.raises(IndexError):
+        model.train()
+        look_up(mg.tensor([2], device="cpu"))
+    assert len(replays) == 3 and not model.training

@@ -126,7 +126,7 @@ class Trainer:
 
         self.model.train()
         self.optimizer.zero_grad(set_to_none=True)
-        with mg.autocast(x.device.type, enabled=False):
+        with mg.autocast(x.device.type, enabled=False), contextlib.nullcontext():
             loss, _ = self.loss(x, y)
         loss.backward()
         clip_grad_norm_(self.model.parameters(), self.args.clip)

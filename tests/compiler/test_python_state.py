@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 import minigrad as mg
 
 PRELUDE = """
-import argparse, array, collections, configparser, dataclasses, enum, functools, io, itertools, operator, os, random
-import threading, types, weakref
+import abc, argparse, array, collections, configparser, dataclasses, enum, functools, io, itertools, operator, os
+import random, threading, types, weakref
 import numpy as np
 import minigrad as mg
 from minigrad import nn
@@ -157,6 +157,17 @@ KINDS = [
     ("mg.ones(())", ["S", "S.item()", "S.data"], ["S = S + N", "S.add_(N)", "S.data = S * N", "S = one"]),
     ("[mg.ones(())]", ["S[0]", "sum(S)", "mg.stack(S).sum()"], ["S[0] = S[0] + N", "S.append(one * N)", "S = [one]"]),
     ("mg.ones(()); S.v = 1.0", ["S.v", "same(S).v"], ["S.v = N"]),
+    (
+        "mg.optim.SGD([one], 1.0); T = mg.optim.lr_scheduler.ExponentialLR(S, 0.5)",
+        ["S.param_groups[0]['lr']", "S.state_dict()['param_groups'][0]['lr']", "len(repr(S))", "T.get_last_lr()[0]"],
+        ["S.param_groups[0]['lr'] = N * 5", "T.step()"],
+    ),
+    (
+        "collections.defaultdict(lambda: 1.0)",
+        ["S.default_factory()"],
+        ["S.default_factory = functools.partial(same, N)"],
+    ),
+    ("abc.ABCMeta('S', (), {})", ["isinstance(1, S)", "len(S.__name__)"], ["S.register(int)", "S.__name__ += 'x'"]),
     ("mg.Generator()", ["mg.rand((), generator=S)", "S.initial_seed()"], ["S.manual_seed(int(N))"]),
     (
         "nn.Sequential(Layer(), nn.Dropout())",
