@@ -8,7 +8,7 @@ taken inside a transform walks the ops as they were written, and one taken outsi
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 from .._base.interrupts import always_runs
 from .modes import autocast_mode, grad_mode, modes, set_mode
@@ -21,6 +21,14 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
+class Picked(NamedTuple):
+    """What is known of `x[i]` with a mapped integer `i`: a copy, where a loop would have a view."""
+
+    source: Version
+    source_count: int  # when the copy was made
+    assigned: int = 0  # how many writes to the copy were assigned back to the source
+
+
 class Interpreter:
     """One run of a transform, for the length of a `with` block. `grad` needs no tracers, and is just this."""
 
@@ -30,8 +38,7 @@ class Interpreter:
     def __init__(self, name: str) -> None:
         self.name = name
         self.moved: set[Version] = set()  # memory that `lift` has left behind
-        # Copies that would be views in a loop, each with its source and how many writes were assigned back to that.
-        self.picked: dict[Version, tuple[Version, int]] = {}
+        self.picked: dict[Version, Picked] = {}
 
     def __enter__(self) -> Self:
         modes.transforms += (self,)
@@ -140,6 +147,12 @@ def innermost(values: Sequence[Any]) -> Interpreter | None:
                     raise RuntimeError(
                         f"{interpreter.name}: a batch was written into this tensor's memory by way of detach() or "
                         ".data, which cannot follow it; write to the tensor itself, or use the out-of-place form"
+                    )
+            for interpreter in stack:
+                if (picked := interpreter.picked.get(x._version)) and picked.source.count != picked.source_count:
+                    raise RuntimeError(
+                        f"{interpreter.name}: x[i] with a mapped integer i is a copy, not a view, so it cannot show a "
+                        "later write to x; index again after the write, or keep the old values with x[i].clone()"
                     )
     return stack[deepest] if deepest >= 0 else None
 

@@ -27,7 +27,7 @@ Steps = tuple[Any, Op]  # a linked list: (the steps before or None, the last ste
 class View:
     """What a view knows of its base."""
 
-    __slots__ = ("base", "count", "memory", "steps", "tracked")
+    __slots__ = ("base", "count", "memory", "parent", "steps", "tracked")
 
     def __init__(self, source: Tensor, step: Op) -> None:
         earlier = source._view
@@ -37,6 +37,7 @@ class View:
         # A view made under no_grad is cut off from the graph that its base has, like a detached tensor.
         self.tracked: bool = (modes.grad_enabled or self.base._node is None) and (earlier is None or earlier.tracked)
         self.count = source._version.count  # the version at which its node was right
+        self.parent = self.base._node  # the base's node then
 
 
 def in_order(steps: Steps | None) -> list[Op]:
@@ -69,14 +70,15 @@ def node_of(x: TensorBase) -> Node | None:
             x._view = None  # the base has other memory now, so its history no longer tells of this tensor
             return x._node
         view.base = moved.base  # the base changed its shape in place, and is a view of what it was
-    if view.count != x._version.count and view.tracked:
-        view.count = x._version.count
-        node, array = view.base._node, sample_of(view.base._array)
-        if node is not None:
-            for op in in_order(view.steps):
+    if view.count != (count := x._version.count) and view.tracked:
+        # A write outside the graph, as through `.data`, leaves the node in place, with its hooks and its users.
+        if (parent := view.base._node) is not view.parent:
+            node, array = parent, sample_of(view.base._array)
+            for op in in_order(view.steps) if parent else ():
                 array = op.forward(x._backend, array)
                 node = Node(op, (node,), wrap(array, x._backend))
-        _replace_node(x, node)
+            _replace_node(x, node)
+        view.parent, view.count = parent, count  # last, or another thread would take the old node for right
     return x._node
 
 

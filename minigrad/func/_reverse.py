@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
-from .._base.errors import ShapeError
+from .._base.errors import GradientError, ShapeError
 from .._base.pytree import flatten, map_leaves, unflatten
-from .._core import Node, grad_mode, is_tensor, modes, node_of, wrap
+from .._core import DispatchMode, Grads, Inputs, Needs, Node, Op, grad_mode, is_tensor, modes, node_of, wrap
 from .._core.engine import BackwardPass
 from .._core.interpreters import Interpreter, innermost
 from .._core.node import next_order
@@ -22,7 +23,7 @@ class Recording:
     """One run of a function, whose graph can be walked back to its arguments."""
 
     def __init__(self, name: str, func: Callable[[Any], Any], primals: Any, has_aux: bool) -> None:
-        self.name, start = name, next_order()
+        self.name, self.start = name, next_order()
         self.primals, self.structure = tensors_in(name, "the arguments to differentiate", primals, floating=True)
         arguments = [_argument(x) for x in self.primals]
         self.targets: list[Any] = [x._node for x in arguments]
@@ -34,19 +35,58 @@ class Recording:
         # Within another recording it never does: a hook or a user's backward may read what that one differentiates.
         returned = self.roots + [node_of(x) for x in flatten(aux)[0] if is_tensor(x)]
         within = any(not interpreter.rule for interpreter in modes.transforms)
-        self.is_nested = modes.grad_enabled and (within or _reaches_before(returned, start))
+        self.is_nested = modes.grad_enabled and (within or _reaches_before(returned, self.start))
         self.output, self.aux = (output, aux) if self.is_nested else map_leaves(_without_graph, (output, aux))
 
     def pull(self, seeds: Sequence[Tensor], retain_graph: bool, create_graph: bool | None = None) -> Any:
         """The gradient of each argument, from one for each output."""
+        watch = None
         if create_graph is None:
             create_graph = modes.grad_enabled and (self.is_nested or any(x.requires_grad for x in seeds))
+            if modes.grad_enabled and not create_graph and any(map(_runs_user_code, _nodes_under(self.roots))):
+                watch = _NodesRead()
         walk = BackwardPass(set(self.targets), create_graph, retain_graph or create_graph)
         used = [(root, seed) for root, seed in zip(self.roots, seeds) if root is not None]
-        with Interpreter(self.name), grad_mode(create_graph):
+        with Interpreter(self.name), grad_mode(create_graph), watch or contextlib.nullcontext():
             found = walk.run([root for root, _ in used], [seed for _, seed in used])
             grads = [walk.own(found[n]) if n in found else zeros_like(x) for n, x in zip(self.targets, self.primals)]
+        if watch and _reaches_before(watch.nodes, self.start):
+            grads = [x + _Unrecorded.zero_for(x, watch.nodes) for x in grads]
         return unflatten(grads, self.structure)
+
+
+def _runs_user_code(node: Node) -> bool:
+    return bool(node.hooks or (node.op and node.op.runs_user_code))
+
+
+class _NodesRead(DispatchMode):
+    """Notes the nodes of the tensors that ops read."""
+
+    def __init__(self) -> None:
+        self.nodes: set[Node] = set()
+
+    def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
+        self.nodes.update(node for x in inputs if is_tensor(x) and (node := node_of(x)))
+        return proceed()
+
+
+class _Unrecorded(Op):
+    """Stands for the graph that a gradient lacks, because only its backward pass showed that it would need one."""
+
+    name = "unrecorded"
+
+    @classmethod
+    def zero_for(cls, x: Tensor, parents: Iterable[Node]) -> Tensor:
+        """A zero to add to a gradient. It is a plain tensor, so it reaches the graph outside every transform."""
+        zero = x.new_zeros(())
+        zero._node = Node(cls(), tuple(parents), zero)
+        return zero
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        raise GradientError(
+            "backward: a gradient from minigrad.func depends on a tensor that a hook or a Function's backward only "
+            "captured; pass that tensor to the Function as an input, or detach() it"
+        )
 
 
 def _argument(x: Tensor) -> Tensor:
@@ -56,17 +96,19 @@ def _argument(x: Tensor) -> Tensor:
     return wrap(x._array, x._backend, x._version, node)
 
 
-def _reaches_before(roots: Sequence[Node | None], start: int) -> bool:
-    """Whether the graph under `roots` holds a node that was made before `start`."""
+def _nodes_under(roots: Iterable[Node | None]) -> Iterator[Node]:
     stack, seen = list(roots), set()
     while stack:
         node = stack.pop()
         if node is not None and node not in seen:
-            if node.order > start:
-                return True
+            yield node
             seen.add(node)
             stack += node.parents
-    return False
+
+
+def _reaches_before(roots: Iterable[Node | None], start: int) -> bool:
+    """Whether the graph under `roots` holds a node that was made before `start`."""
+    return any(node.order > start for node in _nodes_under(roots))
 
 
 def _without_graph(x: Any) -> Any:

@@ -175,7 +175,7 @@ def mapped(
                 leaves[place] = interpreter.argument(stack if step == size else stack[start : start + step])
             outs, out_structure = flatten(func(*unflatten(leaves, structure)))
             innermost(outs)
-        if any(version.count != count for version, (_, count) in interpreter.picked.items()):
+        if any(version.count != picked.assigned for version, picked in interpreter.picked.items()):
             raise RuntimeError(
                 f"{name}: x[i] with a mapped integer i is a copy, not a view, so a write to it does not reach x; "
                 "assign to x[i] or x[i, j] instead, or write to x[i].clone()"

@@ -6,6 +6,7 @@ The terms are scaled by a power of two, which rounds nothing. On the CPU that is
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -41,6 +42,15 @@ def surely_within(x: Tensor, low: float = -math.inf, high: float = math.inf) -> 
 def scale_for(total: Tensor, shrink: float) -> Tensor:
     """1 where a sum is finite, and else `shrink`."""
     return total.new_ones(()).where(total.detach().abs() < math.inf, shrink)
+
+
+def divided_sum(add: Callable[[Tensor], Tensor], terms: Tensor, count: Tensor | int) -> Tensor:
+    """`add(terms) / count`, for a function that sums."""
+    total = add(terms)
+    if surely_within(total):
+        return total / count
+    spare = add(terms * HEADROOM) / (count * HEADROOM)  # a compiled loop makes both sums in one pass
+    return (total / count).where(total.abs() < math.inf, spare)
 
 
 class Squares(NamedTuple):

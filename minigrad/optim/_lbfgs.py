@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar, NamedTuple
 
 from .._base import dtypes
 from .._core import grad_mode
@@ -23,6 +23,11 @@ class LBFGS(Optimizer):
     `step` needs a closure, and decides from the values that it sees, so it waits for a GPU. There is one parameter
     group. `line_search_fn="strong_wolfe"` searches for each update's length; without it that is `lr`.
     """
+
+    _unread: ClassVar[Mapping[str, str]] = {
+        **Optimizer._unread,
+        **dict.fromkeys(["_gather_flat_grad", "_add_grad", "_set_param", "_directional_evaluate"], "override step"),
+    }
 
     def __init__(
         self, params: Params, lr: float = 1, max_iter: int = 20, max_eval: int | None = None,

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from .._base.dtypes import finfo
 from .._base.errors import GradientError
 from .._core import DispatchMode, Inputs, Node, Op, Version, grad_mode, modes, node_of, runtime_scalars, wrap
 from .._core.interpreters import outside
@@ -23,10 +24,14 @@ from .._core.node import next_order
 from .._core.saved import give_copies, hold
 from .._tensor import Tensor
 from ..ops._random.draw import KeyTape
+from ..ops._range import is_traced
 
 __all__ = ["checkpoint", "checkpoint_sequential"]
 
 R = TypeVar("R")
+
+# Which elements of a result the two runs compare, modulo its size. A large prime keeps them off any one row or column.
+_PLACES = np.arange(1024, dtype=np.int64) * 2654435761
 
 
 def checkpoint(
@@ -37,7 +42,7 @@ def checkpoint(
 
     Its second run sees tensors as the first did, and leaves them alone: batch norm counts the batch once. With
     `preserve_rng_state` it draws the same numbers too. Its effects on Python objects happen twice, and must not change
-    what it computes. `use_reentrant` is a hint.
+    what it computes: on the CPU, results that differ are an error. `use_reentrant` is a hint.
     """
     if not modes.grad_enabled or modes.transforms:  # whose tensors would be gone by the second run
         return function(*args, **kwargs)
@@ -88,6 +93,22 @@ def _record(run: Callable[[], R], mode: DispatchMode) -> tuple[R, list[Node]]:
 
 def _outline(nodes: Sequence[Node]) -> list[Any]:
     return [(node.name(), node.shape, node.dtype, [entry[0] for entry in node.saved or ()]) for node in nodes]
+
+
+def _samples(result: Any) -> list[tuple[np.ndarray, float]]:
+    """Some values of each result that has a gradient, with its dtype's precision. Reading a GPU's would stall it."""
+    return [
+        (x._array.flat[_PLACES % x.numel()].astype(np.float64), finfo(x.dtype).eps)
+        for x in ([] if is_traced() else _tensors(result))
+        if x.requires_grad and type(x._array) is np.ndarray and x.numel()
+    ]
+
+
+def _agree(first: tuple[np.ndarray, float], second: tuple[np.ndarray, float]) -> bool:
+    """Whether two samples differ by no more than rounding, as with another number of threads, could explain."""
+    values, eps = first
+    slack = eps**0.5 * np.abs(values[np.isfinite(values)]).max(initial=0)
+    return np.array_equal(values, second[0]) or np.allclose(values, second[0], 0, slack, equal_nan=True)
 
 
 def _fields(x: Tensor) -> tuple[Any, ...]:
@@ -197,6 +218,7 @@ class _Segment:
         self.keys = KeyTape() if preserve_rng_state else None
         self.streams = _OtherStreams() if preserve_rng_state else None
         self.outline: list[Any] = []
+        self.samples: list[tuple[np.ndarray, float]] = []
         self.recomputed: dict[int, Node] = {}
 
     def _call(self, again: bool) -> Any:
@@ -206,6 +228,7 @@ class _Segment:
         result, nodes = _record(functools.partial(self._call, again=False), self.reads)
         if self.streams:
             self.streams.forget_unused()
+            self.samples = _samples(result)
         self.outline = _outline(nodes)
         for place, node in enumerate(nodes):
             node.saved = _Dropped(self, place, node.saved or [])  # type: ignore[assignment]
@@ -222,11 +245,17 @@ class _Segment:
         plain = outside(modes.transforms[0]) if modes.transforms else contextlib.nullcontext()
         streams = self.streams.as_at_first() if self.streams else contextlib.nullcontext()
         with plain, streams, self.reads.as_at_first(), grad_mode(True), autocast_mode(self.autocast):
-            nodes = _record(functools.partial(self._call, again=True), DispatchMode())[1]
+            result, nodes = _record(functools.partial(self._call, again=True), DispatchMode())
+            samples = _samples(result)
         if _outline(nodes) != self.outline:
             raise GradientError(
                 "checkpoint: the function ran other ops, or on other shapes, when it was run again; do not change "
                 "train(), eval() or anything else that it reads before backward"
+            )
+        if not all(map(_agree, self.samples, samples)):
+            raise GradientError(
+                "checkpoint: the function gave other values when it was run again, so its gradient would be wrong; "
+                "draw noise from a minigrad.Generator or pass it in, and update buffers in place, not by assignment"
             )
         return nodes
 

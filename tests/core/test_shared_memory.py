@@ -184,3 +184,14 @@ def test_a_compiled_layer_that_writes_through_data_can_be_used_twice():
         found.append([grad(layer(layer(x)).sum(), x)[0] for x in [leaf(noise(2, 3)) for _ in range(3)]])
     for pair in zip(*found):
         assert_close(*pair, 1e-12)
+
+
+def test_a_write_through_data_leaves_a_view_its_place_in_the_graph():
+    x = leaf([1, 2])
+    whole = x * 3
+    part = whole[:1]
+    part.register_hook(lambda slope: slope * 2)
+    loss = part.square().sum()
+    whole.data.add_(1)
+    assert_equal(grad(loss, part, retain_graph=True)[0], [12.0])
+    assert_equal(grad(part.sum(), x)[0], [6.0, 0.0])

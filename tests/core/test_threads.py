@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import minigrad as mg
+from minigrad._core import views
 from minigrad.utils.data import DataLoader
 
 from ..support.helpers import ROOT
@@ -92,3 +93,19 @@ def test_workers_start_while_another_thread_is_in_blas():
     variables = os.environ | {"OPENBLAS_NUM_THREADS": "2", "PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "-c", FORKS_BESIDE_BLAS], capture_output=True, timeout=120, env=variables)
     assert done.stdout == b"10\n", done.stderr
+
+
+def test_a_view_is_right_while_another_thread_rebuilds_its_node(monkeypatch):
+    x = mg.ones(2, requires_grad=True)
+    whole = x * 1
+    part, slopes, replace = whole[:1], [], views._replace_node
+    whole.mul_(5)
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        slopes.extend(in_threads(lambda: mg.autograd.grad(part.sum(), x)[0].tolist(), 1))
+        replace(*arguments)
+
+    monkeypatch.setattr(views, "_replace_node", overtaken)
+    assert part.requires_grad and part.grad_fn
+    assert slopes == [[5, 0]]

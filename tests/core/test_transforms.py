@@ -650,3 +650,38 @@ def test_a_write_to_a_picked_copy_counts_only_if_it_is_assigned_to_the_source():
 
     with pytest.raises(RuntimeError, match="is a copy, not a view"):
         vmap(write)(data(2, 3), mg.tensor([0, 2]))
+
+
+def test_a_picked_copy_is_refused_once_its_source_is_written():
+    def swap(row, i, keep):
+        row = row.clone()
+        row[0], row[i] = keep(row[i]), row[0].clone()
+        row[i] += 1
+        return row
+
+    def stale(row, i):
+        row = row.clone()
+        picked = row[i]
+        row.zero_()
+        return picked
+
+    rows, places = data(2, 3), mg.tensor([1, 2])
+    want = mg.stack([swap(row, i, mg.clone) for row, i in zip(rows, places)])
+    for keep in mg.clone, lambda x: x:
+        assert_close(vmap(swap)(rows, places, keep=keep), want)
+    for function in stale, lambda row, i: stale(row, i) * 2:
+        with pytest.raises(RuntimeError, match="cannot show a later write"):
+            vmap(function)(rows, places)
+
+
+@pytest.mark.parametrize(
+    ("scaled", "around"),
+    [(scaled_by_a_hook, lambda f: f), (scaled_by_a_function, lambda f: f), (scaled_by_a_function, vmap)],
+)
+def test_backward_refuses_to_take_a_captured_tensor_for_a_constant(scaled, around):
+    factor, x = data(3).requires_grad_(), data(2, 3)
+    slope = around(grad(lambda x: scaled(x, factor * 2).sum()))(x)
+    assert_close(slope, 2 * factor.expand(2, 3))
+    with pytest.raises(mg.GradientError, match="only captured"):
+        (slope.sum() + factor.sum()).backward()
+    assert not around(grad(lambda x: scaled(x, factor.detach()).sum()))(x).requires_grad

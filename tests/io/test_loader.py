@@ -1,4 +1,5 @@
 import collections
+import io
 import itertools
 import json
 import multiprocessing
@@ -591,3 +592,24 @@ def test_workers_can_use_threaded_kernels_and_end_with_their_program(ending):
     command = [sys.executable, "-c", FORKING_PROGRAM + ending]
     done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=Path(__file__).parents[2])
     assert (done.returncode, done.stdout) == (0, "72.0\n"), done.stderr
+
+
+@pytest.mark.parametrize("count", [2, 6], ids=["in an epoch", "after it"])
+def test_without_workers_a_datasets_own_generators_resume(count):
+    class Augmented:
+        def __init__(self):
+            self.rng, self.own = np.random.default_rng(0), mg.Generator()
+
+        def __len__(self):
+            return 5
+
+        def __getitem__(self, index):
+            return self.rng.random() + mg.rand((), generator=self.own).item()
+
+    first, second = DataLoader(Augmented()), DataLoader(Augmented())
+    batches = iter(first)
+    for _ in range(count):
+        next(batches, None)
+    mg.save(first.state_dict(), file := io.BytesIO())
+    second.load_state_dict(mg.load(io.BytesIO(file.getvalue())))
+    assert [x.item() for x in second] == [x.item() for x in (batches if count < 5 else first)]

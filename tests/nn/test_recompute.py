@@ -153,3 +153,34 @@ def test_a_constant_that_no_gradient_saves_is_watched_too():
     shift.add_(1)
     with pytest.raises(mg.GradientError, match="inplace"):
         out.backward()
+
+
+class Reassigning(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("level", mg.ones(()))
+
+    def forward(self, x):
+        self.level = self.level + x.detach().mean()
+        return x * self.level
+
+
+@pytest.mark.parametrize("source", ["array", "number", "order", "buffer"])
+def test_a_second_run_with_other_values_is_an_error(source):
+    rng = np.random.default_rng(0)
+    function = {
+        "array": lambda x: x * mg.tensor(rng.random(5000)),
+        "number": lambda x: (x * rng.random()).sum(),
+        "order": lambda x: x[rng.permutation(5000)].sin(),
+        "buffer": Reassigning(),
+    }[source]
+    x = mg.tensor(noise(5000) + 1, device="cpu", requires_grad=True)
+    with pytest.raises(mg.GradientError, match="other values"):
+        checkpoint(function, x).sum().backward()
+    assert x.grad is None
+
+
+def test_results_that_are_not_finite_still_agree():
+    x = leaf([-1, 0, 2])
+    checkpoint(lambda x: x.log(), x).backward(mg.ones(3).double())
+    assert x.grad.tolist() == [-1, np.inf, 0.5]

@@ -89,3 +89,20 @@ def test_the_mean_of_huge_cross_entropies():
     scores, labels = mg.tensor([[0, 1e37]]).expand(500, 2), mg.zeros(500).long()
     for weight in None, mg.ones(2):
         assert F.cross_entropy(scores, labels, weight).item() == pytest.approx(1e37, rel=1e-5)
+
+
+def test_a_difference_may_overflow_where_the_result_does_not(device):
+    x = mg.tensor([3e38, -3e38], device=device)
+    for weight in 0.25, mg.tensor(0.25, device=device):
+        assert_equal(x.lerp(-x, weight), host(x) / 2)
+        assert_equal(x.lerp(-x, 1 - weight), host(x) / -2)
+    out = F.batch_norm(x[None], -x, x.new_full((2,), 16), eps=0)
+    assert_equal(out[0], host(x) / 2)
+
+
+def test_tanh_gelu_has_a_gradient_at_any_size(device):
+    x = mg.tensor([3e19, -3e19, 3e38, -3e38], device=device, requires_grad=True)
+    out = F.gelu(x, "tanh")
+    out.backward(x.new_full((4,), 2))
+    assert out.tolist() == x.relu().tolist()
+    assert x.grad.tolist() == [2, 0, 2, 0]

@@ -176,3 +176,40 @@ def test_a_loader_that_repeats_its_batch_sampler():
         return list(Repeating())
 
     agree(program)
+
+
+def test_methods_of_layers():
+    def program(lib):
+        log = []
+
+        def logged(base, name):
+            def method(self, *arguments):
+                log.append(name)
+                return getattr(base, name)(self, *arguments)
+
+            return type("Logged", (base,), {name: method})
+
+        class AnyRank(lib.nn.BatchNorm2d):
+            def _check_input_dim(self, input):
+                log.append(input.ndim)
+
+        x = lib.arange(8.0).reshape(1, 2, 2, 2)
+        logged(lib.nn.InstanceNorm2d, "_check_input_dim")(2)(x)
+        logged(lib.nn.Conv2d, "_conv_forward")(2, 2, 1)(x)
+        logged(lib.nn.Embedding, "_fill_padding_idx_with_zero")(2, 2, 0)
+        logged(lib.nn.TransformerDecoderLayer, "_ff_block")(2, 1, 2)(x[0], x[0])
+        return log, (AnyRank(2)(x[..., None]) * 100).round().tolist()
+
+    agree(program)
+
+
+@pytest.mark.parametrize(
+    ("base", "name"),
+    [
+        (mg.nn.LSTM, "permute_hidden"), (mg.nn.GRU, "check_input"), (mg.nn.ConvTranspose2d, "_output_padding"),
+        (mg.nn.InstanceNorm2d, "_apply_instance_norm"), (mg.nn.LSTM, "_call_impl"), (mg.optim.LBFGS, "_add_grad"),
+    ],
+)  # fmt: skip
+def test_methods_that_would_never_be_called_are_refused(base, name):
+    with pytest.raises(TypeError, match=f"never uses {name}"):
+        type("Subclass", (base,), {name: print})

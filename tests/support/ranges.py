@@ -20,6 +20,7 @@ HOMOGENEOUS = {
     "nanmean": (lambda x: (x.abs().nanmean((0, 2)),), 1),
     "std": (lambda x: (x.std(), x.std(1), *mg.std_mean(x, (0, 2), keepdim=True)), 1),
     "norm": (lambda x: (x[:2].norm(dim=0), x[:2].norm(3, 0), x[:2].norm(-2, 0), x[0, :2, :2].norm()), 1),
+    "pooling": (lambda x: (F.avg_pool1d(x, 9), F.avg_pool2d(x, 3, 2, 1, True), F.adaptive_avg_pool1d(x, 3)), 1),
     "label losses": (lambda x: (F.nll_loss(-x.abs().flatten(0, 1), x.new_zeros(120).long()),), 1),
     "normalize": (lambda x: (F.normalize(x, dim=-1, eps=0), F.normalize(x, 1, -1, 0)), 0),
     "cosine_similarity": (lambda x: (F.cosine_similarity(x, x.flip(0), -1, 0),), 0),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from ..._base.errors import ShapeError
@@ -70,6 +71,7 @@ class Conv2d(_Conv):
 
 class _ConvTranspose(_Filters):
     transposed = True
+    _unread: ClassVar[Mapping[str, str]] = {**Affine._unread, "_output_padding": "override forward"}
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Sizes, stride: Sizes = 1, padding: Sizes = 0,

@@ -121,6 +121,9 @@ class Embedding(Module):
     def reset_parameters(self) -> None:
         """Draw the table again from the standard normal, with zeros in the padding row."""
         init.normal_(self.weight)
+        self._fill_padding_idx_with_zero()
+
+    def _fill_padding_idx_with_zero(self) -> None:
         if self.padding_idx is not None:
             self.weight.detach()[self.padding_idx].zero_()
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from ..._base.dtypes import float32, int64, promote_types
@@ -62,10 +62,14 @@ class _BatchNorm(_Norm):
         self.reset_running_stats()
         super().reset_parameters()
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
+        """Subclasses written for PyTorch override this to take other ranks."""
         if input._array.ndim not in self._ranks:
             ranks = " or ".join(f"{rank}-D" for rank in self._ranks)
             raise ShapeError(f"{type(self).__name__}: expected a {ranks} input, (N, C, ...), got shape {input.shape}")
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
         mean, variance, momentum, seen = self.running_mean, self.running_var, self.momentum, None
         if self.training and not self.track_running_stats:
             mean = variance = None
@@ -100,6 +104,11 @@ class BatchNorm2d(_BatchNorm):
 class InstanceNorm2d(_BatchNorm):
     """Normalises each channel of each image by itself. It keeps no running statistics."""
 
+    _unread: ClassVar[Mapping[str, str]] = {
+        **Module._unread,
+        **dict.fromkeys(["_apply_instance_norm", "_get_no_batch_dim", "_handle_no_batch_input"], "override forward"),
+    }
+
     def __init__(
         self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = False,
         track_running_stats: bool = False, device: Device = None, dtype: DType = None, *, bias: bool = True,
@@ -108,11 +117,15 @@ class InstanceNorm2d(_BatchNorm):
             raise ArgumentError("InstanceNorm2d: track_running_stats is not supported; BatchNorm2d keeps statistics")
         super().__init__(num_features, eps, momentum, affine, False, device, dtype, bias=bias)
 
-    def forward(self, input: Tensor) -> Tensor:
+    def _check_input_dim(self, input: Tensor) -> None:
         if input.ndim not in (3, 4) or input.shape[-2:] == (1, 1):
             raise ShapeError(f"InstanceNorm2d: expected ([N,] C, H, W) of more than one pixel, got shape {input.shape}")
-        out = F.group_norm(input if input.ndim == 4 else input[None], input.shape[-3], self.weight, self.bias, self.eps)
-        return out if input.ndim == 4 else out.squeeze(0)
+
+    def forward(self, input: Tensor) -> Tensor:
+        self._check_input_dim(input)
+        x = input[None] if input.ndim == 3 else input
+        out = F.group_norm(x, x.shape[1], self.weight, self.bias, self.eps)
+        return out if x is input else out.squeeze(0)
 
 
 class LayerNorm(_Norm):

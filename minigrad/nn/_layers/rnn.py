@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from ..._base.caller import warn
@@ -197,6 +197,11 @@ class LSTMCell(_Cell):
 
 class _Stacked(_Recurrent):
     _mode: ClassVar[str]
+    _unread: ClassVar[Mapping[str, str]] = {
+        **Module._unread,
+        **dict.fromkeys(["check_input", "check_hidden_size", "check_forward_args"], "check in forward"),
+        **dict.fromkeys(["get_expected_hidden_size", "get_expected_cell_size", "permute_hidden"], "override forward"),
+    }
 
     def __init__(
         self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True, batch_first: bool = False,

@@ -86,7 +86,8 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
         return activation.gelu(input)
     check_choice("gelu", "approximate", approximate, ("none", "tanh"))
     x, slope = widened(input), math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
-    return (x * (x * (x.square() * (0.044715 * slope) + slope)).sigmoid()).to(input.dtype)
+    near = x.clamp(-30, 30)  # beyond, the sigmoid is exactly 0 or 1, and the cube would overflow in the end
+    return (x * (near * (near.square() * (0.044715 * slope) + slope)).sigmoid()).to(input.dtype)
 
 
 @tensor_op()

@@ -67,7 +67,10 @@ def batch_norm(
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm: evaluation needs running_mean and running_var; pass them, or training=True")
         scale = (widened(running_var.detach()) + eps).rsqrt()
-        centred = _scale_channels(widened(x), None, -running_mean.detach())
+        x, mean = widened(x), widened(running_mean.detach())
+        if not surely_within(mean, -1e30, 1e30):  # then the difference may overflow, but that of the halves cannot
+            x, mean, scale = x * 0.5, mean * 0.5, scale * 2
+        centred = _scale_channels(x, None, -mean)
         return cast(_scale_channels(centred, scale if weight is None else scale * weight, bias), input.dtype)
     samples = x._array.size // (shape[0] or 1)
     if samples == 1:

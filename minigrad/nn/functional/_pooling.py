@@ -78,11 +78,15 @@ def _avg_pool(
     window = _window(name, axes, x, kernel_size, stride, padding, 1, ceil_mode)
     if divisor == 0:
         raise ShapeError(f"{name}: divisor_override cannot be zero")
+    taps = window.size[0] * window.size[1]
     if divisor is None and (ceil_mode or (any(window.padding) and not count_include_pad)):
         divisor = _covered(x, window, 0, count_include_pad)[:, None] * _covered(x, window, 1, count_include_pad)
+        divisor = divisor.to(x.dtype)
     elif divisor is None:
-        divisor = window.size[0] * window.size[1]
-    return lowered((dispatch(Unfold(window), x).sum((2, 3)) / divisor).to(input.dtype), input, axes)
+        divisor = taps
+    shrink = 0.5 ** (taps - 1).bit_length()  # it rounds nothing, and keeps the sum of a window finite
+    means = dispatch(Unfold(window), x * shrink).sum((2, 3)) / (divisor * shrink)
+    return lowered(means.to(input.dtype), input, axes)
 
 
 @tensor_op()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +17,7 @@ from ...ops._conversion import check_floating, widened
 from ...ops._creation import count
 from ...ops._declare import tensor_op
 from ...ops._indexing.subscript import Take
+from ...ops._range import divided_sum
 from .._arguments import ArgumentError, Sizes, check_choice, per_axis
 
 
@@ -82,7 +84,9 @@ def average_to(x: Tensor, sizes: Sequence[int]) -> Tensor:
         shape = out.shape
         if shape[axis] % size:
             places, real = spans(shape[axis], size, x)
-            out = _read(out, axis, places).where(_along(real, x, axis), 0).sum(axis + 1) / _along(real.sum(1), x, axis)
+            terms = _read(out, axis, places).where(_along(real, x, axis), 0)
+            counts = _along(real.sum(1), x, axis).to(out.dtype)
+            out = divided_sum(functools.partial(Tensor.sum, dim=axis + 1), terms, counts)
         else:
             out = out.reshape(*shape[:axis], size, shape[axis] // size, *shape[axis + 1 :]).mean(axis + 1)
     return out.to(x.dtype)

@@ -14,7 +14,7 @@ from ..._base import dtypes
 from ..._base.dtypes import INTEGER
 from ..._base.errors import DTypeError, ShapeError
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, graph_break, is_tensor, modes
-from ..._core.interpreters import innermost
+from ..._core.interpreters import Picked, innermost
 from ..._core.tracers import active_interpreters
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, broadcast
@@ -229,7 +229,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
     x, axis, indices, _ = _gather_axes(x, tensors)
     out = dispatch(Take(axis, len(indices)), x, *indices)
     if active_interpreters and not any(index.ndim for index in indices) and (interpreter := innermost(indices)):
-        interpreter.picked[out._version] = input._version, 0
+        interpreter.picked[out._version] = Picked(input._version, input._version.count)
     return out
 
 
@@ -241,8 +241,8 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
         value = tensor(value, dtype=input.dtype, device=input.device)
     if is_tensor(value):
         for interpreter in modes.transforms if active_interpreters else ():
-            if interpreter.picked.get(value._version, [None])[0] is input._version:  # as in `x[i] += 1`
-                interpreter.picked[value._version] = input._version, value._version.count
+            if (copy := interpreter.picked.get(value._version)) and copy.source is input._version:  # as in `x[i] += 1`
+                interpreter.picked[value._version] = copy._replace(assigned=value._version.count)
         value = move(value, input._backend).to(input.dtype)
     else:
         value = filled((), number_for("index_put_", as_number("index_put_", value), input.dtype), input.dtype,

@@ -276,11 +276,12 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     check_floating("lerp", input)
     start, stop = widened(input), widened(end)
+    half = stop * 0.5 - start * 0.5  # the whole difference may overflow
     if is_tensor(weight):
         near = widened(weight).abs() < 0.5
-        out = where(near, start, stop) + where(near, widened(weight), widened(weight) - 1) * (stop - start)
+        out = where(near, start, stop) + 2 * where(near, widened(weight), widened(weight) - 1) * half
     else:
-        out = start + weight * (stop - start) if -0.5 < weight < 0.5 else stop - (1 - weight) * (stop - start)
+        out = start + 2 * weight * half if -0.5 < weight < 0.5 else stop - 2 * (1 - weight) * half
     return cast(out, common_dtype(input, end, weight))
 
 

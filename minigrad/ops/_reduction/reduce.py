@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,7 +24,7 @@ from .._indexing.subscript import gather
 from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.comparison import where
 from .._pointwise.elementwise import Elementwise
-from .._range import HEADROOM, scale_for, squares, surely_within
+from .._range import HEADROOM, divided_sum, scale_for, squares, surely_within
 from .._rules import linear_jvp, next_axis
 from .._shape.views import Expand, Reshape
 
@@ -87,12 +88,9 @@ class Mean(Fused):
     first_order_only = False
 
     def decompose(self, x: Tensor) -> Tensor:
-        wide, add, count = widened(x), Sum("sum", self.axes, self.keepdim), self._count(x.shape)
-        total = dispatch(add, wide)
-        if x.dtype is dtypes.float16 or surely_within(total):
-            return cast(total / count, x.dtype)
-        spare = dispatch(add, wide * HEADROOM) / (count * HEADROOM)  # a compiled loop makes both sums in one pass
-        return cast(where(total.abs() < math.inf, total / count, spare), x.dtype)
+        add, count = functools.partial(dispatch, Sum("sum", self.axes, self.keepdim)), self._count(x.shape)
+        wide = widened(x)
+        return cast(add(wide) / count if x.dtype is dtypes.float16 else divided_sum(add, wide, count), x.dtype)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)

@@ -53,15 +53,16 @@ class PrivateIterator:
         return self.streams.run(next, self.iterator)
 
 
-class WorkerGenerators:
-    """Those that a worker draws from, batch after batch, so that resuming must put them back.
+class DrawnGenerators:
+    """Those that a dataset draws from, batch after batch, so that resuming must put them back.
 
     A state is saved under a checksum of the one that its generator started with. So a worker that was seeded
     differently, as another rank's may be, keeps its own.
     """
 
-    def __init__(self, dataset: Any, collate: Any) -> None:
-        found = [default_generator, random, np.random, *_held_by([dataset, collate])]
+    def __init__(self, dataset: Any, collate: Any, in_worker: bool) -> None:
+        # Outside a worker the process's generators are the training loop's as well, which restores them itself.
+        found = [*([default_generator, random, np.random] if in_worker else []), *_held_by([dataset, collate])]
         self.generators = {f"{i}:{zlib.crc32(repr(_plain(_get(x))).encode()):08x}": x for i, x in enumerate(found)}
         self.first = {key: pickle.dumps(_get(x)) for key, x in self.generators.items()}
 

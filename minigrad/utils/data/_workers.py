@@ -26,7 +26,7 @@ from ...backends._cpu.threads import set_num_threads
 from ...ops._random.draw import default_generator, manual_seed
 from . import _forking
 from ._fetch import Fetcher
-from ._streams import WorkerGenerators, saved_states
+from ._streams import DrawnGenerators, saved_states
 
 _GRACE_SECONDS = 1  # how long a worker may go on with a batch that nobody wants any more
 
@@ -162,7 +162,7 @@ def _shut_down(owner: int, stop: Any, stop_signal: Any, processes: list[Any], pi
 def _start(
     fetcher: Fetcher, info: WorkerInfo, initialise: Callable[[int], None] | None, dtype: Any, device: str,
     seeding: Seeding,
-) -> WorkerGenerators:  # fmt: skip
+) -> DrawnGenerators:  # fmt: skip
     global _info, _knows_its_share
     _info, _knows_its_share = info, initialise is not None
     modes.streams = {}  # a fork from within another loader's batch has that one's
@@ -175,7 +175,7 @@ def _start(
     if initialise is not None:
         initialise(info.id)
     fetcher.seeded = seeding.follows_init and default_generator.initial_seed() != info.seed
-    generators = WorkerGenerators(fetcher.dataset, fetcher.collate)
+    generators = DrawnGenerators(fetcher.dataset, fetcher.collate, in_worker=True)
     generators.restore(saved_states(seeding.states[info.id]))
     return generators
 

@@ -17,7 +17,7 @@ from ...ops._random.draw import Generator, default_generator, randint
 from ._collate import default_collate, default_convert
 from ._epoch import Epoch, Progress, fetched, streamed, too_short
 from ._fetch import Fetcher
-from ._streams import PrivateIterator, PrivateStreams, StreamStart, saved_states
+from ._streams import DrawnGenerators, PrivateIterator, PrivateStreams, StreamStart, saved_states
 from ._workers import Pool, Seeding, get_worker_info, settings_of
 from .dataset import Dataset, IterableDataset
 from .distributed import DistributedSampler
@@ -39,6 +39,7 @@ class DataLoader(Generic[T]):
     __initialized = False  # PyTorch's name, which subclasses clear to replace the batch sampler
     batch_size: int | None = None
     drop_last = False
+    _drawn: DrawnGenerators | None = None
 
     def __init__(
         self, dataset: Any, batch_size: int | None = 1, shuffle: bool | None = None,
@@ -107,6 +108,7 @@ class DataLoader(Generic[T]):
             progress.start = StreamStart(self.dataset, self.collate_fn, in_process=not self.num_workers)
             progress.start.read_again(saved and saved.get("stream"), epoch.given_before())
         else:
+            self._datasets_generators()  # noted before anything is drawn
             order = PrivateIterator(PrivateStreams(generators, seeds), self._index_sampler)
             progress.last_indices = _skip(order, progress.batches)
             if saved is not None and self._fingerprint(progress) != saved["fingerprint"]:
@@ -141,7 +143,8 @@ class DataLoader(Generic[T]):
         states = [generator.get_state() for generator in self._generators()[1:]]
         drawn = [*map(saved_states, seeding.states)] if seeding else []
         workers = seeding and seeding._replace(states=drawn if any(drawn) else [])._asdict()
-        return {"setup": self._setup(), "generators": states, "epoch": epoch, "workers": workers}
+        own = saved_states(self._datasets_generators().pickled())
+        return {"setup": self._setup(), "generators": states, "epoch": epoch, "workers": workers, "dataset": own}
 
     def _current(self) -> Progress | None:
         """The epoch that was read last, unless that was only a look at some samples in the middle of another."""
@@ -171,6 +174,7 @@ class DataLoader(Generic[T]):
             )
         for generator, state in zip(self._generators()[1:], state_dict["generators"]):
             generator.set_state(state)
+        self._datasets_generators().restore(state_dict.get("dataset", {}))
         self._progress, self._to_resume, self._idle_pool, self._epochs = None, epoch, None, []
         if workers and (epoch or self.persistent_workers):
             self._seeding = Seeding(**workers)
@@ -200,6 +204,13 @@ class DataLoader(Generic[T]):
         holders = self, self.sampler, self.batch_sampler, getattr(self.batch_sampler, "sampler", None)
         found = [default_generator, *(getattr(holder, "generator", None) for holder in holders)]
         return list(dict.fromkeys(item for item in found if isinstance(item, Generator)))
+
+    def _datasets_generators(self) -> DrawnGenerators:
+        """Those that the dataset and `collate_fn` hold in this process. A stream's are in its `StreamStart`."""
+        if self._drawn is None:
+            holders = (None, None) if self._streams or self.num_workers else (self.dataset, self.collate_fn)
+            self._drawn = DrawnGenerators(*holders, in_worker=False)
+        return self._drawn
 
     def _fingerprint(self, progress: Progress) -> int:
         """Changes if the epoch's order does. It is the same for all ranks, so that any can take up rank 0's place."""
