@@ -9,7 +9,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import random
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -123,7 +122,7 @@ class _Reads(DispatchMode):
     """The tensors from outside that a run used. It holds their first values as a node would: see `_core.saved`."""
 
     def __init__(self) -> None:
-        self.fresh: weakref.WeakSet[Version] = weakref.WeakSet()
+        self.fresh: set[Version] = set()  # not a WeakSet, whose callbacks would swallow a Ctrl-C
         self.fields: dict[Tensor, tuple[Any, ...]] = {}
         self.originals: dict[int, Tensor] = {}  # by the id of the array, in the order of `saved`
         self.saved: list[Any] = []

@@ -341,6 +341,16 @@ def test_data_parallel_wraps_a_module_on_one_device():
         nn.DataParallel(layer, [0, 1])
 
 
+def test_data_parallel_moves_arguments_to_a_gpu_through_scatter(device):
+    class Unpacking(nn.DataParallel):
+        def scatter(self, inputs, kwargs, device_ids):
+            return super().scatter(inputs[0], kwargs, device_ids)
+
+    batch = [mg.ones(1, device="cpu")]
+    out = Unpacking(nn.Identity())(batch)
+    assert out.is_cuda if mg.cuda.is_available() else out is batch
+
+
 def test_image_layers_refuse_what_they_cannot_do():
     with pytest.raises(ValueError, match="track_running_stats"):
         nn.InstanceNorm2d(2, track_running_stats=True)

@@ -26,6 +26,8 @@ PADDING = {"attn_mask": mg.arange(3000, device="cpu") < 2000}
 JOBS = {
     "randn": (lambda: mg.randn(4_000_000), 22),
     "randn in halves": (lambda: mg.randn(4_000_000, dtype=mg.float16), 14),
+    "rand in halves": (lambda: mg.rand(4_000_000, dtype=mg.float16), 14),
+    "randint": (lambda: mg.randint(9, (4_000_000,), dtype=mg.uint8), 14),
     "normal_": (lambda: mg.empty(4_000_000).normal_(1, 2), 38),
     "uniform_": (lambda: mg.empty(4_000_000).uniform_(1, 2), 22),
     "exponential_": (lambda: mg.empty(4_000_000).exponential_(), 26),
@@ -78,3 +80,11 @@ def test_attention_in_blocks_is_attention(monkeypatch, mask, causal, p):
         found.append([out, *first, *mg.autograd.grad(slope.square().sum(), operands)])
     for pair in zip(*found):
         assert_close(*pair, 1e-10)
+
+
+def test_a_large_draw_begins_and_ends_as_smaller_ones_do():
+    for make in lambda n: mg.randint(9, (n,)), lambda n: mg.rand(n, dtype=mg.float16):
+        mg.manual_seed(0)
+        whole = make(400_000)
+        mg.manual_seed(0)
+        assert mg.equal(whole, mg.cat([make(200_000), make(200_000)]))

@@ -27,7 +27,14 @@ class DataParallel(Module):
         self.module = module if self._device is None else module.to(self._device)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
+        if self._device is not None:
+            (inputs,), (kwargs,) = self.scatter(inputs, kwargs, [self._device.index or 0])
+        return self.module(*inputs, **kwargs)
+
+    def scatter(self, inputs: Any, kwargs: Any, device_ids: Sequence[int]) -> Any:
+        """The arguments and the keyword arguments for each GPU. A subclass may override it, to move its own types."""
+
         def moved(x: Any) -> Any:
             return x.to(self._device) if is_tensor(x) else x
 
-        return self.module(*map(moved, inputs), **{name: moved(x) for name, x in kwargs.items()})
+        return [tuple(map(moved, inputs))], [{name: moved(x) for name, x in kwargs.items()}]

@@ -22,9 +22,10 @@ from ...backends._devices import CPU
 from ...backends._interface import RANDOM_STEP, Array, Backend, Shape
 from .._arguments import integers, sizes
 from .._conversion import cast, check_floating
-from .._creation import TensorOptions, finished, like, number_for, read_options, tensor
+from .._creation import TensorOptions, filled, finished, like, number_for, read_options, tensor
 from .._declare import tensor_op
 from .._fused import Fused
+from .._range import is_traced
 from .._sort import Order
 
 if TYPE_CHECKING:
@@ -203,12 +204,15 @@ def rand(
 ) -> Tensor:
     """Uniform numbers in [0, 1)."""
     dtype, backend = _float_options("rand", options)
-    half = dtype.itemsize == 2
-    values = draw(sizes("rand", shape or [size]), dtypes.float32 if half else dtype, backend, generator)
-    if half:  # rounded down, since rounding to nearest could give 1
-        steps = 2 / dtypes.finfo(dtype).eps
-        values = cast((values * steps).floor() / steps, dtype)
-    return finished(values, options)
+    shape = sizes("rand", shape or [size])
+    if dtype.itemsize > 2:
+        return finished(draw(shape, dtype, backend, generator), options)
+
+    def make(part: Shape) -> Tensor:
+        steps = 2 / dtypes.finfo(dtype).eps  # rounded down, since rounding to nearest could give 1
+        return cast((draw(part, dtypes.float32, backend, generator) * steps).floor() / steps, dtype)
+
+    return finished(_made_in_parts(shape, dtype, backend, make), options)
 
 
 def randn(
@@ -234,11 +238,14 @@ def randint(
         raise ValueError(f"randint: low must be below high, by less than 2**63; got {low} and {high}")
     for extreme in low, high - 1:
         number_for("randint", extreme, dtype)
-    bits = draw(sizes("randint", [size]), dtypes.int64, backend, generator)
-    values = cast(bits % (high - low) + low, dtype)
-    if dtype.is_floating_point and max(-low, high) > 2 / dtypes.finfo(dtype).eps:  # so the cast rounds
-        values = values.clamp(*bounds_in(dtype, low, high))
-    return finished(values, options)
+
+    def make(part: Shape) -> Tensor:
+        values = cast(draw(part, dtypes.int64, backend, generator) % (high - low) + low, dtype)
+        if dtype.is_floating_point and max(-low, high) > 2 / dtypes.finfo(dtype).eps:  # so the cast rounds
+            values = values.clamp(*bounds_in(dtype, low, high))
+        return values
+
+    return finished(_made_in_parts(sizes("randint", [size]), dtype, backend, make), options)
 
 
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
@@ -287,6 +294,12 @@ def fill_in_parts_(target: Tensor, make: Callable[[Shape], Tensor]) -> Tensor:
     for part in target.view(-1).split(_PART):
         part.copy_(make(part.shape))
     return target
+
+
+def _made_in_parts(shape: Shape, dtype: dtypes.dtype, backend: Backend, make: Callable[[Shape], Tensor]) -> Tensor:
+    if math.prod(shape) <= _PART or modes.transforms or is_traced():
+        return make(shape)
+    return fill_in_parts_(filled(shape, 0, dtype, backend), make)
 
 
 def uniform_(input: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:

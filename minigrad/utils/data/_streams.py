@@ -60,9 +60,9 @@ class DrawnGenerators:
     differently, as another rank's may be, keeps its own.
     """
 
-    def __init__(self, dataset: Any, collate: Any, in_worker: bool) -> None:
+    def __init__(self, holders: list[Any], in_worker: bool) -> None:
         # Outside a worker the process's generators are the training loop's as well, which restores them itself.
-        found = [*([default_generator, random, np.random] if in_worker else []), *_held_by([dataset, collate])]
+        found = [*([default_generator, random, np.random] if in_worker else []), *_held_by(holders)]
         self.generators = {f"{i}:{zlib.crc32(repr(_plain(_get(x))).encode()):08x}": x for i, x in enumerate(found)}
         self.first = {key: pickle.dumps(_get(x)) for key, x in self.generators.items()}
 

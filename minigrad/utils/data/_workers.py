@@ -175,7 +175,7 @@ def _start(
     if initialise is not None:
         initialise(info.id)
     fetcher.seeded = seeding.follows_init and default_generator.initial_seed() != info.seed
-    generators = DrawnGenerators(fetcher.dataset, fetcher.collate, in_worker=True)
+    generators = DrawnGenerators([fetcher.dataset, fetcher.collate], in_worker=True)
     generators.restore(saved_states(seeding.states[info.id]))
     return generators
 

@@ -208,8 +208,8 @@ class DataLoader(Generic[T]):
     def _datasets_generators(self) -> DrawnGenerators:
         """Those that the dataset and `collate_fn` hold in this process. A stream's are in its `StreamStart`."""
         if self._drawn is None:
-            holders = (None, None) if self._streams or self.num_workers else (self.dataset, self.collate_fn)
-            self._drawn = DrawnGenerators(*holders, in_worker=False)
+            holders = [] if self._streams or self.num_workers else [self.dataset, self.collate_fn]
+            self._drawn = DrawnGenerators(holders, in_worker=False)
         return self._drawn
 
     def _fingerprint(self, progress: Progress) -> int:
