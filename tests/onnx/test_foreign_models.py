@@ -71,10 +71,13 @@ def test_pytorchs_metadata_says_which_tensors_are_weights_and_whose():
     assert not model.norm1.weight.grad.equal(model.norm2.weight.grad)
 
 
-def test_a_state_that_has_the_merged_tensors_once_fills_every_copy():
+@pytest.mark.parametrize("prefix", ["", "0."])
+def test_a_state_that_has_the_merged_tensors_once_fills_every_copy(prefix):
     model = load(sample())
     once = {t.name for t in sample().graph.initializer}
-    model.load_state_dict({key: x + 1 for key, x in model.state_dict().items() if key in once})
+    state = {prefix + key: x + 1 for key, x in model.state_dict().items() if key in once}
+    (mg.nn.Sequential(model) if prefix else model).load_state_dict(state)
+    assert prefix + "norm2.weight" not in state
     assert_equal(model.norm2.weight, [2] * 4)
 
 

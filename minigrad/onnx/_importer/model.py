@@ -158,13 +158,12 @@ class Model(Module):
         keys = {name: ".".join(path) for name, path in plan.paths.items()}
         self._copied_keys = {keys[copy]: keys[name] for copy, name in copies.items() if copy in keys and name in keys}
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False) -> Any:
-        """As for any module. A state that has merged tensors only once, as the file does, fills them all."""
-        if isinstance(state_dict, Mapping) and self._copied_keys.keys().isdisjoint(state_dict):
-            found = {copy: state_dict.get(key) for copy, key in self._copied_keys.items()}
-            copies = {copy: x.clone() for copy, x in found.items() if isinstance(x, Tensor)}
-            state_dict = {**state_dict, **copies}
-        return super().load_state_dict(state_dict, strict, assign)
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        """A state that has merged tensors only once, as the file does, fills them all."""
+        if not any(prefix + copy in state_dict for copy in self._copied_keys):
+            found = {prefix + copy: state_dict.get(prefix + key) for copy, key in self._copied_keys.items()}
+            state_dict.update({copy: x.detach().clone() for copy, x in found.items() if isinstance(x, Tensor)})
+        super()._load_from_state_dict(state_dict, prefix, *args, **kwargs)
 
     def _add(self, name: str, tensor: Tensor) -> list[str]:
         """Register a tensor under its name. A part of it that is empty, taken or special gains underscores."""
