@@ -21,7 +21,7 @@ _LACKING = (
     "_backward_hooks", "_backward_pre_hooks", "_state_dict_hooks", "_state_dict_pre_hooks",
     "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
 )  # fmt: skip
-_UNUSED = "_is_full_backward_hook", "_backend", "_compiled_call_impl"
+_UNUSED = "_is_full_backward_hook", "_compiled_call_impl"
 _LAYOUT = {*_MEMBERS, *_HOOK_TABLES, *_UNUSED, "_non_persistent_buffers_set"}
 
 # Attributes that PyTorch's layer lacks, or lacked in an earlier release.
@@ -121,6 +121,8 @@ def attributes_of(cls: type, state: dict[str, Any], budget: Budget) -> dict[str,
         for name, member in budget.pay(_table(state, table)).items():
             if type(name) is not str or name in bookkeeping:
                 raise ValueError(f"a module's {table[1:]} have an impossible name")
+            if name in attributes:  # PyTorch reads that instead, as with the activation of a copied decoder layer
+                continue
             if member is None or issubclass(type(member), kind):
                 getattr(plain, table)[name] = member
             else:  # a kind of tensor that we lack

@@ -111,8 +111,9 @@ class _Encoder:
             return obj if math.isfinite(obj) else {"float": repr(obj)}
         if (tag := _TAGS.get(kind)) in _SEQUENCES:
             return {tag: [self.node(item, (*keys, index)) for index, item in enumerate(obj)]}
-        if kind is OrderedDict and any(entry != {"version": 1} for entry in getattr(obj, "_metadata", {}).values()):
-            return {"versioned": [self.node(OrderedDict(obj), keys), self.node(obj._metadata, (*keys, "_metadata"))]}
+        versions = vars(obj).get("_metadata") if kind is OrderedDict else None
+        if isinstance(versions, dict) and any(entry != {"version": 1} for entry in versions.values()):
+            return {"versioned": [self.node(OrderedDict(obj), keys), self.node(versions, (*keys, "_metadata"))]}
         if tag in _MAPPINGS:
             return {tag: [[self.node(key, (*keys, key)), self.node(item, (*keys, key))] for key, item in obj.items()]}
         if isinstance(obj, Tensor):

@@ -24,6 +24,7 @@ from .._base import dtypes
 from .._base.devices import device
 from .._tensor import Size, Tensor
 from .._tensor.interop import _attributes
+from ..compiler._function import Compiled
 from ..ops._conversion import memory_format
 from . import models, names
 from .placeholders import ModulePlaceholder, Placeholder
@@ -200,12 +201,13 @@ def _savable(obj: Any) -> Any:
         return obj
     if kind is defaultdict and obj.default_factory is not None and not names.is_plain_type(obj.default_factory):
         return dict(obj)  # its factory is code
-    if (
-        issubclass(kind, tuple) and kind not in (tuple, Size) and names.public_name(kind) is None
-    ):  # such as what `max` returns
-        return tuple(obj)
-    if issubclass(kind, nn.Module) and "_orig_mod" in vars(kind):  # being compiled is no part of its state
-        return obj._orig_mod
+    if issubclass(kind, tuple) and kind not in (tuple, Size) and names.public_name(kind) is None:
+        return tuple(obj)  # such as what `max` returns
+    # Being compiled is no part of the state of a module, or of a function such as its `forward`.
+    if issubclass(kind, nn.Module) and "_orig_mod" in vars(kind):
+        return _savable(obj._orig_mod)
+    if kind is Compiled:
+        return _savable(obj.__wrapped__)
     return obj
 
 

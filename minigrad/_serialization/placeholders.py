@@ -24,26 +24,34 @@ class Placeholder:
 
     def __getitem__(self, key: Any) -> Any:
         if not self.pickled.pairs and not self.pickled.items:
-            self._refuse("indexed")
+            _refuse(self, "indexed")
         return (dict(self.pickled.pairs) or self.pickled.items)[key]
 
     def __iter__(self) -> Any:
         if not self.pickled.pairs and not self.pickled.items:
-            self._refuse("iterated over")
+            _refuse(self, "iterated over")
         return iter(dict(self.pickled.pairs) or self.pickled.items)
 
+    def keys(self) -> Any:
+        """Its keys if it was a kind of dict, so that `dict(placeholder)` is a plain one."""
+        if not self.pickled.pairs:
+            _refuse(self, "used as a dict")
+        return dict(self.pickled.pairs).keys()
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> NoReturn:
-        self._refuse("called")
+        _refuse(self, "called")
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} for {self.pickled.path!r}>"
 
-    def _refuse(self, action: str) -> NoReturn:
-        raise TypeError(
-            f"{self!r} cannot be {action}, since load did not rebuild it; import its definition and name it in "
-            "minigrad.serialization.safe_globals, or take the data that you need from its attributes"
-        )
-
 
 class ModulePlaceholder(Placeholder, Module):
     """A `Placeholder` for a module. It cannot be called, but has its children, `parameters()` and `state_dict()`."""
+
+
+def _refuse(placeholder: Placeholder, action: str) -> NoReturn:
+    """Not a method, which an attribute from the file could replace."""
+    raise TypeError(
+        f"{placeholder!r} cannot be {action}, since load did not rebuild it; import its definition and name it in "
+        "minigrad.serialization.safe_globals, or take the data that you need from its attributes"
+    )

@@ -154,6 +154,8 @@ class Rebuilder:
                 for index, item in enumerate(self._each(node.state[-1], depth)):
                     value.reshape(-1)[index : index + 1].fill(item)  # unlike assigning, this asks the item nothing
             return value
+        if node.path == "torch._dynamo.eval_frame.OptimizedModule" and node.args:  # `torch.compile`'s wrapper
+            return self._build(node.args[0], depth + 1)
         for attempt in self._tensor, self._collection, self._callable, self._instance:
             if (made := attempt(node, depth)) is not NotImplemented:
                 return made
@@ -283,11 +285,15 @@ class Rebuilder:
         return None if state is None else self._build(state, depth if type(state) is dict else depth + 1)
 
     def _attributes(self, state: Any) -> dict[str, Any]:
-        """Those that may be set: Python gives the others a meaning."""
+        """Those that may be set. A name such as `__array_interface__` has a meaning, so it may only hold text."""
         attributes: dict[str, Any] = {}
         for part in _parts_of(state):
             attributes |= self._budget.pay(part) if type(part) is dict else {}
-        return {k: value for k, value in attributes.items() if type(k) is str and not k[:2] == k[-2:] == "__"}
+        return {
+            name: value
+            for name, value in attributes.items()
+            if type(name) is str and (type(value) is str or not name[:2] == name[-2:] == "__")
+        }
 
     def _set_state(self, obj: Any, state: Any) -> None:
         cls, attributes = type(obj), self._attributes(state)

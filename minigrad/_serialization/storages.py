@@ -72,14 +72,29 @@ class FileStorage:
         parts = [(*layout.elements(), layout.offset) for layout in self.layouts]
         for x, strides, _ in parts:
             if x.numel() == self.size and _is_packed(x.shape, strides):
-                return chunks(x)
-        whole = np.zeros(self.size, parts[0][0].dtype._numpy)
-        for x, strides, offset in parts:
-            steps = [step * whole.itemsize for step in strides]
-            np.ndarray(x.shape, whole.dtype, whole.view(np.uint8), offset * whole.itemsize, steps)[...] = x.numpy(
-                force=True
-            )
-        return chunks(whole)
+                yield from chunks(x)
+                return
+        dtype = parts[0][0].dtype._numpy
+        for start in range(0, self.size, length := _CHUNK // dtype.itemsize):
+            window = np.zeros(min(length, self.size - start), dtype)
+            for x, strides, offset in parts:
+                _copy_into(window, x, strides, offset - start)
+            yield window.tobytes()
+
+
+def _copy_into(window: np.ndarray, x: Tensor, strides: list[int], offset: int) -> None:
+    """Copy those elements of a view that lie in a stretch of its storage. One that crosses an end is halved."""
+    extents = [(size - 1) * step for size, step in zip(x.shape, strides)]
+    last = offset + sum(extents)
+    if offset >= 0 and last < window.size:
+        steps = [step * window.itemsize for step in strides]
+        place = np.ndarray(x.shape, window.dtype, window.view(np.uint8), offset * window.itemsize, steps)
+        place[...] = x.numpy(force=True)
+    elif offset < window.size and last >= 0:
+        axis = extents.index(max(extents))
+        half = x.shape[axis] // 2
+        _copy_into(window, x.narrow(axis, 0, half), strides, offset)
+        _copy_into(window, x.narrow(axis, half, x.shape[axis] - half), strides, offset + half * strides[axis])
 
 
 def _packed_strides(shape: Any) -> tuple[int, ...]:

@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import pickletools
 import sys
+import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any
+from urllib.parse import quote, unquote
 
 from .restore import Unreadable, check_depth
 
@@ -88,7 +90,10 @@ def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
         items, stack[start:] = stack[start:], []
         return items
 
-    for opcode, operand, _ in pickletools.genops(file):
+    # Only names come as lines. They are UTF-8, and `genops` would take nothing but ASCII.
+    source: Any = types.SimpleNamespace(read=file.read)
+    source.readline = lambda: quote(file.readline(4 * _MAX_NAME), safe="\n").encode()
+    for opcode, operand, _ in pickletools.genops(source):
         argument: Any = operand
         match name := opcode.name:
             case _ if name in _LITERALS:
@@ -124,8 +129,8 @@ def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
                     stack[-1].pairs += pairs
                 else:
                     dict.update(stack[-1], pairs)
-            case "GLOBAL":  # `genops` reads a UTF-8 name as Latin-1, or as ASCII
-                stack.append(_named(*argument.encode("latin-1").decode().split(" ")))
+            case "GLOBAL":
+                stack.append(_named(*map(unquote, argument.split(" "))))
             case "STACK_GLOBAL":
                 stack.append(_named(*pop(2)))
             case "BINPERSID":

@@ -19,6 +19,9 @@ if sys.platform != "win32":
 File = str | os.PathLike[str] | IO[bytes]
 
 _IDLE_SECONDS = 60  # after which a file that cannot be locked on Windows counts as left behind
+_CROWDED = 1000  # files in a folder, from which listing it costs more than a small save
+
+_leftovers: dict[Path, list[str]] = {}  # of the crowded folders
 
 
 class Sink:
@@ -103,7 +106,7 @@ def _clear_up(folder: Path, prefix: str) -> None:
     """Delete the temporary files of killed saves. A lock ends with its process."""
     pattern = re.compile(re.escape(prefix) + r"[0-9a-f]{12}\.tmp")
     with contextlib.suppress(OSError):
-        for path in [folder / name for name in os.listdir(folder) if pattern.fullmatch(name)]:
+        for path in [folder / name for name in _temporary_names(folder) if pattern.fullmatch(name)]:
             with contextlib.suppress(OSError):
                 if sys.platform != "win32":
                     with open(path, "r+b") as file:
@@ -111,6 +114,17 @@ def _clear_up(folder: Path, prefix: str) -> None:
                         path.unlink()
                 elif time.time() - path.stat().st_mtime > _IDLE_SECONDS:
                     path.unlink()  # which fails while the file is open
+
+
+def _temporary_names(folder: Path) -> list[str]:
+    """A process lists a crowded folder once, or saving a file for each sample would take quadratic time."""
+    if folder in _leftovers:
+        return _leftovers[folder]
+    names = os.listdir(folder)
+    found = [name for name in names if name.endswith(".tmp")]
+    if len(names) > _CROWDED:
+        _leftovers[folder] = found
+    return found
 
 
 def _sync_folder(folder: Path) -> None:

@@ -83,6 +83,28 @@ def test_a_file_names_nothing_private():
     assert_equal(small(batch()), quantized(batch()))
 
 
+def test_a_compiled_model_is_saved_as_the_plain_one():
+    model = Net().eval()
+    plain = saved(model)
+    assert saved(mg.compile(model)) == saved(mg.compile(mg.compile(model))) == plain
+    model.forward = mg.compile(model.forward)
+    expected, loaded = model(batch()), again(model)
+    assert loaded.forward.__self__ is loaded
+    assert_close(loaded(batch()), expected, 1e-5)
+
+
+class Größe(nn.Linear):
+    pass
+
+
+def test_a_model_keeps_its_class_and_its_attributes_whatever_their_names():
+    model = Größe(1, 1)
+    model._backend, model.__name__, model.__array_interface__ = "fast", "small", {}
+    loaded = again(model)
+    assert (type(loaded), loaded._backend, loaded.__name__) == (Größe, "fast", "small")
+    assert not hasattr(loaded, "__array_interface__")
+
+
 def test_functions_of_ours_come_back_also_in_a_partial():
     gelu, partial, layer = again([nn.functional.gelu, functools.partial(mg.softmax, dim=0), nn.LayerNorm])
     assert (gelu, layer, partial(mg.zeros(2)).tolist()) == (nn.functional.gelu, nn.LayerNorm, [0.5, 0.5])
@@ -118,6 +140,9 @@ def test_other_objects_are_placeholders_that_hold_their_data_and_are_saved_as_th
         vocabulary, options, function, rng = loaded = again(objects)
     assert {type(each) for each in loaded} == {Placeholder} and f"{__name__}.Vocabulary" in repr(vocabulary)
     assert (vocabulary.table.tolist(), list(options), options["w"].item()) == ([1, 1], ["w"], 1)
+    assert dict(options) == {"w": options["w"]}
+    with pytest.raises(TypeError, match="cannot be used as a dict"):
+        dict(vocabulary)
     assert rng.pickled.module.startswith("numpy.random")
     with pytest.raises(TypeError, match=r"double'> cannot be called.*safe_globals"):
         function(1)

@@ -77,6 +77,42 @@ def test_the_files_of_earlier_releases_are_read_under_any_name(sample, tmp_path)
     assert loaded["model"]["embed"] is loaded["model"]["head"]
 
 
+class Versioned(nn.Module):
+    _version = 3
+
+    def _load_from_state_dict(self, state_dict, prefix, local_metadata, *args):
+        self.told = local_metadata.get("version")
+
+
+@pytest.mark.parametrize("name", ["model.pt", "model.safetensors"])
+def test_a_module_is_told_the_version_that_it_was_saved_with(name):
+    model = nn.Sequential(Versioned())
+    model.load_state_dict(mg.load(io.BytesIO(saved({"model": model.state_dict()}, name)))["model"])
+    assert model[0].told == 3
+    state = OrderedDict(epoch=1)
+    state._metadata = None  # as scripts leave it that copy `getattr(old, "_metadata", None)`
+    assert mg.load(io.BytesIO(saved(state, name))) == state
+
+
+def test_the_sample_with_versions_is_still_read():
+    model = nn.Sequential(Versioned())
+    model.load_state_dict(mg.load(ROOT / "tests/data/versioned.safetensors"))
+    assert model[0].told == 3
+
+
+@pytest.mark.parametrize("views", [
+    lambda x: x.chunk(2, 1), lambda x: [x[:5], x[3:].T], lambda x: [x[::2, 1], x[1, 0], x[2].expand(2, -1)],
+    lambda x: [x.flatten().unfold(0, 9, 2), x[-1]],
+])  # fmt: skip
+def test_views_that_share_a_storage_are_written_a_little_at_a_time(views, monkeypatch):
+    monkeypatch.setattr("minigrad._serialization.storages._CHUNK", 28)
+    parts, sizes = list(views(mg.arange(80.0).reshape(8, 10))), []
+    monkeypatch.setattr(np, "zeros", lambda size, dtype: sizes.append(size) or np.full(size, 0, dtype))
+    data = saved(parts)
+    monkeypatch.undo()
+    assert max(sizes) == 7 and [x.tolist() for x in mg.load(io.BytesIO(data))] == [x.tolist() for x in parts]
+
+
 scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text(st.characters()) | st.binary()
 keys = st.integers() | st.text(".#0a\ud800", max_size=3) | st.just("__metadata__") | st.tuples(st.integers())
 leaves = scalars | st.lists(st.floats(), max_size=3).map(np.array)
@@ -399,3 +435,13 @@ def test_clearing_up_spares_a_save_in_progress_and_other_files(tmp_path, monkeyp
     monkeypatch.setattr(os, "replace", save_meanwhile)
     mg.save("first", tmp_path / "model.pt")
     assert mg.load(tmp_path / "model.pt") == "first" and sorted(os.listdir(tmp_path)) == [*others, "model.pt"]
+
+
+@posix
+def test_a_crowded_folder_is_listed_once_and_still_cleared_up(tmp_path, monkeypatch):
+    for name in *map(str, range(1000)), ".b.pt.0123456789ab.tmp":
+        (tmp_path / name).touch()
+    mg.save(0, tmp_path / "a.pt")
+    monkeypatch.setattr(os, "listdir", lambda _: pytest.fail("listed again"))
+    mg.save(0, tmp_path / "b.pt")
+    assert not (tmp_path / ".b.pt.0123456789ab.tmp").exists()

@@ -267,3 +267,16 @@ def test_a_layer_that_we_lack_or_would_run_differently_keeps_its_weights_and_ref
         with pytest.raises(TypeError, match=f"{type(layer).__name__}'> cannot be called"):
             ours(mg.ones(4, 4))
         assert type(in_pytorch(ours, weights_only=False)[0]) is type(layer)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_their_compiled_model_is_the_plain_one():
+    theirs = tied_model(torch)
+    assert_same_function(through_pytorch(torch.compile(theirs, backend="eager")), theirs)
+
+
+def test_an_attribute_hides_a_child_of_its_name_as_in_pytorch():
+    """Copying a decoder layer gives it a ReLU, which it calls instead of the module that it was given."""
+    layer = torch.nn.TransformerDecoderLayer(4, 2, 8, activation=torch.nn.Tanh())
+    theirs, x = torch.nn.TransformerDecoder(layer, 1).eval(), noise(3, 4).astype("f4")
+    assert_close(through_pytorch(theirs)(mg.tensor(x), mg.tensor(x)), theirs(torch.tensor(x), torch.tensor(x)), 1e-5)
