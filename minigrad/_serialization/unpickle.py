@@ -90,9 +90,11 @@ def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
         items, stack[start:] = stack[start:], []
         return items
 
-    # Only names come as lines. They are UTF-8, and `genops` would take nothing but ASCII.
-    source: Any = types.SimpleNamespace(read=file.read)
-    source.readline = lambda: quote(file.readline(4 * _MAX_NAME), safe="\n").encode()
+    def name_line() -> bytes:
+        """Names are UTF-8, and `genops` would take nothing but ASCII. What is cut short here is too long anyway."""
+        return quote(file.readline(5 * _MAX_NAME).removesuffix(b"\n")).encode() + b"\n"
+
+    source: Any = types.SimpleNamespace(read=file.read, readline=name_line)
     for opcode, operand, _ in pickletools.genops(source):
         argument: Any = operand
         match name := opcode.name:
