@@ -9,9 +9,11 @@ from __future__ import annotations
 
 import pickletools
 import sys
+import types
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import IO, Any
+from urllib.parse import quote, unquote
 
 from .restore import Unreadable, check_depth
 
@@ -88,7 +90,12 @@ def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
         items, stack[start:] = stack[start:], []
         return items
 
-    for opcode, operand, _ in pickletools.genops(file):
+    def name_line() -> bytes:
+        """Names are UTF-8, and `genops` would take nothing but ASCII. What is cut short here is too long anyway."""
+        return quote(file.readline(5 * _MAX_NAME).removesuffix(b"\n")).encode() + b"\n"
+
+    source: Any = types.SimpleNamespace(read=file.read, readline=name_line)
+    for opcode, operand, _ in pickletools.genops(source):
         argument: Any = operand
         match name := opcode.name:
             case _ if name in _LITERALS:
@@ -124,8 +131,8 @@ def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
                     stack[-1].pairs += pairs
                 else:
                     dict.update(stack[-1], pairs)
-            case "GLOBAL":  # `genops` reads a UTF-8 name as Latin-1, or as ASCII
-                stack.append(_named(*argument.encode("latin-1").decode().split(" ")))
+            case "GLOBAL":
+                stack.append(_named(*map(unquote, argument.split(" "))))
             case "STACK_GLOBAL":
                 stack.append(_named(*pop(2)))
             case "BINPERSID":
