@@ -39,9 +39,9 @@ def surely_within(x: Tensor, low: float = -math.inf, high: float = math.inf) -> 
     return low < array.item() < high if array.size == 1 else not array.size or low < array.min() <= array.max() < high
 
 
-def scale_for(total: Tensor, shrink: float) -> Tensor:
-    """1 where a sum is finite, and else `shrink`."""
-    return total.new_ones(()).where(total.detach().abs() < math.inf, shrink)
+def scale_for(total: Tensor, shrink: float, limit: float = math.inf) -> Tensor:
+    """1 where a sum is under the limit, and else `shrink`."""
+    return total.new_ones(()).where(total.detach().abs() < limit, shrink)
 
 
 def divided_sum(add: Callable[[Tensor], Tensor], terms: Tensor, count: Tensor | int) -> Tensor:

@@ -1,4 +1,4 @@
-"""Compiled against eager: every op's record, and random programs."""
+"""Compiled against eager: every op's OpInfo, and random programs."""
 
 import functools
 

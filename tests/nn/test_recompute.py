@@ -167,6 +167,7 @@ class Reassigning(nn.Module):
 
 @pytest.mark.parametrize("source", ["array", "number", "order", "buffer"])
 def test_a_second_run_with_other_values_is_an_error(source):
+    mg.set_default_device("cpu")  # a GPU is not made to wait for this check
     rng = np.random.default_rng(0)
     function = {
         "array": lambda x: x * mg.tensor(rng.random(5000)),

@@ -447,21 +447,21 @@ REFUSALS = "depends on data|a branch on|must return tensors|(cumprod|solve|slogd
 @pytest.mark.parametrize("dtype", ["float32", "int64"])
 def test_every_op_is_right_or_refused(dtype):
     right, refusals = 0, []
-    for record in OPS:
-        for sample in record.samples[:3] if dtype in record.dtypes and "empty" not in record.name else ():
+    for info in OPS:
+        for sample in info.samples[:3] if dtype in info.dtypes and "empty" not in info.name else ():
             args, kwargs, tensors = arguments(mg, sample, dtype)
             if not tensors or not all(x.numel() and not x.isnan().any() for x in tensors):
                 continue
-            model = Calls(record.function(mg))
+            model = Calls(info.function(mg))
             try:
                 proto = export(model, tuple(args), kwargs=kwargs)
             except (ExportError, TypeError) as error:
                 refusals.append(str(error))
                 continue
             try:
-                assert_same(runtime(proto)(*tensors), model(*args, **kwargs), max(tolerance(record, "float32"), 1e-5))
+                assert_same(runtime(proto)(*tensors), model(*args, **kwargs), max(tolerance(info, "float32"), 1e-5))
             except Exception as error:
-                error.add_note(record.name)
+                error.add_note(info.name)
                 raise
             right += 1
     assert [text for text in refusals if not re.search(REFUSALS, text)] == []

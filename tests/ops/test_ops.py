@@ -1,4 +1,4 @@
-"""The checks that every op's record drives."""
+"""The checks that every op's OpInfo drives."""
 
 import importlib
 
@@ -14,21 +14,21 @@ from ..support.op_table import DRAWS, OPS
 from ..support.op_table.opinfo import arguments, results, tolerance
 
 
-def expected(record, sample, dtype):
+def expected(info, sample, dtype):
     args, kwargs = sample.build(dtype, lambda array, spec: array.astype(float) if array.dtype.kind == "f" else array)
     with np.errstate(all="ignore"):
-        return results(record.reference(*args, **kwargs))
+        return results(info.reference(*args, **kwargs))
 
 
-def has_gradient(record):
-    return "float64" in record.dtypes and any(
+def has_gradient(info):
+    return "float64" in info.dtypes and any(
         getattr(out, "requires_grad", False)
-        for sample in record.samples
-        for out in run(record, sample, "float64", grad=True)[0]
+        for sample in info.samples
+        for out in run(info, sample, "float64", grad=True)[0]
     )
 
 
-DIFFERENTIABLE = [record for record in OPS if has_gradient(record)]
+DIFFERENTIABLE = [info for info in OPS if has_gradient(info)]
 
 
 def in_float64(x):
@@ -36,51 +36,51 @@ def in_float64(x):
 
 
 @each(OPS)
-def test_values_in_each_dtype_and_operands_unchanged(record):
-    for dtype in record.dtypes:
-        for sample in record.samples:
-            outs, tensors = run(record, sample, dtype)
-            for out, want in zip(outs, expected(record, sample, dtype), strict=True):
-                assert_close(out, want, tolerance(record, getattr(out, "dtype", None)))
-                assert record.view or all(getattr(out, "_version", None) is not x._version for x in tensors)
+def test_values_in_each_dtype_and_operands_unchanged(info):
+    for dtype in info.dtypes:
+        for sample in info.samples:
+            outs, tensors = run(info, sample, dtype)
+            for out, want in zip(outs, expected(info, sample, dtype), strict=True):
+                assert_close(out, want, tolerance(info, getattr(out, "dtype", None)))
+                assert info.view or all(getattr(out, "_version", None) is not x._version for x in tensors)
             for x, before in zip(tensors, arguments(mg, sample, dtype)[2]):
                 assert_equal(x, before)
 
 
 @each(OPS)
 @pytest.mark.parametrize("arrange", [reversed_axes, with_gaps, backwards])
-def test_strides_change_nothing(record, arrange):
-    dtype = "float32" if "float32" in record.dtypes else record.dtypes[0]
-    for sample in record.samples:
-        plain, strided = (run(record, sample, dtype, grad=dtype == "float32", arrange=a) for a in (mg.detach, arrange))
+def test_strides_change_nothing(info, arrange):
+    dtype = "float32" if "float32" in info.dtypes else info.dtypes[0]
+    for sample in info.samples:
+        plain, strided = (run(info, sample, dtype, grad=dtype == "float32", arrange=a) for a in (mg.detach, arrange))
         for got, want in zip([*strided[0], *gradients(*strided)], [*plain[0], *gradients(*plain)], strict=True):
-            assert_close(got, want, tolerance(record, getattr(got, "dtype", None)))
+            assert_close(got, want, tolerance(info, getattr(got, "dtype", None)))
 
 
 @each(DIFFERENTIABLE)
 @pytest.mark.parametrize("check", [mg.autograd.gradcheck, mg.autograd.gradgradcheck])
-def test_derivatives_match_finite_differences(record, check):
-    for sample in record.samples:
+def test_derivatives_match_finite_differences(info, check):
+    for sample in info.samples:
         args, kwargs, tensors = arguments(mg, sample, "float64", grad=True)
         if any(x.requires_grad for x in tensors):
-            assert check(lambda *_: record.function(mg)(*args, **kwargs), tensors)  # noqa: B023
+            assert check(lambda *_: info.function(mg)(*args, **kwargs), tensors)  # noqa: B023
 
 
 @each(DIFFERENTIABLE)
-def test_narrow_gradients_match_float64(record):
+def test_narrow_gradients_match_float64(info):
     """float32 is where kernels run, so this holds each against its decomposition."""
-    for dtype in {"float32", "float16", "bfloat16"}.intersection(record.dtypes):
-        for sample in record.samples:
-            outs, tensors = run(record, sample, dtype, grad=True)
-            wide = run(record, sample, dtype, grad=True, arrange=in_float64)
+    for dtype in {"float32", "float16", "bfloat16"}.intersection(info.dtypes):
+        for sample in info.samples:
+            outs, tensors = run(info, sample, dtype, grad=True)
+            wide = run(info, sample, dtype, grad=True, arrange=in_float64)
             for got, want in zip(gradients(outs, tensors), gradients(*wide), strict=True):
                 assert got.dtype is getattr(mg, dtype)
                 assert all(got._version is not x._version for x in tensors + outs)
                 scale = max(1, np.abs(host(want)).max(initial=0))  # a sum's error follows its largest terms
-                assert_close(got.double() / scale, want / scale, tolerance(record, dtype))
+                assert_close(got.double() / scale, want / scale, tolerance(info, dtype))
 
 
-def of_its_tensors(record, sample, dtype):
+def of_its_tensors(info, sample, dtype):
     """A sample's call as a function of its tensors, those, and the X (or None) that each came from."""
     specs = []
     sample.build(dtype, lambda array, spec: specs.append(spec))
@@ -88,7 +88,7 @@ def of_its_tensors(record, sample, dtype):
     def call(*tensors):
         given = iter(tensors)
         args, kwargs = sample.build(dtype, lambda array, spec: next(given))
-        return results(record.function(mg)(*args, **kwargs))
+        return results(info.function(mg)(*args, **kwargs))
 
     return call, arguments(mg, sample, dtype)[2], specs
 
@@ -110,16 +110,16 @@ def dot(xs, ys):
     return sum((host(x).astype(float) * host(y)).sum() for x, y in zip(xs, ys, strict=True))
 
 
-def kernel_dtype(record):
-    return "float32" if "float32" in record.dtypes else record.dtypes[0]
+def kernel_dtype(info):
+    return "float32" if "float32" in info.dtypes else info.dtypes[0]
 
 
 @each(DIFFERENTIABLE)
-def test_jvp_is_the_transpose_of_the_gradient(record):
+def test_jvp_is_the_transpose_of_the_gradient(info):
     """The gradient is held against finite differences above."""
-    for dtype in {"float64", kernel_dtype(record)}:
-        for sample in record.samples:
-            call, tensors, specs = of_its_tensors(record, sample, dtype)
+    for dtype in {"float64", kernel_dtype(info)}:
+        for sample in info.samples:
+            call, tensors, specs = of_its_tensors(info, sample, dtype)
             floats = [i for i, spec in enumerate(specs) if spec and spec.grad]
             for places in alone_and_together(floats if call(*tensors) else []):
                 function, primals = of_some(call, tensors, places), [tensors[i] for i in places]
@@ -127,12 +127,12 @@ def test_jvp_is_the_transpose_of_the_gradient(record):
                 outs, found = func.jvp(function, tuple(primals), tuple(tangents))
                 wanted = function(*(leaves := [x.detach().requires_grad_() for x in primals]))
                 for out, tangent, want in zip(outs, found, wanted, strict=True):
-                    assert_close(out, want, tolerance(record, out.dtype))
+                    assert_close(out, want, tolerance(info, out.dtype))
                     assert (tangent.shape, tangent.dtype) == (want.shape, want.dtype)
                     assert want.requires_grad or not tangent.any()
                 found = [tangent for tangent, want in zip(found, wanted) if want.requires_grad]
                 seeds, grads = [like(x, seed=i) for i, x in enumerate(found)], gradients(wanted, leaves)
-                slack = tolerance(record, "float32" if any(x.dtype is not mg.float64 for x in found) else dtype)
+                slack = tolerance(info, "float32" if any(x.dtype is not mg.float64 for x in found) else dtype)
                 assert_close(dot(found, seeds), dot(grads, tangents) if found else 0, 10 * slack)
 
 
@@ -142,12 +142,12 @@ SHAPE_FROM_MASK = {"masked_select", "where", "index_put", "Tensor.__getitem__", 
 SHAPE_FROM_INTEGERS = {"repeat_interleave", "nn.functional.one_hot"}
 
 
-def decides_the_shape(record, x):
+def decides_the_shape(info, x):
     kinds = SHAPE_FROM_MASK if x.dtype is mg.bool else () if x.is_floating_point() else SHAPE_FROM_INTEGERS
-    return record.name in SHAPE_FROM_ANY or record.name in kinds
+    return info.name in SHAPE_FROM_ANY or info.name in kinds
 
 
-def check_mapped_seeds(record, call, tensors, tracked):
+def check_mapped_seeds(info, call, tensors, tracked):
     leaves = [tensors[i].detach().requires_grad_() for i in tracked]
     if outs := [out for out in of_some(call, tensors, tracked)(*leaves) if out.requires_grad]:
 
@@ -156,15 +156,15 @@ def check_mapped_seeds(record, call, tensors, tracked):
 
         seeds = [like(out, 2) for out in outs]
         for got, *wanted in zip(func.vmap(pull)(*seeds), *map(pull, *seeds), strict=True):
-            assert_close(got, mg.stack(wanted), 2 * tolerance(record, got.dtype))
+            assert_close(got, mg.stack(wanted), 2 * tolerance(info, got.dtype))
 
 
 @each(OPS)
-def test_vmap_is_a_loop(record):
+def test_vmap_is_a_loop(info):
     """In values and in each sample's gradients, with every operand mapped alone and with all at once."""
-    dtype = kernel_dtype(record)
-    for sample in record.samples:
-        call, tensors, specs = of_its_tensors(record, sample, dtype)
+    dtype = kernel_dtype(info)
+    for sample in info.samples:
+        call, tensors, specs = of_its_tensors(info, sample, dtype)
         if not all(map(mg.is_tensor, call(*tensors))):
             continue
         rng = np.random.default_rng(1)
@@ -182,22 +182,22 @@ def test_vmap_is_a_loop(record):
             try:
                 outs = func.vmap(function, in_dims=-1)(*stacks)
             except RuntimeError as error:
-                assert "vmap: " in str(error) and any(decides_the_shape(record, tensors[i]) for i in places)
+                assert "vmap: " in str(error) and any(decides_the_shape(info, tensors[i]) for i in places)
                 continue
             if tracked and len(places) == len(tensors):  # the graph is made outside, and only its seeds are mapped
-                check_mapped_seeds(record, call, tensors, tracked)
+                check_mapped_seeds(info, call, tensors, tracked)
             looped = [function(*[source[i] for i in places]) for source in (tensors, others)]
             for out, *wanted in zip(outs, *looped, strict=True):
                 assert out.dtype is wanted[0].dtype
-                assert_close(out, mg.stack(wanted), 2 * tolerance(record, out.dtype))
+                assert_close(out, mg.stack(wanted), 2 * tolerance(info, out.dtype))
 
 
-@each([record for record in OPS if record.bad])
-def test_bad_input_is_refused(record):
-    for sample, error, pattern in record.bad:
+@each([info for info in OPS if info.bad])
+def test_bad_input_is_refused(info):
+    for sample, error, pattern in info.bad:
         args, kwargs, tensors = arguments(mg, sample, "float32")
         with pytest.raises(error, match=pattern):
-            [host(out) for out in results(record.function(mg)(*args, **kwargs))]  # a GPU may only tell on reading
+            [host(out) for out in results(info.function(mg)(*args, **kwargs))]  # a GPU may only tell on reading
         for x, before in zip(tensors, arguments(mg, sample, "float32")[2]):
             assert_equal(x, before)
 
@@ -213,38 +213,38 @@ def test_a_list_or_an_array_in_place_of_a_tensor_is_named():
 
 
 def with_method(suffix):
-    """The records of functions that are also methods. `where` is left out: its method takes another order."""
+    """The OpInfos of functions that are also methods. `where` is left out: its method takes another order."""
     return [r for r in OPS if hasattr(mg.Tensor, r.name + suffix) and not r.call and r.name != "where"]
 
 
-def method_calls(record):
+def method_calls(info):
     """(sample, dtype, whether to take gradients) for each call whose first argument is a tensor."""
     return [
         (sample, dtype, dtype == "float64")
-        for dtype in [dtype for dtype in record.dtypes if dtype in ("float64", "float16", "int16", "bool")]
-        for sample in record.samples
+        for dtype in [dtype for dtype in info.dtypes if dtype in ("float64", "float16", "int16", "bool")]
+        for sample in info.samples
         if sample.args and mg.is_tensor(arguments(mg, sample, dtype)[0][0])
     ]
 
 
 @each(with_method(""))
-def test_method_is_its_function(record):
-    for sample, dtype, grad in method_calls(record):
+def test_method_is_its_function(info):
+    for sample, dtype, grad in method_calls(info):
         (first, *rest), kwargs, tensors = arguments(mg, sample, dtype, grad)
-        outs, plain = results(getattr(first, record.name)(*rest, **kwargs)), run(record, sample, dtype, grad=grad)
+        outs, plain = results(getattr(first, info.name)(*rest, **kwargs)), run(info, sample, dtype, grad=grad)
         for got, want in zip([*outs, *gradients(outs, tensors)], [*plain[0], *gradients(*plain)], strict=True):
             assert_equal(got, want)
 
 
-@each([record for record in with_method("_") if not record.view])
+@each([info for info in with_method("_") if not info.view])
 @pytest.mark.parametrize("target_of", [mg.clone, lambda x: mg.stack([x, x], -1)[..., 1]], ids=["whole", "view"])
-def test_in_place_form_is_its_function_or_changes_nothing(record, target_of):
+def test_in_place_form_is_its_function_or_changes_nothing(info, target_of):
     written = 0
-    for sample, dtype, grad in method_calls(record):
-        (want,), plain = run(record, sample, dtype, grad=grad)
+    for sample, dtype, grad in method_calls(info):
+        (want,), plain = run(info, sample, dtype, grad=grad)
         (first, *rest), kwargs, tensors = arguments(mg, sample, dtype, grad)
         target = target_of(first)
-        method = getattr(target, record.name + "_")
+        method = getattr(target, info.name + "_")
         if want.shape != first.shape or want.dtype._kind > first.dtype._kind:
             with pytest.raises((mg.ShapeError, mg.DTypeError)):
                 method(*rest, **kwargs)
@@ -255,17 +255,17 @@ def test_in_place_form_is_its_function_or_changes_nothing(record, target_of):
         assert_equal(target, want.to(first.dtype))
         if want.requires_grad:
             for got, right in zip(gradients([target], tensors), gradients([want], plain), strict=True):
-                assert_close(got, right, tolerance(record, dtype))
+                assert_close(got, right, tolerance(info, dtype))
         written += 1
     assert written
 
 
 @pytest.mark.parametrize("module", ["ops", "nn.functional", "linalg"])
 def test_every_public_op_has_an_opinfo(module):
-    """A second name for a function shares its record."""
+    """A second name for a function shares its OpInfo."""
     public = importlib.import_module(f"minigrad.{module}")
     prefix = "" if module == "ops" else f"{module}."
-    named = {record.name for record in OPS} | {draw.name for draw in DRAWS}
+    named = {info.name for info in OPS} | {draw.name for draw in DRAWS}
     covered = [getattr(public, name) for name in public.__all__ if prefix + name in named]
     covered += [getattr(mg.ops, name) for name in mg.ops.__all__ if name in named]
     functions = [name for name in public.__all__ if not isinstance(getattr(public, name), type)]

@@ -22,24 +22,24 @@ def with_gradients(function, args, kwargs, tensors):
     return [out.detach() for out in outs] + list(grads)
 
 
-def call_of(record, sample, dtype):
-    return record.function(mg), *arguments(mg, sample, dtype, grad="float" in dtype)
+def call_of(info, sample, dtype):
+    return info.function(mg), *arguments(mg, sample, dtype, grad="float" in dtype)
 
 
-def is_traceable(record, sample, dtype):
+def is_traceable(info, sample, dtype):
     try:
-        mg.compile(with_gradients, fullgraph=True)(*call_of(record, sample, dtype))
+        mg.compile(with_gradients, fullgraph=True)(*call_of(info, sample, dtype))
     except CompileError:
         return False
     return True
 
 
-def check_ops(dtype, part=slice(None), records=OPS):
+def check_ops(dtype, part=slice(None), infos=OPS):
     """All in one function, since each run of the C compiler has a cost of its own."""
     cases = [
-        (record, sample)
-        for record in records if dtype in record.dtypes and record.name not in BORROWING
-        for sample in record.samples[part] if record.name not in GRAPH_BREAKS or is_traceable(record, sample, dtype)
+        (info, sample)
+        for info in infos if dtype in info.dtypes and info.name not in BORROWING
+        for sample in info.samples[part] if info.name not in GRAPH_BREAKS or is_traceable(info, sample, dtype)
     ]  # fmt: skip
 
     def run(calls):
@@ -54,10 +54,10 @@ def check_ops(dtype, part=slice(None), records=OPS):
         mg.manual_seed(0)
         found.append(function(given_calls))
     assert compiled.traces == ["the first call"]
-    for (record, _), got, want in zip(cases, *found):
+    for (info, _), got, want in zip(cases, *found):
         for ours, eager in zip(got, want, strict=True):
-            assert (ours.dtype, ours.stride()) == (eager.dtype, eager.stride()) or ours.numel() < 2, record.name
+            assert (ours.dtype, ours.stride()) == (eager.dtype, eager.stride()) or ours.numel() < 2, info.name
             try:
-                assert_close(ours, eager, tolerance(record, eager.dtype))
+                assert_close(ours, eager, tolerance(info, eager.dtype))
             except AssertionError as error:
-                raise AssertionError(record.name) from error
+                raise AssertionError(info.name) from error

@@ -8,13 +8,13 @@ from .helpers import noise
 from .op_table.opinfo import arguments, results
 
 
-def each(records):
-    return pytest.mark.parametrize("record", records, ids=lambda record: record.name)
+def each(infos):
+    return pytest.mark.parametrize("info", infos, ids=lambda info: info.name)
 
 
-def run(record, sample, dtype, **how):
+def run(info, sample, dtype, **how):
     args, kwargs, tensors = arguments(mg, sample, dtype, **how)
-    return results(record.function(mg)(*args, **kwargs)), tensors
+    return results(info.function(mg)(*args, **kwargs)), tensors
 
 
 def gradients(outs, tensors):

@@ -17,6 +17,8 @@ from ...ops._range import HEADROOM, scale_for, surely_within
 from ...ops._updates import track_
 from .._arguments import Sizes
 
+_LONG = 2.0**100
+
 
 def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | None) -> Tensor:
     """`x` in the dtype of the other tensors, which have this shape. Beside a half-precision `x` they may be float32."""
@@ -143,8 +145,9 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     check_floating("normalize", input)
     x = widened(input)
     length = x.norm(p, dim, keepdim=True)
-    if not surely_within(length):  # the length may overflow where the direction does not
-        x = x * scale_for(length, HEADROOM)
+    # The length may overflow where the direction does not, and sooner its reciprocal is too small for a GPU.
+    if not surely_within(length, high=_LONG):
+        x = x * scale_for(length, HEADROOM, _LONG)
         length = x.norm(p, dim, keepdim=True)
     return cast(x / length.clamp(min=eps), input.dtype)
 

@@ -93,16 +93,16 @@ def test_every_op_that_does_not_wait_is_captured(device, launched, monkeypatch, 
     if device == "cpu":
         pytest.skip("slow over the fake: run with --device cuda")
 
-    def waits(record):
+    def waits(info):
         with Trace(strict=False) as trace:
-            with_gradients(*call_of(record, record.samples[0], dtype))
+            with_gradients(*call_of(info, info.samples[0], dtype))
         on_host = any(step.backend is backend_for("cpu") for step in trace.steps)
         return on_host or trace.refusal or any(step.op.name in graphs._WAITING for step in trace.steps)
 
     mg.set_default_device(device)
-    records = [record for record in OPS if dtype in record.dtypes and not waits(record)]
+    infos = [info for info in OPS if dtype in info.dtypes and not waits(info)]
     monkeypatch.setattr(mg, "compile", functools.partial(mg.compile, mode=CAPTURE))
-    check_ops(dtype, slice(1), records)
+    check_ops(dtype, slice(1), infos)
     assert launched == [True]
 
 
@@ -293,7 +293,7 @@ def test_the_fake_captures_as_strictly_as_a_gpu(fake_gpu):
             capture(work)
     graph = capture(lambda: x.fill_(3))
     assert x.sum().item() == 4
-    stream.wait_event(done), graph.launch(stream), stream.record(done)
+    stream.wait_event(done), graph.launch(stream), stream.info(done)
     assert x.sum().item() == 12
     with fake_gpu.cuda.Stream() as other, pytest.raises(AssertionError, match="race"):
         graph.launch(other)

@@ -1,4 +1,4 @@
-"""What a record is, and how its samples become arguments."""
+"""What an OpInfo is, and how its samples become arguments."""
 
 import dataclasses
 import functools
@@ -74,7 +74,7 @@ class OpInfo:
 
 @dataclasses.dataclass
 class Draw:
-    """The record of a random op, which `test_random.py` checks by its statistics and its use of the generator."""
+    """The OpInfo of a random op, which `test_random.py` checks by its statistics and its use of the generator."""
 
     name: str
     call: Callable  # `call(n, **keywords)` gives n numbers; the only keyword is `generator`
@@ -88,9 +88,9 @@ class Draw:
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
 
 
-def tolerance(record, dtype):
+def tolerance(info, dtype):
     """For a result of this dtype. Integers and bool are exact."""
-    return TOLERANCE.get(str(dtype).split(".")[-1], 0) * record.slack
+    return TOLERANCE.get(str(dtype).split(".")[-1], 0) * info.slack
 
 
 def results(value):
