@@ -12,7 +12,7 @@ from .._base.dtypes import BY_NUMPY
 from .._base.errors import GradientError, ShapeError
 from .._base.locks import process_lock
 from .dispatch_modes import active_modes, intercept
-from .modes import autocast_mode, grad_mode, modes
+from .modes import grad_mode, modes
 from .node import Node, Output, Version, is_tensor, wrap
 from .op import Grads, Inputs, Needs, Op
 from .tracers import active_interpreters, has_rules
@@ -157,7 +157,9 @@ class BackwardPass:
         useful = None if targets is None else _leading_to(targets, roots)
         is_needed: Callable[[Any], bool] = truth if useful is None else useful.__contains__
         found = {}
-        with grad_mode(self.create_graph), autocast_mode():  # the forward pass has settled every dtype
+        before = modes.grad_enabled, modes.autocast
+        try:  # two `with` blocks would take as long as an op
+            modes.grad_enabled, modes.autocast = self.create_graph, {}  # the forward pass has settled every dtype
             for root, seed in zip(roots, seeds):
                 self.shared.add(seed._version)
                 if useful is None or root in useful:
@@ -169,16 +171,18 @@ class BackwardPass:
                     grad = self.call_hooks(node, grad)
                 if (node.owner is not None) if targets is None else (node in targets):
                     found[node] = grad
-                if node.op is not None:
-                    needs = list(map(is_needed, node.parents))
+                if (op := node.op) is not None:
+                    needs = [*map(is_needed, node.parents)]
                     if True not in needs:
                         continue
                     if self.before_step:
                         self.before_step(node)
                     if active_modes:
-                        intercept("backward", functools.partial(self.step, node, node.op, grad, needs), node)
+                        intercept("backward", functools.partial(self.step, node, op, grad, needs), node)
                     else:
-                        self.step(node, node.op, grad, needs)
+                        self.step(node, op, grad, needs)
+        finally:
+            modes.grad_enabled, modes.autocast = before
         return found
 
     def step(self, node: Node, op: Op, grad: Any, needs: Needs) -> None:
@@ -192,12 +196,13 @@ class BackwardPass:
             return
         if op.first_order_only and (self.create_graph or (active_interpreters and not has_rules(op, "_backward"))):
             grads = _through_decomposition(op, grad, node.unpack(connected=True)[0], needs, self.create_graph)
-        else:
-            inputs, out = node.unpack(self.create_graph or op.runs_user_code)
-            grads = op.vjp(grad, inputs, out, needs)
-        if op.runs_user_code:
+        elif op.runs_user_code:
+            grads = op.vjp(grad, *node.unpack(connected=True), needs)
             seen = [*grads, *(grad if isinstance(grad, list) else [grad])]
             self.shared.update(g._version for g in seen if g is not None)
+        else:
+            inputs, out = (node.parents, None) if node.saved == [] else node.unpack(self.create_graph)
+            grads = op.vjp(grad, inputs, out, needs)
         if node.saved and not self.retain_graph:
             node.saved = None
         for parent, needed, parent_grad in zip(node.parents, needs, grads):
@@ -211,12 +216,11 @@ class BackwardPass:
             grad = grad._sum_to_shape(node.shape)
         if array.dtype is not node.dtype:
             grad = grad.to(BY_NUMPY[node.dtype])
-        earlier = self.pending.get(node)
-        if earlier is None:
+        if node in self.pending:
+            self.pending[node] = self.pending[node] + grad
+        else:
             self.pending[node] = grad
             heappush(self.heap, (node.order, node))
-        else:
-            self.pending[node] = earlier + grad
 
     def call_hooks(self, node: Node, grad: Tensor) -> Tensor:
         """Let each hook see or replace the gradient."""
@@ -267,7 +271,7 @@ def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:
     seen, stack = set(roots), list(roots)
     while stack:
         for parent in stack.pop().parents:
-            if parent is not None and parent.order < oldest and parent not in seen:
+            if parent and parent not in seen and parent.order < oldest:
                 seen.add(parent)
                 stack.append(parent)
     useful = set(targets)

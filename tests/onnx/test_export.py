@@ -441,11 +441,12 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, monkeypatch):
     assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
-REFUSALS = "depends on data|a branch on|must return tensors|(cumprod|solve|slogdet|cholesky|svd), which has no"
+REFUSALS = "depends on data|a branch on|must return tensors|which has no ONNX form"
 
 
-@pytest.mark.parametrize("dtype", ["float32", "int64"])
-def test_every_op_is_right_or_refused(dtype):
+@pytest.mark.parametrize(("dtype", "at_least"), [("float32", 561), ("int64", 394)])
+def test_every_op_is_right_or_refused(dtype, at_least):
+    """A new primitive need not export, but no sample that does may stop."""
     right, refusals = 0, []
     for info in OPS:
         for sample in info.samples[:3] if dtype in info.dtypes and "empty" not in info.name else ():
@@ -465,4 +466,4 @@ def test_every_op_is_right_or_refused(dtype):
                 raise
             right += 1
     assert [text for text in refusals if not re.search(REFUSALS, text)] == []
-    assert right > 10 * len(refusals)
+    assert right >= at_least

@@ -47,10 +47,10 @@ class MatMul(Op):
         factors: tuple[Tensor, Tensor, bool, bool]
         if needs[0]:
             factors = (b, grad, tb, True) if ta else (grad, b, False, not tb)
-            grad_a = _gradient(*factors, a.shape, self.operand_layouts[0])
+            grad_a = _gradient(*factors, a, self.operand_layouts[0])
         if needs[1]:
             factors = (grad, a, True, ta) if tb else (a, grad, not ta, False)
-            grad_b = _gradient(*factors, b.shape, self.operand_layouts[1])
+            grad_b = _gradient(*factors, b, self.operand_layouts[1])
         return grad_a, grad_b
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
@@ -89,11 +89,11 @@ def _end_to_end(x: Tensor, batch: Shape, axes: Sequence[int]) -> Tensor:
     return x[(None,) * (len(batch) + 2 - x.ndim)].movedim(axes, range(first, len(batch))).flatten(first, -2)
 
 
-def _gradient(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, shape: Shape, layout: Shape | None) -> Tensor:
-    """The product that is the gradient of an operand of this shape, but perhaps for a sum over the batch."""
+def _gradient(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, operand: Any, layout: Shape | None) -> Tensor:
+    """The product that is the gradient of an operand, but perhaps for a sum over the batch."""
     left, right = a._array.shape, b._array.shape
-    if not left[:-2] == right[:-2] == shape[:-2]:
-        batch = broadcast("matmul", left[:-2], right[:-2])
+    if len(left) + len(right) > 4 and not left[:-2] == right[:-2] == operand.shape[:-2]:
+        shape, batch = operand.shape, broadcast("matmul", left[:-2], right[:-2])
         own = (1,) * (len(batch) + 2 - len(shape)) + shape[:-2]
         shared = [axis for axis, (n, m) in enumerate(zip(own, batch)) if n == 1 < m]
         # A gradient for each sample could be far larger than both factors. Then the samples join the inner axis.
