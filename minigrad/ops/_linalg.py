@@ -16,7 +16,7 @@ from ._conversion import cast, check_floating, widened
 from ._creation import eye
 from ._declare import tensor_op, to_float32, to_float32_on_gpu
 from ._indexing.scatter import require
-from ._pointwise.comparison import where
+from ._pointwise.comparison import GT, where
 from ._range import squares
 from ._reduction.reduce import safe_sqrt
 from ._rules import any_leading_axes, total
@@ -67,7 +67,8 @@ class Cholesky(Routine):
 
     def forward(self, backend: Backend, *arrays: Array, **options: Any) -> Any:
         out = super().forward(backend, *arrays)  # whether a NaN counts as a failure there depends on the library
-        backend.require(out.diagonal(0, -2, -1) > 0, LinAlgError(f"{self.name}: {self.refusal}"))
+        positive = backend.elementwise(GT.formula, [out.diagonal(0, -2, -1), 0], out.dtype)
+        backend.require(positive, LinAlgError(f"{self.name}: {self.refusal}"))
         return out
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:

@@ -293,7 +293,7 @@ def test_the_fake_captures_as_strictly_as_a_gpu(fake_gpu):
             capture(work)
     graph = capture(lambda: x.fill_(3))
     assert x.sum().item() == 4
-    stream.wait_event(done), graph.launch(stream), stream.info(done)
+    stream.wait_event(done), graph.launch(stream), stream.record(done)
     assert x.sum().item() == 12
     with fake_gpu.cuda.Stream() as other, pytest.raises(AssertionError, match="race"):
         graph.launch(other)
