@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
-import math
 import operator
 import os
 from collections.abc import Callable
+
+from . import cores
 
 _count: int | None = None
 _tell_pool: Callable[[int], None] | None = None
@@ -16,15 +16,15 @@ def _allowed() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if asked.isdecimal() and int(asked):
         return int(asked)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with contextlib.suppress(OSError, ValueError), open("/sys/fs/cgroup/cpu.max") as limit:  # a container's quota
-        quota, period = map(int, limit.read().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
+    return cores.usable()
 
 
 def get_num_threads() -> int:
-    """The number of threads that CPU kernels use: at first OMP_NUM_THREADS, or every core that the process may use."""
+    """The number of threads that CPU kernels use.
+
+    At first it is OMP_NUM_THREADS, or else one for each physical core that the process may run on, leaving out much
+    slower cores, and no more than its cgroup's CPU quota. A process with a single core uses two of its hyperthreads.
+    """
     global _count
     _count = _count or _allowed()
     return _count
