@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Runs something from this checkout in .venv, which it first sets up.
 
-    python run.py train [options of examples/train_images.py]
-    python run.py test [options of pytest]
+python run.py train [options of examples/train_images.py]
+python run.py test [options of pytest]
+python run.py wheels [platforms]
 """
 
 import os
@@ -16,6 +17,7 @@ PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/pyt
 TASKS = {  # the extra that each needs, and its arguments to Python
     "train": ("digits", [str(ROOT / "examples" / "train_images.py")]),
     "test": ("test", ["-m", "pytest", "-q", "-n", "auto", "--maxprocesses", "4"]),
+    "wheels": ("wheels", [str(ROOT / "hatch_build.py")]),
 }
 
 

@@ -20,10 +20,10 @@ def test_dead_and_repeated_work_goes_and_chains_fuse():
     x, w = floats(4, 3), floats(3, 3)
     assert_close([function(x, w), function(x, w)][1], function.__wrapped__(x, w), 1e-5)
     names = [line.split(" = ")[1].partition("(")[0] for line in function.graph().splitlines()]
-    if native.failure:
+    if not native.kernels:
         assert (names, function.source()) == (["matmul", "tanh", "mul", "add", "square", "sum"], "")
     elif not x.is_cuda:
-        assert names == ["matmul", "loop<tanh mul add square sum>"] and "vector_tanh(a)" in function.source()
+        assert names == ["matmul", "loop<tanh mul add square sum>"] and "float32(tanh(a))" in function.source()
 
 
 def test_fusing_rounds_each_op_as_eager_does():

@@ -87,7 +87,7 @@ class NumpyBackend(Backend):
         return products.matmul(a, b, like_numpy, layout)
 
     def can_update(self, arrays: list[Array], count: int) -> bool:
-        return native.library("updates").can_update(arrays, count)
+        return native.kernels.can_update(arrays, count)
 
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
         return indexing.take(array, axis, indices)
@@ -123,7 +123,7 @@ class NumpyBackend(Backend):
     def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
         from .executor.loops import can_loop  # this and the next are imported late, as only `compile` needs them
 
-        return can_loop(expression, dtypes, size)
+        return can_loop(expression, dtypes, size, summed)
 
     def prepare(self, program: Program, capture: bool | None) -> Replay | None:
         from .executor import prepare

@@ -9,11 +9,10 @@ from typing import Any
 import numpy as np
 
 from .._interface import Formula
-from . import native
+from .native import kernels, primitive_name, primitives, runtime
 
 F32 = np.dtype(np.float32)
 _SMALL, _LARGE = 64, 1 << 12  # elements, from which on C takes a formula over
-_LARGE_COPY = 1 << 15
 
 # The functions that vectorise. A formula with any other stays with NumPy.
 VECTOR_FUNCTIONS = {
@@ -21,21 +20,6 @@ VECTOR_FUNCTIONS = {
     "sqrt": "__builtin_sqrtf", "fabs": "__builtin_fabsf",
 }  # fmt: skip
 CALL = re.compile(r"\b([a-z]\w*)\(")
-_ON_BITS = re.compile(r" [&|^%] |~|<<|>>")  # not C for floats; NumPy refuses them
-_SOURCE = """#include "functions.h"
-#include "python.h"
-typedef float T;
-static void loop(long n, void *restrict out, const T *as, const T *bs, const T *cs, const T *ds) {{
-    for (long i = 0; i < n; i++) {{
-        T {loads};
-        (({result} *)out)[i] = {expression};
-    }}
-}}
-BUILTIN evaluate(void *fail, Array **operands, long count) {{
-    if (count != {count}) return mg_outcome(__LINE__, fail, operands, count);
-    return mg_evaluate(loop, {code}, {least}, {cost}, fail, operands, count);
-}}
-"""
 
 # For each formula, a function of its operands that gives the result, or None where NumPy should compute it.
 evaluators: dict[Formula | None, Callable[..., np.ndarray | None]] = {}
@@ -43,35 +27,20 @@ evaluators: dict[Formula | None, Callable[..., np.ndarray | None]] = {}
 
 def vectorises(expression: str) -> bool:
     """Whether C is quicker than NumPy at a formula."""
-    return set(CALL.findall(expression)) <= VECTOR_FUNCTIONS.keys() and not _ON_BITS.search(expression)
+    return set(CALL.findall(expression)) <= VECTOR_FUNCTIONS.keys()
 
 
 def first_evaluation(formula: Formula, operands: Sequence[Any]) -> np.ndarray | None:
-    """For a formula that has no evaluator yet. It gets one when an operand is first large enough."""
-    size = 0
-    for x in operands:
-        if type(x) is np.ndarray and x.size > size:
-            size = x.size
-    if size < _SMALL:
-        return None
-    # One NumPy call is quick on a small array. So that is not worth starting the compiler for, and `exp` and the like,
-    # which round otherwise in C, keep NumPy's bits there.
-    single_call = isinstance(formula.numpy, np.ufunc)
-    if single_call and size < _LARGE and not native.running:
-        return None
-    least = _LARGE if single_call and CALL.search(formula.c) else _SMALL
-    evaluators[formula] = evaluate = _evaluator(formula, len(operands), least)
-    return evaluate(*operands)
-
-
-def _evaluator(formula: Formula, count: int, least: int) -> Callable[..., np.ndarray | None]:
-    loaded = vectorises(formula.c) and native.library("formula", _SOURCE.format(
-        loads=", ".join(f"{name} = {name}s[i]" for name in "abcd"[:count]), count=count, least=least,
-        expression=CALL.sub(lambda call: VECTOR_FUNCTIONS[call[1]] + "(", formula.c),
-        result="uint8_t" if formula.predicate else "T", code="BOOL" if formula.predicate else "F32",
-        cost=24 if CALL.search(formula.c) else 8,
-    ))  # fmt: skip
-    return loaded.evaluate if loaded else lambda *operands: None
+    """For a formula that has no evaluator yet."""
+    loop = primitives.get(primitive_name("float32", "bool" if formula.predicate else "float32", formula.c))
+    if loop and vectorises(formula.c):
+        calls = CALL.search(formula.c)
+        # `exp` and the like round otherwise in C, and keep NumPy's bits where one call of NumPy is quick.
+        least = _LARGE if calls and isinstance(formula.numpy, np.ufunc) else _SMALL
+        evaluators[formula] = runtime.evaluator(loop, formula.predicate, len(operands), least, 24 if calls else 8)
+    else:
+        evaluators[formula] = lambda *operands: None
+    return evaluators[formula](*operands)
 
 
 def empty_like(lead: np.ndarray | None, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -90,11 +59,9 @@ def laid_out(shape: tuple[int, ...], dtype: np.dtype, strides: Sequence[int]) ->
 
 def assign(target: np.ndarray, source: Any) -> None:
     """See `Backend.assign`."""
-    large = target.size >= (_LARGE if native.running else _LARGE_COPY)
-    if large and target.dtype == F32 and not np.may_share_memory(target, source):
-        kernels = native.library("runtime")
-        if kernels and kernels.assign(target, float(source) if type(source) is int else source):
-            return
+    large = kernels and target.size >= _LARGE and target.dtype == F32
+    if large and not np.may_share_memory(target, source) and kernels.assign(target, source):
+        return
     np.copyto(target, source, casting="unsafe")
 
 

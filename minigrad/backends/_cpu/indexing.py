@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from ..._base.dtypes import NUMPY_HALVES
-from . import elementwise, native
+from . import elementwise
 from .elementwise import F32, dense
+from .native import kernels
 
 _TAKE, _PUT, _ADD = range(3)
 _LARGE = 1024
@@ -25,7 +26,7 @@ def _look_up(
         return None
     picked = indices[0].shape if len(indices) == 1 else np.broadcast_shapes(*[index.shape for index in indices])
     shape = array.shape[:axis] + picked + array.shape[axis + len(indices) :]
-    if math.prod(shape) < _LARGE or not (kernels := native.library("indexing")):
+    if math.prod(shape) < _LARGE or not kernels:
         return None
     if values is None:
         values = np.empty(shape, F32)
@@ -67,9 +68,7 @@ def put(target: np.ndarray, axis: int, indices: Sequence[np.ndarray], values: np
 def argsort(array: np.ndarray, axis: int, descending: bool, count: int) -> np.ndarray | None:
     """`Backend.argsort`, or None. NumPy sorts plain integers many times faster than it finds a stable order."""
     length = array.shape[axis]
-    if array.dtype != F32 or array.size < _LARGE or not count or length >= 1 << 31:
-        return None
-    if not (kernels := native.library("indexing")):
+    if array.dtype != F32 or array.size < _LARGE or not count or length >= 1 << 31 or not kernels:
         return None
     rows = dense(array.swapaxes(axis, -1))
     keys = np.empty((*rows.shape[:-1], count if count <= _FEW else length), np.int64)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import numpy as np
 
 from ..._base.dtypes import NUMPY_HALVES
-from . import integer_products, native
+from . import integer_products
 from .elementwise import F32, laid_out
+from .native import kernels, runtime
 
 _WAKES_BLAS = 1 << 19  # multiply-adds in one matrix of a stack
-_TINY = 64 * 64  # the sizes multiplied. Products of operands this small compile nothing.
+_TINY = 64 * 64  # the sizes multiplied. NumPy is as quick on operands this small.
 
 
 def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ...] | None = None) -> np.ndarray:
@@ -29,10 +30,9 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ..
         out = laid_out(shape, dtype, layout)
     else:
         out = np.empty(shape, dtype)
-    ours = not like_numpy and dtype == F32 and a.size * b.size > _TINY and native.library("products")
-    if ours and ours.matmul(a, b, out):
+    if kernels and not like_numpy and dtype == F32 and a.size * b.size > _TINY and kernels.matmul(a, b, out):
         return out
     np.matmul(a, b, out)
-    if left[-2] * left[-1] * right[-1] >= _WAKES_BLAS and native.running:
-        native.running.blas_has_woken()
+    if left[-2] * left[-1] * right[-1] >= _WAKES_BLAS and runtime:
+        runtime.blas_has_woken()
     return out

@@ -7,9 +7,8 @@ import math
 import numpy as np
 
 from .._interface import RANDOM_STEP
-from . import native
+from .native import kernels
 
-_FEW = 256  # numbers, which are not worth starting the C compiler for
 _PART = 1 << 16
 _F64 = np.dtype(np.float64)
 
@@ -17,7 +16,7 @@ _F64 = np.dtype(np.float64)
 def uniform(key: int, count: int, dtype: np.dtype) -> np.ndarray:
     """See `Backend.random`."""
     out = np.empty(count, dtype)
-    if count > _FEW and (kernels := native.library("random")):
+    if kernels:
         kernels.draw(out, key, count)
         return out
     kept = 63 if dtype.kind == "i" else 24 if dtype == np.float32 else 53
@@ -38,7 +37,7 @@ def uniform(key: int, count: int, dtype: np.dtype) -> np.ndarray:
 def normal(key: int, count: int, dtype: np.dtype) -> np.ndarray:
     """See `Backend.normal`."""
     out = np.empty(count, dtype)
-    if dtype == np.float32 and count > _FEW and (kernels := native.library("random")):
+    if dtype == np.float32 and kernels:
         kernels.normal(out, key)
         return out
     for start in range(0, count, _PART):

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from .._interface import Shape, repeats
-from . import native
 from .elementwise import F32, dense
+from .native import kernels
 
 _LONG = 1024  # up to this many elements, any order of adding is good enough
 _MOST_COPIED = 1 << 22  # a view from `expand` or `unfold` can have more elements than memory has room for
@@ -22,7 +22,7 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
     if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > _LONG:
         return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
     too_large_to_copy = array.size > _MOST_COPIED and repeats(array)
-    if not too_large_to_copy and (kernels := native.library("runtime")):
+    if kernels and not too_large_to_copy:
         out, end = dense(array), len(axes)
         while end:  # one pass for each run of neighbouring axes, the last run first
             start = end - 1
@@ -41,7 +41,7 @@ def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
 
 def running(array: np.ndarray, axis: int) -> np.ndarray | None:
     """The "cumsum" of `Backend.scan`, or None if it is for NumPy to do."""
-    if array.size <= _LONG or not (kernels := native.library("runtime")):
+    if array.size <= _LONG or not kernels:
         return None
     shape, out = array.shape, np.empty(array.shape, F32)
     kernels.running_sum(dense(array), out, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))

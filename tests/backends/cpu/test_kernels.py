@@ -2,7 +2,6 @@
 
 import math
 import os
-import shutil
 
 import numpy as np
 import pytest
@@ -11,7 +10,7 @@ from hypothesis import strategies as st
 
 import minigrad as mg
 from minigrad._core import dispatch
-from minigrad.backends._cpu import CPU, elementwise, native, sums
+from minigrad.backends._cpu import CPU, elementwise, native, random, sums
 from minigrad.backends._kernels import AdamStep, SgdStep
 from minigrad.ops import _attention, _conv, _rnn, _updates
 from minigrad.ops._loss import CrossEntropy
@@ -20,13 +19,10 @@ from minigrad.ops._matmul.products import MatMul
 from minigrad.ops._norm import BatchNormOp, LayerNormOp, RmsNormOp
 from minigrad.ops._random.draw import DropoutOp
 
-from ...support.formulas import elementwise_ops, operand_count
+from ...support.formulas import on_floats, operand_count
 from ...support.helpers import assert_equal, host
 
-pytestmark = pytest.mark.skipif(
-    os.environ.get("MINIGRAD_KERNELS") == "0" or not shutil.which(os.environ.get("CC", "cc").split()[0]),
-    reason="there is no C compiler, or MINIGRAD_KERNELS is 0",
-)
+pytestmark = pytest.mark.skipif(os.environ.get("MINIGRAD_KERNELS") == "0", reason="MINIGRAD_KERNELS is 0")
 
 sizes = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 65])
 few = st.integers(1, 3)
@@ -35,8 +31,7 @@ few = st.integers(1, 3)
 @pytest.fixture(autouse=True)
 def on_the_cpu(device):
     mg.set_default_device("cpu")
-    yield
-    assert native.failure is None  # or the decompositions were compared with themselves
+    assert native.kernels, native.status  # or the decompositions would be compared with themselves
 
 
 class Maker:
@@ -388,7 +383,7 @@ def test_dropout(make, rows, columns, key):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
 def test_random_bits_are_numpys(dtype, monkeypatch):
     fast = CPU.random(2**64 - 5, 40001, np.dtype(dtype))
-    monkeypatch.setattr(native, "library", lambda name: None)
+    monkeypatch.setattr(random, "kernels", None)
     np.testing.assert_array_equal(fast, CPU.random(2**64 - 5, 40001, np.dtype(dtype)), strict=True)
 
 
@@ -532,7 +527,7 @@ def test_copies_between_any_strides(make, shape, data):
     got = make(*[2 * n for n in shape])
     want = got.copy()
     want[key] = source
-    assert native.library("runtime").assign(got[key], source)
+    assert native.kernels.assign(got[key], source)
     np.testing.assert_array_equal(got, want)
 
 
@@ -596,7 +591,7 @@ def test_bytes_become_floats(key):
     assert_equal(mg.from_numpy(pixels).float(), pixels)
 
 
-VECTORISED = [op for op in elementwise_ops() if elementwise.vectorises(op.formula.c) and not op.masks]
+VECTORISED = [op for op in on_floats() if elementwise.vectorises(op.formula.c) and not op.masks]
 
 
 @pytest.mark.parametrize("op", VECTORISED, ids=lambda op: op.name)
@@ -618,7 +613,7 @@ def test_formula_in_c_is_its_numpy_function(op):
 
 
 def test_a_kernel_refuses_arrays_that_it_was_not_written_for():
-    softmax, good = native.library("softmax").softmax, np.zeros((4, 6), "f")
+    softmax, good = native.kernels.softmax, np.zeros((4, 6), "f")
     frozen = np.broadcast_to(good.copy(), (4, 6))
     bad_inputs, bad_outputs = [good.astype(float), good.T, None], [good[:3], frozen, [1]]
     for x, out in [(x, good) for x in bad_inputs] + [(good, out) for out in bad_outputs]:

@@ -9,28 +9,28 @@ enum { QUERIES = 32 };
 
 typedef struct {
     const Array *q, *k, *v, *grad, *out, *grad_q, *grad_k, *grad_v;
-    long heads, queries, keys, width, values, causal;
+    Long heads, queries, keys, width, values, causal;
     float scale, p, gain;
     const Array *mask;  // or NULL
     int64_t group;      // how many heads of queries share one of keys and values
     uint64_t key;       // of dropout
 } Attention;
 
-static Matrix head_of(const Array *x, long head) {
+static Matrix head_of(const Array *x, Long head) {
     const float *data = (float *)x->data + head / x->shape[1] * step(x, 0) + head % x->shape[1] * step(x, 1);
     return (Matrix){data, step(x, 2), step(x, 3)};
 }
 
-INLINE float *row_of(const Array *x, long head, long row) { return (float *)from(head_of(x, head), row, 0).data; }
+INLINE float *row_of(const Array *x, Long head, Long row) { return (float *)from(head_of(x, head), row, 0).data; }
 
 #define EACH_QUERY _Pragma("omp simd simdlen(32)") for (int i = 0; i < QUERIES; i++)
 #define EACH_KEY(row, rows) for (float *row = rows; row < rows + seen * QUERIES; row += QUERIES)
 
 // out = left @ right.T, where `right` has a row for each query. The columns of absent queries are zero.
-static void against_queries(Matrix left, long seen, Matrix right, long rows, long depth, float *out, float *buffer) {
+static void against_queries(Matrix left, Long seen, Matrix right, Long rows, Long depth, float *out, float *buffer) {
     mg_multiply(seen, round_up(rows, PANEL), depth, left, mg_pack(buffer, turned(right), depth, rows), out, QUERIES,
                 NULL, 0);
-    for (long i = round_up(rows, PANEL); i < QUERIES; i += LANES) EACH_KEY(row, out) AT(row + i) = splat(0);
+    for (Long i = round_up(rows, PANEL); i < QUERIES; i += LANES) EACH_KEY(row, out) AT(row + i) = splat(0);
 }
 
 // Along an axis of size 1 a mask repeats.
@@ -41,7 +41,7 @@ static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, 
     const Array *mask = a->mask;
     int64_t heads = a->q->shape[1], down = mask_step(mask, 2), across = mask_step(mask, 3);
     const char *at = (char *)mask->data + head / heads * mask_step(mask, 0) + head % heads * mask_step(mask, 1);
-    int shows = mask->dtype->code == BOOL;
+    int shows = mask->code == BOOL;
     at += first * down;
     if (!down) {  // as for padding
         EACH_KEY(row, scores) {
@@ -79,8 +79,8 @@ INLINE void keep_or_drop(const Attention *a, int64_t head, int64_t first, int64_
 }
 
 // The weights of `rows` queries from `first` on, before dropout. Returns how many keys any of them sees.
-static long weigh(const Attention *a, long head, long first, long rows, float *weights, float *buffer) {
-    long seen = a->causal ? MIN(a->keys, first + rows) : a->keys;
+static Long weigh(const Attention *a, Long head, Long first, Long rows, float *weights, float *buffer) {
+    Long seen = a->causal ? MIN(a->keys, first + rows) : a->keys;
     Matrix k = head_of(a->k, head / a->group), q = from(head_of(a->q, head), first, 0);
     against_queries(k, seen, q, rows, a->width, weights, buffer);
     float top[QUERIES], total[QUERIES] = {0}, scale = a->scale;
@@ -105,12 +105,12 @@ static long weigh(const Attention *a, long head, long first, long rows, float *w
     return seen;
 }
 
-static void attend(const void *job, long head, float *weights) {
+static void attend(const void *job, Long head, float *weights) {
     const Attention *a = job;
     float *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values), factors[QUERIES];
     Panels values = mg_pack(packed, head_of(a->v, head / a->group), a->keys, a->values);
-    for (long first = 0; first < a->queries; first += QUERIES) {
-        long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
+    for (Long first = 0; first < a->queries; first += QUERIES) {
+        Long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
         if (a->p) EACH_KEY(row, weights) {
             keep_or_drop(a, head, first, (row - weights) / QUERIES, factors);
             EACH_QUERY row[i] *= factors[i];
@@ -145,7 +145,7 @@ static void through_softmax(const Attention *a, int64_t head, int64_t first, int
 }
 
 // A task has one head of keys and values, and sums their gradients over the heads of queries that share it.
-static void attend_backward(const void *job, long shared, float *weights) {
+static void attend_backward(const void *job, Long shared, float *weights) {
     const Attention *a = job;
     float *grad_scores = weights + a->keys * QUERIES, *packed = grad_scores + a->keys * QUERIES;
     float *grad_k = packed + packed_size(a->keys, a->width), *grad_v = grad_k + round_up(a->keys * a->width, 16);
@@ -153,8 +153,8 @@ static void attend_backward(const void *job, long shared, float *weights) {
     Panels keys = mg_pack(packed, head_of(a->k, shared), a->keys, a->width);
     memset(grad_k, 0, (buffer - grad_k) * sizeof(float));
     for (int64_t head = shared * a->group; head < (shared + 1) * a->group; head++)
-        for (long first = 0; first < a->queries; first += QUERIES) {
-            long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
+        for (Long first = 0; first < a->queries; first += QUERIES) {
+            Long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
             Matrix q = from(head_of(a->q, head), first, 0), grad = from(head_of(a->grad, head), first, 0);
             against_queries(head_of(a->v, shared), seen, grad, rows, a->values, grad_scores, buffer);
             through_softmax(a, head, first, seen, grad_scores, weights);
@@ -166,27 +166,27 @@ static void attend_backward(const void *job, long shared, float *weights) {
                         grad_k, a->width, grad_k, a->width);
         }
     Matrix out_k = head_of(a->grad_k, shared), out_v = head_of(a->grad_v, shared);
-    for (long key = 0; key < a->keys; key++) {
+    for (Long key = 0; key < a->keys; key++) {
         copy_row((float *)out_k.data + key * out_k.row, grad_k + key * a->width, a->width);
         copy_row((float *)out_v.data + key * out_v.row, grad_v + key * a->values, a->values);
     }
 }
 
-static int alike(const Array *x, const Array *q, long rows, long columns) {
+static int alike(const Array *x, const Array *q, Long rows, Long columns) {
     return strided(x, 4) && x->shape[0] == q->shape[0] && x->shape[1] == q->shape[1] && x->shape[2] == rows
         && x->shape[3] == columns;
 }
 
-static int result(const Array *x, const Array *q, long rows, long columns) {
+static int result(const Array *x, const Array *q, Long rows, Long columns) {
     return alike(x, q, rows, columns) && x->flags & WRITABLE && (columns == 1 || step(x, 3) == 1);
 }
 
-static int read_attention(Attention *a, Array *q, Array *k, Array *v, Array *mask, double scale, long causal,
+static int read_attention(Attention *a, Array *q, Array *k, Array *v, Array *mask, double scale, Long causal,
                           uint64_t key, double p) {
     REQUIRE(strided(q, 4) && strided(v, 4) && size_of(q) && size_of(v) && p >= 0 && p < 1);
     REQUIRE(v->shape[0] == q->shape[0] && q->shape[1] % v->shape[1] == 0);
     *a = (Attention){q, k, v, .heads = q->shape[0] * q->shape[1], q->shape[2], v->shape[2], q->shape[3], v->shape[3],
-                     causal, scale, p, 1 / (1 - p), mask == mg_none ? NULL : mask, q->shape[1] / v->shape[1], key};
+                     causal, scale, p, 1 / (1 - p), is_none(mask) ? NULL : mask, q->shape[1] / v->shape[1], key};
     REQUIRE(alike(k, v, a->keys, a->width));
     if (a->mask) {
         REQUIRE((is_array(mask, BOOL) || is_array(mask, F32)) && mask->ndim == 4);
@@ -196,13 +196,13 @@ static int read_attention(Attention *a, Array *q, Array *k, Array *v, Array *mas
     return OK;
 }
 
-static int run(Task *task, const Attention *a, long count) {
-    long wide = round_up(MAX(a->width, a->values), PANEL);
+static int run(Task *task, const Attention *a, Long count) {
+    Long wide = round_up(MAX(a->width, a->values), PANEL);
     return mg_parallel(task, a, count, a->keys * (2 * QUERIES + 3 * wide) + QUERIES * wide + 32,
                        (double)a->heads * a->queries * a->keys * (2 * wide + MEMORY_COST));
 }
 
-KERNEL attention(Array *q, Array *k, Array *v, Array *mask, Array *out, double scale, long causal, uint64_t key,
+KERNEL attention(Array *q, Array *k, Array *v, Array *mask, Array *out, double scale, Long causal, uint64_t key,
                  double p) {
     Attention a;
     REQUIRE(read_attention(&a, q, k, v, mask, scale, causal, key, p) == OK && result(out, q, a.queries, a.values));
@@ -211,7 +211,7 @@ KERNEL attention(Array *q, Array *k, Array *v, Array *mask, Array *out, double s
 }
 
 KERNEL attention_backward(Array *grad, Array *q, Array *k, Array *v, Array *mask, Array *grad_q, Array *grad_k,
-                          Array *grad_v, double scale, long causal, uint64_t key, double p) {
+                          Array *grad_v, double scale, Long causal, uint64_t key, double p) {
     Attention a;
     REQUIRE(read_attention(&a, q, k, v, mask, scale, causal, key, p) == OK && alike(grad, q, a.queries, a.values));
     REQUIRE(result(grad_q, q, a.queries, a.width) && result(grad_k, v, a.keys, a.width));

@@ -5,37 +5,40 @@
 #include "product.h"
 #include "window.h"
 
+#include "pointwise.h"
+#include "winograd.h"
+
 enum { TILE_FLOATS = 48 << 10, DEPTH = 320, RUN = 4 * LANES };
 
 // Along one axis, a sweep reads tap t of place j at index `first + j * step` of its source, and writes index
 // `phase + j * spread` of its target. Only a strided convolution's gradient has several phases, each with some of the
 // taps. In a tile, tap t of place j is at `slot + j`: taps that read the same indices share a stretch of slots.
-typedef struct { long first, phase, stretch, slot; } Tap;
-typedef struct { long first, slot, length; } Stretch;
+typedef struct { Long first, phase, stretch, slot; } Tap;
+typedef struct { Long first, slot, length; } Stretch;
 typedef struct {
-    long source, target, step, spread, places, tile, slots, taps, stretches;
+    Long source, target, step, spread, places, tile, slots, taps, stretches;
     Tap *tap;
     Stretch *stretch;
 } Axis;
 
 // Which places a phase writes, and which rows of the packed weights it takes.
-typedef struct { long y, x, first, depth; } Phase;
+typedef struct { Long y, x, first, depth; } Phase;
 
 typedef struct {
     Axis y, x;
-    long images, groups, inputs, outputs;  // the channels of one group, in the source and in the target
-    long backward, tile_images, tiles, area, pitch, depth, phases, narrow, each;
+    Long images, groups, inputs, outputs;  // the channels of one group, in the source and in the target
+    Long backward, tile_images, tiles, area, pitch, depth, phases, narrow, each;
     const float *source, *weight, *bias, *grad;
     float *target, *panels;  // the second holds the packed weights, or each task's sum for their gradient
     Phase *phase;
-    long *offsets, *weights;  // for each row of the right operand, where its factor is in a tile, and its weights
+    Long *offsets, *weights;  // for each row of the right operand, where its factor is in a tile, and its weights
 } Sweep;
 
-typedef struct { long group, image, images, top, rows, left, columns, size; } Tile;
+typedef struct { Long group, image, images, top, rows, left, columns, size; } Tile;
 
 static void lay_out(Axis *a, int backward) {
     a->stretches = a->slots = 0;
-    for (long i = 0; i < a->taps; i++) {
+    for (Long i = 0; i < a->taps; i++) {
         Tap *t = a->tap + (backward ? a->taps - 1 - i : i);  // by rising `first`
         Stretch *s = a->stretch + a->stretches - 1;
         while (s >= a->stretch && ((t->first - s->first) % a->step || (t->first - s->first) / a->step > s->length)) s--;
@@ -46,19 +49,19 @@ static void lay_out(Axis *a, int backward) {
     for (Tap *t = a->tap; t < a->tap + a->taps; t++) t->slot += a->stretch[t->stretch].slot;
 }
 
-static void read_axis(Axis *a, const Window *w, int axis, long size, int backward) {
-    long stride = w->stride[axis], out = w->out[axis];
+static void read_axis(Axis *a, const Window *w, int axis, Long size, int backward) {
+    Long stride = w->stride[axis], out = w->out[axis];
     a->source = backward ? out : size, a->target = backward ? size : out;
     a->step = backward ? 1 : stride, a->spread = backward ? stride : 1, a->places = pieces(a->target, a->spread);
-    for (long t = 0; t < a->taps; t++) {
-        long first = t * w->dilation[axis] - w->padding[axis], phase = (first % stride + stride) % stride;
+    for (Long t = 0; t < a->taps; t++) {
+        Long first = t * w->dilation[axis] - w->padding[axis], phase = (first % stride + stride) % stride;
         a->tap[t] = backward ? (Tap){(phase - first) / stride, phase} : (Tap){first};
     }
 }
 
 static void choose_tile(Sweep *s) {
-    long reads = MIN(s->y.step, s->y.taps) * MIN(s->x.step, s->x.taps), whole = s->y.places * s->x.places;
-    long size = MIN(MAX(TILE_FLOATS / (s->inputs * reads * 3 / 2 + 2 * PANEL), 96), 1024);
+    Long reads = MIN(s->y.step, s->y.taps) * MIN(s->x.step, s->x.taps), whole = s->y.places * s->x.places;
+    Long size = MIN(MAX(TILE_FLOATS / (s->inputs * reads * 3 / 2 + 2 * PANEL), 96), 1024);
     size = MIN(size, MAX(pieces(s->images * whole * s->groups, mg_threads), 24));
     s->x.tile = evenly(s->x.places, size), s->y.tile = evenly(s->y.places, size * 5 / 4 / s->x.tile);
     s->tile_images = evenly(s->images, size / whole);
@@ -71,10 +74,10 @@ static void choose_tile(Sweep *s) {
 }
 
 static void list_phases(Sweep *s) {
-    long taps = s->y.taps * s->x.taps, row = 0;
-    for (long y = 0; y < MIN(s->y.spread, s->y.target); y++)
-        for (long x = 0; x < MIN(s->x.spread, s->x.target); x++) {
-            long first = row;
+    Long taps = s->y.taps * s->x.taps, row = 0;
+    for (Long y = 0; y < MIN(s->y.spread, s->y.target); y++)
+        for (Long x = 0; x < MIN(s->x.spread, s->x.target); x++) {
+            Long first = row;
             for (Tap *i = s->y.tap; i < s->y.tap + s->y.taps; i++)
                 for (Tap *j = s->x.tap; i->phase == y && j < s->x.tap + s->x.taps; j++) {
                     if (j->phase != x) continue;
@@ -82,7 +85,7 @@ static void list_phases(Sweep *s) {
                     s->weights[row++] = (i - s->y.tap) * s->x.taps + (j - s->x.tap);
                 }
             if (row == first) continue;
-            for (long end = first + (row - first) * s->inputs, earlier = first; row < end; row++, earlier++) {
+            for (Long end = first + (row - first) * s->inputs, earlier = first; row < end; row++, earlier++) {
                 s->offsets[row] = s->offsets[earlier] + s->pitch;
                 s->weights[row] = s->weights[earlier] + (s->backward ? s->outputs * taps : taps);
             }
@@ -93,11 +96,11 @@ static void list_phases(Sweep *s) {
 }
 
 // `x` and `weight` are the convolution's own, whichever way the sweep goes. Free `offsets` afterwards.
-static int plan(Sweep *s, const Array *x, const Array *weight, const Window *w, long groups, int backward) {
-    long inputs = weight->shape[1], outputs = weight->shape[0] / groups, taps = w->size[0] * w->size[1];
+static int plan(Sweep *s, const Array *x, const Array *weight, const Window *w, Long groups, int backward) {
+    Long inputs = weight->shape[1], outputs = weight->shape[0] / groups, taps = w->size[0] * w->size[1];
     *s = (Sweep){.images = x->shape[0], groups, backward ? outputs : inputs, backward ? inputs : outputs, backward};
-    long rows = s->inputs * taps + ROWS, both = (s->y.taps = w->size[0]) + (s->x.taps = w->size[1]);
-    s->offsets = malloc(2 * rows * sizeof(long) + taps * sizeof(Phase) + both * (sizeof(Tap) + sizeof(Stretch)));
+    Long rows = s->inputs * taps + ROWS, both = (s->y.taps = w->size[0]) + (s->x.taps = w->size[1]);
+    s->offsets = malloc(2 * rows * sizeof(Long) + taps * sizeof(Phase) + both * (sizeof(Tap) + sizeof(Stretch)));
     if (!s->offsets) return NO_MEMORY;
     s->weights = s->offsets + rows, s->phase = (Phase *)(s->weights + rows), s->weight = weight->data;
     s->y.tap = (Tap *)(s->phase + taps), s->x.tap = s->y.tap + s->y.taps;
@@ -107,8 +110,8 @@ static int plan(Sweep *s, const Array *x, const Array *weight, const Window *w, 
     return OK;
 }
 
-static Tile tile_at(const Sweep *s, long group, long index) {
-    long across = pieces(s->x.places, s->x.tile), down = pieces(s->y.places, s->y.tile);
+static Tile tile_at(const Sweep *s, Long group, Long index) {
+    Long across = pieces(s->x.places, s->x.tile), down = pieces(s->y.places, s->y.tile);
     Tile t = {group, index / across / down * s->tile_images, .top = index / across % down * s->y.tile,
               .left = index % across * s->x.tile};
     t.images = MIN(s->tile_images, s->images - t.image), t.rows = MIN(s->y.tile, s->y.places - t.top);
@@ -117,67 +120,67 @@ static Tile tile_at(const Sweep *s, long group, long index) {
 }
 
 // A thread's scratch: where each place of a tile is in `padded`, the tile, and two buffers of a panel's width.
-typedef struct { long *places; float *padded, *first, *second; } Scratch;
+typedef struct { Long *places; float *padded, *first, *second; } Scratch;
 
-INLINE long buffer_length(const Sweep *s) {
+INLINE Long buffer_length(const Sweep *s) {
     return round_up(s->narrow ? s->y.tile * s->x.slots : s->tile_images * s->y.tile * s->x.tile + ROWS, RUN) + 16;
 }
-INLINE long padded_floats(const Sweep *s) { return s->inputs * s->pitch + round_up(s->x.slots + RUN, 16); }
-INLINE long scratch_floats(const Sweep *s) { return padded_floats(s) + (2 + 2 * PANEL) * buffer_length(s); }
+INLINE Long padded_floats(const Sweep *s) { return s->inputs * s->pitch + round_up(s->x.slots + RUN, 16); }
+INLINE Long scratch_floats(const Sweep *s) { return padded_floats(s) + (2 + 2 * PANEL) * buffer_length(s); }
 
 // The slots of a stretch that lie inside the source, from `*from` to before the result.
-INLINE long inside(const Axis *a, const Stretch *s, long place, long *from) {
-    long first = s->first + place * a->step;
+INLINE Long inside(const Axis *a, const Stretch *s, Long place, Long *from) {
+    Long first = s->first + place * a->step;
     *from = first < 0 ? pieces(-first, a->step) : 0;
     return first < a->source ? MIN(s->length, pieces(a->source - first, a->step)) : 0;
 }
 
-INLINE void copy_every(float *out, const float *in, long n, long step) {
+INLINE void copy_every(float *out, const float *in, Long n, Long step) {
     if (step == 1) copy_row(out, in, n);
     else if (step == 2 && n >= LANES)
-        for (long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = evens(in + 2 * MIN(i, n - LANES));
+        for (Long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = evens(in + 2 * MIN(i, n - LANES));
     else if (step == 2 && n >= 4)
-        for (long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = four_evens(in + 2 * MIN(i, n - 4));
+        for (Long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = four_evens(in + 2 * MIN(i, n - 4));
     else
-        for (long i = 0; i < n; i++) out[i] = in[i * step];
+        for (Long i = 0; i < n; i++) out[i] = in[i * step];
 }
 
 static Scratch fill_tile(const Sweep *s, Tile t, float *floats) {
     float *first = floats + 2 * buffer_length(s), *second = first + PANEL * buffer_length(s);
-    Scratch scratch = {(long *)floats, second + PANEL * buffer_length(s), first, second};
+    Scratch scratch = {(Long *)floats, second + PANEL * buffer_length(s), first, second};
     memset(scratch.padded, 0, padded_floats(s) * sizeof(float));
-    long width = s->x.source, plane = s->y.source * width, slots = s->x.slots, step = s->x.step, top, left;
+    Long width = s->x.source, plane = s->y.source * width, slots = s->x.slots, step = s->x.step, top, left;
     for (const Stretch *y = s->y.stretch; y < s->y.stretch + s->y.stretches; y++)
         for (const Stretch *x = s->x.stretch; x < s->x.stretch + s->x.stretches; x++) {
-            long rows = inside(&s->y, y, t.top, &top) - top, n = inside(&s->x, x, t.left, &left) - left;
-            long start = (y->first + (t.top + top) * s->y.step) * width + x->first + (t.left + left) * step;
+            Long rows = inside(&s->y, y, t.top, &top) - top, n = inside(&s->x, x, t.left, &left) - left;
+            Long start = (y->first + (t.top + top) * s->y.step) * width + x->first + (t.left + left) * step;
             float *corner = scratch.padded + (y->slot + top) * slots + x->slot + left;
-            for (long image = 0; image < t.images && n > 0; image++)
-                for (long c = 0, channels = ((t.image + image) * s->groups + t.group) * s->inputs; c < s->inputs; c++) {
+            for (Long image = 0; image < t.images && n > 0; image++)
+                for (Long c = 0, channels = ((t.image + image) * s->groups + t.group) * s->inputs; c < s->inputs; c++) {
                     const float *in = s->source + (channels + c) * plane + start;
                     float *out = corner + c * s->pitch + image * s->area;
-                    for (long row = 0; row < rows; row++, in += s->y.step * width, out += slots)
+                    for (Long row = 0; row < rows; row++, in += s->y.step * width, out += slots)
                         copy_every(out, in, n, step);
                 }
         }
     if (s->narrow) return scratch;
-    long *place = scratch.places;
-    for (long image = 0; image < t.images; image++)
-        for (long row = 0; row < t.rows; row++)
-            for (long column = 0; column < t.columns; column++) *place++ = image * s->area + row * slots + column;
-    memset(place, 0, ROWS * sizeof(long));
+    Long *place = scratch.places;
+    for (Long image = 0; image < t.images; image++)
+        for (Long row = 0; row < t.rows; row++)
+            for (Long column = 0; column < t.columns; column++) *place++ = image * s->area + row * slots + column;
+    memset(place, 0, ROWS * sizeof(Long));
     return scratch;
 }
 
 // c[i][j] (+)= the sum over p of tile[rows[i] + columns[p]] * panel[p][j]. Both `rows` and `c` run on to whole tiles.
-INLINE void multiply_vectors(int vectors, long m, long k, const float *tile, const long *rows, const long *columns,
+INLINE void multiply_vectors(int vectors, Long m, Long k, const float *tile, const Long *rows, const Long *columns,
                              const float *panel, float *c, int adds) {
-    for (long first = 0, depth = evenly(k, DEPTH); first < k; first += depth, adds = 1)
-        for (long top = 0; top < m; top += ROWS) {
+    for (Long first = 0, depth = evenly(k, DEPTH); first < k; first += depth, adds = 1)
+        for (Long top = 0; top < m; top += ROWS) {
             Vector sums[ROWS][2];
             const float *left[ROWS];
             for (int i = 0; i < ROWS; i++) left[i] = tile + rows[top + i];
-            long part = MIN(depth, k - first);
+            Long part = MIN(depth, k - first);
             sum_products(ROWS, vectors, part, left, 0, columns + first, panel + first * PANEL, PANEL, sums);
             for (int i = 0; i < ROWS; i++)
                 for (int v = 0; v < vectors; v++) {
@@ -188,39 +191,39 @@ INLINE void multiply_vectors(int vectors, long m, long k, const float *tile, con
         }
 }
 
-static __attribute__((noinline, nonnull)) void multiply(long m, long n, long k, const float *tile, const long *rows,
-                                                        const long *columns, const float *panel, float *c, int adds) {
+static __attribute__((noinline, nonnull)) void multiply(Long m, Long n, Long k, const float *tile, const Long *rows,
+                                                        const Long *columns, const float *panel, float *c, int adds) {
     if (n > LANES) multiply_vectors(2, m, k, tile, rows, columns, panel, c, adds);
     else multiply_vectors(1, m, k, tile, rows, columns, panel, c, adds);
 }
 
-INLINE long target_start(const Sweep *s, Tile t, long image, long channel) {
-    long plane = ((t.image + image) * s->groups + t.group) * s->outputs + channel;
+INLINE Long target_start(const Sweep *s, Tile t, Long image, Long channel) {
+    Long plane = ((t.image + image) * s->groups + t.group) * s->outputs + channel;
     return (plane * s->y.target + t.top * s->y.spread) * s->x.target + t.left * s->x.spread;
 }
 
 // Writes one channel of one image of a tile, whose rows are `pitch` apart.
-static void store(const Sweep *s, Tile t, Phase p, long image, long channel, const float *restrict in, long pitch) {
+static void store(const Sweep *s, Tile t, Phase p, Long image, Long channel, const float *restrict in, Long pitch) {
     float *restrict out = s->target + target_start(s, t, image, channel) + p.y * s->x.target + p.x;
     float bias = s->bias ? s->bias[t.group * s->outputs + channel] : 0;
-    long spread = s->x.spread, down = s->y.spread * s->x.target, rows = t.rows, n = t.columns;
+    Long spread = s->x.spread, down = s->y.spread * s->x.target, rows = t.rows, n = t.columns;
     if (s->y.spread > 1) rows = MIN(rows, pieces(s->y.target - p.y, s->y.spread) - t.top);
     if (spread > 1) n = MIN(n, pieces(s->x.target - p.x, spread) - t.left);
     else if (n == pitch && n == down) n *= rows, rows = 1;
-    for (long row = 0; row < rows; row++, in += pitch, out += down)
+    for (Long row = 0; row < rows; row++, in += pitch, out += down)
         if (spread == 1 && n >= LANES)
-            for (long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = AT(in + MIN(i, n - LANES)) + bias;
+            for (Long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = AT(in + MIN(i, n - LANES)) + bias;
         else if (spread == 1 && n >= 4)
-            for (long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = *(Quad *)(in + MIN(i, n - 4)) + bias;
+            for (Long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = *(Quad *)(in + MIN(i, n - 4)) + bias;
         else
-            for (long i = 0; i < n; i++) out[i * spread] = in[i] + bias;
+            for (Long i = 0; i < n; i++) out[i * spread] = in[i] + bias;
 }
 
-static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, long channel, const float *weights) {
-    for (long image = 0; image < t.images; image++) {
-        for (long at = 0; at < t.rows * s->x.slots; at += RUN) {
+static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, Long channel, const float *weights) {
+    for (Long image = 0; image < t.images; image++) {
+        for (Long at = 0; at < t.rows * s->x.slots; at += RUN) {
             Vector sums[4] = {0};
-            for (long row = 0; row < p.depth; row++) {
+            for (Long row = 0; row < p.depth; row++) {
                 const float *in = scratch.padded + image * s->area + at + s->offsets[p.first + row];
                 for (int v = 0; v < 4; v++) sums[v] += weights[row * PANEL] * AT(in + v * LANES);
             }
@@ -230,36 +233,36 @@ static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, long 
     }
 }
 
-static void sweep_tile(const void *job, long index, float *floats) {
+static void sweep_tile(const void *job, Long index, float *floats) {
     const Sweep *s = job;
     Tile t = tile_at(s, index % s->groups, index / s->groups);
     Scratch scratch = fill_tile(s, t, floats);
-    long length = buffer_length(s), each = t.rows * t.columns;
+    Long length = buffer_length(s), each = t.rows * t.columns;
     const float *panels = s->panels + t.group * packed_size(s->depth, s->outputs);
-    for (long first = 0; first < s->outputs; first += PANEL)
+    for (Long first = 0; first < s->outputs; first += PANEL)
         for (const Phase *p = s->phase; p < s->phase + s->phases; p++) {
             const float *panel = panels + first * s->depth + p->first * PANEL;
-            long n = MIN(PANEL, s->outputs - first);
+            Long n = MIN(PANEL, s->outputs - first);
             if (s->narrow) {
-                for (long c = 0; c < n; c++) sweep_narrow(s, t, *p, scratch, first + c, panel + c);
+                for (Long c = 0; c < n; c++) sweep_narrow(s, t, *p, scratch, first + c, panel + c);
                 continue;
             }
-            const long *taps = s->offsets + p->first;
+            const Long *taps = s->offsets + p->first;
             multiply(t.size, n, p->depth, scratch.padded, scratch.places, taps, panel, scratch.first, 0);
-            for (long c = 0; c < n; c += 4) {
-                for (long at = 0; at < t.size; at += 8)
+            for (Long c = 0; c < n; c += 4) {
+                for (Long at = 0; at < t.size; at += 8)
                     transpose_block(scratch.second + at, length, scratch.first + at * PANEL + c, PANEL);
-                for (long i = 0; i < MIN(4, n - c); i++)
-                    for (long image = 0; image < t.images; image++)
+                for (Long i = 0; i < MIN(4, n - c); i++)
+                    for (Long image = 0; image < t.images; image++)
                         store(s, t, *p, image, first + c + i, scratch.second + i * length + image * each, t.columns);
             }
         }
 }
 
-static void pack_weights(const void *job, long index, float *scratch) {
+static void pack_weights(const void *job, Long index, float *scratch) {
     const Sweep *s = job;
-    long across = pieces(s->outputs, PANEL), first = index % across * PANEL, n = MIN(PANEL, s->outputs - first);
-    long taps = s->y.taps * s->x.taps;
+    Long across = pieces(s->outputs, PANEL), first = index % across * PANEL, n = MIN(PANEL, s->outputs - first);
+    Long taps = s->y.taps * s->x.taps;
     const float *weight = s->weight + index / across * s->inputs * s->outputs * taps;
     float *panel = s->panels + index * s->depth * PANEL;
     if (!s->backward) {
@@ -267,8 +270,8 @@ static void pack_weights(const void *job, long index, float *scratch) {
         return;
     }
     if (n < PANEL) memset(panel, 0, s->depth * PANEL * sizeof(float));
-    for (long row = 0; row < s->depth; row++)
-        for (long c = 0; c < n; c++) panel[row * PANEL + c] = weight[s->weights[row] + (first + c) * taps];
+    for (Long row = 0; row < s->depth; row++)
+        for (Long c = 0; c < n; c++) panel[row * PANEL + c] = weight[s->weights[row] + (first + c) * taps];
 }
 
 INLINE double work_of(const Sweep *s) {
@@ -276,7 +279,7 @@ INLINE double work_of(const Sweep *s) {
 }
 
 static int sweep(Sweep *s) {
-    long size = s->groups * packed_size(s->depth, s->outputs);
+    Long size = s->groups * packed_size(s->depth, s->outputs);
     if (s->phases < MIN(s->y.spread, s->y.target) * MIN(s->x.spread, s->x.target))  // no tap reaches some places
         memset(s->target, 0, s->images * s->groups * s->outputs * s->y.target * s->x.target * sizeof(float));
     int status = (s->panels = mg_borrow(size)) ? OK : NO_MEMORY;
@@ -286,22 +289,22 @@ static int sweep(Sweep *s) {
     return status;
 }
 
-INLINE long summed_size(const Sweep *s) { return packed_size(round_up(s->depth, ROWS), s->outputs); }
+INLINE Long summed_size(const Sweep *s) { return packed_size(round_up(s->depth, ROWS), s->outputs); }
 
 // What lies between the rows of a tile is masked, since an infinity there times zero would not be nothing.
-static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, long channel, float *sums) {
-    long slots = s->x.slots, length = round_up(t.rows * slots, RUN);
+static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, Long channel, float *sums) {
+    Long slots = s->x.slots, length = round_up(t.rows * slots, RUN);
     float *grad = memset(scratch.first, 0, length * sizeof(float));
     float *mask = memset(scratch.second, 0, length * sizeof(float));
-    for (long row = 0; row < t.rows; row++) memset(mask + row * slots, -1, t.columns * sizeof(float));
-    for (long image = 0; image < t.images; image++) {
+    for (Long row = 0; row < t.rows; row++) memset(mask + row * slots, -1, t.columns * sizeof(float));
+    for (Long image = 0; image < t.images; image++) {
         const float *given = s->grad + target_start(s, t, image, channel);
-        for (long row = 0; row < t.rows; row++) copy_row(grad + row * slots, given + row * s->x.target, t.columns);
-        for (long row = 0; row < s->depth; row++) {
+        for (Long row = 0; row < t.rows; row++) copy_row(grad + row * slots, given + row * s->x.target, t.columns);
+        for (Long row = 0; row < s->depth; row++) {
             const float *in = scratch.padded + image * s->area + s->offsets[row];
             Vector parts[4] = {0};
-            for (long at = 0; at < length; at += RUN)
-                for (long v = 0, i = at; v < 4; v++, i += LANES)
+            for (Long at = 0; at < length; at += RUN)
+                for (Long v = 0, i = at; v < 4; v++, i += LANES)
                     parts[v] += (Vector)((Mask)AT(in + i) & (Mask)AT(mask + i)) * AT(grad + i);
             sums[row * PANEL] += sum_of_lanes(parts[0] + parts[1] + (parts[2] + parts[3]));
         }
@@ -309,22 +312,22 @@ static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, long channel, 
 }
 
 // A task has some tiles of one group, and its own sum for the weight's gradient, laid out as packed weights are.
-static void weigh_tiles(const void *job, long index, float *floats) {
+static void weigh_tiles(const void *job, Long index, float *floats) {
     const Sweep *s = job;
     float *sums = memset(s->panels + index * summed_size(s), 0, summed_size(s) * sizeof(float));
-    for (long i = index / s->groups * s->each, end = MIN(s->tiles, i + s->each); i < end; i++) {
+    for (Long i = index / s->groups * s->each, end = MIN(s->tiles, i + s->each); i < end; i++) {
         Tile t = tile_at(s, index % s->groups, i);
         Scratch scratch = fill_tile(s, t, floats);
-        long run = t.columns == s->x.target ? t.rows * t.columns : t.columns;  // of places that are neighbours
-        for (long first = 0; first < s->outputs; first += PANEL) {
+        Long run = t.columns == s->x.target ? t.rows * t.columns : t.columns;  // of places that are neighbours
+        for (Long first = 0; first < s->outputs; first += PANEL) {
             float *panel = sums + first * round_up(s->depth, ROWS), *packed = scratch.first;
-            long n = MIN(PANEL, s->outputs - first);
+            Long n = MIN(PANEL, s->outputs - first);
             if (s->narrow) {
-                for (long c = 0; c < n; c++) weigh_narrow(s, t, scratch, first + c, panel + c);
+                for (Long c = 0; c < n; c++) weigh_narrow(s, t, scratch, first + c, panel + c);
                 continue;
             }
-            for (long image = 0; image < t.images; image++)
-                for (long row = 0; row < t.rows; row += run / t.columns, packed += run * PANEL) {
+            for (Long image = 0; image < t.images; image++)
+                for (Long row = 0; row < t.rows; row += run / t.columns, packed += run * PANEL) {
                     const float *grad = s->grad + target_start(s, t, image, first) + row * s->x.target;
                     mg_pack(packed, (Matrix){grad, 1, s->y.target * s->x.target}, run, n);
                 }
@@ -334,24 +337,24 @@ static void weigh_tiles(const void *job, long index, float *floats) {
 }
 
 // One panel of the tasks' sums, added up in a fixed order into rows of the weight's gradient.
-static void add_sums(const void *job, long index, float *scratch) {
+static void add_sums(const void *job, Long index, float *scratch) {
     const Sweep *s = job;
-    long group = index % s->groups, first = index / s->groups * PANEL;
+    Long group = index % s->groups, first = index / s->groups * PANEL;
     float *total = s->panels + group * summed_size(s) + first * round_up(s->depth, ROWS);
-    for (long task = 1; task < pieces(s->tiles, s->each); task++) {
+    for (Long task = 1; task < pieces(s->tiles, s->each); task++) {
         const float *part = total + task * s->groups * summed_size(s);
-        for (long i = 0; i < s->depth * PANEL; i += LANES) AT(total + i) += AT(part + i);
+        for (Long i = 0; i < s->depth * PANEL; i += LANES) AT(total + i) += AT(part + i);
     }
     float *out = s->target + (group * s->outputs + first) * s->depth;
-    for (long top = 0; top < s->depth; top += 64)
-        for (long c = 0; c < MIN(PANEL, s->outputs - first); c++)
-            for (long row = top; row < MIN(s->depth, top + 64); row++) out[c * s->depth + row] = total[row * PANEL + c];
+    for (Long top = 0; top < s->depth; top += 64)
+        for (Long c = 0; c < MIN(PANEL, s->outputs - first); c++)
+            for (Long row = top; row < MIN(s->depth, top + 64); row++) out[c * s->depth + row] = total[row * PANEL + c];
 }
 
 static int weigh(Sweep *s) {
-    long wanted = mg_threads * (s->groups * summed_size(s) <= TILE_FLOATS ? 4 : 1);  // each task costs a sum
+    Long wanted = mg_threads * (s->groups * summed_size(s) <= TILE_FLOATS ? 4 : 1);  // each task costs a sum
     s->each = pieces(s->tiles, pieces(wanted, s->groups));
-    long tasks = pieces(s->tiles, s->each) * s->groups, size = tasks * summed_size(s);
+    Long tasks = pieces(s->tiles, s->each) * s->groups, size = tasks * summed_size(s);
     int status = (s->panels = mg_borrow(size)) ? OK : NO_MEMORY;
     if (!status) status = mg_parallel(weigh_tiles, s, tasks, scratch_floats(s), work_of(s));
     if (!status) status = mg_parallel(add_sums, s, s->groups * pieces(s->outputs, PANEL), 0, MEMORY_COST * size);
@@ -359,7 +362,7 @@ static int weigh(Sweep *s) {
     return status;
 }
 
-static int check(Array *x, Array *weight, Array *out, Array *window, long groups) {
+static int check(Array *x, Array *weight, Array *out, Array *window, Long groups) {
     REQUIRE(slides_over(window, x) && dense(weight, F32) && weight->ndim == 4 && size_of(weight));
     const Window *w = window->data;
     REQUIRE(groups > 0 && weight->shape[0] % groups == 0 && weight->shape[1] * groups == x->shape[1]);
@@ -368,9 +371,9 @@ static int check(Array *x, Array *weight, Array *out, Array *window, long groups
     return OK;
 }
 
-KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, long groups) {
+KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, Long groups) {
     REQUIRE(check(x, weight, out, window, groups) == OK && out->flags & WRITABLE);
-    REQUIRE(bias == mg_none || input(bias, F32, weight->shape[0]));
+    REQUIRE(is_none(bias) || input(bias, F32, weight->shape[0]));
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data)) return pointwise(p, x->data, data_or_null(bias), out->data);
     int status = winograd(x, weight, data_or_null(bias), out, window->data, 0);
@@ -383,20 +386,20 @@ KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, lon
 
 // Either gradient may be None.
 KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *window,
-                     long groups) {
+                     Long groups) {
     REQUIRE(check(x, weight, grad, window, groups) == OK);
-    REQUIRE(grad_x == mg_none || output(grad_x, F32, size_of(x)));
-    REQUIRE(grad_weight == mg_none || output(grad_weight, F32, size_of(weight)));
+    REQUIRE(is_none(grad_x) || output(grad_x, F32, size_of(x)));
+    REQUIRE(is_none(grad_weight) || output(grad_weight, F32, size_of(weight)));
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data))
         return pointwise_backward(p, grad->data, x->data, data_or_null(grad_x), data_or_null(grad_weight));
     Sweep s;
-    int status = grad_weight == mg_none ? OK : winograd_weigh(x, grad, weight, grad_weight->data, window->data);
+    int status = is_none(grad_weight) ? OK : winograd_weigh(x, grad, weight, grad_weight->data, window->data);
     if (status == DECLINED && !(status = plan(&s, x, weight, window->data, groups, 0))) {
         s.source = x->data, s.grad = grad->data, s.target = grad_weight->data;
         status = weigh(&s);
     }
-    if (status || grad_x == mg_none) return status;
+    if (status || is_none(grad_x)) return status;
     Array target = *x;  // the gradient need only have its size
     target.data = grad_x->data;
     if ((status = winograd(&target, weight, NULL, grad, window->data, 1)) != DECLINED) return status;

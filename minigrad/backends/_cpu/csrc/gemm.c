@@ -4,43 +4,43 @@
 
 enum { LEFT_BLOCK = 4 * ROWS };
 
-Panels mg_pack(float *buffer, Matrix b, long k, long n) {
-    long whole = b.column == 1 ? n / PANEL * PANEL : 0;
-    for (long top = 0; top < k && whole; top += 8)  // a few rows at a time, so that reads and writes both run on
-        for (long j = 0; j < whole; j += PANEL)
-            for (long p = top; p < MIN(top + 8, k); p++) {
+Panels mg_pack(float *buffer, Matrix b, Long k, Long n) {
+    Long whole = b.column == 1 ? n / PANEL * PANEL : 0;
+    for (Long top = 0; top < k && whole; top += 8)  // a few rows at a time, so that reads and writes both run on
+        for (Long j = 0; j < whole; j += PANEL)
+            for (Long p = top; p < MIN(top + 8, k); p++) {
                 const float *in = b.data + p * b.row + j;
                 float *out = buffer + j * k + p * PANEL;
                 AT(out) = AT(in), AT(out + LANES) = AT(in + LANES);
             }
-    for (long j = whole; j < n; j += PANEL) {
+    for (Long j = whole; j < n; j += PANEL) {
         float *out = buffer + j * k;
-        long width = MIN(PANEL, n - j), turned_width = b.row == 1 ? width / 8 * 8 : 0, turned_depth = k / 4 * 4;
+        Long width = MIN(PANEL, n - j), turned_width = b.row == 1 ? width / 8 * 8 : 0, turned_depth = k / 4 * 4;
         if (width < PANEL) memset(out, 0, k * PANEL * sizeof(float));
         if (b.column == 1) {
-            for (long p = 0; p < k; p++) copy_row(out + p * PANEL, from(b, p, j).data, width);
+            for (Long p = 0; p < k; p++) copy_row(out + p * PANEL, from(b, p, j).data, width);
             continue;
         }
-        for (long i = 0; i < turned_width; i += 8)
-            for (long p = 0; p < turned_depth; p += 4)
+        for (Long i = 0; i < turned_width; i += 8)
+            for (Long p = 0; p < turned_depth; p += 4)
                 transpose_block(out + p * PANEL + i, PANEL, from(b, p, j + i).data, b.column);
-        for (long i = 0; i < width; i++)
-            for (long p = i < turned_width ? turned_depth : 0; p < k; p++) out[p * PANEL + i] = *from(b, p, j + i).data;
+        for (Long i = 0; i < width; i++)
+            for (Long p = i < turned_width ? turned_depth : 0; p < k; p++) out[p * PANEL + i] = *from(b, p, j + i).data;
     }
     return (Panels){buffer, PANEL, k * PANEL};
 }
 
-static __attribute__((noinline)) void store_edge(float (*sums)[PANEL], long m, long n, float *c, long c_row,
-                                                 const float *start, long start_row) {
-    for (long i = 0; i < m; i++) {
-        for (long j = 0; start && j < n; j++) sums[i][j] += start[i * start_row + j];
+static __attribute__((noinline)) void store_edge(float (*sums)[PANEL], Long m, Long n, float *c, Long c_row,
+                                                 const float *start, Long start_row) {
+    for (Long i = 0; i < m; i++) {
+        for (Long j = 0; start && j < n; j++) sums[i][j] += start[i * start_row + j];
         copy_row(c + i * c_row, sums[i], n);
     }
 }
 
 // Up to `rows` rows by `vectors` vectors of the result. Both are constants where it is inlined.
-INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const float *b, long b_row, float *c,
-                 long c_row, const float *start, long start_row) {
+INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, const float *b, Long b_row, float *c,
+                 Long c_row, const float *start, Long start_row) {
     Vector sums[ROWS][2];
     const float *left[ROWS];
     for (int i = 0; i < rows; i++) {
@@ -63,9 +63,9 @@ INLINE void tile(int rows, int vectors, long m, long n, long k, Matrix a, const 
 }
 
 #define STRIP(name, rows)                                                                                        \
-    static __attribute__((noinline)) void name(long m, long n, long k, Matrix a, Panels b, float *c, long c_row, \
-                                               const float *start, long start_row) {                             \
-        for (long j = 0; j < n; j += PANEL, b.data += b.panel) {                                                 \
+    static __attribute__((noinline)) void name(Long m, Long n, Long k, Matrix a, Panels b, float *c, Long c_row, \
+                                               const float *start, Long start_row) {                             \
+        for (Long j = 0; j < n; j += PANEL, b.data += b.panel) {                                                 \
             const float *first = start ? start + j : NULL;                                                       \
             if (n - j > LANES)                                                                                   \
                 tile(rows, 2, m, MIN(PANEL, n - j), k, a, b.data, b.row, c + j, c_row, first, start_row);        \
@@ -77,18 +77,18 @@ STRIP(strip_of_2, 2)
 STRIP(strip_of_4, 4)
 STRIP(strip_of_6, 6)
 
-void mg_multiply(long m, long n, long k, Matrix a, Panels b, float *c, long c_row, const float *start, long start_row) {
+void mg_multiply(Long m, Long n, Long k, Matrix a, Panels b, float *c, Long c_row, const float *start, Long start_row) {
     _Alignas(64) float gathered[GEMM_DEPTH * LEFT_BLOCK];
     // Columns that are far apart would evict each other from L1, so they are gathered first.
     int gather = a.row == 1 && a.column > 64 && n > PANEL;
-    for (long p = 0; p < k; p += GEMM_DEPTH, start = c, start_row = c_row) {
-        long depth = MIN(GEMM_DEPTH, k - p);
+    for (Long p = 0; p < k; p += GEMM_DEPTH, start = c, start_row = c_row) {
+        Long depth = MIN(GEMM_DEPTH, k - p);
         Panels right = {b.data + p * b.row, b.row, b.panel};
-        for (long top = 0; top < m; top += LEFT_BLOCK) {
-            long height = MIN(LEFT_BLOCK, m - top);
+        for (Long top = 0; top < m; top += LEFT_BLOCK) {
+            Long height = MIN(LEFT_BLOCK, m - top);
             Matrix left = from(a, top, p);
             if (gather) {
-                for (long q = 0; q < depth; q++) {
+                for (Long q = 0; q < depth; q++) {
                     const float *in = left.data + q * a.column;
                     float *out = gathered + q * LEFT_BLOCK;
                     __builtin_prefetch(in + LEFT_BLOCK + 8, 0, 2), __builtin_prefetch(in + 2 * LEFT_BLOCK - 1, 0, 2);
@@ -99,7 +99,7 @@ void mg_multiply(long m, long n, long k, Matrix a, Panels b, float *c, long c_ro
                 }
                 left = (Matrix){gathered, 1, LEFT_BLOCK};
             }
-            for (long i = 0, rows; i < height; i += rows) {
+            for (Long i = 0, rows; i < height; i += rows) {
                 rows = height - i == 8 ? 4 : MIN(ROWS, height - i);  // two rows alone cannot keep the units busy
                 (rows > 4 ? strip_of_6 : rows > 2 ? strip_of_4 : strip_of_2)(
                     rows, n, depth, from(left, i, 0), right, c + (top + i) * c_row, c_row,
@@ -109,12 +109,12 @@ void mg_multiply(long m, long n, long k, Matrix a, Panels b, float *c, long c_ro
     }
 }
 
-void mg_gemm(long m, long n, long k, Matrix a, Matrix b, float *c, long c_row, const float *start, long start_row,
+void mg_gemm(Long m, Long n, Long k, Matrix a, Matrix b, float *c, Long c_row, const float *start, Long start_row,
              float *scratch) {
-    long depth = MIN(GEMM_DEPTH, round_up(pieces(k, pieces(k, GEMM_DEPTH)), 8));
-    for (long j = 0; j < n; j += GEMM_WIDTH)
-        for (long p = 0; p < k; p += depth) {
-            long width = MIN(GEMM_WIDTH, n - j), part = MIN(depth, k - p);
+    Long depth = MIN(GEMM_DEPTH, round_up(pieces(k, pieces(k, GEMM_DEPTH)), 8));
+    for (Long j = 0; j < n; j += GEMM_WIDTH)
+        for (Long p = 0; p < k; p += depth) {
+            Long width = MIN(GEMM_WIDTH, n - j), part = MIN(depth, k - p);
             Panels right = mg_pack(scratch, from(b, p, j), part, width);
             mg_multiply(m, width, part, from(a, 0, p), right, c + j, c_row, p ? c + j : start ? start + j : NULL,
                         p ? c_row : start_row);

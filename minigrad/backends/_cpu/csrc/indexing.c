@@ -6,20 +6,20 @@ enum { SHARE = 1 << 13 };
 // The array is (outer, length, inner) and the values (outer, count, inner). Value i belongs at `places[i]`.
 typedef struct {
     float *array, *values;
-    long *places, outer, length, count, inner, each;
+    Long *places, outer, length, count, inner, each;
     enum { TAKE, PUT, ADD } mode;
 } Lookup;
 
 // Makes an index the last digit of each place. Returns where it stopped, or NULL if the index is out of range.
-static long *append_digit(long *places, const char *index, const long *shape, const long *strides, int axes,
-                          long size) {
+static Long *append_digit(Long *places, const char *index, const Long *shape, const Long *strides, int axes,
+                          Long size) {
     if (axes > 1) {
-        for (long i = 0; places && i < *shape; i++)
+        for (Long i = 0; places && i < *shape; i++)
             places = append_digit(places, index + i * *strides, shape + 1, strides + 1, axes - 1, size);
         return places;
     }
-    long n = axes ? *shape : 1, stride = axes ? *strides : 0, wrong = 0;
-    for (long i = 0; i < n; i++) {
+    Long n = axes ? *shape : 1, stride = axes ? *strides : 0, wrong = 0;
+    for (Long i = 0; i < n; i++) {
         int64_t given = *(const int64_t *)(index + i * stride);
         uint64_t digit = given < 0 ? given + size : given;
         wrong |= digit >= (uint64_t)size;
@@ -28,36 +28,36 @@ static long *append_digit(long *places, const char *index, const long *shape, co
     return wrong ? NULL : places + n;
 }
 
-INLINE long stride_from_end(const Array *x, int back) {
+INLINE Long stride_from_end(const Array *x, int back) {
     return x->ndim >= back && x->shape[x->ndim - back] > 1 ? x->strides[x->ndim - back] : 0;
 }
 
 // Whether the last index only counts through a whole axis, as `gather` has it when its own index is expanded.
-static int picks_rows(Array **indices, long used, int back, long size) {
+static int picks_rows(Array **indices, Long used, int back, Long size) {
     const Array *last = indices[used - 1];
     if (last->ndim < back || last->shape[last->ndim - back] != size || size_of(last) != size) return 0;
-    for (long i = 0; i < size; i++)
+    for (Long i = 0; i < size; i++)
         if (*(int64_t *)((char *)last->data + i * stride_from_end(last, back)) != i) return 0;
-    for (long i = 0; i < used - 1; i++)
+    for (Long i = 0; i < used - 1; i++)
         if (stride_from_end(indices[i], back)) return 0;
     return 1;
 }
 
-INLINE void move(const Lookup *l, int mode, long inner, long block, long first, long end) {
+INLINE void move(const Lookup *l, int mode, Long inner, Long block, Long first, Long end) {
     float *array = l->array + block * l->length * inner, *values = l->values + (block * l->count + first) * inner;
-    for (long i = first; i < end; i++, values += inner) {
+    for (Long i = first; i < end; i++, values += inner) {
         float *place = array + l->places[i] * inner;
         if (mode != ADD) copy_row(mode == TAKE ? values : place, mode == TAKE ? place : values, inner);
-        else for (long j = 0; j < inner; j++) place[j] += values[j];
+        else for (Long j = 0; j < inner; j++) place[j] += values[j];
     }
 }
 
 // Places may repeat, so a task that writes has whole blocks, and goes through them in order.
-static void move_share(const void *job, long index, float *scratch) {
+static void move_share(const void *job, Long index, float *scratch) {
     const Lookup l = *(const Lookup *)job;
-    long at = index * l.each, stop = MIN(at + l.each, l.outer * l.count);
-    for (long block = at / l.count, first = at % l.count; at < stop; block++, first = 0) {
-        long end = MIN(l.count, first + stop - at);
+    Long at = index * l.each, stop = MIN(at + l.each, l.outer * l.count);
+    for (Long block = at / l.count, first = at % l.count; at < stop; block++, first = 0) {
+        Long end = MIN(l.count, first + stop - at);
         if (l.inner > 1) move(&l, l.mode, l.inner, block, first, end);
         else if (l.mode == TAKE) move(&l, TAKE, 1, block, first, end);
         else move(&l, l.mode, 1, block, first, end);
@@ -66,35 +66,35 @@ static void move_share(const void *job, long index, float *scratch) {
 }
 
 // See Backend.take and Backend.put. Nothing is written if an index is out of range.
-KERNEL look_up(Array *array, long axis, List *indices, Array *values, long mode) {
-    REQUIRE(dense(array, F32) && dense(values, F32) && size_of(array) && size_of(values) && indices->type == mg_list);
+KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode) {
+    REQUIRE(dense(array, F32) && dense(values, F32) && size_of(array) && size_of(values));
     REQUIRE(mode >= TAKE && mode <= ADD && (mode == TAKE ? values : array)->flags & WRITABLE);
-    long used = indices->length, after = array->ndim - axis - used, rank = values->ndim - axis - after;
+    Long used = indices->length, after = array->ndim - axis - used, rank = values->ndim - axis - after;
     REQUIRE(axis >= 0 && used > 0 && after >= 0 && rank >= 0);
-    const long *sizes = array->shape + axis, *picked = values->shape + axis;
-    REQUIRE(!memcmp(array->shape, values->shape, axis * sizeof(long)));
-    REQUIRE(!memcmp(sizes + used, picked + rank, after * sizeof(long)));
-    for (long i = 0; i < used; i++) {
+    const Long *sizes = array->shape + axis, *picked = values->shape + axis;
+    REQUIRE(!memcmp(array->shape, values->shape, axis * sizeof(Long)));
+    REQUIRE(!memcmp(sizes + used, picked + rank, after * sizeof(Long)));
+    for (Long i = 0; i < used; i++) {
         const Array *index = indices->items[i];
         REQUIRE(is_array(index, I64) && index->ndim <= rank);
         for (int back = 1; back <= index->ndim; back++)
             REQUIRE(index->shape[index->ndim - back] == 1 || index->shape[index->ndim - back] == picked[rank - back]);
     }
-    long kept = rank;
+    Long kept = rank;
     while (used > 1 && kept && picked[kept - 1] == sizes[used - 1]
            && picks_rows(indices->items, used, rank - kept + 1, sizes[used - 1]))
         used--, kept--;
     while (kept && picked[kept - 1] == 1) kept--;
     Lookup l = {array->data, values->data, .outer = 1, .length = 1, .count = 1, .mode = mode};
-    for (long i = 0; i < axis; i++) l.outer *= array->shape[i];
-    for (long i = 0; i < used; i++) l.length *= sizes[i];
-    for (long i = 0; i < kept; i++) l.count *= picked[i];
+    for (Long i = 0; i < axis; i++) l.outer *= array->shape[i];
+    for (Long i = 0; i < used; i++) l.length *= sizes[i];
+    for (Long i = 0; i < kept; i++) l.count *= picked[i];
     l.inner = size_of(array) / l.outer / l.length;
     l.each = mode == TAKE ? pieces(SHARE, l.inner) : l.count * pieces(SHARE, l.count * l.inner);
-    if (!(l.places = (long *)mg_borrow(2 * l.count))) return NO_MEMORY;
-    memset(l.places, 0, l.count * sizeof(long));
+    if (!(l.places = (Long *)mg_borrow(2 * l.count))) return NO_MEMORY;
+    memset(l.places, 0, l.count * sizeof(Long));
     int status = OK;
-    for (long i = 0, strides[MOST_AXES]; i < used && status == OK; i++) {
+    for (Long i = 0, strides[MOST_AXES]; i < used && status == OK; i++) {
         for (int j = 0; j < kept; j++) strides[j] = stride_from_end(indices->items[i], rank - j);
         if (!append_digit(l.places, indices->items[i]->data, picked, strides, kept, sizes[i])) status = BAD_INDEX;
     }
@@ -104,26 +104,26 @@ KERNEL look_up(Array *array, long axis, List *indices, Array *values, long mode)
     return status;
 }
 
-typedef struct { const float *x; int64_t *keys; long rows, length, kept, each; int32_t flip; } Ranking;
+typedef struct { const float *x; int64_t *keys; Long rows, length, kept, each; int32_t flip; } Ranking;
 
 // An integer that sorts as the float does, with NaN last and both zeros alike, and then by its place.
-INLINE int64_t key_of(const float *x, long place, int32_t flip) {
+INLINE int64_t key_of(const float *x, Long place, int32_t flip) {
     int32_t bits;
     memcpy(&bits, x + place, sizeof bits);
     int32_t size = bits & INT32_MAX, rank = size > 0x7F800000 ? INT32_MAX : bits < 0 ? -size : size;
     return (rank ^ flip) * ((int64_t)1 << 32) + place;
 }
 
-static void rank_rows(const void *job, long index, float *scratch) {
+static void rank_rows(const void *job, Long index, float *scratch) {
     const Ranking r = *(const Ranking *)job;
-    for (long row = index * r.each; row < MIN(r.rows, (index + 1) * r.each); row++) {
+    for (Long row = index * r.each; row < MIN(r.rows, (index + 1) * r.each); row++) {
         const float *x = r.x + row * r.length;
         int64_t *keys = r.keys + row * r.kept;
-        for (long i = 0; i < r.kept; i++) keys[i] = r.kept < r.length ? INT64_MAX : key_of(x, i, r.flip);
-        for (long i = 0; i < r.length && r.kept < r.length; i++) {
+        for (Long i = 0; i < r.kept; i++) keys[i] = r.kept < r.length ? INT64_MAX : key_of(x, i, r.flip);
+        for (Long i = 0; i < r.length && r.kept < r.length; i++) {
             int64_t key = key_of(x, i, r.flip);
             if (key > keys[r.kept - 1]) continue;
-            for (long j = 0; j < r.kept; j++) {
+            for (Long j = 0; j < r.kept; j++) {
                 int64_t held = keys[j];
                 keys[j] = MIN(key, held), key = MAX(key, held);
             }
@@ -132,9 +132,9 @@ static void rank_rows(const void *job, long index, float *scratch) {
 }
 
 // A key for each element or, if `keys` has shorter rows than `x`, the lowest keys of each row.
-KERNEL sort_keys(Array *x, Array *keys, long descending) {
+KERNEL sort_keys(Array *x, Array *keys, Long descending) {
     REQUIRE(dense(x, F32) && x->ndim && size_of(x) && dense(keys, I64) && keys->ndim && size_of(keys));
-    long length = x->shape[x->ndim - 1], rows = size_of(x) / length, kept = keys->shape[keys->ndim - 1];
+    Long length = x->shape[x->ndim - 1], rows = size_of(x) / length, kept = keys->shape[keys->ndim - 1];
     REQUIRE(kept <= length && length <= INT32_MAX && output(keys, I64, rows * kept));
     Ranking r = {x->data, keys->data, rows, length, kept, pieces(SHARE, length), -!!descending};
     return mg_parallel(rank_rows, &r, pieces(rows, r.each), 0, 2 * MEMORY_COST * size_of(x));

@@ -3,15 +3,15 @@
 //
 // Beyond ALWAYS_KEPT bytes, a buffer is kept only for twice as long as those of its size have had to wait for reuse.
 // So a loop comes to keep all that it needs, and what a peak took goes back to the system.
-#include <pthread.h>
 #include <stdlib.h>
-#include <sys/mman.h>
 
 #include "common.h"
+#include "runtime.h"
+#include "system.h"
 
 enum { LINE = 64, CLASSES = 4 * 64 };
-enum { KEPT = 1 << 10, MAPPED = 1 << 16, HUGE_PAGES = 1 << 22, MOST_IDLE = 1 << 30 };  // from these sizes on, in bytes
-enum { ALWAYS_KEPT = 1 << 26, SWEEP_NANOSECONDS = 50000000 };
+enum { KEPT = 1 << 10, MAPPED = 1 << 16, MOST_IDLE = 1 << 30 };  // from these sizes on, in bytes
+enum { ALWAYS_KEPT = 1 << 26, SWEEP_MILLISECONDS = 50 };
 enum { MISSES_BY_CHANCE = 2 };  // a size that is wanted again only so often is not yet part of a loop
 static const double LONGEST_WAIT = 10;  // seconds
 
@@ -21,7 +21,6 @@ typedef struct Buffer { double idle_since; char padding[LINE - sizeof(double) - 
 INLINE Label *label_of(void *data) { return (Label *)data - 1; }
 
 static struct {
-    pthread_mutex_t lock;
     struct {
         Buffer *newest;
         uint64_t used;
@@ -31,32 +30,21 @@ static struct {
     int sweeping;
     uint64_t clock;
     size_t idle_bytes, lent_bytes, peak_bytes;
-} buffers = {PTHREAD_MUTEX_INITIALIZER};
-
-static void lock_buffers(void) { pthread_mutex_lock(&buffers.lock); }
-static void unlock_buffers(void) { pthread_mutex_unlock(&buffers.lock); }
+} buffers;
 
 // Rounds a size up to one of four in its octave, so that near misses share buffers, and returns that one's number.
 static int class_of(size_t *size) {
     size_t last = *size - 1;
-    int shift = 61 - __builtin_clzl(last);
+    int shift = 61 - __builtin_clzll(last);
     *size = ((last >> shift) + 1) << shift;
     return 4 * shift + (last >> shift & 3);
 }
 
-static Buffer *from_system(size_t size) {
-    if (size < MAPPED) return aligned_alloc(LINE, LINE + size);
-    void *pages = mmap(NULL, LINE + size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (pages == MAP_FAILED) return NULL;
-#ifdef MADV_HUGEPAGE
-    if (size >= HUGE_PAGES) madvise(pages, LINE + size, MADV_HUGEPAGE);
-#endif
-    return pages;
-}
+static Buffer *from_system(size_t size) { return size < MAPPED ? new_aligned(LINE + size) : new_pages(LINE + size); }
 
 static void to_system(Buffer *buffer) {
-    if (buffer->label.size < MAPPED) free(buffer);
-    else munmap(buffer, LINE + buffer->label.size);
+    if (buffer->label.size < MAPPED) free_aligned(buffer);
+    else free_pages(buffer, LINE + buffer->label.size);
 }
 
 static Buffer *take_idle(int class) {
@@ -80,10 +68,10 @@ static void trim(size_t allowed) {
 static void expire(int class, Buffer *buffer) { buffers.idle[class].expired = buffer->idle_since, to_system(buffer); }
 
 // The thread that gives buffers back while the program does something else, or nothing. It ends when it has no work.
-static void *sweep(void *unused) {
+static void sweep(void *unused) {
     for (int more = 1; more;) {
-        nanosleep(&(struct timespec){0, SWEEP_NANOSECONDS}, NULL);
-        lock_buffers();
+        sleep_for(SWEEP_MILLISECONDS);
+        lock(BUFFERS_LOCK);
         double time = now();
         more = 0;
         for (int class = CLASSES - 1; class >= 0; class--)
@@ -95,12 +83,11 @@ static void *sweep(void *unused) {
                     link = &buffer->label.next, more = 1;
             }
         buffers.sweeping = more;
-        unlock_buffers();
+        unlock(BUFFERS_LOCK);
     }
-    return NULL;
 }
 
-static void forget_sweeper(void) { buffers.sweeping = 0, unlock_buffers(); }  // a forked child lacks the thread
+void forget_sweeper(void) { buffers.sweeping = 0; }
 
 static void learn_patience(int class) {
     double waited = now() - buffers.idle[class].expired;
@@ -122,7 +109,7 @@ static void *lend(size_t asked, int zeroed) {
     if (size > PTRDIFF_MAX / 2) return NULL;
     int class = class_of(&size);
     if (size > MOST_IDLE) size = asked;  // it will not be kept
-    lock_buffers();
+    lock(BUFFERS_LOCK);
     Buffer *buffer = size > MOST_IDLE ? NULL : take_idle(class);
     if (!buffer) {
         if (buffers.idle[class].expired) learn_patience(class);
@@ -134,16 +121,16 @@ static void *lend(size_t asked, int zeroed) {
         zeroed = zeroed && size < MAPPED;  // fresh pages are zero
     }
     if (buffer) buffers.lent_bytes += size;
-    unlock_buffers();
+    unlock(BUFFERS_LOCK);
     return !buffer ? NULL : zeroed ? memset(buffer + 1, 0, asked) : buffer + 1;
 }
 
-static void take_back(void *context, void *data, size_t asked) {
+void take_back(void *context, void *data, size_t asked) {
     if (!data) return;
     size_t size = label_of(data)->size;
     if (size < KEPT) return free(label_of(data));
     Buffer *buffer = (Buffer *)data - 1;
-    lock_buffers();
+    lock(BUFFERS_LOCK);
     buffers.lent_bytes -= size;
     int surplus = size >= MAPPED && buffers.idle_bytes + size > ALWAYS_KEPT, class = class_of(&size);
     if (size >= MAPPED) buffer->idle_since = now();
@@ -156,38 +143,24 @@ static void take_back(void *context, void *data, size_t asked) {
         buffer->label.next = buffers.idle[class].newest;
         buffers.idle[class].newest = buffer, buffers.idle[class].used = ++buffers.clock, buffers.idle_bytes += size;
     }
-    unlock_buffers();
+    unlock(BUFFERS_LOCK);
 }
 
-static void *lend_any(void *context, size_t size) { return lend(size, 0); }
-static void *lend_zeros(void *context, size_t count, size_t each) { return lend(count * each, 1); }
-static void *exchange(void *context, void *old, size_t size) {
+void *lend_any(void *context, size_t size) { return lend(size, 0); }
+void *lend_zeros(void *context, size_t count, size_t each) { return lend(count * each, 1); }
+void *exchange(void *context, void *old, size_t size) {
     void *data = lend(size, 0);
     if (data && old) memcpy(data, old, MIN(size, label_of(old)->size)), take_back(context, old, 0);
     return data;
 }
 
-#ifdef __SANITIZE_ADDRESS__
-float *mg_borrow(long floats) { return malloc(floats * sizeof(float)); }
-void mg_give_back(float *buffer) { free(buffer); }
-#else
-float *mg_borrow(long floats) { return lend(floats * sizeof(float), 0); }
-void mg_give_back(float *buffer) { take_back(NULL, buffer, 0); }
-#endif
+float *mg_borrow(Long floats) { return SANITIZED ? malloc(floats * sizeof(float)) : lend(floats * sizeof(float), 0); }
+void mg_give_back(float *buffer) { SANITIZED ? free(buffer) : take_back(NULL, buffer, 0); }
 
-// NumPy's PyDataMem_Handler.
-static struct {
-    char name[127];
-    uint8_t version;
-    void *context, *malloc, *calloc, *realloc, *free;
-} allocator = {"minigrad", 1, NULL, lend_any, lend_zeros, exchange, take_back};
-
-// Gives all idle memory back to the system.
-KERNEL release(void) {
-    lock_buffers();
+void release_idle(void) {
+    lock(BUFFERS_LOCK);
     trim(0);
     buffers.peak_bytes = buffers.lent_bytes;
     for (int class = 0; class < CLASSES; class++) buffers.idle[class].trimmed = 0;
-    unlock_buffers();
-    return OK;
+    unlock(BUFFERS_LOCK);
 }

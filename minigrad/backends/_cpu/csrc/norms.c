@@ -9,7 +9,7 @@ enum { SHARE = 1 << 13, STRIP = 64 };
 typedef struct {
     const float *x, *grad, *weight, *bias;
     float *out, *mean, *deviation, *grad_weight, *grad_bias;
-    long outer, channels, inner, each;
+    Long outer, channels, inner, each;
     float eps;
     int centred;
 } Norm;
@@ -24,12 +24,12 @@ INLINE Unit unit_of(float mean, float deviation, float eps) {
 
 // Adds to `totals` the sums of u and of u * off, where off is x * shrink - centre, and u is off or else grad, times any
 // weight.
-INLINE void add_sums(double *totals, long n, const float *x, float shrink, float centre, const float *grad,
+INLINE void add_sums(double *totals, Long n, const float *x, float shrink, float centre, const float *grad,
                      const float *weight) {
-    long i = 0;
+    Long i = 0;
     while (i + PANEL <= n) {
         Vector ones[2] = {0}, twos[2] = {0};  // two of each, as an addition must wait for the one before it
-        for (long stop = MIN(n, i + STRETCH); i + PANEL <= stop;)
+        for (Long stop = MIN(n, i + STRETCH); i + PANEL <= stop;)
             for (int v = 0; v < 2; v++, i += LANES) {
                 Vector off = AT(x + i) * shrink - centre, u = off;
                 if (grad) u = AT(grad + i);
@@ -47,13 +47,13 @@ INLINE void add_sums(double *totals, long n, const float *x, float shrink, float
 }
 
 // A channel's runs are far apart, so the processor would find each one late.
-INLINE void fetch(const float *run, long n) {
-    for (long i = 0; i < MIN(n, 256); i += 16) __builtin_prefetch(run + i);
+INLINE void fetch(const float *run, Long n) {
+    for (Long i = 0; i < MIN(n, 256); i += 16) __builtin_prefetch(run + i);
 }
 
 // The mean and deviation of `runs` runs of n floats, `apart` from each other. The first run's mean is usually a good
 // enough centre, so that one pass over the others does.
-INLINE void moments_at(float shrink, const float *first, long runs, long apart, long n, int centred, float *mean,
+INLINE void moments_at(float shrink, const float *first, Long runs, Long apart, Long n, int centred, float *mean,
                        float *deviation) {
     double rough[2] = {0}, off, spread, share = 1 / ((double)runs * n);
     if (centred) add_sums(rough, n, first, shrink, 0, NULL, NULL);
@@ -75,100 +75,100 @@ static void huge_moments(const float *first, int64_t runs, int64_t apart, int64_
     moments_at(SHRINK, first, runs, apart, n, centred, mean, deviation);
 }
 
-INLINE void moments(const float *first, long runs, long apart, long n, int centred, float *mean, float *deviation) {
+INLINE void moments(const float *first, Long runs, Long apart, Long n, int centred, float *mean, float *deviation) {
     moments_at(1, first, runs, apart, n, centred, mean, deviation);
     if (!isfinite(*deviation)) huge_moments(first, runs, apart, n, centred, mean, deviation);
 }
 
-static void batch_channel(const void *job, long c, float *scratch) {
+static void batch_channel(const void *job, Long c, float *scratch) {
     const Norm n = *(const Norm *)job;
-    long apart = n.channels * n.inner;
+    Long apart = n.channels * n.inner;
     moments(n.x + c * n.inner, n.outer, apart, n.inner, 1, n.mean + c, n.deviation + c);
     Unit u = unit_of(n.mean[c], n.deviation[c], n.eps);
     float scale = n.weight[c] * u.inverse, bias = n.bias[c];
-    for (long at = c * n.inner; at < n.outer * apart; at += apart) {
+    for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.out + at + 2 * apart, n.inner);
-        for (long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] * u.shrink - u.centre) * scale + bias;
+        for (Long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] * u.shrink - u.centre) * scale + bias;
     }
 }
 
-static void batch_channel_backward(const void *job, long c, float *scratch) {
+static void batch_channel_backward(const void *job, Long c, float *scratch) {
     const Norm n = *(const Norm *)job;
-    long apart = n.channels * n.inner;
+    Long apart = n.channels * n.inner;
     Unit u = unit_of(n.mean[c], n.deviation[c], n.eps);
     double sums[2] = {0}, count = (double)n.outer * n.inner;
-    for (long at = c * n.inner; at < n.outer * apart; at += apart) {
+    for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.x + at + 2 * apart, n.inner), fetch(n.grad + at + 2 * apart, n.inner);
         add_sums(sums, n.inner, n.x + at, u.shrink, u.centre, n.grad + at, NULL);
     }
     n.grad_bias[c] = sums[0], n.grad_weight[c] = sums[1] * u.inverse;
     float level = sums[0] / count, slope = sums[1] / count * u.inverse * u.inverse;
     float scale = u.inverse * n.weight[c] * u.shrink;
-    for (long at = c * n.inner; at < n.outer * apart; at += apart) {
+    for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.out + at + 2 * apart, n.inner);
-        for (long i = at; i < at + n.inner; i++)
+        for (Long i = at; i < at + n.inner; i++)
             n.out[i] = (n.grad[i] - level - (n.x[i] * u.shrink - u.centre) * slope) * scale;
     }
 }
 
 // Batch norm of (N, C) runs down the columns, a strip of them to a task. This is `add_sums` for each column.
-INLINE void sum_strip(const Norm *n, long first, long width, const float *shrink, const float *centre,
+INLINE void sum_strip(const Norm *n, Long first, Long width, const float *shrink, const float *centre,
                       const float *grad, double (*totals)[STRIP]) {
     memset(totals, 0, 2 * sizeof *totals);
-    for (long top = 0; top < n->outer; top += 64) {
+    for (Long top = 0; top < n->outer; top += 64) {
         float ones[STRIP] = {0}, twos[STRIP] = {0};
-        for (long row = top, at = top * n->channels + first; row < MIN(n->outer, top + 64); row++, at += n->channels)
-            for (long i = 0; i < width; i++) {
+        for (Long row = top, at = top * n->channels + first; row < MIN(n->outer, top + 64); row++, at += n->channels)
+            for (Long i = 0; i < width; i++) {
                 float off = n->x[at + i] * shrink[i] - centre[i], u = grad ? grad[at + i] : off;
                 ones[i] += u, twos[i] += u * off;
             }
-        for (long i = 0; i < width; i++) totals[0][i] += ones[i], totals[1][i] += twos[i];
+        for (Long i = 0; i < width; i++) totals[0][i] += ones[i], totals[1][i] += twos[i];
     }
 }
 
-INLINE void units_of_strip(const Norm *n, long first, long width, float *shrink, float *centre, float *inverse) {
-    for (long i = 0; i < width; i++) {
+INLINE void units_of_strip(const Norm *n, Long first, Long width, float *shrink, float *centre, float *inverse) {
+    for (Long i = 0; i < width; i++) {
         Unit u = unit_of(n->mean[first + i], n->deviation[first + i], n->eps);
         shrink[i] = u.shrink, centre[i] = u.centre, inverse[i] = u.inverse;
     }
 }
 
-static void batch_strip(const void *job, long index, float *scratch) {
+static void batch_strip(const void *job, Long index, float *scratch) {
     const Norm n = *(const Norm *)job;
-    long first = index * STRIP, width = MIN(STRIP, n.channels - first);
+    Long first = index * STRIP, width = MIN(STRIP, n.channels - first);
     float shrink[STRIP], centre[STRIP] = {0}, scale[STRIP], *mean = n.mean + first, *deviation = n.deviation + first;
     double sums[2][STRIP];
-    for (long i = 0; i < width; i++) shrink[i] = 1;
+    for (Long i = 0; i < width; i++) shrink[i] = 1;
     for (int pass = 0; pass < 2; pass++) {  // the first finds the centre
         sum_strip(&n, first, width, shrink, centre, NULL, sums);
-        for (long i = 0; i < width; i++) {
+        for (Long i = 0; i < width; i++) {
             double off = sums[0][i] / n.outer, spread = sums[1][i] / n.outer - off * off;
             mean[i] = centre[i] += isfinite(centre[i]) ? off : 0, deviation[i] = sqrt(spread < 0 ? 0 : spread);
         }
     }
-    for (long i = 0; i < width; i++)
+    for (Long i = 0; i < width; i++)
         if (!isfinite(deviation[i])) huge_moments(n.x + first + i, n.outer, n.channels, 1, 1, mean + i, deviation + i);
     units_of_strip(&n, first, width, shrink, centre, scale);
-    for (long i = 0; i < width; i++) scale[i] *= n.weight[first + i];
-    for (long at = first; at < n.outer * n.channels; at += n.channels)
-        for (long i = 0; i < width; i++)
+    for (Long i = 0; i < width; i++) scale[i] *= n.weight[first + i];
+    for (Long at = first; at < n.outer * n.channels; at += n.channels)
+        for (Long i = 0; i < width; i++)
             n.out[at + i] = (n.x[at + i] * shrink[i] - centre[i]) * scale[i] + n.bias[first + i];
 }
 
-static void batch_strip_backward(const void *job, long index, float *scratch) {
+static void batch_strip_backward(const void *job, Long index, float *scratch) {
     const Norm n = *(const Norm *)job;
-    long first = index * STRIP, width = MIN(STRIP, n.channels - first);
+    Long first = index * STRIP, width = MIN(STRIP, n.channels - first);
     float shrink[STRIP], centre[STRIP], inverse[STRIP], level[STRIP], slope[STRIP], scale[STRIP];
     double sums[2][STRIP];
     units_of_strip(&n, first, width, shrink, centre, inverse);
     sum_strip(&n, first, width, shrink, centre, n.grad, sums);
-    for (long i = 0; i < width; i++) {
+    for (Long i = 0; i < width; i++) {
         n.grad_bias[first + i] = sums[0][i], n.grad_weight[first + i] = sums[1][i] * inverse[i];
         level[i] = sums[0][i] / n.outer, slope[i] = sums[1][i] / n.outer * inverse[i] * inverse[i];
         scale[i] = inverse[i] * n.weight[first + i] * shrink[i];
     }
-    for (long at = first; at < n.outer * n.channels; at += n.channels)
-        for (long i = 0; i < width; i++)
+    for (Long at = first; at < n.outer * n.channels; at += n.channels)
+        for (Long i = 0; i < width; i++)
             n.out[at + i] = (n.grad[at + i] - level[i] - (n.x[at + i] * shrink[i] - centre[i]) * slope[i]) * scale[i];
 }
 
@@ -178,23 +178,23 @@ static int run_batch(const Norm *n, Task *of_channel, Task *of_strip) {
     return mg_parallel(of_channel, n, n->channels, 0, work);
 }
 
-static void layer_rows(const void *job, long index, float *scratch) {
+static void layer_rows(const void *job, Long index, float *scratch) {
     const Norm n = *(const Norm *)job;
-    for (long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
+    for (Long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
         const float *x = n.x + row * n.channels;
         float *out = n.out + row * n.channels;
         moments(x, 1, n.channels, n.channels, n.centred, n.mean + row, n.deviation + row);
         Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
-        for (long i = 0; i < n.channels; i++)
+        for (Long i = 0; i < n.channels; i++)
             out[i] = (x[i] * u.shrink - u.centre) * u.inverse * n.weight[i] + n.bias[i];
     }
 }
 
-static void layer_rows_backward(const void *job, long index, float *scratch) {
+static void layer_rows_backward(const void *job, Long index, float *scratch) {
     const Norm n = *(const Norm *)job;
     float *grad_weight = memset(n.grad_weight + index * n.channels, 0, n.channels * sizeof(float));
     float *grad_bias = memset(n.grad_bias + index * n.channels, 0, n.channels * sizeof(float));
-    for (long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
+    for (Long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
         const float *x = n.x + row * n.channels, *grad = n.grad + row * n.channels;
         float *out = n.out + row * n.channels;
         Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
@@ -202,7 +202,7 @@ static void layer_rows_backward(const void *job, long index, float *scratch) {
         add_sums(sums, n.channels, x, u.shrink, u.centre, grad, n.weight);
         float level = n.centred ? sums[0] / n.channels : 0, slope = sums[1] / n.channels * u.inverse;
 #pragma omp simd
-        for (long i = 0; i < n.channels; i++) {
+        for (Long i = 0; i < n.channels; i++) {
             float unit = (x[i] * u.shrink - u.centre) * u.inverse;
             out[i] = (grad[i] * n.weight[i] - level - unit * slope) * (u.inverse * u.shrink);
             grad_weight[i] += grad[i] * unit, grad_bias[i] += grad[i];
@@ -211,18 +211,18 @@ static void layer_rows_backward(const void *job, long index, float *scratch) {
 }
 
 // `x` is (outer, channels, inner). By channel it is batch norm; by row, with an inner size of 1, layer or RMS norm.
-static int read_norm(Norm *n, Array *x, Array *weight, Array *mean, Array *deviation, Array *out, long by_row) {
+static int read_norm(Norm *n, Array *x, Array *weight, Array *mean, Array *deviation, Array *out, Long by_row) {
     REQUIRE(dense(x, F32) && x->ndim == 3 && size_of(x) && output(out, F32, size_of(x)));
     n->outer = x->shape[0], n->channels = x->shape[1], n->inner = x->shape[2];
-    long groups = by_row ? n->outer : n->channels;
+    Long groups = by_row ? n->outer : n->channels;
     REQUIRE(input(weight, F32, n->channels) && output(mean, F32, groups) && output(deviation, F32, groups));
     REQUIRE(!by_row || n->inner == 1);
     n->x = x->data, n->weight = weight->data, n->mean = mean->data, n->deviation = deviation->data, n->out = out->data;
     return OK;
 }
 
-KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array *deviation, double eps, long by_row,
-            long centred) {
+KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array *deviation, double eps, Long by_row,
+            Long centred) {
     Norm n = {.eps = eps, .centred = centred};
     REQUIRE(read_norm(&n, x, weight, mean, deviation, out, by_row) == OK && input(bias, F32, n.channels));
     n.bias = bias->data, n.each = pieces(SHARE, n.channels);
@@ -232,10 +232,10 @@ KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array
 
 // By row, each run of `each` rows has its own row of `grad_weight` and `grad_bias`, for the caller to add up.
 KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *deviation, Array *grad_x,
-                     Array *grad_weight, Array *grad_bias, double eps, long each, long centred) {
+                     Array *grad_weight, Array *grad_bias, double eps, Long each, Long centred) {
     Norm n = {.eps = eps, .each = each, .centred = centred};
     REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, deviation, grad_x, each) == OK && input(grad, F32, size_of(x)));
-    long parts = each ? pieces(n.outer, each) : 1;
+    Long parts = each ? pieces(n.outer, each) : 1;
     REQUIRE(output(grad_weight, F32, parts * n.channels) && output(grad_bias, F32, parts * n.channels));
     n.grad = grad->data, n.grad_weight = grad_weight->data, n.grad_bias = grad_bias->data;
     if (!each) return run_batch(&n, batch_channel_backward, batch_strip_backward);

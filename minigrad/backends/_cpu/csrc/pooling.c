@@ -7,26 +7,26 @@ enum { SLACK = 4 * LANES };  // rows are read in whole vectors, which run over i
 
 typedef struct {
     Window w;
-    long planes, height, width, places, each;
-    long band_width, tile_rows, pitch;  // a band is the padded input rows that some output rows read
+    Long planes, height, width, places, each;
+    Long band_width, tile_rows, pitch;  // a band is the padded input rows that some output rows read
     const float *x, *grad;
     float *out, *grad_x;
     int32_t *chosen, *origins;
 } Sliding;
 
-typedef struct { long top, rows; } Part;  // some rows of the output
+typedef struct { Long top, rows; } Part;  // some rows of the output
 
-INLINE long reach(const Window *w, int axis, long places) {
+INLINE Long reach(const Window *w, int axis, Long places) {
     return (places - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1;
 }
-INLINE long band_floats(const Sliding *s) {
+INLINE Long band_floats(const Sliding *s) {
     return round_up(reach(&s->w, 0, s->tile_rows) * s->band_width + SLACK, 16);
 }
 
 // Copies the input rows that a part reads. The band's padding must be filled already.
 INLINE void fill_band(const Sliding *s, const float *plane, Part p, float *band) {
-    long origin = p.top * s->w.stride[0] - s->w.padding[0];
-    for (long y = MAX(origin, 0); y < MIN(s->height, origin + reach(&s->w, 0, p.rows)); y++)
+    Long origin = p.top * s->w.stride[0] - s->w.padding[0];
+    for (Long y = MAX(origin, 0); y < MIN(s->height, origin + reach(&s->w, 0, p.rows)); y++)
         copy_row(band + (y - origin) * s->band_width + s->w.padding[1], plane + y * s->width, s->width);
 }
 
@@ -42,7 +42,7 @@ static int read_window(Sliding *s, Array *x, Array *window) {
 }
 
 // Every `stride`th float. Only the first n lanes mean anything.
-INLINE Vector every(const float *in, long stride, long n) {
+INLINE Vector every(const float *in, Long stride, Long n) {
     if (stride <= 2) return stride == 1 ? AT(in) : evens(in);
     Vector v;
     for (int lane = 0; lane < LANES; lane++) v[lane] = in[MIN(lane, n - 1) * stride];
@@ -50,15 +50,15 @@ INLINE Vector every(const float *in, long stride, long n) {
 }
 
 // `origins` has two rows: for each window, the place of its first tap, and of its first tap inside the image.
-INLINE void pool_rows(const Sliding *s, Window w, Part p, const float *in, long wide, float *best, float *where) {
+INLINE void pool_rows(const Sliding *s, Window w, Part p, const float *in, Long wide, float *best, float *where) {
     const int32_t *origins = s->origins + p.top * w.out[1];
-    for (long y = 0; y < p.rows; y++)
-        for (long x = 0, at = y * w.out[1]; x < w.out[1]; x += LANES, at += LANES) {
+    for (Long y = 0; y < p.rows; y++)
+        for (Long x = 0, at = y * w.out[1]; x < w.out[1]; x += LANES, at += LANES) {
             Vector value = splat(-INFINITY), place = AT(origins + s->places + at);
             Mask origin = (Mask)AT(origins + at);
-            for (long i = 0; i < w.size[0]; i++)
-                for (long j = 0; j < w.size[1]; j++) {
-                    long row = i * w.dilation[0], column = j * w.dilation[1];
+            for (Long i = 0; i < w.size[0]; i++)
+                for (Long j = 0; j < w.size[1]; j++) {
+                    Long row = i * w.dilation[0], column = j * w.dilation[1];
                     Vector tap = every(in + (y * w.stride[0] + row) * wide + x * w.stride[1] + column, w.stride[1],
                                        w.out[1] - x);
                     Mask wins = ~(tap <= value) & (value == value);
@@ -69,23 +69,23 @@ INLINE void pool_rows(const Sliding *s, Window w, Part p, const float *in, long 
         }
 }
 
-static void pool_planes(const void *job, long index, float *band) {
+static void pool_planes(const void *job, Long index, float *band) {
     const Sliding s = *(const Sliding *)job;
     float *best = band + band_floats(&s), *where = best + s.pitch;
-    long area = s.height * s.width, planes = s.planes;
+    Long area = s.height * s.width, planes = s.planes;
     int inside = !s.w.padding[0] && !s.w.padding[1] && reach(&s.w, 0, s.w.out[0]) <= s.height
         && reach(&s.w, 1, s.w.out[1]) <= s.width;
     Window halving = {{2, 2}, {2, 2}, {0, 0}, {1, 1}, {s.w.out[0], s.w.out[1]}};  // the usual one, to unroll its loops
     int halves = !memcmp(&halving, &s.w, sizeof halving);
-    for (long top = 0; top < s.w.out[0]; top += s.tile_rows) {
+    for (Long top = 0; top < s.w.out[0]; top += s.tile_rows) {
         Part p = {top, MIN(s.tile_rows, s.w.out[0] - top)};
-        long first = top * s.w.out[1], n = p.rows * s.w.out[1];
-        for (long i = 0; i < band_floats(&s); i += LANES) AT(band + i) = splat(-INFINITY);
-        for (long plane = index * s.each; plane < MIN(planes, (index + 1) * s.each); plane++) {
+        Long first = top * s.w.out[1], n = p.rows * s.w.out[1];
+        for (Long i = 0; i < band_floats(&s); i += LANES) AT(band + i) = splat(-INFINITY);
+        for (Long plane = index * s.each; plane < MIN(planes, (index + 1) * s.each); plane++) {
             // Whole vectors run over the end of a plane, so the last planes are copied even if they need no padding.
             int in_place = inside && (planes - plane - 1) * area >= SLACK;
             const float *in = in_place ? s.x + plane * area + top * s.w.stride[0] * s.width : band;
-            long wide = in_place ? s.width : s.band_width;
+            Long wide = in_place ? s.width : s.band_width;
             if (!in_place) fill_band(&s, s.x + plane * area, p, band);
             if (halves)
                 pool_rows(&s, (Window){{2, 2}, {2, 2}, {0, 0}, {1, 1}, {0, s.w.out[1]}}, p, in, wide, best, where);
@@ -100,11 +100,11 @@ static void pool_planes(const void *job, long index, float *band) {
 KERNEL max_pool(Array *x, Array *out, Array *chosen, Array *window) {
     Sliding s;
     REQUIRE(read_window(&s, x, window) == OK && s.height * s.width <= INT32_MAX / 2);
-    long planes = s.planes;
+    Long planes = s.planes;
     REQUIRE(output(out, F32, planes * s.places) && output(chosen, I32, planes * s.places));
     if (!(s.origins = calloc(2 * s.places + LANES, sizeof(int32_t)))) return NO_MEMORY;
-    for (long at = 0; at < s.places; at++) {
-        long y = at / s.w.out[1] * s.w.stride[0] - s.w.padding[0], x = at % s.w.out[1] * s.w.stride[1] - s.w.padding[1];
+    for (Long at = 0; at < s.places; at++) {
+        Long y = at / s.w.out[1] * s.w.stride[0] - s.w.padding[0], x = at % s.w.out[1] * s.w.stride[1] - s.w.padding[1];
         s.origins[at] = y * s.width + x;
         y += y < 0 ? round_up(-y, s.w.dilation[0]) : 0, x += x < 0 ? round_up(-x, s.w.dilation[1]) : 0;
         s.origins[s.places + at] = y * s.width + x;
@@ -116,12 +116,12 @@ KERNEL max_pool(Array *x, Array *out, Array *chosen, Array *window) {
     return status;
 }
 
-static void unpool_planes(const void *job, long index, float *scratch) {
+static void unpool_planes(const void *job, Long index, float *scratch) {
     const Sliding s = *(const Sliding *)job;
-    long area = s.height * s.width;
-    for (long plane = index * s.each; plane < MIN(s.planes, (index + 1) * s.each); plane++) {
+    Long area = s.height * s.width;
+    for (Long plane = index * s.each; plane < MIN(s.planes, (index + 1) * s.each); plane++) {
         float *out = memset(s.grad_x + plane * area, 0, area * sizeof(float));
-        for (long at = plane * s.places; at < (plane + 1) * s.places; at++)
+        for (Long at = plane * s.places; at < (plane + 1) * s.places; at++)
             if ((uint32_t)s.chosen[at] < area) out[s.chosen[at]] += s.grad[at];
     }
 }
@@ -129,7 +129,7 @@ static void unpool_planes(const void *job, long index, float *scratch) {
 KERNEL max_pool_backward(Array *grad, Array *chosen, Array *grad_x, Array *window) {
     Sliding s;
     REQUIRE(read_window(&s, grad_x, window) == OK && grad_x->flags & WRITABLE);
-    long planes = s.planes;
+    Long planes = s.planes;
     REQUIRE(input(grad, F32, planes * s.places) && input(chosen, I32, planes * s.places));
     s.grad = grad->data, s.chosen = chosen->data, s.grad_x = grad_x->data;
     return mg_parallel(unpool_planes, &s, pieces(planes, s.each), 0, MEMORY_COST * size_of(grad_x));

@@ -15,7 +15,7 @@ typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
 typedef int32_t OctetOrder __attribute__((vector_size(32)));
 
 // out[j][i] = in[i][j] for 8 values of i and 4 of j. Rows i and i + 4 share a register, so no shuffle crosses halves.
-INLINE void transpose_block(float *out, long out_row, const float *in, long in_row) {
+INLINE void transpose_block(float *out, Long out_row, const float *in, Long in_row) {
     Octet r[4], t[4];
     for (int i = 0; i < 4; i++) {
         Quad low = *(Quad *)(in + i * in_row), high = *(Quad *)(in + (i + 4) * in_row);
@@ -37,13 +37,13 @@ INLINE void transpose_block(float *out, long out_row, const float *in, long in_r
 
 // `rows` rows by `vectors` vectors, both constants, of a product k deep. Element p of a left row is at `columns[p]`
 // or, without that table, at `p * column`.
-INLINE void sum_products(int rows, int vectors, long k, const float **left, long column, const long *columns,
-                         const float *b, long b_row, Vector (*sums)[2]) {
+INLINE void sum_products(int rows, int vectors, Long k, const float **left, Long column, const Long *columns,
+                         const float *b, Long b_row, Vector (*sums)[2]) {
     for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = splat(0);
 #pragma GCC unroll 2
-    for (long p = 0; p < k; p++, b += b_row) {
+    for (Long p = 0; p < k; p++, b += b_row) {
         Vector right[2] = {AT(b), AT(b + (vectors - 1) * LANES)};
-        long at = columns ? columns[p] : p * column;
+        Long at = columns ? columns[p] : p * column;
 #pragma GCC unroll 6
         for (int i = 0; i < rows; i++) {
             Vector factor = splat(left[i][at]);

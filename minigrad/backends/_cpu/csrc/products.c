@@ -9,17 +9,17 @@ enum { TASK_ROWS = 24, WHOLE_BLOCK = 100 << 10, GOOD_BLOCK = 64 << 10 };  // flo
 typedef struct {
     Matrix a, b, out;
     const float *bias;
-    long m, n, k;
+    Long m, n, k;
     const Array *stacks[3];  // for a batch of products, the arrays that hold a, b and out
-    long batches, height, width, tasks, scratch;
-    long serial;  // if not 0, a block of `b` is packed whole
+    Long batches, height, width, tasks, scratch;
+    Long serial;  // if not 0, a block of `b` is packed whole
 } Product;
 
-static Matrix in_batch(const Product *p, int which, long batch) {
+static Matrix in_batch(const Product *p, int which, Long batch) {
     Matrix matrix = which == 0 ? p->a : which == 1 ? p->b : p->out;
     const Array *x = p->stacks[which], *out = p->stacks[2];
     for (int back = 3; batch; back++) {
-        long size = out->shape[out->ndim - back], axis = x->ndim - back;
+        Long size = out->shape[out->ndim - back], axis = x->ndim - back;
         if (axis >= 0 && x->shape[axis] > 1) matrix.data += batch % size * step(x, axis);
         batch /= size;
     }
@@ -31,16 +31,16 @@ INLINE int by_vector(const Product *p) {
     return p->m == 1 && (p->b.column == 1 || (p->b.row == 1 && p->a.column == 1));
 }
 
-static void row_times_columns(long n, long k, const float *a, Matrix b, float *out) {
-    for (long j = 0; j < n; j += 4) {
+static void row_times_columns(Long n, Long k, const float *a, Matrix b, float *out) {
+    for (Long j = 0; j < n; j += 4) {
         const float *column[4];
         for (int i = 0; i < 4; i++) column[i] = b.data + MIN(j + i, n - 1) * b.column;
         double totals[4] = {0};
-        for (long first = 0; first < k; first += GEMM_DEPTH * LANES) {
+        for (Long first = 0; first < k; first += GEMM_DEPTH * LANES) {
             float w = 0, x = 0, y = 0, z = 0;
-            long end = MIN(k, first + GEMM_DEPTH * LANES);
+            Long end = MIN(k, first + GEMM_DEPTH * LANES);
 #pragma omp simd reduction(+ : w, x, y, z)
-            for (long p = first; p < end; p++)
+            for (Long p = first; p < end; p++)
                 w += a[p] * column[0][p], x += a[p] * column[1][p], y += a[p] * column[2][p], z += a[p] * column[3][p];
             totals[0] += w, totals[1] += x, totals[2] += y, totals[3] += z;
         }
@@ -48,23 +48,23 @@ static void row_times_columns(long n, long k, const float *a, Matrix b, float *o
     }
 }
 
-static void row_times_rows(long n, long k, Matrix a, Matrix b, float *restrict out, float *restrict part) {
-    for (long first = 0; first < k; first += GEMM_DEPTH) {
+static void row_times_rows(Long n, Long k, Matrix a, Matrix b, float *restrict out, float *restrict part) {
+    for (Long first = 0; first < k; first += GEMM_DEPTH) {
         memset(part, 0, n * sizeof(float));
-        for (long p = first; p < MIN(k, first + GEMM_DEPTH); p++)
-            for (long j = 0; j < n; j++) part[j] += a.data[p * a.column] * b.data[p * b.row + j];
-        for (long j = 0; j < n; j++) out[j] += part[j];
+        for (Long p = first; p < MIN(k, first + GEMM_DEPTH); p++)
+            for (Long j = 0; j < n; j++) part[j] += a.data[p * a.column] * b.data[p * b.row + j];
+        for (Long j = 0; j < n; j++) out[j] += part[j];
     }
 }
 
 // Tasks go down before across, and a thread packs a block of `b` once for all the rows that it takes. So tasks can be
 // small, which spares a slow core.
-static void product_task(const void *job, long index, float *scratch) {
-    static _Thread_local struct { long serial, block; Panels panels; } packed;
+static void product_task(const void *job, Long index, float *scratch) {
+    static _Thread_local struct { Long serial, block; Panels panels; } packed;
     const Product *p = job;
-    long across = pieces(p->n, p->width), down = pieces(p->m, p->height), block = index / down, batch = block / across;
-    long i = index % down * p->height, j = block % across * p->width;
-    long height = MIN(p->height, p->m - i), width = MIN(p->width, p->n - j);
+    Long across = pieces(p->n, p->width), down = pieces(p->m, p->height), block = index / down, batch = block / across;
+    Long i = index % down * p->height, j = block % across * p->width;
+    Long height = MIN(p->height, p->m - i), width = MIN(p->width, p->n - j);
     Matrix a = from(in_batch(p, 0, batch), i, 0), b = from(in_batch(p, 1, batch), 0, j);
     float *out = (float *)from(in_batch(p, 2, batch), i, j).data;
     const float *bias = p->bias ? p->bias + j : NULL;
@@ -72,7 +72,7 @@ static void product_task(const void *job, long index, float *scratch) {
         if (packed.serial != p->serial || packed.block != block) packed.panels = mg_pack(scratch, b, p->k, width);
         mg_multiply(height, width, p->k, a, packed.panels, out, p->out.row, bias, 0);
     } else if (by_vector(p)) {
-        for (long c = 0; c < width; c++) out[c] = bias ? bias[c] : 0;
+        for (Long c = 0; c < width; c++) out[c] = bias ? bias[c] : 0;
         if (b.row == 1 && a.column == 1) row_times_columns(width, p->k, a.data, b, out);
         else row_times_rows(width, p->k, a, b, out, scratch);
     } else {
@@ -87,10 +87,10 @@ static void transpose(Product *p) {
 }
 
 // Cuts a product into tasks for some threads, and returns its work.
-static double plan(Product *p, long threads) {
-    static atomic_long products;
+static double plan(Product *p, Long threads) {
+    static _Atomic Long products;
     if (p->n == 1 && p->m > 1 && p->out.row == 1 && !p->bias) transpose(p);
-    long m = p->m, n = p->n, k = p->k, down = 1, across = pieces(n, GEMM_WIDTH);
+    Long m = p->m, n = p->n, k = p->k, down = 1, across = pieces(n, GEMM_WIDTH);
     double work = (double)p->batches * MAX(m, 4) * round_up(n, LANES) * (k + 4);
     if (work < WORTH_SHARING) threads = 1;
     if (by_vector(p)) {
@@ -102,8 +102,8 @@ static double plan(Product *p, long threads) {
         p->height = TASK_ROWS * pieces(1 << 14, k * p->width), p->scratch = packed_size(k, p->width);
     } else {
         // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
-        long wanted = work < 2e8 ? threads : 2 * threads;
-        for (long count; (count = p->batches * down * across) < wanted || (count % threads && count < 4 * wanted);) {
+        Long wanted = work < 2e8 ? threads : 2 * threads;
+        for (Long count; (count = p->batches * down * across) < wanted || (count % threads && count < 4 * wanted);) {
             if (m / down > n / across && m / down >= 12) down++;
             else if (n / across >= 2 * PANEL) across++;
             else break;
@@ -132,7 +132,7 @@ static int broadcasts(const Array *x, const Array *out) {
 // out = a @ b, over broadcast batches. It declines an `out` with gaps in both rows and columns.
 KERNEL matmul(Array *a, Array *b, Array *out) {
     REQUIRE(is_array(out, F32) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out) && size_of(out));
-    long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
+    Long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
     REQUIRE(k && a->shape[a->ndim - 2] == m && b->shape[b->ndim - 2] == k && b->shape[b->ndim - 1] == n);
     Product p = {last_axes(a), last_axes(b), last_axes(out), NULL, m, n, k, {a, b, out}, size_of(out) / (m * n)};
     if (n > 1 && p.out.column != 1) {
@@ -143,7 +143,7 @@ KERNEL matmul(Array *a, Array *b, Array *out) {
 }
 
 // An array as rows of its last axis. Only a matrix may be strided.
-static int read_rows(Matrix *rows, const Array *x, long count, long width) {
+static int read_rows(Matrix *rows, const Array *x, Long count, Long width) {
     REQUIRE(is_array(x, F32) && x->ndim && x->shape[x->ndim - 1] == width && size_of(x) == count * width);
     REQUIRE(x->ndim == 2 || dense(x, F32));
     *rows = x->ndim == 2 ? last_axes(x) : (Matrix){x->data, width, 1};
@@ -153,46 +153,46 @@ static int read_rows(Matrix *rows, const Array *x, long count, long width) {
 // out = x @ weight.T + bias. The bias may be None.
 KERNEL linear(Array *x, Array *weight, Array *bias, Array *out) {
     REQUIRE(strided(weight, 2) && size_of(weight) && dense(out, F32) && size_of(out));
-    long n = weight->shape[0], k = weight->shape[1], m = size_of(out) / n;
-    REQUIRE(output(out, F32, m * n) && (bias == mg_none || input(bias, F32, n)));
+    Long n = weight->shape[0], k = weight->shape[1], m = size_of(out) / n;
+    REQUIRE(output(out, F32, m * n) && (is_none(bias) || input(bias, F32, n)));
     Product p = {{0}, turned(last_axes(weight)), {out->data, n, 1}, data_or_null(bias), m, n, k, .batches = 1};
     REQUIRE(read_rows(&p.a, x, m, k) == OK);
     return run_product(&p);
 }
 
-typedef struct { Product of_x, of_weight; const float *grad; float *of_bias; long rows, outputs; } Backward;
+typedef struct { Product of_x, of_weight; const float *grad; float *of_bias; Long rows, outputs; } Backward;
 
-static void backward_task(const void *job, long index, float *scratch) {
+static void backward_task(const void *job, Long index, float *scratch) {
     const Backward *b = job;
     if (index < b->of_weight.tasks) return product_task(&b->of_weight, index, scratch);  // the larger tasks first
     if ((index -= b->of_weight.tasks) < b->of_x.tasks) return product_task(&b->of_x, index, scratch);
-    long first = (index - b->of_x.tasks) * SUM_COLUMNS;
+    Long first = (index - b->of_x.tasks) * SUM_COLUMNS;
     mg_sum_columns(b->grad + first, b->rows, MIN(SUM_COLUMNS, b->outputs - first), b->outputs, b->of_bias + first);
 }
 
 // Each gradient that is not None. They make one job, so that half the threads take each product and pack less.
 KERNEL linear_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *grad_bias) {
     REQUIRE(dense(grad, F32) && grad->ndim && size_of(grad));
-    long n = grad->shape[grad->ndim - 1], m = size_of(grad) / n;
-    long threads = grad_x != mg_none && grad_weight != mg_none ? pieces(mg_threads, 2) : mg_threads;
+    Long n = grad->shape[grad->ndim - 1], m = size_of(grad) / n;
+    Long threads = !is_none(grad_x) && !is_none(grad_weight) ? pieces(mg_threads, 2) : mg_threads;
     Backward b = {.grad = grad->data, .of_bias = data_or_null(grad_bias), m, n};
-    REQUIRE(grad_bias == mg_none || output(grad_bias, F32, n));
+    REQUIRE(is_none(grad_bias) || output(grad_bias, F32, n));
     Matrix rows = {grad->data, n, 1};
     double work = 4. * m * n;
-    if (grad_x != mg_none) {
+    if (!is_none(grad_x)) {
         REQUIRE(strided(weight, 2) && weight->shape[0] == n && size_of(weight));
-        long k = weight->shape[1];
+        Long k = weight->shape[1];
         REQUIRE(output(grad_x, F32, m * k));
         b.of_x = (Product){rows, last_axes(weight), {grad_x->data, k, 1}, NULL, m, k, n, .batches = 1};
         work += plan(&b.of_x, threads);
     }
-    if (grad_weight != mg_none) {
+    if (!is_none(grad_weight)) {
         REQUIRE(dense(grad_weight, F32) && size_of(grad_weight));
-        long k = size_of(grad_weight) / n;
+        Long k = size_of(grad_weight) / n;
         b.of_weight = (Product){turned(rows), {0}, {grad_weight->data, k, 1}, NULL, n, k, m, .batches = 1};
         REQUIRE(output(grad_weight, F32, n * k) && read_rows(&b.of_weight.b, x, m, k) == OK);
         work += plan(&b.of_weight, threads);
     }
-    long tasks = b.of_x.tasks + b.of_weight.tasks + (b.of_bias ? pieces(n, SUM_COLUMNS) : 0);
+    Long tasks = b.of_x.tasks + b.of_weight.tasks + (b.of_bias ? pieces(n, SUM_COLUMNS) : 0);
     return mg_parallel(backward_task, &b, tasks, MAX(b.of_x.scratch, b.of_weight.scratch), work);
 }

@@ -3,11 +3,11 @@
 
 enum { SHARE = 1 << 14 };
 
-typedef struct { void *out; const float *x; uint64_t key; long size; char code; float p, scale; } Draw;
+typedef struct { void *out; const float *x; uint64_t key; Long size; char code; float p, scale; } Draw;
 
-static void draw_share(const void *job, long index, float *scratch) {
+static void draw_share(const void *job, Long index, float *scratch) {
     const Draw d = *(const Draw *)job;
-    long i = index * SHARE, end = MIN(d.size, i + SHARE);
+    Long i = index * SHARE, end = MIN(d.size, i + SHARE);
     uint64_t z = d.key + i * RANDOM_STEP;
     if (d.x)
         for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = d.x[i] * (uniform(z) >= d.p ? d.scale : 0);
@@ -19,13 +19,13 @@ static void draw_share(const void *job, long index, float *scratch) {
         for (; i < end; i++, z += RANDOM_STEP) ((int64_t *)d.out)[i] = mixed(z) >> 1;
 }
 
-KERNEL draw(Array *out, uint64_t key, long size) {
+KERNEL draw(Array *out, uint64_t key, Long size) {
     REQUIRE(output(out, F32, size) || output(out, F64, size) || output(out, I64, size));
-    Draw d = {out->data, NULL, key, size, out->dtype->code};
+    Draw d = {out->data, NULL, key, size, out->code};
     return mg_parallel(draw_share, &d, pieces(size, SHARE), 0, 2 * MEMORY_COST * size);
 }
 
-KERNEL dropout(Array *x, Array *out, uint64_t key, long size, double p) {
+KERNEL dropout(Array *x, Array *out, uint64_t key, Long size, double p) {
     REQUIRE(input(x, F32, size) && output(out, F32, size));
     Draw d = {out->data, x->data, key, size, F32, p, 1 / (1 - p)};
     return mg_parallel(draw_share, &d, pieces(size, SHARE), 0, 2 * MEMORY_COST * size);
@@ -51,7 +51,7 @@ INLINE double cosine(double angle) {  // of 0 to 2 pi, as the sine of its distan
 }
 
 // See Backend.normal. The angles are stored first, or their product could be fused into the cosine and round otherwise.
-static void normal_share(const void *job, long index, float *scratch) {
+static void normal_share(const void *job, Long index, float *scratch) {
     enum { RUN = 512 };
     const Draw d = *(const Draw *)job;
     for (int64_t first = (int64_t)index * SHARE, end = MIN(d.size, first + SHARE); first < end; first += RUN) {

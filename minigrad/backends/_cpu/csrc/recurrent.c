@@ -4,51 +4,51 @@
 #include "functions.h"
 
 typedef struct {
-    long steps, batch, size, gates, each, relu;
+    Long steps, batch, size, gates, each, relu;
     Matrix weight;
     const float *given, *bias, *h0, *c0, *grad;
     float *hs, *cs, *activated, *grad_given, *grad_hidden, *grad_h, *grad_c;
 } Loop;
 
-INLINE long rows_of(const Loop *l, long index) { return MIN(l->each, l->batch - index * l->each); }
+INLINE Long rows_of(const Loop *l, Long index) { return MIN(l->each, l->batch - index * l->each); }
 
 // The state before step t, of the sequences from `first` on.
-INLINE const float *before(const Loop *l, const float *initial, const float *states, long t, long first) {
+INLINE const float *before(const Loop *l, const float *initial, const float *states, Long t, Long first) {
     return t ? states + ((t - 1) * l->batch + first) * l->size : initial + first * l->size;
 }
 
-static void lstm_rows(const void *job, long index, float *scratch) {
+static void lstm_rows(const void *job, Long index, float *scratch) {
     const Loop l = *(const Loop *)job;
-    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, turned(l.weight), n, 4 * n);
-    for (long t = 0, at = first; t < l.steps; t++, at += l.batch) {
+    for (Long t = 0, at = first; t < l.steps; t++, at += l.batch) {
         mg_multiply(rows, 4 * n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, l.activated + at * 4 * n,
                     4 * n, l.given + at * 4 * n, 4 * n);
-        for (long row = 0; row < rows; row++) {
+        for (Long row = 0; row < rows; row++) {
             const float *old = before(&l, l.c0, l.cs, t, first + row);
             float *g = l.activated + (at + row) * 4 * n, *c = l.cs + (at + row) * n, *h = l.hs + (at + row) * n;
-            for (long i = 0; i < 2 * n; i++) g[i] = vector_sigmoid(g[i]);
-            for (long i = 2 * n; i < 3 * n; i++) g[i] = vector_tanh(g[i]);
-            for (long i = 3 * n; i < 4 * n; i++) g[i] = vector_sigmoid(g[i]);
+            for (Long i = 0; i < 2 * n; i++) g[i] = vector_sigmoid(g[i]);
+            for (Long i = 2 * n; i < 3 * n; i++) g[i] = vector_tanh(g[i]);
+            for (Long i = 3 * n; i < 4 * n; i++) g[i] = vector_sigmoid(g[i]);
 #pragma omp simd
-            for (long i = 0; i < n; i++)
+            for (Long i = 0; i < n; i++)
                 h[i] = g[3 * n + i] * vector_tanh(c[i] = g[n + i] * old[i] + g[i] * g[2 * n + i]);
         }
     }
 }
 
-static void lstm_rows_backward(const void *job, long index, float *scratch) {
+static void lstm_rows_backward(const void *job, Long index, float *scratch) {
     const Loop l = *(const Loop *)job;
-    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, l.weight, 4 * n, n);
     float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
-    for (long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
-        for (long row = 0; row < rows; row++) {
+    for (Long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
+        for (Long row = 0; row < rows; row++) {
             const float *old = before(&l, l.c0, l.cs, t, first + row), *g = l.activated + (at + row) * 4 * n;
             const float *c = l.cs + (at + row) * n, *grad = l.grad + (at + row) * n;
             float *out = l.grad_given + (at + row) * 4 * n, *grad_c = l.grad_c + (first + row) * n;
 #pragma omp simd
-            for (long i = 0; i < n; i++) {
+            for (Long i = 0; i < n; i++) {
                 float keep_new = g[i], keep_old = g[n + i], new = g[2 * n + i], show = g[3 * n + i];
                 float squashed = vector_tanh(c[i]), dh = grad[i] + carried[row * n + i];
                 float dc = grad_c[i] + dh * show * (1 - squashed * squashed);
@@ -64,19 +64,19 @@ static void lstm_rows_backward(const void *job, long index, float *scratch) {
 }
 
 // A row of `activated` holds the reset gate, the keep gate, the hidden part of the new value, and the new value.
-static void gru_rows(const void *job, long index, float *scratch) {
+static void gru_rows(const void *job, Long index, float *scratch) {
     const Loop l = *(const Loop *)job;
-    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, turned(l.weight), n, 3 * n);
-    for (long t = 0, at = first; t < l.steps; t++, at += l.batch) {
+    for (Long t = 0, at = first; t < l.steps; t++, at += l.batch) {
         const float *old = before(&l, l.h0, l.hs, t, first);
         mg_multiply(rows, 3 * n, n, (Matrix){old, n, 1}, weight, l.activated + at * 4 * n, 4 * n, l.bias, 0);
-        for (long row = 0; row < rows; row++, old += n) {
+        for (Long row = 0; row < rows; row++, old += n) {
             const float *x = l.given + (at + row) * 3 * n;
             float *g = l.activated + (at + row) * 4 * n, *h = l.hs + (at + row) * n;
-            for (long i = 0; i < 2 * n; i++) g[i] = vector_sigmoid(g[i] + x[i]);
+            for (Long i = 0; i < 2 * n; i++) g[i] = vector_sigmoid(g[i] + x[i]);
 #pragma omp simd
-            for (long i = 0; i < n; i++) {
+            for (Long i = 0; i < n; i++) {
                 float new = g[3 * n + i] = vector_tanh(x[2 * n + i] + g[i] * g[2 * n + i]);
                 h[i] = new + g[n + i] * (old[i] - new);
             }
@@ -84,18 +84,18 @@ static void gru_rows(const void *job, long index, float *scratch) {
     }
 }
 
-static void gru_rows_backward(const void *job, long index, float *scratch) {
+static void gru_rows_backward(const void *job, Long index, float *scratch) {
     const Loop l = *(const Loop *)job;
-    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, l.weight, 3 * n, n);
     float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
-    for (long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
-        for (long row = 0; row < rows; row++) {
+    for (Long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
+        for (Long row = 0; row < rows; row++) {
             const float *old = before(&l, l.h0, l.hs, t, first + row), *g = l.activated + (at + row) * 4 * n;
             const float *grad = l.grad + (at + row) * n;
             float *given = l.grad_given + (at + row) * 3 * n, *hidden = l.grad_hidden + (at + row) * 3 * n;
 #pragma omp simd
-            for (long i = 0; i < n; i++) {
+            for (Long i = 0; i < n; i++) {
                 float reset = g[i], keep = g[n + i], new = g[3 * n + i], dh = grad[i] + carried[row * n + i];
                 float dn = given[2 * n + i] = dh * (1 - keep) * (1 - new * new);
                 hidden[i] = given[i] = dn * g[2 * n + i] * reset * (1 - reset);
@@ -108,25 +108,25 @@ static void gru_rows_backward(const void *job, long index, float *scratch) {
     }
 }
 
-static void rnn_rows(const void *job, long index, float *scratch) {
+static void rnn_rows(const void *job, Long index, float *scratch) {
     const Loop l = *(const Loop *)job;
-    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, turned(l.weight), n, n);
-    for (long t = 0, at = first * n; t < l.steps; t++, at += l.batch * n) {
+    for (Long t = 0, at = first * n; t < l.steps; t++, at += l.batch * n) {
         float *h = l.hs + at;
         mg_multiply(rows, n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, h, n, l.given + at, n);
-        for (long i = 0; i < rows * n; i++) h[i] = !l.relu ? vector_tanh(h[i]) : h[i] < 0 ? 0 : h[i];
+        for (Long i = 0; i < rows * n; i++) h[i] = !l.relu ? vector_tanh(h[i]) : h[i] < 0 ? 0 : h[i];
     }
 }
 
-static void rnn_rows_backward(const void *job, long index, float *scratch) {
+static void rnn_rows_backward(const void *job, Long index, float *scratch) {
     const Loop l = *(const Loop *)job;
-    long n = l.size, first = index * l.each, rows = rows_of(&l, index);
+    Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, l.weight, n, n);
     float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
-    for (long t = l.steps - 1, at = (t * l.batch + first) * n; t >= 0; t--, at -= l.batch * n) {
+    for (Long t = l.steps - 1, at = (t * l.batch + first) * n; t >= 0; t--, at -= l.batch * n) {
 #pragma omp simd
-        for (long i = 0; i < rows * n; i++) {
+        for (Long i = 0; i < rows * n; i++) {
             float h = l.hs[at + i], dh = l.grad[at + i] + carried[i];
             l.grad_given[at + i] = !l.relu ? dh * (1 - h * h) : h <= 0 ? 0 : dh;
         }
@@ -135,7 +135,7 @@ static void rnn_rows_backward(const void *job, long index, float *scratch) {
 }
 
 // `states` is every c of an LSTM, or else every h. A plain RNN has no `activated`.
-static int read_loop(Loop *l, long gates, Array *weight, Array *states, Array *activated) {
+static int read_loop(Loop *l, Long gates, Array *weight, Array *states, Array *activated) {
     REQUIRE(dense(states, F32) && states->ndim == 3 && size_of(states));
     REQUIRE(!activated || output(activated, F32, 4 * size_of(states)));
     *l = (Loop){states->shape[0], states->shape[1], states->shape[2], gates};
@@ -147,14 +147,14 @@ static int read_loop(Loop *l, long gates, Array *weight, Array *states, Array *a
 
 static int run(Task *task, Loop *l) {
     l->each = MIN(48, round_up(pieces(l->batch, mg_threads), 2));
-    long packed = round_up(l->size, PANEL) * round_up(l->gates * l->size, PANEL);
+    Long packed = round_up(l->size, PANEL) * round_up(l->gates * l->size, PANEL);
     return mg_parallel(task, l, pieces(l->batch, l->each), packed, (double)l->steps * l->batch * packed);
 }
 
 KERNEL lstm(Array *given, Array *weight, Array *h0, Array *c0, Array *hs, Array *cs, Array *activated) {
     Loop l;
     REQUIRE(read_loop(&l, 4, weight, cs, activated) == OK);
-    long state = l.batch * l.size, all = l.steps * state;
+    Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(given, F32, 4 * all) && input(h0, F32, state) && input(c0, F32, state));
     REQUIRE(output(hs, F32, all) && output(cs, F32, all));
     l.given = given->data, l.h0 = h0->data, l.c0 = c0->data, l.hs = hs->data, l.cs = cs->data;
@@ -166,7 +166,7 @@ KERNEL lstm_backward(Array *grad, Array *weight, Array *c0, Array *cs, Array *ac
                      Array *grad_h, Array *grad_c) {
     Loop l;
     REQUIRE(read_loop(&l, 4, weight, cs, activated) == OK);
-    long state = l.batch * l.size, all = l.steps * state;
+    Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(grad, F32, all) && input(c0, F32, state));
     REQUIRE(output(grad_given, F32, 4 * all) && output(grad_h, F32, state) && output(grad_c, F32, state));
     l.grad = grad->data, l.c0 = c0->data, l.cs = cs->data;
@@ -177,9 +177,9 @@ KERNEL lstm_backward(Array *grad, Array *weight, Array *c0, Array *cs, Array *ac
 KERNEL gru(Array *given, Array *weight, Array *bias, Array *h0, Array *hs, Array *activated) {
     Loop l;
     REQUIRE(read_loop(&l, 3, weight, hs, activated) == OK);
-    long state = l.batch * l.size, all = l.steps * state;
+    Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(given, F32, 3 * all) && input(h0, F32, state) && output(hs, F32, all));
-    REQUIRE(bias == mg_none || input(bias, F32, 3 * l.size));
+    REQUIRE(is_none(bias) || input(bias, F32, 3 * l.size));
     l.given = given->data, l.bias = data_or_null(bias), l.h0 = h0->data, l.hs = hs->data;
     return run(gru_rows, &l);
 }
@@ -188,7 +188,7 @@ KERNEL gru_backward(Array *grad, Array *weight, Array *h0, Array *hs, Array *act
                     Array *grad_hidden, Array *grad_h) {
     Loop l;
     REQUIRE(read_loop(&l, 3, weight, hs, activated) == OK);
-    long state = l.batch * l.size, all = l.steps * state;
+    Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(grad, F32, all) && input(h0, F32, state));
     REQUIRE(output(grad_given, F32, 3 * all) && output(grad_hidden, F32, 3 * all) && output(grad_h, F32, state));
     l.grad = grad->data, l.h0 = h0->data, l.hs = hs->data;
@@ -196,19 +196,19 @@ KERNEL gru_backward(Array *grad, Array *weight, Array *h0, Array *hs, Array *act
     return run(gru_rows_backward, &l);
 }
 
-KERNEL rnn(Array *given, Array *weight, Array *h0, Array *hs, long relu) {
+KERNEL rnn(Array *given, Array *weight, Array *h0, Array *hs, Long relu) {
     Loop l;
     REQUIRE(read_loop(&l, 1, weight, hs, NULL) == OK);
-    long state = l.batch * l.size, all = l.steps * state;
+    Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(given, F32, all) && input(h0, F32, state) && output(hs, F32, all));
     l.given = given->data, l.h0 = h0->data, l.hs = hs->data, l.relu = relu;
     return run(rnn_rows, &l);
 }
 
-KERNEL rnn_backward(Array *grad, Array *weight, Array *hs, Array *grad_given, Array *grad_h, long relu) {
+KERNEL rnn_backward(Array *grad, Array *weight, Array *hs, Array *grad_given, Array *grad_h, Long relu) {
     Loop l;
     REQUIRE(read_loop(&l, 1, weight, hs, NULL) == OK);
-    long state = l.batch * l.size, all = l.steps * state;
+    Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(grad, F32, all) && output(grad_given, F32, all) && output(grad_h, F32, state));
     l.grad = grad->data, l.hs = hs->data, l.grad_given = grad_given->data, l.grad_h = grad_h->data, l.relu = relu;
     return run(rnn_rows_backward, &l);

@@ -10,20 +10,20 @@ static const double CLIP_SHRINK = 0x1p-64;
 // `arrays` holds `count` parameters, then as many of each kind of state, then as many gradients.
 typedef struct {
     Array **arrays;
-    long count, columns;
-    void (*update)(long n, float **at, double *numbers);
+    Long count, columns;
+    void (*update)(Long n, float **at, double *numbers);
     double *numbers;
-    long numbers_each;  // if not 0, each task has numbers of its own
+    Long numbers_each;  // if not 0, each task has numbers of its own
 } Update;
 
-static void update_share(const void *job, long index, float *scratch) {
+static void update_share(const void *job, Long index, float *scratch) {
     const Update *u = job;
-    long first = index * SHARE, end = first + SHARE;  // among all the parameters' elements, end to end
-    for (long i = 0; i < u->count && end > 0; i++) {
-        long size = size_of(u->arrays[i]), start = MAX(first, 0);
+    Long first = index * SHARE, end = first + SHARE;  // among all the parameters' elements, end to end
+    for (Long i = 0; i < u->count && end > 0; i++) {
+        Long size = size_of(u->arrays[i]), start = MAX(first, 0);
         if (start < size) {
             float *at[4];
-            for (long c = 0; c < u->columns; c++) at[c] = (float *)u->arrays[c * u->count + i]->data + start;
+            for (Long c = 0; c < u->columns; c++) at[c] = (float *)u->arrays[c * u->count + i]->data + start;
             u->update(MIN(end, size) - start, at, u->numbers + index * u->numbers_each);
         }
         first -= size, end -= size;
@@ -41,23 +41,23 @@ static int by_address(const void *a, const void *b) {
 static int apart(const Update *u) {
     Span *spans = malloc(u->count * sizeof(Span));
     if (!spans) return 0;
-    for (long i = 0; i < u->count; i++) {
+    for (Long i = 0; i < u->count; i++) {
         const float *data = u->arrays[i]->data;
         spans[i] = (Span){(uintptr_t)data, (uintptr_t)(data + size_of(u->arrays[i]))};
     }
     qsort(spans, u->count, sizeof(Span), by_address);
-    long i = 1;
+    Long i = 1;
     while (i < u->count && spans[i - 1].end <= spans[i].first) i++;
     free(spans);
     return i == u->count;
 }
 
 static int update_all(const Update *u) {
-    long total = 0;
-    for (long i = 0; i < u->count; i++) {
+    Long total = 0;
+    for (Long i = 0; i < u->count; i++) {
         REQUIRE(dense(u->arrays[i], F32));
-        long size = size_of(u->arrays[i]);
-        for (long c = 0; c < u->columns; c++)
+        Long size = size_of(u->arrays[i]);
+        for (Long c = 0; c < u->columns; c++)
             REQUIRE((c + 1 < u->columns ? output : input)(u->arrays[c * u->count + i], F32, size));
         total += size;
     }
@@ -65,22 +65,22 @@ static int update_all(const Update *u) {
 }
 
 // See Backend.can_update. In Python this would take longer than the update of a small model.
-KERNEL can_update(List *arrays, long count) {
-    REQUIRE(arrays->type == mg_list && count > 0);
-    for (long i = 0; i < arrays->length; i++) {
+KERNEL can_update(List *arrays, Long count) {
+    REQUIRE(count > 0);
+    for (Long i = 0; i < arrays->length; i++) {
         const Array *x = arrays->items[i], *param = arrays->items[i % count];
         if (!is_array(x, F32) || !size_of(x) || x->ndim != param->ndim) return DECLINED;
-        if (x->ndim && memcmp(x->shape, param->shape, x->ndim * sizeof(long))) return DECLINED;
+        if (x->ndim && memcmp(x->shape, param->shape, x->ndim * sizeof(Long))) return DECLINED;
         if (i < arrays->length - count && !output(x, F32, size_of(x))) return DECLINED;
     }
     return OK;
 }
 
-static void adam_update(long n, float **at, double *numbers) {
+static void adam_update(Long n, float **at, double *numbers) {
     float *param = at[0], *mean = at[1], *square = at[2], *grad = at[3];
     float step_size = numbers[0], mean_gain = numbers[1], beta2 = numbers[2], square_gain = numbers[3];
     float unbias = 1 / numbers[4], eps = numbers[5], l2 = numbers[6], shrink = numbers[7], sign = numbers[8];
-    for (long i = 0; i < n; i++) {
+    for (Long i = 0; i < n; i++) {
         float p = param[i], g = grad[i] * sign + (l2 ? p * l2 : 0);
         float m = mean[i] + (g - mean[i]) * mean_gain, v = square[i] * beta2 + g * g * square_gain;
         mean[i] = m, square[i] = v;
@@ -88,71 +88,71 @@ static void adam_update(long n, float **at, double *numbers) {
     }
 }
 
-static void plain_update(long n, float **at, double *numbers) {
+static void plain_update(Long n, float **at, double *numbers) {
     float *param = at[0], *grad = at[1], lr = numbers[0], l2 = numbers[3], sign = numbers[5];
-    for (long i = 0; i < n; i++) param[i] -= (grad[i] * sign + (l2 ? param[i] * l2 : 0)) * lr;
+    for (Long i = 0; i < n; i++) param[i] -= (grad[i] * sign + (l2 ? param[i] * l2 : 0)) * lr;
 }
 
-static void momentum_update(long n, float **at, double *numbers) {
+static void momentum_update(Long n, float **at, double *numbers) {
     float *param = at[0], *velocity = at[1], *grad = at[2];
     float lr = numbers[0], momentum = numbers[1], gain = numbers[2], l2 = numbers[3];
     float nesterov = numbers[4], sign = numbers[5];
-    for (long i = 0; i < n; i++) {
+    for (Long i = 0; i < n; i++) {
         float g = grad[i] * sign + (l2 ? param[i] * l2 : 0), v = velocity[i] = velocity[i] * momentum + g * gain;
         param[i] -= (nesterov ? g + v * momentum : v) * lr;
     }
 }
 
-KERNEL adam(List *arrays, long count, double step_size, double mean_gain, double beta2, double square_gain,
+KERNEL adam(List *arrays, Long count, double step_size, double mean_gain, double beta2, double square_gain,
             double correction, double eps, double l2, double shrink, double sign) {
-    REQUIRE(arrays->type == mg_list && arrays->length == 4 * count);
+    REQUIRE(arrays->length == 4 * count);
     double numbers[] = {step_size, mean_gain, beta2, square_gain, correction, eps, l2, shrink, sign};
     return update_all(&(Update){arrays->items, count, 4, adam_update, numbers});
 }
 
-KERNEL sgd(List *arrays, long count, long has_momentum, double lr, double momentum, double grad_gain, double l2,
+KERNEL sgd(List *arrays, Long count, Long has_momentum, double lr, double momentum, double grad_gain, double l2,
            double nesterov, double sign) {
-    REQUIRE(arrays->type == mg_list && arrays->length == (2 + !!has_momentum) * count);
+    REQUIRE(arrays->length == (2 + !!has_momentum) * count);
     double numbers[] = {lr, momentum, grad_gain, l2, nesterov, sign};
     return update_all(&(Update){arrays->items, count, 2 + !!has_momentum,
                                 has_momentum ? momentum_update : plain_update, numbers});
 }
 
-static void add_squares(long n, float **at, double *total) {
+static void add_squares(Long n, float **at, double *total) {
     const float *x = at[0];
     double part = 0;
 #pragma omp simd simdlen(32) reduction(+ : part)
-    for (long i = 0; i < n; i++) part += (double)x[i] * x[i];
+    for (Long i = 0; i < n; i++) part += (double)x[i] * x[i];
     *total += part;
 }
 
 KERNEL joint_norm(List *arrays, Array *out, Array *shrunken) {
-    REQUIRE(arrays->type == mg_list && output(out, F32, 1) && output(shrunken, F32, 1));
-    long size = 0;
-    for (long i = 0; i < arrays->length; i++) {
+    REQUIRE(output(out, F32, 1) && output(shrunken, F32, 1));
+    Long size = 0;
+    for (Long i = 0; i < arrays->length; i++) {
         REQUIRE(dense(arrays->items[i], F32));
         size += size_of(arrays->items[i]);
     }
     double *parts = calloc(pieces(size, SHARE) + 1, sizeof(double)), total = 0;
     if (!parts) return NO_MEMORY;
     int status = update_all(&(Update){arrays->items, arrays->length, 1, add_squares, parts, 1});
-    for (long i = 0; i < pieces(size, SHARE); i++) total += parts[i];
+    for (Long i = 0; i < pieces(size, SHARE); i++) total += parts[i];
     free(parts);
     *(float *)out->data = sqrt(total), *(float *)shrunken->data = sqrt(total) * CLIP_SHRINK;
     return status;
 }
 
-static void multiply(long n, float **at, double *numbers) {
+static void multiply(Long n, float **at, double *numbers) {
     float *x = at[0], factor = *numbers;
     if (factor >= FLT_MIN)
-        for (long i = 0; i < n; i++) x[i] *= factor;
+        for (Long i = 0; i < n; i++) x[i] *= factor;
     else
         for (int64_t i = 0; i < n; i++) x[i] *= *numbers;
 }
 
 KERNEL clip(List *arrays, Array *norm, Array *shrunken, double limit) {
-    REQUIRE(arrays->type == mg_list && input(norm, F32, 1) && input(shrunken, F32, 1));
-    for (long i = 0; i < arrays->length; i++)
+    REQUIRE(input(norm, F32, 1) && input(shrunken, F32, 1));
+    for (Long i = 0; i < arrays->length; i++)
         REQUIRE(dense(arrays->items[i], F32) && arrays->items[i]->flags & WRITABLE);
     float plain = *(float *)norm->data;
     double number = limit / (isinf(plain) ? *(float *)shrunken->data / CLIP_SHRINK : plain + 1e-6f);

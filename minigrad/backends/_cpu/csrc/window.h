@@ -2,10 +2,10 @@
 #pragma once
 #include "common.h"
 
-typedef struct { long size[2], stride[2], padding[2], dilation[2], out[2]; } Window;  // as in _interface.py
+typedef struct { Long size[2], stride[2], padding[2], dilation[2], out[2]; } Window;  // as in _interface.py
 
 // The size of equal pieces that are no larger than `most`.
-INLINE long evenly(long total, long most) { return pieces(total, pieces(total, MAX(most, 1))); }
+INLINE Long evenly(Long total, Long most) { return pieces(total, pieces(total, MAX(most, 1))); }
 
 // Whether these are a window and some NCHW images.
 INLINE int slides_over(const Array *window, const Array *x) {

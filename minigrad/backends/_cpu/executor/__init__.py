@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import ctypes
 import functools
 import itertools
 import struct
@@ -12,42 +11,38 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
 from ..._interface import Backend
 from ..._program import Number, Program, Ref, Replay, Step, Storage, row_major
 from .. import native
-from .calls import NativeCall, CallRecorder
+from .calls import CallRecorder, NativeCall
+from .tables import Stretch
 
 _BYTE = np.dtype(np.uint8)
 _LINE = 64  # bytes
 _KEPT_ARENA = 1 << 20  # a larger one goes back to the pool after each run, where other programs find it
 _POOLED = 1 << 16  # malloc recycles smaller outputs well, and is quicker to reach
-_PACKED = {"double": "d", "long": "q", "uint64_t": "Q", float: "d", int: "Q"}
-# A product fused with a later sum would round unlike eager's: a * a - b * b could be negative where a equals b.
-_FLAGS = ("-ffp-contract=off", "-fwrapv")
+_PACKED = {float: "d", int: "Q"}
 
 Action = Callable[[list[Any]], None]
 
 
 def prepare(backend: Backend, program: Program) -> Replay | None:
     """See `Backend.prepare`."""
-    if native.library("runtime") is None:
+    if not native.runtime:
         return None
     recorder = CallRecorder(backend)
     calls = [call for step in program.steps for call in recorder.calls(step)]
-    names: dict[str, str] = {}
-    source = '#include "replay.h"\n'
-    for call in calls:
-        if call.text and call.text not in names:
-            names[call.text] = name = f"step{len(names)}"
-            title = call.title if call.slots[0][0] != "function" else f"calls a kernel, such as {call.title}"
-            source += f"\n// {title}\n{call.text.replace('NAME', name)}\n"
-    library = native.compiled("program", source, flags=_FLAGS)
-    if library is None:
-        return None
-    native.library("runtime").release()  # the buffers of the traced call, which the arena replaces
-    return Replay(_Runner(backend, program, calls, recorder.renamed, library, names).run, source)
+    native.runtime.release()  # the buffers of the traced call, which the arena replaces
+    source = "\n".join(map(_describe, calls))
+    return Replay(_Runner(backend, program, calls, recorder.renamed).run, source)
+
+
+def _describe(call: NativeCall) -> str:
+    name = call.step.op.name
+    if call.kernel == "loop":
+        return "\n    ".join([f"{name}:", *call.arguments[0].listing])
+    return f"{name}: the C kernel {call.kernel}" if call.kernel else f"{name}: in Python"
 
 
 def plan(lives: dict[Storage, list[int]]) -> tuple[dict[Storage, int], int]:
@@ -66,19 +61,16 @@ def plan(lives: dict[Storage, list[int]]) -> tuple[dict[Storage, int], int]:
 
 
 def _refs(call: NativeCall) -> list[Ref]:
-    return [x for _, held in call.slots for x in (held if type(held) is list else [held]) if type(x) is Ref]
+    return [x for held in call.arguments for x in (held if type(held) is list else [held]) if type(x) is Ref]
 
 
 class _Runner:
     """A run's *arrays* are its inputs, its outputs and then the arena, unless that is kept."""
 
     def __init__(
-        self, backend: Backend, program: Program, calls: Sequence[NativeCall], renamed: dict[Storage, Storage],
-        library: ctypes.CDLL, names: dict[str, str],
-    ) -> None:  # fmt: skip
-        self.backend, self.renamed, self.library, self.names = backend, renamed, library, names
-        self.lock, self.kept = threading.Lock(), list[Any]()
-        library.replay.argtypes = ctypes.c_void_p, ctypes.py_object
+        self, backend: Backend, program: Program, calls: Sequence[NativeCall], renamed: dict[Storage, Storage]
+    ) -> None:
+        self.backend, self.renamed, self.lock = backend, renamed, threading.Lock()
 
         ends = [*program.inputs, *program.outputs]
         # Where each storage is: in an array of the run, by its place, or in one that stays. Then the offset there.
@@ -101,8 +93,8 @@ class _Runner:
 
         self.numbers: dict[Number, tuple[Any, int]] = {}  # each one's buffer, and its offset there
         self.actions = [self._take_number(x, place) for place, x in enumerate(program.inputs) if type(x) is Number]
-        for group in [list(group) for _, group in itertools.groupby(calls, lambda call: bool(call.text))]:
-            self.actions += [self._stretch(group)] if group[0].text else [self._python(call.step) for call in group]
+        for group in [list(group) for _, group in itertools.groupby(calls, lambda call: bool(call.kernel))]:
+            self.actions += [self._stretch(group)] if group[0].kernel else [self._python(call.step) for call in group]
         self.actions += [self._give_number(x, ends.index(x)) for x in program.outputs if type(x) is Number]
         self.results = slice(len(program.inputs), len(ends))
 
@@ -161,59 +153,26 @@ class _Runner:
     # Steps in C
 
     def _stretch(self, calls: Sequence[NativeCall]) -> Action:
-        patches: list[tuple[int, int, int]] = []
-        rows = []
-        for call in calls:
-            slots = np.zeros(len(call.slots), np.uintp)
-            for i, (kind, x) in enumerate(call.slots):
-                if kind == "data":
-                    self._point(slots.ctypes.data + 8 * i, x, patches)
-                else:
-                    slots[i] = self._slot(kind, x, patches)
-            function = native.address(self.library[self.names[call.text]])
-            rows.append((function, self._keep(slots).ctypes.data))
-        tables = [self._keep(np.array(table, np.int64)) for table in (rows, patches)]
-        stretch = self._keep(np.array([tables[0].ctypes.data, len(rows), tables[1].ctypes.data, len(patches), 0]))
-        replay, address = self.library.replay, stretch.ctypes.data
+        stretch = Stretch([(call.kernel, call.arguments) for call in calls if call.kernel], self._locate)
+        replay, address = native.runtime.replay, stretch.address
 
         def run(arrays: list[Any]) -> None:
-            if status := replay(address, arrays):
-                self._fail(calls[stretch[-1]], status, arrays)
+            try:
+                replay(address, arrays)
+                return
+            except IndexError as error:
+                failure = error
+            step = calls[stretch.latest].step  # the op itself says which index
+            self.backend.run(step.forward, [self._reader(x)(arrays) for x in step.inputs])
+            raise failure
 
         return run
 
-    def _keep(self, x: Any) -> Any:
-        self.kept.append(x)
-        return x
-
-    def _slot(self, kind: str, x: Any, patches: list[Any]) -> int:
-        if kind == "function":
-            return x
-        if kind == "Array *":
-            return id(self._keep(self._object(x, patches)))
-        if type(x) is Number:
-            return self.numbers[x][0].ctypes.data + self.numbers[x][1]
-        return self._keep(np.array(x, _PACKED[kind])).ctypes.data
-
-    def _object(self, x: Any, patches: list[Any]) -> Any:
-        """What a kernel takes for a ref: an ndarray that only C sees, whose data pointer we set."""
-        if type(x) is not Ref:
-            return [self._object(item, patches) for item in x] if type(x) is list else x
-        array = as_strided(np.empty(1, x.dtype), x.shape, x.strides)
-        self._point(id(array) + object.__basicsize__, x, patches)
-        return array
-
-    def _point(self, cell: int, ref: Ref, patches: list[Any]) -> None:
-        home, offset = self.homes[self.renamed.get(ref.storage, ref.storage)]
-        if type(home) is int:
-            patches.append((cell, home, offset + ref.offset))
-        else:
-            ctypes.c_void_p.from_address(cell).value = home.ctypes.data + offset + ref.offset
-
-    def _fail(self, call: NativeCall, status: int, arrays: list[Any]) -> None:
-        if status == native.BAD_INDEX:  # the op itself says which
-            self.backend.run(call.step.forward, [self._reader(x)(arrays) for x in call.step.inputs])
-        native.fail(call.title, status, ())
+    def _locate(self, x: Ref | Number) -> tuple[np.ndarray | int, int]:
+        if isinstance(x, Number):
+            return self.numbers[x]
+        home, offset = self.homes[self.renamed.get(x.storage, x.storage)]
+        return home, offset + x.offset
 
     def _maker(self, x: Storage | Number) -> Callable[[], Any]:
         if isinstance(x, Number):

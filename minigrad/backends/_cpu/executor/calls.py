@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,19 +17,17 @@ import numpy as np
 
 from ..._interface import Array, Backend, Shape
 from ..._program import Loop, Ref, Step, Storage, Term, row_major, variables
-from .. import native
 from ..elementwise import F32
 from ..kernels import CpuContext
 from . import loops
 
 
 class NativeCall(NamedTuple):
-    """A C function of one array of pointers, or with no text the step itself, in Python."""
+    """A call of a C kernel, or with no kernel the step itself, in Python."""
 
     step: Step
-    title: str
-    text: str  # defines the function NAME
-    slots: list[tuple[str, Any]]  # ("data", a ref), ("Array *", refs), ("function", an address) or (a C type, a number)
+    kernel: str | None
+    arguments: Sequence[Any]  # with refs and Numbers for what differs between runs
 
 
 class _NeedsPython(Exception):
@@ -68,9 +66,7 @@ class CallRecorder(CpuContext):
                     self._deliver(result, out)  # type: ignore[arg-type]
                 if self._calls:
                     return self._calls
-        return [
-            NativeCall(step, step.op.name, "", [("data", x) for x in (*step.inputs, *step.outputs) if type(x) is Ref])
-        ]
+        return [NativeCall(step, None, (*step.inputs, *step.outputs))]
 
     def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         if len(self._step.outputs) != 1 or self._calls or not (a.dtype == F32 and a.size and b.size):
@@ -78,13 +74,13 @@ class CallRecorder(CpuContext):
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         out: Any = self._step.outputs[0]
         out = self._fake(out) if out.shape == shape else self._new(*shape)
-        self._launch(native.library("products").matmul.__self__, a, b, out)
+        self._launch("matmul", a, b, out)
         return out
 
     # As the context
 
-    def launcher(self, launch: Any) -> Any:
-        return functools.partial(self._launch, launch.__self__)
+    def launcher(self, name: str) -> Any:
+        return functools.partial(self._launch, name)
 
     def allocator(self) -> Callable[..., Array]:
         return self._new
@@ -126,34 +122,25 @@ class CallRecorder(CpuContext):
                 return Ref(storage, offset, array.shape, array.strides, array.dtype)
         raise _NeedsPython
 
-    def _launch(self, function: Any, *arguments: Any) -> bool:
-        kinds = ["Array *" if "*" in kind else kind for kind in function.types]
-        slots: list[tuple[str, Any]] = [("function", function.kernel)]
-        for kind, x in zip(kinds, arguments):
+    def _launch(self, name: str, *arguments: Any) -> bool:
+        def recorded(x: Any) -> Any:
             if type(x) is list:
-                x = [*map(self._ref, x)]
-            elif type(x) is np.ndarray and type(x.base) is not bytes:
-                x = self._ref(x)
-            slots.append((kind, x))
-        taken = [f"slots[{i}]" if "*" in kind else f"*({kind} *)slots[{i}]" for i, kind in enumerate(kinds, 1)]
-        text = f"int NAME(void **slots) {{\n    int (*kernel)({', '.join(kinds)}) = slots[0];\n"
-        text += f"    return kernel({', '.join(taken)});\n}}"
-        self._calls.append(NativeCall(self._step, function.name, text, slots))
+                return [*map(self._ref, x)]
+            return self._ref(x) if type(x) is np.ndarray and type(x.base) is not bytes else x
+
+        self._calls.append(NativeCall(self._step, name, [*map(recorded, arguments)]))
         return True
 
     def _transfer(self, name: str, source: Ref, target: Ref) -> None:
         """A copy, or a sum over the axes where the target has size 1."""
-        if source.dtype.name not in loops.C_TYPES or not source.size:
+        if not source.size or not loops.can_loop("a", (source.dtype, target.dtype), source.size, name == "sum"):
             raise _NeedsPython
         loop = Loop(source.shape, (Term("a", (0,), source.dtype, target.dtype),), (1,), name)
         self._loop(Step(loop, self._backend, (source.broadcast(source.shape),), (target.broadcast(source.shape),)))
 
     def _loop(self, step: Step) -> None:
-        text, workspaces = loops.write(step)
-        numbers = loops.number_types(step)
-        operands = (*step.inputs, *step.outputs, *[self._buffer((n,), np.dtype(np.uint8)) for n in workspaces])
-        slots = [(numbers.get(i, "data"), x) for i, x in enumerate(operands)]
-        self._calls.append(NativeCall(self._step, step.op.name, text, slots))
+        plan = loops.LoopPlan(step)
+        self._calls.append(NativeCall(self._step, "loop", [plan, plan.operands]))
 
     def _deliver(self, result: Ref, out: Ref) -> None:
         if result.storage is out.storage:

@@ -1,140 +1,263 @@
-"""Writes the C of a fused loop. Sizes and strides are in the text; addresses and numbers come in slots."""
+"""Plans a fused loop for csrc/loop.c, as instructions over blocks of elements.
+
+Each term is one prebuilt primitive. An operand that is contiguous within a block is read or written where it lies, and
+any other passes through a buffer. Sums go through doubles, in an order that does not depend on the number of threads.
+"""
 
 from __future__ import annotations
 
+import enum
+import functools
+import itertools
 import math
-import re
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._program import Ref, Step, Term
+from ..._program import Number, Ref, Step, Storage
 from ..elementwise import CALL, F32, VECTOR_FUNCTIONS
+from ..native import primitive_name, primitives
+from .tables import Tables
 
-C_TYPES = {
-    "float32": "float", "float64": "double", "bool": "uint8_t", "uint8": "uint8_t", "int8": "int8_t",
-    "int16": "int16_t", "int32": "int32_t", "int64": "int64_t",
-}  # fmt: skip
+_F64, _I64 = np.dtype(np.float64), np.dtype(np.int64)
+_BLOCK = 512  # elements
+_LONG_ROW = 256  # from here on, a block of one row costs less than gathering several
 _SHARE = 1 << 13  # elements in a task
 _SHORT = 1 << 11  # up to here, libm's one number at a time costs less than a call of NumPy
 _INSTRUCTIONS = {"sqrt", "fabs", "floor", "ceil", "trunc", "rint"}
+_name = functools.cache(lambda dtype: dtype.name)  # which NumPy works out slowly
+
+_Action = enum.IntEnum("_Action", "APPLY APPLY_ONCE GATHER SCATTER SUM_FLOAT SUM_DOUBLE SUM_INTEGER", start=0)
+_SUMS = {F32: _Action.SUM_FLOAT, _F64: _Action.SUM_DOUBLE, _I64: _Action.SUM_INTEGER}
 
 
-def can_loop(expression: str, dtypes: Sequence[np.dtype], size: int) -> bool:
+def _primitive(working: np.dtype, result: np.dtype, expression: str = "a") -> int:
+    return primitives.get(primitive_name(_name(working), _name(result), expression), 0)
+
+
+def can_loop(expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
     """See `Backend.can_loop`."""
-    if not all(dtype.name in C_TYPES for dtype in dtypes):
+    working, *operands, result = dtypes
+    if not _primitive(working, result, expression) or not all(_primitive(x, working) for x in operands):
         return False
-    called = set(CALL.findall(expression))
-    if dtypes[0].kind != "f":
-        return not called and not re.search("[/%]", expression)  # which can raise an error
-    quick = _INSTRUCTIONS | VECTOR_FUNCTIONS.keys() if dtypes[0] == F32 else _INSTRUCTIONS
-    return dtypes[-1].kind in "fb" and (size <= _SHORT or called <= quick)  # C leaves some casts to integers undefined
+    quick = _INSTRUCTIONS | VECTOR_FUNCTIONS.keys() if working == F32 else _INSTRUCTIONS
+    return (result in _SUMS or not summed) and (size <= _SHORT or set(CALL.findall(expression)) <= quick)
 
 
-def number_types(step: Step) -> dict[int, str]:
-    """For each input that is a number, whether it travels as a "double" or a "long"."""
-    return {
-        i: "double" if term.working.kind == "f" else "long"
-        for term in step.op.terms for i in term.operands if i < len(step.inputs) and type(step.inputs[i]) is not Ref
-    }  # fmt: skip
+def _merged(sizes: Sequence[int], columns: Sequence[list[int]]) -> tuple[list[int], list[list[int]]]:
+    """Axes join where every operand steps through them evenly. `columns` has the operands' strides for each axis."""
+    joined_sizes: list[int] = []
+    joined: list[list[int]] = []
+    for size, strides in zip(sizes, columns):
+        if joined and joined[-1] == [stride * size for stride in strides]:
+            size *= joined_sizes.pop()
+            joined.pop()
+        joined_sizes.append(size)
+        joined.append(strides)
+    return joined_sizes, joined
 
 
-def _walk(refs: Sequence[Ref]) -> tuple[list[int], list[list[int]]]:
-    """The sizes of the nested loops, and each ref's steps in elements. Axes merge where every ref lets them."""
+def _walk(refs: Sequence[Ref]) -> tuple[list[int], dict[Ref, list[int]]]:
+    """The sizes of the nested loops, and each ref's steps in elements."""
     lead = max(reversed(refs), key=lambda x: sum(map(bool, x.strides)))
     axes = sorted([axis for axis, n in enumerate(lead.shape) if n > 1], key=lambda axis: -abs(lead.strides[axis]))
-    sizes: list[int] = []
-    columns: list[list[int]] = []
-    for axis in axes:
-        size, steps = lead.shape[axis], [x.strides[axis] // x.dtype.itemsize for x in refs]
-        if sizes and columns[-1] == [step * size for step in steps]:
-            size *= sizes.pop()
-            columns.pop()
-        sizes.append(size)
-        columns.append(steps)
-    return sizes or [1], [list(row) for row in zip(*columns or [[1] * len(refs)])]
+    columns = [[x.strides[axis] // x.dtype.itemsize for x in refs] for axis in axes]
+    sizes, columns = _merged([lead.shape[axis] for axis in axes] or [1], columns or [[1] * len(refs)])
+    return sizes, dict(zip(refs, map(list, zip(*columns))))
 
 
-def _computed(name: str, term: Term) -> str:
-    def function(call: re.Match[str]) -> str:
-        return (VECTOR_FUNCTIONS.get(call[1], call[1] + "f") if term.working == F32 else call[1]) + "("
+@functools.lru_cache(256)
+def _filled(dtype: np.dtype, bits: bytes) -> np.ndarray:
+    """A block of one constant, at a cache line."""
+    memory = np.empty(_BLOCK * dtype.itemsize + 64, np.uint8)
+    block = memory[-memory.ctypes.data % 64 :][: _BLOCK * dtype.itemsize].view(dtype)
+    block[...] = np.frombuffer(bits, dtype)
+    return block
 
-    operands = ", ".join(f"{letter} = v{i}" for letter, i in zip("abcd", term.operands))
-    value = f"({CALL.sub(function, term.expression)}){' != 0' * (term.dtype.kind == 'b')}"
-    working = C_TYPES[term.working.name]
-    return f"{C_TYPES[term.dtype.name]} {name}; {{ typedef {working} T; T {operands}; {name} = {value}; }}"
+
+class _Block:
+    """A block's worth of one value, or if `single` its one element. It is in an operand, or else gets a buffer."""
+
+    def __init__(self, dtype: np.dtype, operand: int | None = None, varies: bool = True, single: bool = False) -> None:
+        self.dtype, self.operand, self.varies, self.single = dtype, operand, varies and not single, single
 
 
-def write(step: Step) -> tuple[str, list[int]]:
-    """The text of a function NAME, and the bytes of each workspace that it needs.
+class _Instruction(NamedTuple):
+    action: _Action
+    out: _Block
+    inputs: Sequence[_Block]
+    expression: str = ""
+    strides: Sequence[int] = ()
 
-    Its slots are the inputs, the outputs and the workspaces. Sums go through doubles, and each task has its own
-    where tasks would share one, so the result does not depend on the number of threads.
-    """
-    operands: Any = (*step.inputs, *step.outputs)
-    places = [i for i, x in enumerate(operands) if type(x) is Ref]
-    sizes, rows = _walk([operands[i] for i in places])
-    steps, first_output, last = dict(zip(places, rows)), len(step.inputs), len(sizes) - 1
-    summed = [i for i in places if i >= first_output and 0 in steps[i]]
-    each = -(-_SHARE // math.prod(sizes[1:]))
-    if any(steps[i][0] == 0 for i in summed):
-        each = max(each, 32, sizes[0] // 64)
-    tasks = -(-sizes[0] // each)
 
-    def at(i: int) -> str:
-        return " + ".join([f"i{axis} * {step}" for axis, step in enumerate(steps[i]) if step]) or "0"
+class LoopPlan(Tables):
+    """The `address` of a Loop structure, and the `operands` to run it on."""
 
-    # The lines of a task: at its start, and before, in and after the innermost loop. Then those around all tasks.
-    setup, before, body, after, opening, closing = (list[str]() for _ in range(6))
-    workspaces: list[int] = []
-    for i, kind in number_types(step).items():
-        setup.append(f"{kind} v{i} = *({kind} *)slots[{i}];")
-    for i in places:
-        kind = C_TYPES[operands[i].dtype.name]
-        if i not in summed:
-            setup.append(f"{kind} *p{i} = slots[{i}];")
-        if i < first_output:
-            (body if steps[i][last] else before).append(f"{kind} v{i} = p{i}[{at(i)}];")
-    body += [_computed(f"v{i}", term) for i, term in enumerate(step.op.terms, first_output)]
-    reductions = ""
-    for i, value in enumerate(step.op.results, first_output):
-        if i not in summed:
-            body.append(f"p{i}[{at(i)}] = v{value};")
-            continue
-        wide, slot = "double" if operands[i].dtype.kind == "f" else "long", len(operands) + len(workspaces)
-        count, copies = math.prod([n for n, step in zip(sizes, steps[i]) if step]), 1 if steps[i][0] else tasks
-        workspaces.append(8 * count * copies)
-        opening.append(f"{wide} *sums{i} = memset(slots[{slot}], 0, {workspaces[-1]});")
-        setup.append(f"{wide} *sums{i} = ({wide} *)slots[{slot}]{f' + task * {count}' * (copies > 1)};")
-        if steps[i][last]:
-            body.append(f"sums{i}[{at(i)}] += v{value};")
+    def __init__(self, step: Step) -> None:
+        super().__init__()
+        self._step, self.operands = step, list[Any]()
+        self._sizes, self._steps = _walk([x for x in (*step.inputs, *step.outputs) if type(x) is Ref])
+        self._cut()
+        self._moves: list[list[int]] = []  # each operand's bytes along the outer axes, and from task to task
+        self._instructions: list[_Instruction] = []
+        self._totals: list[int] = []
+        self._converted: dict[tuple[Any, ...], _Block] = {}
+        self._compute()
+        self._assemble()
+
+    def _cut(self) -> None:
+        """Choose the blocks, which have `rows` indices of axis `split` and all of each later axis, and the tasks."""
+        sizes = self._sizes
+        self._split, self._inner = len(sizes) - 1, 1
+        while self._split and sizes[-1] < _LONG_ROW and self._inner * sizes[self._split] <= _BLOCK // 2:
+            self._inner *= sizes[self._split]
+            self._split -= 1
+        self._rows = min(sizes[self._split], _BLOCK // self._inner)
+        self._blocks = math.prod(sizes[: self._split]) * -(-sizes[self._split] // self._rows)
+        self._each = -(-_SHARE * self._blocks // math.prod(sizes))
+        sums = [self._steps[out] for out in self._step.outputs if 0 in self._steps[out]]  # type: ignore[index]
+        if sums:  # a task has whole indices of the first axis, and enough to be worth its own copy of a sum
+            least = max(32, sizes[0] // 64) if any(steps[0] == 0 for steps in sums) else 1
+            if self._split:
+                per_index = self._blocks // sizes[0]
+                self._each = per_index * max(least, -(-self._each // per_index))
+            else:
+                self._each = max(self._each, -(-least // self._rows))
+
+    # From terms to instructions
+
+    def _compute(self) -> None:
+        loop, inputs, outputs = self._step.op, self._step.inputs, self._step.outputs
+        values: list[Any] = list(inputs)
+        for term in loop.terms:
+            source = values[term.operands[0]]
+            # A copy costs nothing, unless the memory that it names is overwritten while the copy is in use.
+            if term.expression == "a" and term.working == term.dtype and source not in outputs:
+                values.append(self._value(source, term.dtype))
+            else:
+                operands = [self._value(values[i], term.working) for i in term.operands]
+                values.append(self._apply(term.expression, operands, term.dtype))
+        for out, result in zip(outputs, loop.results):
+            self._deliver(self._spread(values[result]), out)  # type: ignore[arg-type]
+
+    def _operand(self, x: Any, dtype: np.dtype, steps: Sequence[int] = (), per_task: int = 0) -> _Block:
+        outer = [step * dtype.itemsize for step in steps[: self._split + 1]] or [0] * (self._split + 1)
+        self.operands.append(x)
+        self._moves.append([*outer, per_task])
+        return _Block(dtype, len(self.operands) - 1, varies=any(steps), single=not any(steps))
+
+    def _strides(self, steps: list[int]) -> list[int]:
+        """A ref's way through a block, as the elements in a step and the step for each axis. [1, 1] is contiguous."""
+        sizes, columns = _merged([self._rows, *self._sizes[self._split + 1 :]], [[s] for s in steps[self._split :]])
+        return [field for axis, (step,) in enumerate(columns) for field in (math.prod(sizes[axis + 1 :]), step)]
+
+    def _value(self, x: Any, dtype: np.dtype) -> _Block:
+        """An input or an earlier value, in some dtype."""
+        if not isinstance(x, Ref | Number | _Block):
+            with np.errstate(all="ignore"):
+                x = np.array(x, _F64 if dtype.kind == "f" else _I64).astype(dtype).tobytes()
+        if (x, dtype) not in self._converted:
+            if type(x) is bytes:
+                value = self._operand(_filled(dtype, x), dtype)
+                value.single = False
+            elif type(x) is Number:
+                value = self._operand(x, _F64 if x.kind is float else _I64)
+            elif type(x) is Ref:
+                value = self._load(x) if x.dtype == dtype else self._value(x, x.dtype)
+            else:
+                value = x
+            self._converted[x, dtype] = value if value.dtype == dtype else self._apply("a", [value], dtype)
+        return self._converted[x, dtype]
+
+    def _load(self, x: Ref) -> _Block:
+        steps = self._steps[x]
+        source, strides = self._operand(x, x.dtype, steps), self._strides(steps)
+        if source.single or strides == [1, 1]:
+            return source
+        value = _Block(x.dtype, varies=any(steps[: self._split + 1]))
+        self._instructions.append(_Instruction(_Action.GATHER, value, [source], strides=strides))
+        return value
+
+    def _spread(self, value: _Block) -> _Block:
+        """The value as a whole block."""
+        if value.single and (value, "spread") not in self._converted:
+            self._converted[value, "spread"] = whole = _Block(value.dtype, varies=False)
+            self._instructions.append(_Instruction(_Action.GATHER, whole, [value], strides=[1, 0]))
+        return self._converted[value, "spread"] if value.single else value
+
+    def _apply(self, expression: str, operands: list[_Block], dtype: np.dtype) -> _Block:
+        constants = [x.operand is not None and type(self.operands[x.operand]) is np.ndarray for x in operands]
+        single = all(x.single or constant for x, constant in zip(operands, constants))
+        operands = operands if single else [*map(self._spread, operands)]
+        value = _Block(dtype, varies=any(x.varies for x in operands), single=single)
+        self._instructions.append(_Instruction(_Action(single), value, operands, expression))
+        return value
+
+    def _deliver(self, value: _Block, out: Ref) -> None:
+        steps = self._steps[out]
+        strides = self._strides(steps)
+        if 0 in steps:
+            wide = _F64 if out.dtype.kind == "f" else _I64
+            count = math.prod([n for n, step in zip(self._sizes, steps) if step])
+            copies = 1 if steps[0] else -(-self._blocks // self._each)
+            workspace = Storage(out.storage.backend, (copies * count,), (8,), wide).whole
+            sums = self._operand(workspace, wide, steps, per_task=8 * count * (copies > 1))
+            place = self._operand(out, out.dtype).operand
+            self._totals += [sums.operand, place, count, copies, wide is _F64, _primitive(wide, out.dtype)]  # type: ignore[list-item]
+            sums.varies = True
+            self._instructions.append(_Instruction(_SUMS[out.dtype], sums, [value], strides=strides))
+            return
+        target = self._operand(out, out.dtype, steps)
+        if strides == [1, 1] and value.operand is None and value.varies and not self._is_read_after(out, value):
+            value.operand = target.operand  # it is computed where it belongs
         else:
-            reductions += f" reduction(+ : sum{i})"
-            before.append(f"{wide} sum{i} = 0;")
-            body.append(f"sum{i} += v{value};")
-            after.append(f"sums{i}[{at(i)}] += sum{i};")
-        every = f"for (long j = 0; j < {count}; j++)"
-        if copies > 1:
-            closing.append(f"for (long k = 1; k < {copies}; k++) {every} sums{i}[j] += sums{i}[k * {count} + j];")
-        closing.append(f"{every} (({C_TYPES[operands[i].dtype.name]} *)slots[{i}])[j] = sums{i}[j];")
+            self._instructions.append(_Instruction(_Action.SCATTER, target, [value], strides=strides))
 
-    bounds = [("0", str(n)) for n in sizes]
-    if tasks > 1:
-        setup.append(f"long first = task * {each}, end = MIN({sizes[0]}, first + {each});")
-        bounds[0] = "first", "end"
-    heads = [f"for (long i{axis} = {low}; i{axis} < {high}; i{axis}++)" for axis, (low, high) in enumerate(bounds)]
-    nest = [*before, f"#pragma omp simd{reductions}", *_block(heads[-1], body), *after]
-    for head in heads[-2::-1]:
-        nest = _block(head, nest)
-    calls = sum(len(CALL.findall(term.expression)) for term in step.op.terms)
-    work = math.prod(sizes) * (3 * sum(any(row) for row in rows) + 16 * calls)
-    run = f"mg_parallel(NAME_task, slots, {tasks}, 0, {work})" if tasks > 1 else "(NAME_task(slots, 0, NULL), OK)"
-    task = ["void *const *slots = job;", *setup, *nest]
-    lines = _block("static void NAME_task(const void *job, long task, float *scratch)", task)
-    lines += _block("int NAME(void **slots)", [*opening, f"int status = {run};", *closing, "return status;"])
-    return "\n".join(lines), workspaces
+    def _is_read_after(self, x: Ref, value: _Block) -> bool:
+        """Whether an input is still needed once a value has been computed."""
+        later = itertools.takewhile(lambda instruction: instruction.out is not value, reversed(self._instructions))
+        loaded = self._converted.get((x, x.dtype))
+        return loaded is not None and any(loaded in instruction.inputs for instruction in later)
 
+    # From instructions to tables
 
-def _block(head: str, lines: Sequence[str]) -> list[str]:
-    return [head + " {", *["    " + line for line in lines], "}"]
+    def _assemble(self) -> None:
+        setup = [i for i in self._instructions if not i.out.varies]
+        ordered = setup + [i for i in self._instructions if i.out.varies]
+        places, offsets = self._allocate(ordered)
+        rows, self.listing = [], []
+        for action, out, inputs, expression, strides in ordered:
+            function = expression and _primitive(inputs[0].dtype, out.dtype, expression)
+            assert function or not expression, f"can_loop let in {expression} from {inputs[0].dtype} to {out.dtype}"
+            sources = [places[x] for x in inputs]
+            rows += [action, function or 0, places[out], *(sources * 4)[:4], inputs[0].dtype.itemsize]
+            rows += [len(strides) // 2, self.store(strides)]
+            what = f"{_name(out.dtype)}({expression})" if expression else action.name.lower()
+            self.listing.append(f"v{places[out]} = {what} of {', '.join(f'v{place}' for place in sources)}")
+        calls = sum(len(CALL.findall(term.expression)) for term in self._step.op.terms)
+        cost = 3 * sum(map(any, self._steps.values())) + len(ordered) + 16 * calls
+        self.address = self.store([
+            self._split + 1, self._rows, self._inner, self._blocks, self._each, math.prod(self._sizes) * cost,
+            offsets[-1] // F32.itemsize, self.store(self._sizes),
+            len(self.operands), self.store([move for axis in zip(*self._moves) for move in axis]),
+            len(offsets) - 1, self.store(offsets),
+            len(setup), len(ordered), self.store(rows),
+            len(self._totals) // 6, self.store(self._totals),
+        ])  # fmt: skip
+
+    def _allocate(self, ordered: Sequence[_Instruction]) -> tuple[dict[_Block, int], list[int]]:
+        """Each value's place, and the buffers' offsets with their end. A buffer is reused to keep L1 small."""
+        last_use = {x: time for time, instruction in enumerate(ordered) for x in instruction.inputs}
+        places = {x: x.operand for i in ordered for x in (i.out, *i.inputs) if x.operand is not None}
+        offsets, free = [0], dict[int, list[int]]()
+        for time, (_, out, inputs, _, _) in enumerate(ordered):
+            for x in dict.fromkeys(inputs):
+                if x.operand is None and x.varies and last_use[x] == time:
+                    free.setdefault(x.dtype.itemsize, []).append(places[x])
+            if out.operand is None and free.get(out.dtype.itemsize):
+                places[out] = free[out.dtype.itemsize].pop()
+            elif out.operand is None:
+                places[out] = len(self.operands) + len(offsets) - 1
+                offsets.append(offsets[-1] + (64 if out.single else _BLOCK * out.dtype.itemsize))
+        return places, offsets

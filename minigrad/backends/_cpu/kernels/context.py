@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._interface import Array
-from ..._registry import Filler, Kernel, P, R, Registry
+from ..._registry import Kernel, Registry
 from .. import elementwise, native, sums
 
 
@@ -22,20 +22,20 @@ class CpuContext:
         def __getattr__(self, name: str) -> Any: ...  # the C functions, which `bind` adds
 
     def bind(self, kernel: Kernel[Any, Any]) -> Callable[..., Any] | None:
-        """A kernel that works in this context, if its library can be had."""
-        if kernel not in _FILES or (library := native.library(_FILES[kernel])) is None:
+        """A kernel that works in this context, if there is one."""
+        if not native.kernels or kernel not in REGISTRY.implementations:
             return None
-        vars(self).update({name: self.launcher(function) for name, function in vars(library).items()})
+        vars(self).update({name: self.launcher(name) for name in native.exports if not hasattr(self, name)})
         self.new = self.new_wide = self.allocator()
         return REGISTRY.bind(kernel, self)
 
-    def launcher(self, function: Any) -> Any:
+    def launcher(self, name: str) -> Any:
         """What to call for a C function."""
-        return function
+        return native.exports[name].function
 
     def allocator(self) -> Callable[..., Array]:
         """The function for `new`."""
-        return native.library("runtime").new
+        return native.runtime.new
 
     def new_indices(self, *shape: int) -> Array:
         """See `Allocator`."""
@@ -51,10 +51,4 @@ class CpuContext:
 
 
 REGISTRY = Registry[CpuContext]()
-_FILES: dict[Kernel[Any, Any], str] = {}
-
-
-def implements(kernel: Kernel[P, R], file: str) -> Callable[[Filler[CpuContext, R, P]], Filler[CpuContext, R, P]]:
-    """Registers a kernel, whose context has the functions of `csrc/<file>.c`."""
-    _FILES[kernel] = file
-    return REGISTRY.implements(kernel)
+implements = REGISTRY.implements

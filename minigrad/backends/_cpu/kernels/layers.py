@@ -28,7 +28,7 @@ def _by_image(c: CpuContext, out: Array, runs: Array) -> None:
     c.assign(out, runs.reshape(out.shape[1], len(out), *out.shape[2:]).swapaxes(0, 1))
 
 
-@implements(kernels.batch_norm, "norms")
+@implements(kernels.batch_norm)
 def _batch_norm(c: CpuContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
     runs = _by_channel(c, x)
     out = results[0] if len(runs) == len(x) else c.new(*runs.shape)
@@ -37,7 +37,7 @@ def _batch_norm(c: CpuContext, results: Three, x: Array, weight: Array, bias: Ar
         _by_image(c, results[0], out)
 
 
-@implements(kernels.batch_norm_backward, "norms")
+@implements(kernels.batch_norm_backward)
 def _batch_norm_backward(
     c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, std: Array, eps: float
 ) -> None:
@@ -70,18 +70,18 @@ def _row_norm_backward(
     c.add_rows(grads[2], sums[1])
 
 
-implements(kernels.layer_norm, "norms")(functools.partial(_row_norm, True))
-implements(kernels.layer_norm_backward, "norms")(functools.partial(_row_norm_backward, True))
-implements(kernels.rms_norm, "norms")(functools.partial(_row_norm, False))
-implements(kernels.rms_norm_backward, "norms")(functools.partial(_row_norm_backward, False))
+implements(kernels.layer_norm)(functools.partial(_row_norm, True))
+implements(kernels.layer_norm_backward)(functools.partial(_row_norm_backward, True))
+implements(kernels.rms_norm)(functools.partial(_row_norm, False))
+implements(kernels.rms_norm_backward)(functools.partial(_row_norm_backward, False))
 
 
-@implements(kernels.softmax, "softmax")
+@implements(kernels.softmax)
 def _softmax(c: CpuContext, out: Array, x: Array, log: bool) -> None:
     c.softmax(c.dense(x), out, log)
 
 
-@implements(kernels.softmax_backward, "softmax")
+@implements(kernels.softmax_backward)
 def _softmax_backward(c: CpuContext, grad_x: Array, grad: Array, out: Array, log: bool) -> None:
     c.softmax_backward(c.dense(grad), out, grad_x, log)
 
@@ -95,12 +95,12 @@ def _down(c: CpuContext, result: Array, x: Array, grad: Array | None, log: bool,
         (c.softmax if grad is None else c.softmax_backward)(*rows, log)
 
 
-@implements(kernels.softmax_down, "softmax")
+@implements(kernels.softmax_down)
 def _softmax_down(c: CpuContext, out: Array, x: Array, log: bool, axis: int) -> None:
     _down(c, out, x, None, log, axis)
 
 
-@implements(kernels.softmax_down_backward, "softmax")
+@implements(kernels.softmax_down_backward)
 def _softmax_down_backward(c: CpuContext, grad_x: Array, grad: Array, out: Array, log: bool, axis: int) -> None:
     _down(c, grad_x, out, grad, log, axis)
 
@@ -110,7 +110,7 @@ def _bad_label(target: Array, classes: int, ignore_index: int) -> IndexError:
     return IndexError(f"cross_entropy: label {label} is out of range for {classes} classes; use 0 to {classes - 1}")
 
 
-@implements(kernels.nll, "softmax")
+@implements(kernels.nll)
 def _nll(c: CpuContext, out: Array, log_probs: Array, target: Array, ignore_index: int, mean: bool) -> None:
     try:
         c.nll(log_probs, c.dense(target), out, ignore_index)
@@ -118,12 +118,12 @@ def _nll(c: CpuContext, out: Array, log_probs: Array, target: Array, ignore_inde
         raise _bad_label(target, log_probs.shape[1], ignore_index) from None
 
 
-@implements(kernels.nll_backward, "softmax")
+@implements(kernels.nll_backward)
 def _nll_backward(c: CpuContext, grad_x: Array, grad: Array, target: Array, ignore_index: int, classes: int) -> None:
     c.nll_backward(c.dense(grad), c.dense(target), grad_x, ignore_index)
 
 
-@implements(kernels.cross_entropy, "softmax")
+@implements(kernels.cross_entropy)
 def _cross_entropy(c: CpuContext, results: Two, logits: Array, target: Array, ignore_index: int, mean: bool) -> None:
     losses, average = (c.new(len(target)), results[0]) if mean else (results[0], None)
     try:
@@ -132,31 +132,31 @@ def _cross_entropy(c: CpuContext, results: Two, logits: Array, target: Array, ig
         raise _bad_label(target, logits.shape[1], ignore_index) from None
 
 
-@implements(kernels.cross_entropy_backward, "softmax")
+@implements(kernels.cross_entropy_backward)
 def _label_grad(c: CpuContext, grad_x: Array, grad: Array, log_probs: Array, target: Array, ignore_index: int) -> None:
     c.cross_entropy_backward(c.dense(grad), log_probs, c.dense(target), grad_x, ignore_index)
 
 
-@implements(kernels.attention, "attention")
+@implements(kernels.attention)
 def _attention(c: CpuContext, out: Array, q: Array, k: Array, v: Array, scale: float, causal: bool) -> None:
     c.attention(q, k, v, None, out, scale, causal, 0, 0.0)
 
 
-@implements(kernels.attention_backward, "attention")
+@implements(kernels.attention_backward)
 def _attention_backward(
     c: CpuContext, grads: Three, grad: Array, q: Array, k: Array, v: Array, scale: float, causal: bool
 ) -> None:
     c.attention_backward(grad, q, k, v, None, *grads, scale, causal, 0, 0.0)
 
 
-@implements(kernels.masked_attention, "attention")
+@implements(kernels.masked_attention)
 def _masked_attention(
     c: CpuContext, out: Array, q: Array, k: Array, v: Array, mask: Array, key: int, scale: float, causal: bool, p: float
 ) -> None:
     c.attention(q, k, v, mask, out, scale, causal, key, p)
 
 
-@implements(kernels.masked_attention_backward, "attention")
+@implements(kernels.masked_attention_backward)
 def _masked_attention_backward(
     c: CpuContext, grads: Three, grad: Array, q: Array, k: Array, v: Array, mask: Array, key: int, scale: float,
     causal: bool, p: float,
@@ -164,33 +164,33 @@ def _masked_attention_backward(
     c.attention_backward(grad, q, k, v, mask, *grads, scale, causal, key, p)
 
 
-@implements(kernels.dropout, "random")
+@implements(kernels.dropout)
 def _dropout(c: CpuContext, out: Array, x: Array, key: int, p: float) -> None:
     c.dropout(c.dense(x), out, key, x.size, p)
 
 
-@implements(kernels.joint_norm, "updates")
+@implements(kernels.joint_norm)
 def _joint_norm(c: CpuContext, results: Two, *arrays: Array) -> None:
     c.joint_norm([*arrays], *results)
 
 
-@implements(kernels.clip, "updates")
+@implements(kernels.clip)
 def _clip(c: CpuContext, _: None, *operands: Any) -> None:
     c.clip([*operands[:-3]], *operands[-3:])
 
 
-@implements(kernels.blend, "norms")
+@implements(kernels.blend)
 def _blend(c: CpuContext, _: None, mean: Array, var: Array, new_mean: Array, new_std: Array, *shares: float) -> None:
     c.blend(mean, var, c.dense(new_mean), c.dense(new_std), *shares)
 
 
-@implements(kernels.adam, "updates")
+@implements(kernels.adam)
 def _adam(c: CpuContext, _: None, columns: Sequence[Sequence[Array]], step: AdamStep) -> None:
     params, means, squares, grads = columns
     c.adam([*params, *means, *squares, *map(c.dense, grads)], len(params), *step)
 
 
-@implements(kernels.sgd, "updates")
+@implements(kernels.sgd)
 def _sgd(c: CpuContext, _: None, columns: Sequence[Sequence[Array]], step: SgdStep) -> None:
     params, velocities, grads = columns
     c.sgd([*params, *velocities, *map(c.dense, grads)], len(params), len(velocities), *step)

@@ -10,37 +10,37 @@ enum { POINTS = 16, BAND_FLOATS = 12 << 10, WIDEST_ROW = 192 << 10, SMALL_SUM = 
 enum { CONVOLVED_AT_ONCE = 24, WEIGHED_AT_ONCE = 48 };  // tiles
 static const float FAINT = 0x1p-15f;  // as a share of a filter's magnitudes. Rounding is about 2^-23 of them.
 
-typedef struct { float *data; long channels, height, width; } Images;
+typedef struct { float *data; Long channels, height, width; } Images;
 
 typedef struct {
     Images in, out;
-    long images, padding[2], backward;
-    long down, across;  // the tiles of one image
-    long band_images, band_rows, bands, each;  // a band has whole rows of tiles
-    long batch;  // how many of them go through the products together
+    Long images, padding[2], backward;
+    Long down, across;  // the tiles of one image
+    Long band_images, band_rows, bands, each;  // a band has whole rows of tiles
+    Long batch;  // how many of them go through the products together
     const float *weight, *bias;
     float *points, *grad_weight;  // the first holds the transformed weights, or each task's sum for their gradient
-    atomic_long unfit, faint_taps;
+    _Atomic Long unfit, faint_taps;
 } Winograd;
 
 // Some rows of some images, in a thread's scratch, as panels of channels. Pixel 0 stands for all outside the image.
-typedef struct { Images of; long image, images, top, rows, panel; float *data; } Band;
+typedef struct { Images of; Long image, images, top, rows, panel; float *data; } Band;
 
-static long band_panel(const Winograd *w, Images of) {
+static Long band_panel(const Winograd *w, Images of) {
     return (1 + w->band_images * MIN(2 * w->band_rows + 2, of.height) * of.width) * PANEL;
 }
-static long band_size(const Winograd *w, Images of) { return pieces(of.channels, PANEL) * band_panel(w, of); }
-INLINE long point_size(const Winograd *w, Images of) { return packed_size(w->batch, of.channels) + 16; }
+static Long band_size(const Winograd *w, Images of) { return pieces(of.channels, PANEL) * band_panel(w, of); }
+INLINE Long point_size(const Winograd *w, Images of) { return packed_size(w->batch, of.channels) + 16; }
 INLINE Vector magnitude(Vector v) { return (Vector)((Mask)v & INT32_MAX); }
-INLINE float *channel_of(const Band *b, long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
+INLINE float *channel_of(const Band *b, Long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
 
 // A thread's scratch: the two bands, and for each a matrix of tiles by channels at every point.
-typedef struct { Band in, out; float *in_points, *out_points; long top, rows, tiles; } Work;
+typedef struct { Band in, out; float *in_points, *out_points; Long top, rows, tiles; } Work;
 
-static Work begin_band(const Winograd *w, long index, float *scratch) {
-    long down = pieces(w->down, w->band_rows), image = index / down * w->band_images, top = index % down * w->band_rows;
-    long images = MIN(w->band_images, w->images - image), rows = MIN(w->band_rows, w->down - top);
-    long first = MAX(2 * top - w->padding[0], 0), end = MIN(2 * (top + rows + 1) - w->padding[0], w->in.height);
+static Work begin_band(const Winograd *w, Long index, float *scratch) {
+    Long down = pieces(w->down, w->band_rows), image = index / down * w->band_images, top = index % down * w->band_rows;
+    Long images = MIN(w->band_images, w->images - image), rows = MIN(w->band_rows, w->down - top);
+    Long first = MAX(2 * top - w->padding[0], 0), end = MIN(2 * (top + rows + 1) - w->padding[0], w->in.height);
     Work k = {{w->in, image, images, first, end - first, band_panel(w, w->in), scratch},
               {w->out, image, images, 2 * top, MIN(2 * rows, w->out.height - 2 * top), band_panel(w, w->out)},
               .top = top, rows, images * rows * w->across};
@@ -49,40 +49,40 @@ static Work begin_band(const Winograd *w, long index, float *scratch) {
     return k;
 }
 
-INLINE float *run_of(const Band *b, long image, long c) {
+INLINE float *run_of(const Band *b, Long image, Long c) {
     return b->of.data + (((b->image + image) * b->of.channels + c) * b->of.height + b->top) * b->of.width;
 }
 
 static void load_band(const Band *b) {
-    long pixels = b->rows * b->of.width;
-    for (long c = 0; c < b->of.channels; c += PANEL) {
+    Long pixels = b->rows * b->of.width;
+    for (Long c = 0; c < b->of.channels; c += PANEL) {
         float *panel = memset(channel_of(b, c), 0, PANEL * sizeof(float));
-        for (long image = 0; image < b->images; image++)
+        for (Long image = 0; image < b->images; image++)
             mg_pack(panel + (1 + image * pixels) * PANEL, (Matrix){run_of(b, image, c), 1, b->of.height * b->of.width},
                     pixels, MIN(PANEL, b->of.channels - c));
     }
 }
 
 static void store_band(const Band *b) {
-    long pixels = b->rows * b->of.width, plane = b->of.height * b->of.width;
-    for (long image = 0; image < b->images; image++)
-        for (long c = 0, n; c < b->of.channels; c += n) {
+    Long pixels = b->rows * b->of.width, plane = b->of.height * b->of.width;
+    for (Long image = 0; image < b->images; image++)
+        for (Long c = 0, n; c < b->of.channels; c += n) {
             const float *in = channel_of(b, c) + (1 + image * pixels) * PANEL;
             float *out = run_of(b, image, c);
             n = pixels >= 8 && c + 4 <= b->of.channels ? 4 : 1;
-            for (long i = 0; i < pixels && n == 4; i += 8)
+            for (Long i = 0; i < pixels && n == 4; i += 8)
                 transpose_block(out + MIN(i, pixels - 8), plane, in + MIN(i, pixels - 8) * PANEL, PANEL);
-            for (long i = 0; i < pixels && n == 1; i++) out[i] = in[i * PANEL];
+            for (Long i = 0; i < pixels && n == 1; i++) out[i] = in[i * PANEL];
         }
 }
 
 // Where in a band the n x n pixels of a tile are: 4 x 4 for the input's, and 2 x 2 for the output's.
-INLINE void locate(const Winograd *w, const Work *k, int tile, int n, long *pixels) {
+INLINE void locate(const Winograd *w, const Work *k, int tile, int n, Long *pixels) {
     const Band *b = n == 4 ? &k->in : &k->out;
     int row = tile / (int)w->across, image = row / (int)k->rows;
-    long top = 2 * (k->top + row - image * k->rows) - b->top - (n == 4 ? w->padding[0] : 0);
-    long left = 2 * (tile - row * w->across) - (n == 4 ? w->padding[1] : 0);
-    long corner = 1 + (image * b->rows + top) * b->of.width + left;
+    Long top = 2 * (k->top + row - image * k->rows) - b->top - (n == 4 ? w->padding[0] : 0);
+    Long left = 2 * (tile - row * w->across) - (n == 4 ? w->padding[1] : 0);
+    Long corner = 1 + (image * b->rows + top) * b->of.width + left;
     for (int i = 0; i < n; i++)
         for (int j = 0; j < n; j++) {
             int inside = ((size_t)(top + i) < (size_t)b->rows) & ((size_t)(left + j) < (size_t)b->of.width);
@@ -110,11 +110,11 @@ INLINE void from_output(Vector *v, int s) { v[3 * s] = v[s], v[2 * s] = v[0] - v
     for (int i = 0; i < rows; i++) transform(v + 4 * i, 1)
 
 // Takes some tiles of the input (n = 4) or of the output's gradient (n = 2) to their points.
-INLINE void to_points(const Winograd *w, const Work *k, long first, long tiles, int n) {
+INLINE void to_points(const Winograd *w, const Work *k, Long first, Long tiles, int n) {
     const Band b = n == 4 ? k->in : k->out;
     float *out = n == 4 ? k->in_points : k->out_points;
-    long pixels[POINTS], apart = point_size(w, b.of);
-    for (long tile = first; tile < first + tiles; tile++, out += round_up(b.of.channels, PANEL)) {
+    Long pixels[POINTS], apart = point_size(w, b.of);
+    for (Long tile = first; tile < first + tiles; tile++, out += round_up(b.of.channels, PANEL)) {
         locate(w, k, tile, n, pixels);
         for (size_t c = 0; c < b.of.channels; c += LANES) {
             Vector v[POINTS];
@@ -125,17 +125,17 @@ INLINE void to_points(const Winograd *w, const Work *k, long first, long tiles, 
     }
 }
 
-static __attribute__((noinline)) void input_to_points(const Winograd *w, const Work *k, long first, long tiles) {
+static __attribute__((noinline)) void input_to_points(const Winograd *w, const Work *k, Long first, Long tiles) {
     to_points(w, k, first, tiles, 4);
 }
 
 // Gives zeros if all was finite.
-static Vector points_to_output(const Winograd *w, const Work *k, long first, long tiles, const float *bias) {
+static Vector points_to_output(const Winograd *w, const Work *k, Long first, Long tiles, const float *bias) {
     const Band b = k->out;
     const float *in = k->out_points;
-    long pixels[4], apart = point_size(w, b.of);
+    Long pixels[4], apart = point_size(w, b.of);
     Vector nothing = {0};
-    for (long tile = first; tile < first + tiles; tile++, in += round_up(b.of.channels, PANEL)) {
+    for (Long tile = first; tile < first + tiles; tile++, in += round_up(b.of.channels, PANEL)) {
         locate(w, k, tile, 2, pixels);
         for (size_t c = 0; c < b.of.channels; c += LANES) {
             Vector v[POINTS];
@@ -149,7 +149,7 @@ static Vector points_to_output(const Winograd *w, const Work *k, long first, lon
 }
 
 // A product at each point, c (+)= a b. They are too small to pay for a call of `mg_multiply` each.
-typedef struct { Matrix a; Panels b; float *c; long m, n, k, a_point, b_point, c_point, adds; } Products;
+typedef struct { Matrix a; Panels b; float *c; Long m, n, k, a_point, b_point, c_point, adds; } Products;
 
 INLINE void multiply_rows(int rows, int vectors, const Products *p, const float *a, const float *b, float *c) {
     Vector sums[ROWS][2];
@@ -167,11 +167,11 @@ INLINE void multiply_rows(int rows, int vectors, const Products *p, const float 
 static __attribute__((noinline)) void multiply_points(const Products *given) {
     const Products p = *given;
     for (int point = 0; point < POINTS; point++)
-        for (long i = 0, rows; i < p.m; i += rows) {
+        for (Long i = 0, rows; i < p.m; i += rows) {
             const float *a = p.a.data + point * p.a_point + i * p.a.row, *b = p.b.data + point * p.b_point;
             float *c = p.c + point * p.c_point + i * round_up(p.n, PANEL);
             rows = p.m - i == 8 ? 4 : MIN(ROWS, p.m - i);
-            for (long j = 0; j < p.n; j += PANEL, b += p.b.panel)
+            for (Long j = 0; j < p.n; j += PANEL, b += p.b.panel)
                 if (rows == ROWS && p.n - j > LANES) multiply_rows(ROWS, 2, &p, a, b, c + j);
                 else if (rows == ROWS) multiply_rows(ROWS, 1, &p, a, b, c + j);
                 else if (rows == 4) multiply_rows(4, 2, &p, a, b, c + j);
@@ -179,16 +179,16 @@ static __attribute__((noinline)) void multiply_points(const Products *given) {
         }
 }
 
-INLINE long weights_size(const Winograd *w) { return packed_size(round_up(w->in.channels, 2), w->out.channels) + 16; }
+INLINE Long weights_size(const Winograd *w) { return packed_size(round_up(w->in.channels, 2), w->out.channels) + 16; }
 
-static void transform_weights(const void *job, long index, float *scratch) {
+static void transform_weights(const void *job, Long index, float *scratch) {
     Winograd *w = (Winograd *)job;
-    long first = index * PANEL, n = MIN(PANEL, w->out.channels - first), inputs = w->in.channels;
+    Long first = index * PANEL, n = MIN(PANEL, w->out.channels - first), inputs = w->in.channels;
     Matrix filters = {w->weight, w->backward ? 9 * w->out.channels : 9, w->backward ? 9 : 9 * inputs};
     Mask masked = {0};
-    for (long c = 0; c < inputs; c++) {
+    for (Long c = 0; c < inputs; c++) {
         mg_pack(scratch, (Matrix){from(filters, c, first).data, 1, filters.column}, 9, n);
-        for (long lane = 0; lane < PANEL; lane += LANES) {
+        for (Long lane = 0; lane < PANEL; lane += LANES) {
             Vector v[POINTS], scale = {0};
             for (int i = 0; i < 9; i++)
                 scale += magnitude(v[i / 3 * 4 + i % 3] = AT(scratch + (w->backward ? 8 - i : i) * PANEL + lane));
@@ -206,17 +206,17 @@ static void transform_weights(const void *job, long index, float *scratch) {
     if (sum_of_lanes(choose(masked, splat(1), splat(0)))) w->unfit = 1;
 }
 
-static void convolve_band(const void *job, long index, float *scratch) {
+static void convolve_band(const void *job, Long index, float *scratch) {
     Winograd *w = (Winograd *)job;
     Work k = begin_band(w, index, scratch);
-    long inputs = w->in.channels, outputs = w->out.channels;
+    Long inputs = w->in.channels, outputs = w->out.channels;
     float *bias = memset(k.out_points + POINTS * point_size(w, w->out), 0, round_up(outputs, PANEL) * sizeof(float));
     if (w->bias) copy_row(bias, w->bias, outputs);
     Products p = {{k.in_points, round_up(inputs, PANEL), 1}, {w->points, PANEL, inputs * PANEL}, k.out_points,
                   .n = outputs, inputs, point_size(w, w->in), weights_size(w), point_size(w, w->out)};
     load_band(&k.in);
-    for (long first = 0; first < k.tiles; first += w->batch) {
-        long tiles = MIN(w->batch, k.tiles - first);
+    for (Long first = 0; first < k.tiles; first += w->batch) {
+        Long tiles = MIN(w->batch, k.tiles - first);
         input_to_points(w, &k, first, tiles);
         p.m = round_up(tiles, 2), multiply_points(&p);
         if (sum_of_lanes(points_to_output(w, &k, first, tiles, bias)) != 0) w->unfit = 1;
@@ -224,14 +224,14 @@ static void convolve_band(const void *job, long index, float *scratch) {
     store_band(&k.out);
 }
 
-static void weigh_bands(const void *job, long index, float *scratch) {
+static void weigh_bands(const void *job, Long index, float *scratch) {
     const Winograd *w = job;
-    long inputs = w->in.channels, outputs = w->out.channels, adds = 0;
-    for (long band = index * w->each; band < MIN(w->bands, (index + 1) * w->each); band++) {
+    Long inputs = w->in.channels, outputs = w->out.channels, adds = 0;
+    for (Long band = index * w->each; band < MIN(w->bands, (index + 1) * w->each); band++) {
         Work k = begin_band(w, band, scratch);
         load_band(&k.in), load_band(&k.out);
-        for (long first = 0, batch = evenly(k.tiles, w->batch); first < k.tiles; first += batch, adds = 1) {
-            long tiles = MIN(batch, k.tiles - first);
+        for (Long first = 0, batch = evenly(k.tiles, w->batch); first < k.tiles; first += batch, adds = 1) {
+            Long tiles = MIN(batch, k.tiles - first);
             input_to_points(w, &k, first, tiles), to_points(w, &k, first, tiles, 2);
             multiply_points(&(Products){
                 {k.in_points, 1, round_up(inputs, PANEL)}, {k.out_points, round_up(outputs, PANEL), PANEL},
@@ -243,17 +243,17 @@ static void weigh_bands(const void *job, long index, float *scratch) {
 }
 
 // One number of the weight's gradient, by the direct sum.
-static float weigh_tap(const Winograd *w, long input, long output, int tap) {
+static float weigh_tap(const Winograd *w, Long input, Long output, int tap) {
     Images in = w->in, out = w->out;
-    long down = tap / 3 - w->padding[0], right = tap % 3 - w->padding[1], end = MIN(out.width, in.width - right);
+    Long down = tap / 3 - w->padding[0], right = tap % 3 - w->padding[1], end = MIN(out.width, in.width - right);
     double total = 0;
-    for (long image = 0; image < w->images; image++)
-        for (long y = MAX(-down, 0); y < MIN(out.height, in.height - down); y++) {
+    for (Long image = 0; image < w->images; image++)
+        for (Long y = MAX(-down, 0); y < MIN(out.height, in.height - down); y++) {
             const float *x = in.data + ((image * in.channels + input) * in.height + y + down) * in.width;
             const float *grad = out.data + ((image * out.channels + output) * out.height + y) * out.width;
             float sum = 0;
 #pragma omp simd reduction(+ : sum) simdlen(4)
-            for (long i = MAX(-right, 0); i < end; i++) sum += x[i + right] * grad[i];
+            for (Long i = MAX(-right, 0); i < end; i++) sum += x[i + right] * grad[i];
             total += sum;
         }
     return total;
@@ -261,19 +261,19 @@ static float weigh_tap(const Winograd *w, long input, long output, int tap) {
 
 // The tasks' sums for one input channel, added in a fixed order. A faint tap is summed again: it may be exactly zero,
 // and Adam would take full steps along the rounding. If many are, it is quicker to start again.
-static void finish_weights(const void *job, long c, float *scratch) {
+static void finish_weights(const void *job, Long c, float *scratch) {
     Winograd *w = (Winograd *)job;
-    long outputs = w->out.channels, tasks = pieces(w->bands, w->each), most = 9 * w->in.channels * outputs / 32;
-    for (long first = 0; first < outputs && !w->unfit; first += LANES) {
+    Long outputs = w->out.channels, tasks = pieces(w->bands, w->each), most = 9 * w->in.channels * outputs / 32;
+    for (Long first = 0; first < outputs && !w->unfit; first += LANES) {
         Vector v[POINTS] = {0}, scale = {0};
         const float *in = w->points + c * round_up(outputs, PANEL) + first;
-        for (long task = 0; task < tasks; task++)
+        for (Long task = 0; task < tasks; task++)
             for (int i = 0; i < POINTS; i++, in += weights_size(w)) v[i] += AT(in);
         for (int i = 0; i < POINTS; i++) scale += magnitude(v[i]);
         if (!isfinite(sum_of_lanes(scale))) w->unfit = 1;
         BOTH_AXES(to_weight, v, 4, 3);
         for (int i = 0; i < 9; i++) AT(scratch + i * LANES) = v[i / 3 * 4 + i % 3];
-        for (long lane = 0; lane < MIN(LANES, outputs - first); lane++) {
+        for (Long lane = 0; lane < MIN(LANES, outputs - first); lane++) {
             float *out = w->grad_weight + ((first + lane) * w->in.channels + c) * 9, least = scale[lane] * FAINT;
             for (int i = 0; i < 9; i++) {
                 if (!(fabsf(out[i] = scratch[i * LANES + lane]) < least)) continue;
@@ -285,28 +285,28 @@ static void finish_weights(const void *job, long c, float *scratch) {
 }
 
 // Says whether the method applies and pays. `x` and `y` are the convolution's own input and output.
-static int plan_bands(Winograd *w, const Array *x, const Array *y, long outputs, const Window *window, int backward) {
+static int plan_bands(Winograd *w, const Array *x, const Array *y, Long outputs, const Window *window, int backward) {
     Images in = {x->data, x->shape[1], x->shape[2], x->shape[3]};
     Images out = {y->data, outputs, window->out[0], window->out[1]};
     *w = (Winograd){backward ? out : in, backward ? in : out, x->shape[0], .backward = backward};
     for (int i = 0; i < 2; i++) {
-        long padding = window->padding[i];
+        Long padding = window->padding[i];
         if (window->size[i] != 3 || window->stride[i] != 1 || window->dilation[i] != 1 || padding > 2) return 0;
         if (window->out[i] != x->shape[2 + i] + 2 * padding - 2 || MIN(window->out[i], x->shape[2 + i]) < 4) return 0;
         w->padding[i] = backward ? 2 - padding : padding;
     }
     w->down = pieces(w->out.height, 2), w->across = pieces(w->out.width, 2);
-    long tiles = w->images * w->down * w->across, channels = in.channels + out.channels;
+    Long tiles = w->images * w->down * w->across, channels = in.channels + out.channels;
     if (MIN(in.channels, out.channels) < 16 || tiles < 96 || w->across * channels > WIDEST_ROW) return 0;
-    long size = MIN(MAX(BAND_FLOATS / 4 / channels, 48), pieces(tiles, mg_threads));
+    Long size = MIN(MAX(BAND_FLOATS / 4 / channels, 48), pieces(tiles, mg_threads));
     w->band_rows = evenly(w->down, size * 5 / 4 / w->across);
     w->band_images = evenly(w->images, size / (w->down * w->across));
     w->bands = pieces(w->images, w->band_images) * pieces(w->down, w->band_rows);
     return 1;
 }
 
-static int run_bands(Task *task, const Winograd *w, long count) {
-    long scratch = band_size(w, w->in) + band_size(w, w->out) + round_up(w->out.channels, PANEL);
+static int run_bands(Task *task, const Winograd *w, Long count) {
+    Long scratch = band_size(w, w->in) + band_size(w, w->out) + round_up(w->out.channels, PANEL);
     scratch += POINTS * (point_size(w, w->in) + point_size(w, w->out));
     return mg_parallel(task, w, count, scratch, (double)w->images * w->down * w->across * POINTS * weights_size(w));
 }
@@ -316,10 +316,10 @@ static int winograd(const Array *x, const Array *weight, const float *bias, cons
                     int backward) {
     Winograd w;
     if (weight->shape[1] != x->shape[1] || !plan_bands(&w, x, y, weight->shape[0], window, backward)) return DECLINED;
-    long size = POINTS * weights_size(&w);
+    Long size = POINTS * weights_size(&w);
     w.weight = weight->data, w.bias = bias, w.batch = CONVOLVED_AT_ONCE;
     int status = (w.points = mg_borrow(size)) ? OK : NO_MEMORY;
-    long panels = pieces(w.out.channels, PANEL);
+    Long panels = pieces(w.out.channels, PANEL);
     if (!status) status = mg_parallel(transform_weights, &w, panels, 9 * PANEL, MEMORY_COST * size);
     if (!status && !w.unfit) status = run_bands(convolve_band, &w, w.bands);
     mg_give_back(w.points);
@@ -330,10 +330,10 @@ static int winograd_weigh(const Array *x, const Array *grad, const Array *weight
                           const Window *window) {
     Winograd w;
     if (weight->shape[1] != x->shape[1] || !plan_bands(&w, x, grad, weight->shape[0], window, 0)) return DECLINED;
-    long size = POINTS * weights_size(&w);
+    Long size = POINTS * weights_size(&w);
     w.grad_weight = grad_weight, w.batch = WEIGHED_AT_ONCE;
     w.each = pieces(w.bands, mg_threads * (size <= SMALL_SUM ? 4 : 1));  // each task costs a sum
-    long tasks = pieces(w.bands, w.each);
+    Long tasks = pieces(w.bands, w.each);
     int status = (w.points = mg_borrow(tasks * size)) ? OK : NO_MEMORY;
     if (!status) status = run_bands(weigh_bands, &w, tasks);
     double work = (MEMORY_COST * tasks + w.images * w.down * w.across / 32) * size;  // the second for faint taps

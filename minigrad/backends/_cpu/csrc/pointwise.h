@@ -5,43 +5,43 @@ typedef struct {
     const float *x, *bias, *grad;
     float *out;
     Matrix weight;
-    long images, inputs, outputs, pixels, width, across, each;  // a strip is `width` pixels of one image
+    Long images, inputs, outputs, pixels, width, across, each;  // a strip is `width` pixels of one image
 } Pointwise;
 
 // Says whether the convolution is one, with images large enough to fill vectors.
 static int plan_strips(Pointwise *p, const Array *x, const Array *weight, const Window *w) {
-    long inputs = x->shape[1], pixels = x->shape[2] * x->shape[3];
+    Long inputs = x->shape[1], pixels = x->shape[2] * x->shape[3];
     for (int i = 0; i < 2; i++)
         if (w->size[i] != 1 || w->stride[i] != 1 || w->padding[i] || w->out[i] != x->shape[2 + i]) return 0;
     *p = (Pointwise){.weight = {weight->data, inputs, 1}, x->shape[0], inputs, weight->shape[0], pixels};
-    long most = MIN(GEMM_WIDTH, pieces(p->images * pixels, mg_threads));
+    Long most = MIN(GEMM_WIDTH, pieces(p->images * pixels, mg_threads));
     p->width = round_up(evenly(pixels, most), PANEL), p->across = pieces(pixels, p->width);
     return weight->shape[1] == inputs && pixels >= 48;
 }
 
-static int run_strips(Task *task, const Pointwise *p, long count) {
+static int run_strips(Task *task, const Pointwise *p, Long count) {
     double work = (double)p->images * p->pixels * (p->inputs + 4) * (p->outputs + 4);
     return mg_parallel(task, p, count, GEMM_SCRATCH, work);
 }
 
-static void convolve_strip(const void *job, long index, float *scratch) {
+static void convolve_strip(const void *job, Long index, float *scratch) {
     const Pointwise *p = job;
-    long image = index / p->across, first = index % p->across * p->width, n = MIN(p->width, p->pixels - first);
+    Long image = index / p->across, first = index % p->across * p->width, n = MIN(p->width, p->pixels - first);
     Matrix x = {p->x + image * p->inputs * p->pixels + first, p->pixels, 1};
     float *out = p->out + image * p->outputs * p->pixels + first;
     mg_gemm(p->outputs, n, p->inputs, p->weight, x, out, p->pixels, NULL, 0, scratch);
-    for (long c = 0; p->bias && c < p->outputs; c++, out += p->pixels) {
+    for (Long c = 0; p->bias && c < p->outputs; c++, out += p->pixels) {
         float bias = p->bias[c];
-        for (long i = 0; i < n; i++) out[i] += bias;
+        for (Long i = 0; i < n; i++) out[i] += bias;
     }
 }
 
 // Each task has its own sum, laid out as the weight is.
-static void weigh_strips(const void *job, long index, float *scratch) {
+static void weigh_strips(const void *job, Long index, float *scratch) {
     const Pointwise *p = job;
     float *sum = p->out + index * p->outputs * p->inputs, *so_far = NULL;
-    for (long i = index * p->each; i < MIN(p->images * p->across, (index + 1) * p->each); i++, so_far = sum) {
-        long image = i / p->across, first = i % p->across * p->width, n = MIN(p->width, p->pixels - first);
+    for (Long i = index * p->each; i < MIN(p->images * p->across, (index + 1) * p->each); i++, so_far = sum) {
+        Long image = i / p->across, first = i % p->across * p->width, n = MIN(p->width, p->pixels - first);
         Matrix grad = {p->grad + image * p->outputs * p->pixels + first, p->pixels, 1};
         Matrix x = {p->x + image * p->inputs * p->pixels + first, 1, p->pixels};
         mg_gemm(p->outputs, p->inputs, n, grad, x, sum, p->inputs, so_far, p->inputs, scratch);
@@ -55,12 +55,12 @@ static int pointwise(Pointwise p, const float *x, const float *bias, float *out)
 
 // Either gradient may be NULL.
 static int pointwise_backward(Pointwise p, const float *grad, const float *x, float *grad_x, float *grad_weight) {
-    long size = p.outputs * p.inputs, status = OK;
+    Long size = p.outputs * p.inputs, status = OK;
     if (grad_weight) {
         p.x = x, p.grad = grad, p.each = pieces(p.images * p.across, mg_threads * (size <= 1 << 14 ? 4 : 1));
-        long tasks = pieces(p.images * p.across, p.each);
+        Long tasks = pieces(p.images * p.across, p.each);
         status = (p.out = mg_borrow(tasks * size)) ? run_strips(weigh_strips, &p, tasks) : NO_MEMORY;
-        for (long i = 0; i < size && !status; i += SUM_COLUMNS)
+        for (Long i = 0; i < size && !status; i += SUM_COLUMNS)
             mg_sum_columns(p.out + i, tasks, MIN(SUM_COLUMNS, size - i), size, grad_weight + i);
         mg_give_back(p.out);
     }

@@ -1,0 +1,17 @@
+// All that differs between operating systems and processors.
+#pragma once
+#include <stddef.h>
+
+enum { POOL_LOCK, BUFFERS_LOCK, LOCKS };
+void lock(int which), unlock(int which);
+void wait_for_work(void), announce_work(void);  // a condition, under POOL_LOCK
+
+int start_thread(void (*function)(void *), void *argument);  // says whether it could
+void after_fork(void (*in_child)(void));
+void yield_core(void), sleep_for(int milliseconds);
+double now(void);  // in seconds
+
+void *new_aligned(size_t size), free_aligned(void *data);  // at a cache line
+void *new_pages(size_t size), free_pages(void *pages, size_t size);  // zeroed
+
+int processor_level(void);  // 0 for the baseline, 1 for AVX2 and 2 for AVX-512
