@@ -108,7 +108,7 @@ class Toolchain:
 
     def compile(self, name: str, source: str, flags: list[str]) -> Path:
         """An object file, which is kept until its source, its flags or a header changes."""
-        headers = [path.read_text() for path in sorted(SOURCES.rglob("*.h"))]
+        headers = [path.read_text() for path in sorted(SOURCES.glob("**/*.h" if name == "module.c" else "*.h"))]
         digest = hashlib.sha256(repr([self.command, FLAGS, flags, source, headers]).encode()).hexdigest()[:16]
         result = self.folder / f"{name}-{digest}.o"
         if not result.exists():

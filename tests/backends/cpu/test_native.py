@@ -1,7 +1,6 @@
-"""The kernels' surroundings: the build cache, the thread pool and the reuse of buffers."""
+"""The kernels' surroundings: loading them, the thread pool and the reuse of buffers."""
 
 import os
-import shutil
 import signal
 import subprocess
 import sys
@@ -11,15 +10,11 @@ from pathlib import Path
 import pytest
 
 import minigrad as mg
-from minigrad.backends._cpu import build
+from minigrad.backends._cpu import native
 
-ROOT = str(Path(mg.__file__).parent.parent)
-needs_compiler = pytest.mark.skipif(not shutil.which("cc"), reason="there is no C compiler")
+HOME = Path(mg.__file__).parent.parent
+needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system does not fork")
 
-LOAD = """
-from minigrad.backends._cpu import build
-print(build.load("probe", "int answer(void) { return 42; }").answer())
-"""
 WORK = """
 import minigrad as mg
 x = mg.ones(300, 400, requires_grad=True)
@@ -30,11 +25,11 @@ def step():
 """
 
 
-def start(code, cache=None, **settings):
-    environment = {name: value for name, value in os.environ.items() if name not in ("MINIGRAD_KERNELS", "CC")}
-    environment |= {"PYTHONPATH": ROOT, **({"MINIGRAD_CACHE": str(cache)} if cache else {}), **settings}
+def start(code, **settings):
+    environment = {name: value for name, value in os.environ.items() if name != "MINIGRAD_KERNELS"} | settings
     command = [sys.executable, *(["-c", code] if isinstance(code, str) else code)]
-    return subprocess.Popen(command, env=environment, text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=HOME, env=environment, text=True, **pipes)
 
 
 def finish(process):
@@ -43,74 +38,46 @@ def finish(process):
     return out.strip(), err
 
 
-def entries(cache):
-    return sorted((cache / "kernels").iterdir())
+def test_kernels_can_be_switched_off():
+    code = WORK + "import sys; print(step(), [name for name in sys.modules if name.endswith('._native')])"
+    assert finish(start(code, MINIGRAD_KERNELS="0")) == ("600.0 []", "")
 
 
-@needs_compiler
-def test_racing_processes_fill_a_private_cache_that_is_then_used(tmp_path):
-    assert [finish(p)[0] for p in [start(LOAD, tmp_path) for _ in range(3)]] == ["42"] * 3
-    assert all(entry.suffix == ".so" for entry in entries(tmp_path))
-    assert (tmp_path / "kernels").stat().st_mode & 0o777 == 0o700
-    assert finish(start(LOAD, tmp_path, PATH=""))[0] == "42"  # with no compiler in reach
-
-
-@needs_compiler
-@pytest.mark.parametrize("damage", [lambda data: data[: len(data) // 3], lambda data: data.replace(b"*", b"+")])
-def test_a_damaged_entry_is_built_again(tmp_path, damage):
-    finish(start(LOAD, tmp_path))
-    (entry,) = entries(tmp_path)
-    entry.write_bytes(damaged := damage(entry.read_bytes()))
-    assert finish(start(LOAD, tmp_path))[0] == "42"
-    assert [entry.read_bytes() != damaged for entry in entries(tmp_path)] == [True]
-
-
-@needs_compiler
-def test_another_processor_gets_its_own_entry(tmp_path):
-    finish(start(LOAD, tmp_path))
-    finish(start(LOAD.replace("print", "build._processor = lambda: 'other'\nprint"), tmp_path))
-    assert len(entries(tmp_path)) == 2
-
-
-@needs_compiler
-def test_a_full_cache_loses_its_oldest_entries(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "_MOST_ENTRIES", 8)
-    for age in range(9):
-        (entry := tmp_path / f"program-{age}.so").touch()
-        os.utime(entry, (0, 100 - age))
-    build._prune(tmp_path)
-    assert sorted(entry.stem for entry in tmp_path.iterdir()) == [f"program-{age}" for age in range(7)]
-
-
-def test_a_cache_that_cannot_be_made_or_trusted_is_done_without(tmp_path):
-    (tmp_path / "file").touch()  # stops root too, unlike a permission
-    assert finish(start(LOAD, tmp_path / "file" / "home")) == ("42", "")
-    (tmp_path / "kernels").mkdir()
-    (tmp_path / "kernels").chmod(0o777)
-    assert finish(start(LOAD, tmp_path)) == ("42", "")
-    assert not entries(tmp_path)
-
-
-@pytest.mark.parametrize(("compiler", "reason"), [("no-such-compiler", "no C compiler"), ("false", "false failed")])
-def test_without_a_working_compiler_numpy_runs_and_says_so_once(tmp_path, compiler, reason):
-    out, err = finish(start(WORK + "print(step(), step())", tmp_path, CC=compiler))
-    assert out == "600.0 600.0"
-    assert err.count("runs on NumPy alone") == 1 and reason in err
-
-
-def test_kernels_can_be_switched_off(tmp_path):
-    assert finish(start(WORK + "print(step())", tmp_path, MINIGRAD_KERNELS="0")) == ("600.0", "")
-    assert not list(tmp_path.iterdir())
-
-
-@needs_compiler
 def test_the_report_says_whether_kernels_are_in_use():
     on, off = (finish(start(["-m", "minigrad"], MINIGRAD_KERNELS=flag, OMP_NUM_THREADS="3"))[0] for flag in "10")
     assert all(part in on for part in [mg.__version__, "devices    cpu", "BLAS", "threads    3", "C kernels  in use"])
     assert "not in use: MINIGRAD_KERNELS is 0" in off
 
 
-@needs_compiler
+@pytest.mark.parametrize("highest", native.INSTRUCTION_SETS)
+def test_the_best_instruction_set_up_to_the_setting_is_used(highest):
+    from numpy._core._multiarray_umath import __cpu_features__ as has
+
+    best = 2 if has["AVX512_SKX"] and sys.platform != "darwin" else int(has["AVX2"] and has["FMA3"])
+    want = native.INSTRUCTION_SETS[min(best, native.INSTRUCTION_SETS.index(highest))]
+    code = WORK + "print(step(), mg.backends._cpu.native.status)"
+    assert finish(start(code, MINIGRAD_KERNELS=highest)) == (f"600.0 in use ({want})", "")
+
+
+def test_an_unknown_instruction_set_is_an_error():
+    assert "use 0, 1, baseline, avx2, avx512" in start("import minigrad", MINIGRAD_KERNELS="avx").communicate()[1]
+
+
+def test_nothing_is_started_or_written_at_run_time():
+    code = """
+import os, sys
+def refuse(event, arguments):
+    writes = event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)
+    assert not writes and event not in ("subprocess.Popen", "os.system", "os.posix_spawn", "os.mkdir"), arguments
+import numpy, numpy.random
+sys.dont_write_bytecode = True
+sys.addaudithook(refuse)
+"""
+    code += WORK + "fast = mg.compile(lambda x: (x.tanh() * 2).sum())\n[fast(x.detach()) for _ in range(3)]\n"
+    assert "float32(tanh(a))" in finish(start(code + "print(step(), fast.source())"))[0]
+
+
+@needs_fork
 def test_kernels_work_after_a_fork_from_a_busy_process():
     code = """
 import os, threading
@@ -133,7 +100,7 @@ print(statuses, step())
     assert finish(start(WORK + code))[0] == "[0, 0, 0, 0, 0] 600.0"
 
 
-@needs_compiler
+@pytest.mark.skipif(sys.platform == "win32", reason="Ctrl-C goes to a whole console there")
 def test_ctrl_c_stops_a_run():
     handler = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)\n"
     process = start(handler + WORK + "print(step(), flush=True)\nfor _ in range(100000): step()")
@@ -165,7 +132,6 @@ def test_a_bad_thread_count_changes_nothing():
     assert mg.get_num_threads() == before
 
 
-@needs_compiler
 def test_a_buffer_is_reused_only_when_its_last_view_is_gone():
     code = """
 step()
@@ -179,7 +145,6 @@ print(second.data_ptr() == address, mg.empty(770, 333).data_ptr() == address, ad
     assert finish(start(WORK + code))[0] == "False True 0"
 
 
-@needs_compiler
 def test_ops_allocate_from_the_pool_and_the_users_numpy_does_not():
     code = """
 import numpy as np
@@ -191,7 +156,6 @@ print(*[get_handler_name(tensor._array) for tensor in made], get_handler_name(np
     assert finish(start(WORK + code))[0] == "minigrad minigrad minigrad default_allocator warn"
 
 
-@needs_compiler
 def test_the_pool_zeroes_and_resizes_what_numpy_asks_it_to():
     code = """
 import numpy as np
@@ -212,7 +176,6 @@ except MemoryError:
     assert finish(start(WORK + code))[0] == "600.0"
 
 
-@needs_compiler
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_idle_buffers_are_bounded_by_the_most_ever_in_use():
     code = """
@@ -229,7 +192,6 @@ print(mapped() - before)
     assert 19e6 <= int(finish(start(WORK + code))[0]) <= 2 * 20e6
 
 
-@needs_compiler
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 def test_a_loop_keeps_its_large_buffers_and_they_go_back_once_it_ends():
     code = """
@@ -252,7 +214,7 @@ print(mapped() - before)
     assert once < 70e6 and looping > 600e6 and later < 200e6
 
 
-@needs_compiler
+@pytest.mark.skipif(sys.platform == "win32", reason="it counts page faults")
 def test_a_loop_over_several_sizes_comes_to_keep_them_all():
     code = """
 import resource
@@ -266,9 +228,8 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
     assert int(finish(start(WORK.replace("300, 400", "30, 40") + code))[0]) < 100
 
 
-@needs_compiler
-@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two cores")
-def test_kernels_give_the_same_bits_on_the_threads_that_a_product_woke():
+@needs_fork
+def test_kernels_give_the_same_bits_beside_the_threads_of_blas():
     code = """
 import os, threading, time
 import minigrad as mg
@@ -290,10 +251,9 @@ print(found == [{want}] * 4, os.waitpid(child, 0)[1], layer() == want)
     assert finish(start(code, OPENBLAS_NUM_THREADS="2"))[0] == "True 0 True"
 
 
-@needs_compiler
-@pytest.mark.skipif(sys.platform != "linux" or len(os.sched_getaffinity(0)) < 2, reason="BLAS needs two cores")
+@needs_fork
 @pytest.mark.parametrize("ending", ["pass", "os.waitpid(os.fork() or os._exit(0), 0)"])
-def test_exit_and_fork_while_a_kernel_runs_on_the_threads_that_a_product_woke(ending):
+def test_exit_and_fork_while_a_kernel_runs_beside_the_threads_of_blas(ending):
     code = """
 import os, signal, threading, time
 import minigrad as mg
@@ -307,23 +267,16 @@ started.wait(), time.sleep(0.03)
     assert finish(start(f"{code}{ending}\nprint('ended')", OPENBLAS_NUM_THREADS="2"))[0] == "ended"
 
 
-def test_arithmetic_on_small_arrays_needs_no_compiler(tmp_path):
-    code = "import minigrad as mg; x = mg.ones(60, 60); print(((x + 1) * x / 2).tanh().max().round().item())"
-    assert finish(start(code, tmp_path, CC="false")) == ("1.0", "")
-
-
-@needs_compiler
-def test_a_library_loaded_later_keeps_its_own_functions(tmp_path):
+@pytest.mark.skipif(sys.platform != "linux", reason="it asks the dynamic linker")
+def test_no_symbol_of_ours_can_replace_another_librarys():
     code = """
-from minigrad.backends._cpu import build
-step()
-source = "int start(void) { return 40; } int matmul(void) { return 2; } int both(void) { return start() + matmul(); }"
-print(build.load("probe", source).both())
+import ctypes
+ours = ctypes.CDLL(mg.backends._cpu.native.runtime.__file__)
+print([name for name in ("PyInit__native", "lock", "now", "mg_parallel", "set_baseline") if hasattr(ours, name)])
 """
-    assert finish(start(WORK + code, tmp_path))[0] == "42"
+    assert finish(start(WORK + code))[0] == "['PyInit__native']"
 
 
-@needs_compiler
 @pytest.mark.skipif(sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""), reason="it limits memory")
 def test_one_thread_does_the_work_when_scratch_for_all_does_not_fit():
     code = """

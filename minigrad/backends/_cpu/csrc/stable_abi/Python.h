@@ -30,6 +30,7 @@
 
 #define PY_VERSION_HEX Py_LIMITED_API
 #define PY_LONG_LONG long long
+#define Py_USING_UNICODE
 typedef ptrdiff_t Py_ssize_t, Py_hash_t;
 typedef intptr_t Py_intptr_t;
 typedef uintptr_t Py_uintptr_t;
@@ -61,6 +62,7 @@ typedef struct {
 #define Py_DECREF(x) Py_DecRef((PyObject *)(x))
 #define Py_XDECREF Py_DECREF
 #define PyObject_TypeCheck(x, type) (Py_TYPE(x) == (type) || PyType_IsSubtype(Py_TYPE(x), type))
+#define PyCFunction_NewEx(method, self, module) PyCMethod_New(method, self, module, NULL)
 #define PyCapsule_CheckExact(x) (Py_TYPE(x) == &PyCapsule_Type)
 
 // One name to a line: the build makes Windows' import library from these.
@@ -75,7 +77,7 @@ IMPORTED PyObject *PyExc_ModuleNotFoundError;
 IMPORTED PyObject *PyExc_RuntimeError;
 IMPORTED int PyArg_ParseTuple(PyObject *, const char *, ...);
 IMPORTED PyObject *PyBool_FromLong(long);
-IMPORTED PyObject *PyCFunction_NewEx(PyMethodDef *, PyObject *, PyObject *);
+IMPORTED PyObject *PyCMethod_New(PyMethodDef *, PyObject *, PyObject *, PyTypeObject *);
 IMPORTED void *PyCapsule_GetPointer(PyObject *, const char *);
 IMPORTED PyObject *PyCapsule_New(void *, const char *, void (*)(PyObject *));
 IMPORTED int PyDict_SetItemString(PyObject *, const char *, PyObject *);
