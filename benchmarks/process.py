@@ -4,11 +4,9 @@ import argparse
 import compileall
 import importlib.util
 import json
-import os
 import statistics
 import subprocess
 import sys
-import tempfile
 import time
 from pathlib import Path
 
@@ -64,10 +62,10 @@ def epoch(T):
         return {"accuracy": (model(test_x).argmax(1) == test_y).float().mean().item()}
 
 
-def children(count, module, *job, **environment):
+def children(count, module, *job):
     """Run a job in `count` processes at once. Gives the first one's result, with its time from start to exit."""
     start, command = time.perf_counter(), [sys.executable, __file__, "--job", module, *map(str, job)]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | environment}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     processes = [subprocess.Popen(command, **pipes) for _ in range(count)]
     if job[0] == "train":
         for process in processes:
@@ -113,14 +111,9 @@ def main():
     print("| | minigrad | PyTorch |\n|---|--:|--:|")
     for name in rounds[0][0]:
         print(f"| {name} |", *(f"{statistics.median(r[side][name] for r in rounds):.4g} |" for side in (0, 1)))
-    with tempfile.TemporaryDirectory() as cache:
-        cold, warm = (children(1, "minigrad", "train", "cnn", 1, 1, MINIGRAD_CACHE=cache)["seconds"] for _ in range(2))
-    print(f"\nCompiling the kernels that the cnn needs, once: {cold - warm:.1f} s")
-    with tempfile.TemporaryDirectory() as cache:
-        jobs = [["compiled"], ["compiled"], []]
-        runs = [children(1, "minigrad", "train", "gpt", 1, 20, *job, MINIGRAD_CACHE=cache) for job in jobs]
+    runs = [children(1, "minigrad", "train", "gpt", 1, 20, *job) for job in (["compiled"], [])]
     print("\n| gpt | first three steps, s | peak memory, MB | memory after 20 more, MB |\n|---|--:|--:|--:|")
-    for name, run in zip(["mg.compile, empty cache", "mg.compile, from the cache", "eager"], runs):
+    for name, run in zip(["mg.compile", "eager"], runs):
         print(f"| {name} | {run['warm_up']:.2f} | {run['peak']:.0f} | {run['end']:.0f} |")
 
 

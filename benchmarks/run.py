@@ -21,8 +21,8 @@ SIDES = {  # the module, whether the step is compiled, and the environment
     "mg.compile": ("minigrad", True, {}),
     "PyTorch": ("torch", False, {}),
     "torch.compile": ("torch", True, {}),
-    "no C compiler": ("minigrad", False, {"MINIGRAD_KERNELS": "0"}),
-    "mg.compile, no C compiler": ("minigrad", True, {"MINIGRAD_KERNELS": "0"}),
+    "NumPy alone": ("minigrad", False, {"MINIGRAD_KERNELS": "0"}),
+    "mg.compile, NumPy alone": ("minigrad", True, {"MINIGRAD_KERNELS": "0"}),
 }
 CHARTED = {"minigrad": "#8fb8d8", "mg.compile": "#1f5f96"}
 
@@ -102,7 +102,7 @@ def main():
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--rounds", type=int, default=15)
     parser.add_argument("--seconds", type=float, default=0.25, help="for each model, side and round")
-    parser.add_argument("--no-compiler", action="store_true", help="also time minigrad without its C kernels")
+    parser.add_argument("--no-kernels", action="store_true", help="also time minigrad without its C kernels")
     parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile, which takes minutes")
     parser.add_argument("--chart", default="benchmark.png", help="where to draw the chart, which needs matplotlib")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
@@ -111,7 +111,7 @@ def main():
         serve(args.serve, args)
         return
 
-    sides = [*list(SIDES)[: 3 + args.torch_compile], *(list(SIDES)[4:] if args.no_compiler else [])]
+    sides = [*list(SIDES)[: 3 + args.torch_compile], *(list(SIDES)[4:] if args.no_kernels else [])]
     results = time_models(sides, args)
     print("| model | step |", *(f"{side}, ms |" for side in sides), "speed-up | compiled |")
     print("|---|---|" + "--:|" * (len(sides) + 2))

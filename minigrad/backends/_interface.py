@@ -154,7 +154,7 @@ class Backend(ABC):
         return False
 
     def prepare(self, program: Program, capture: bool | None) -> Replay | None:
-        """A way to run a fused program whose steps are all on this device, or None if there is no compiler.
+        """A way to run a fused program whose steps are all on this device, or None if it has no kernels.
 
         `capture` asks for a CUDA graph, or forbids one. None leaves it to the backend.
         """

@@ -13,14 +13,14 @@ from ._trace import listing
 
 
 class Executable:
-    """A program that is built when it is first needed, so that a shape which comes only once costs no compiling."""
+    """A program that is built when it is first needed, so that a shape which comes only once costs no planning."""
 
     def __init__(self, traced: Program, capture: bool | None) -> None:
         self.program, self._capture = simplify(traced), capture
 
     @functools.cached_property
     def replay(self) -> Replay:
-        """Fused and native where one backend does all the work and has a compiler."""
+        """Fused and native where one backend does all the work and has kernels."""
         backends = {step.backend for step in self.program.steps if step.backend}
         backends |= {storage.backend for storage in self.program.fixed}
         backends |= {x.storage.backend for step in self.program.steps for x in step.inputs if type(x) is Ref}

@@ -35,7 +35,7 @@ def is_traceable(info, sample, dtype):
 
 
 def check_ops(dtype, part=slice(None), infos=OPS):
-    """All in one function, since each run of the C compiler has a cost of its own."""
+    """All in one function, since each trace has a cost of its own."""
     cases = [
         (info, sample)
         for info in infos if dtype in info.dtypes and info.name not in BORROWING

@@ -51,10 +51,10 @@ def primitive_name(working: str, result: str, expression: str = "a") -> str:
 
 
 def checksums(paths: list[str]) -> str:
-    """A line for each of some files of a checkout, and for each file of csrc/, which changes when the file does."""
+    """What a checkout's binary is built from: a line of settings, and one for each of these files and of csrc/."""
     sources = os.path.relpath(os.path.join(_HERE, "csrc"), _ROOT)
     listed = [os.path.join(sources, name) for name in os.listdir(os.path.join(_ROOT, sources))]
-    lines = [sys.platform + getattr(sys, "abiflags", "")]  # a free-threaded Python has a binary of its own
+    lines = [" ".join([sys.platform, getattr(sys, "abiflags", ""), *os.environ.get("MINIGRAD_CFLAGS", "").split()])]
     for path in sorted({*paths, *[path for path in listed if path.endswith((".c", ".h"))]}):
         with open(os.path.join(_ROOT, path), "rb") as file:
             lines.append(f"{zlib.crc32(file.read()):08x} {path}")

@@ -239,8 +239,10 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
     }
     if (!set) after_fork(forget_threads);
     set = SETS[level = MAX(MIN(level, processor_level()), 0)];
-    for (const Kernel *k = set->kernels; k->name; k++)
-        if (!add(kernels, k->name, Py_BuildValue("Nsn", bound(&launcher, k, NULL), k->parameters, (Long)k))) return NULL;
+    for (const Kernel *k = set->kernels; k->name; k++) {
+        PyObject *export = Py_BuildValue("Nsn", bound(&launcher, k, NULL), k->parameters, (Long)k);
+        if (!add(kernels, k->name, export)) return NULL;
+    }
     for (const NamedPrimitive *p = set->primitives; p->name; p++)
         if (!add(primitives, p->name, PyLong_FromVoidPtr(p->function))) return NULL;
     return PyLong_FromLong(level);
