@@ -1,15 +1,16 @@
 import collections
+import functools
 import io
 import itertools
 import json
 import multiprocessing
 import os
+import pickle
 import random
 import subprocess
 import sys
 import time
 import types
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,12 +19,12 @@ import minigrad as mg
 from minigrad.utils import data
 from minigrad.utils.data.dataloader import DataLoader, default_collate
 from minigrad.utils.data.dataset import Dataset, IterableDataset, Subset, TensorDataset
-from tests.support.helpers import assert_close, assert_equal, host
+from tests.support.helpers import ROOT, assert_close, assert_equal, host
 
 
 @pytest.fixture
 def workers():
-    """Workers are forked, which a default GPU rules out, and none may outlive its test."""
+    """None may outlive its test. Except on Linux they are spawned, so what they are given must pickle."""
     mg.set_default_device("cpu")
     yield
     assert not multiprocessing.active_children()
@@ -239,6 +240,26 @@ def test_spawned_workers_change_nothing(workers):
     assert train(LOADERS["random samples"](num_workers=1, multiprocessing_context="spawn"), 1)[0] == want
 
 
+def test_every_idle_worker_ends_without_being_killed(workers, monkeypatch):
+    monkeypatch.setattr("minigrad.utils.data._workers._GRACE_SECONDS", 20)
+    batches = iter(DataLoader(range(3), None, num_workers=3))
+    processes = multiprocessing.active_children()
+    assert list(batches) == [0, 1, 2] and [process.exitcode for process in processes] == [0, 0, 0]
+
+
+def test_a_dataset_that_cannot_be_sent_to_a_spawned_worker_is_explained(workers):
+    with pytest.raises((AttributeError, pickle.PicklingError), match="top level of a module"):
+        iter(DataLoader(Made(lambda index: index), num_workers=1, multiprocessing_context="spawn"))
+
+
+def test_a_program_that_spawns_workers_without_a_guard_is_told_so(tmp_path):
+    loader = "DataLoader(range(2), num_workers=1, multiprocessing_context='spawn')"
+    (tmp_path / "main.py").write_text(f"from minigrad.utils.data import DataLoader\nlist({loader})")
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, tmp_path / "main.py"], env=environment, capture_output=True, timeout=120)
+    assert b"must be under `if __name__ == '__main__':`" in done.stderr.splitlines()[-1]
+
+
 @pytest.mark.parametrize("name, num_workers", [*itertools.product(LOADERS, [0, 2]), ("shards", 2)])
 def test_resuming(name, num_workers, workers):
     make = LOADERS.get(name, lambda **options: DataLoader(Stream(shard), 3, **options))
@@ -312,15 +333,20 @@ def test_a_stream_that_shuffles_itself_resumes_in_the_same_order(make):
 
 @pytest.mark.parametrize("num_workers", [0, 1])
 def test_a_stream_that_cannot_be_read_again_is_refused(num_workers, workers):
-    loader = DataLoader(Stream(lambda: os.urandom(64)), 16, num_workers=num_workers)
+    loader = DataLoader(Stream(functools.partial(os.urandom, 64)), 16, num_workers=num_workers)
     next(iter(loader))
     loader.load_state_dict(loader.state_dict())
     with pytest.raises(RuntimeError, match="other samples"):
         iter(loader)
 
 
+def leave_a_mark(folder, index):
+    (folder / str(index)).touch()
+    return os.getpid()
+
+
 def test_workers_run_ahead_of_the_loop(workers, tmp_path):
-    batches = iter(DataLoader(Made(lambda index: (tmp_path / str(index)).touch() or os.getpid()), num_workers=2))
+    batches = iter(DataLoader(Made(functools.partial(leave_a_mark, tmp_path)), num_workers=2))
     deadline = time.monotonic() + 30
     while len(list(tmp_path.iterdir())) < 4 and time.monotonic() < deadline:
         time.sleep(0.01)
@@ -328,13 +354,14 @@ def test_workers_run_ahead_of_the_loop(workers, tmp_path):
     assert len({batch.item() for batch in batches} - {os.getpid()}) == 2
 
 
-def test_workers_know_who_they_are_and_have_their_own_seeds(workers):
-    def initialise(number):
-        info = data.get_worker_info()
-        assert mg.initial_seed() == info.seed
-        info.dataset.make = lambda index: (number, info.id, info.num_workers, np.random.rand(), random.random())
+def introduce(number):
+    info = data.get_worker_info()
+    assert mg.initial_seed() == info.seed
+    info.dataset.make = lambda index: (number, info.id, info.num_workers, np.random.rand(), random.random())
 
-    loader = DataLoader(Made(None, 4), None, num_workers=2, worker_init_fn=initialise)
+
+def test_workers_know_who_they_are_and_have_their_own_seeds(workers):
+    loader = DataLoader(Made(None, 4), None, num_workers=2, worker_init_fn=introduce)
     first, second = list(loader), list(loader)
     assert [row[:3] for row in first] == [[0, 0, 2], [1, 1, 2]] * 2
     assert len({value for row in first + second for value in row[3:]}) == 16
@@ -348,18 +375,23 @@ def test_a_stream_that_shares_itself_out_is_read_from_each_worker_in_turn(worker
     assert batches == [[0, 1], [10, 11], [2], [12, 13], [14, 15], [16]]
 
 
-def test_a_stream_that_asks_for_its_share_only_later_loses_nothing(workers):
-    def late():
-        yield 0
-        info = data.get_worker_info()
-        yield from range(1 + info.id, 5, info.num_workers)
+def late_shard():
+    yield 0
+    info = data.get_worker_info()
+    yield from range(1 + info.id, 5, info.num_workers)
 
-    assert list(DataLoader(Stream(late), None, num_workers=3)) == [0, 1, 2, 3, 4]
+
+def test_a_stream_that_asks_for_its_share_only_later_loses_nothing(workers):
+    assert list(DataLoader(Stream(late_shard), None, num_workers=3)) == [0, 1, 2, 3, 4]
+
+
+def fail_at_one(index):
+    return 6 // (index - 1)
 
 
 @pytest.mark.parametrize("num_workers", [0, 2])
 def test_an_error_arrives_with_its_batch_and_the_epoch_can_go_on(num_workers, workers):
-    batches = iter(DataLoader(Made(lambda index: 6 // (index - 1), 4), None, num_workers=num_workers))
+    batches = iter(DataLoader(Made(fail_at_one, 4), None, num_workers=num_workers))
     assert next(batches) == -6
     with pytest.raises(ZeroDivisionError) as caught:
         next(batches)
@@ -371,12 +403,28 @@ def fail_unpicklably(index):
     raise KeyError(lambda: None)
 
 
+def die(index):
+    os._exit(3)
+
+
+def hang(index):
+    time.sleep(60)
+
+
+def unpicklable(index):
+    yield index
+
+
+def reciprocal(number):
+    return 1 / number
+
+
 @pytest.mark.parametrize("error, message, make, options", [
-    (RuntimeError, "exited unexpectedly with code 3", lambda index: os._exit(3), {}),
-    (RuntimeError, "timed out", lambda index: time.sleep(60), {"timeout": 0.1}),
+    (RuntimeError, "exited unexpectedly with code 3", die, {}),
+    (RuntimeError, "timed out", hang, {"timeout": 0.1}),
     (RuntimeError, "KeyError", fail_unpicklably, {}),
-    (TypeError, "pickle", lambda index: (x for x in ()), {}),
-    (ZeroDivisionError, "worker 0", int, {"worker_init_fn": lambda number: 1 / number}),
+    (TypeError, "pickle", unpicklable, {}),
+    (ZeroDivisionError, "worker 0", int, {"worker_init_fn": reciprocal}),
 ])  # fmt: skip
 def test_a_failed_worker_is_reported(error, message, make, options, workers):
     with pytest.raises(error, match=message):
@@ -397,8 +445,20 @@ def seed_worker(number):
     mg.manual_seed(50 + number), np.random.seed(60 + number)
 
 
+def numpy_draw(index):
+    return np.random.rand()
+
+
+def numpy_draws():
+    return map(numpy_draw, range(7))
+
+
+def both_draws(index):
+    return [mg.rand(()).item(), np.random.rand()]
+
+
 def test_seeds_from_worker_init_fn_decide_what_a_worker_draws(workers):
-    dataset = Made(lambda index: [mg.rand(()).item(), np.random.rand()], 6)
+    dataset = Made(both_draws, 6)
     rows = list(DataLoader(dataset, None, num_workers=2, worker_init_fn=seed_worker))
     for number in range(2):
         seed_worker(number)
@@ -419,7 +479,7 @@ class Noisy(Made):
         return mg.tensor([*others, mg.rand(()).item(), mg.rand((), generator=self.generator).item()])
 
 
-@pytest.mark.parametrize("dataset", [Subset(Noisy(), range(7)), Stream(lambda: (np.random.rand() for _ in range(7)))])
+@pytest.mark.parametrize("dataset", [Subset(Noisy(), range(7)), Stream(numpy_draws)])
 @pytest.mark.parametrize("options", [{}, {"worker_init_fn": seed_worker}, {"persistent_workers": True}], ids=list)
 def test_resuming_goes_on_with_every_generator_of_the_workers(dataset, options, workers):
     want, saved = train(DataLoader(dataset, 2, num_workers=2, **options), 3)
@@ -440,10 +500,14 @@ def test_persistent_workers_resume_between_epochs(workers):
     assert plain(second) == want
 
 
+def seed_by_rank(rank, number):
+    np.random.seed(rank)
+
+
 def test_a_rank_that_loads_anothers_place_keeps_its_own_seeds(workers):
     def loader(rank):
-        noise = Made(lambda index: np.random.rand(), 4)
-        return DataLoader(noise, None, num_workers=1, worker_init_fn=lambda number: np.random.seed(rank))
+        initialise = functools.partial(seed_by_rank, rank)
+        return DataLoader(Made(numpy_draw, 4), None, num_workers=1, worker_init_fn=initialise)
 
     first, second = loader(0), loader(1)
     next(batches := iter(first))
@@ -461,14 +525,16 @@ def test_an_epoch_that_the_last_release_saved_goes_on_as_it_would_have(options, 
     assert_close(mg.cat(list(loader)), [6.958912, 4.300586, 1.107987, 10.305398, 9.917612])
 
 
+def wait_at_two(flag, index):
+    while index == 2 and not flag.exists():
+        time.sleep(0.01)
+    return index
+
+
 @pytest.mark.parametrize("streams", [False, True])
 def test_a_timeout_that_is_caught_loses_nothing(streams, workers, tmp_path):
-    def make(index):
-        while index == 2 and not (tmp_path / "go").exists():
-            time.sleep(0.01)
-        return index
-
-    dataset = Stream(lambda: map(make, range(5))) if streams else Made(make, 5)
+    make = functools.partial(wait_at_two, tmp_path / "go")
+    dataset = Stream(functools.partial(map, make, range(5))) if streams else Made(make, 5)
     batches = iter(loader := DataLoader(dataset, None, num_workers=1))
     assert [next(batches), next(batches)] == [0, 1]
     loader.timeout = 0.05
@@ -495,7 +561,7 @@ def test_a_batch_that_ctrl_c_cut_short_is_made_again():
 
 
 def test_an_epoch_that_cannot_go_on_does_not_pass_for_a_finished_one(workers):
-    batches = iter(loader := DataLoader(Made(lambda index: os._exit(3), 4), None, num_workers=1))
+    batches = iter(loader := DataLoader(Made(die, 4), None, num_workers=1))
     for message in "exited unexpectedly", "stopped by an error after 0 batches":
         with pytest.raises(RuntimeError, match=message):
             next(batches)
@@ -504,7 +570,7 @@ def test_an_epoch_that_cannot_go_on_does_not_pass_for_a_finished_one(workers):
 
 @pytest.mark.parametrize("num_workers", [0, 1])
 def test_a_stream_goes_on_after_a_bad_sample(num_workers, workers):
-    batches = iter(DataLoader(Stream(lambda: map(lambda i: 6 // i, [1, 0, 2, 3])), num_workers=num_workers))  # noqa: C417
+    batches = iter(DataLoader(Stream(functools.partial(map, fail_at_one, [2, 1, 3, 4])), num_workers=num_workers))
     next(batches)
     with pytest.raises(ZeroDivisionError):
         next(batches)
@@ -517,10 +583,14 @@ def test_what_the_batches_were_planned_from_cannot_be_assigned(name):
         setattr(DataLoader([1]), name, None)
 
 
+def count_workers(index):
+    return data.get_worker_info().num_workers
+
+
 def test_other_settings_reach_even_persistent_workers(workers):
     loader = DataLoader(range(2), None, num_workers=1, persistent_workers=True)
     assert list(loader) == [0, 1]
-    loader.collate_fn = lambda index: data.get_worker_info().num_workers
+    loader.collate_fn = count_workers
     assert list(loader) == [1, 1]
     loader.num_workers = 2
     assert list(loader) == [2, 2]
@@ -574,23 +644,25 @@ def test_collating_keeps_a_samples_class_and_attributes_and_leaves_it_alone(kind
     assert kind is Frozen or (batch.x is batch["x"] if kind is ByAttribute else batch.source == "train")
 
 
-FORKING_PROGRAM = """
+BLURRING_PROGRAM = """
 import os, minigrad as mg
 def blur(batch):
     mg.set_num_threads(2)
     return mg.nn.functional.conv2d(mg.ones(16, 8, 64, 64), mg.ones(8, 8, 3, 3)).max()
-blur(None)
-batches = iter(mg.utils.data.DataLoader(range(99), num_workers=2, collate_fn=blur))
-print(next(batches).item(), flush=True)
+if __name__ == "__main__":
+    blur(None)
+    batches = iter(mg.utils.data.DataLoader(range(99), num_workers=2, collate_fn=blur))
+    print(next(batches).item(), flush=True)
+    {ending}
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the program relies on fork")
 @pytest.mark.parametrize("ending", ["", "os._exit(0)"], ids=["exit", "crash"])
-def test_workers_can_use_threaded_kernels_and_end_with_their_program(ending):
+def test_workers_can_use_threaded_kernels_and_end_with_their_program(ending, tmp_path):
+    (tmp_path / "main.py").write_text(BLURRING_PROGRAM.format(ending=ending))
     # The output is closed only when the workers, which share it, have ended too.
-    command = [sys.executable, "-c", FORKING_PROGRAM + ending]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=120, cwd=Path(__file__).parents[2])
+    command, environment = [sys.executable, tmp_path / "main.py"], os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120, env=environment)
     assert (done.returncode, done.stdout) == (0, "72.0\n"), done.stderr
 
 

@@ -29,6 +29,10 @@ from ._fetch import Fetcher
 from ._streams import DrawnGenerators, saved_states
 
 _GRACE_SECONDS = 1  # how long a worker may go on with a batch that nobody wants any more
+_NOT_PICKLED = (
+    "DataLoader: spawned workers need a dataset, collate_fn and worker_init_fn that pickle; define them at the top "
+    "level of a module, without lambdas, or use num_workers=0"
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +98,7 @@ class Pool:
 
     def __init__(self, loader: Any, fetcher: Fetcher, seeding: Seeding) -> None:
         context = _context(loader.multiprocessing_context)
-        self.settings = settings_of(loader)
+        self.settings, self.spawned = settings_of(loader), context.get_start_method() != "fork"
         self.pipes: list[Any] = []
         self.processes: list[Any] = []
         stop_signal, stop = context.Pipe(duplex=False)
@@ -107,7 +111,11 @@ class Pool:
             with theirs:
                 arguments = theirs, stop_signal, fetcher, loader._stream_source(), info, setup
                 process = context.Process(target=_serve, args=arguments, daemon=True)
-                _forking.start(process)
+                try:
+                    _forking.start(process)
+                except (AttributeError, TypeError, pickle.PicklingError) as error:
+                    error.add_note(_NOT_PICKLED)
+                    raise
             self.processes.append(process)
 
     def ask(self, worker: int, request: tuple[Any, int]) -> None:
@@ -129,10 +137,13 @@ class Pool:
             if pipe.poll():
                 return pipe.recv()
         process.join(_GRACE_SECONDS)
-        raise RuntimeError(
-            f"DataLoader: worker {worker} exited unexpectedly with code {process.exitcode}; it may have run out of "
-            "memory. With num_workers=0 the cause shows in this process"
-        )
+        advice = "it may have run out of memory. With num_workers=0 the cause shows in this process"
+        if self.spawned and process.exitcode == 1:  # Python's code for an exception, here before `_serve` began
+            advice = (
+                "a spawned worker imports the program again, so the loop must be under `if __name__ == '__main__':`, "
+                "and the dataset's class in a file, not in a notebook"
+            )
+        raise RuntimeError(f"DataLoader: worker {worker} exited unexpectedly with code {process.exitcode}; {advice}")
 
 
 def _context(chosen: Any) -> Any:
@@ -149,7 +160,7 @@ def _context(chosen: Any) -> Any:
 def _shut_down(owner: int, stop: Any, stop_signal: Any, processes: list[Any], pipes: list[Any]) -> None:
     if os.getpid() != owner:  # a forked worker has collected its copy of another pool
         return
-    stop.send_bytes(b"")
+    stop.send_bytes(b"stop")  # on Windows, the first worker to notice an empty message would take it from the others
     deadline = time.monotonic() + _GRACE_SECONDS
     for process in processes:
         process.join(max(0, deadline - time.monotonic()))
