@@ -14,7 +14,7 @@ from typing import IO, Any
 
 from . import archives, native, pickling, pytorch
 from .restore import MapLocation, Restorer, Unreadable
-from .writing import File, write_file
+from .writing import File, when_free, write_file
 
 # What parsers raise, ours too, on nonsense.
 _DAMAGE = (
@@ -56,7 +56,7 @@ def load(
 
 
 def _load_path(path: str, restorer: Restorer, folder: Path | None) -> Any:
-    with open(path, "rb") as file:
+    with when_free(open, path, "rb") as file:
         return _load(file if os.path.isfile(path) else io.BytesIO(file.read()), path, restorer, folder)
 
 

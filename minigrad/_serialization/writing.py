@@ -19,6 +19,7 @@ if sys.platform != "win32":
 File = str | os.PathLike[str] | IO[bytes]
 
 _IDLE_SECONDS = 60  # after which a file that cannot be locked on Windows counts as left behind
+_PATIENCE_SECONDS = 5  # with another program that has a file open on Windows
 _CROWDED = 1000  # files in a folder, from which listing it costs more than a small save
 
 _leftovers: dict[Path, list[str]] = {}  # of the crowded folders
@@ -49,6 +50,21 @@ class Sink:
             self._file.flush()
 
 
+def when_free(action: Callable[..., Any], *arguments: Any) -> Any:
+    """Open or rename a file. Windows refuses while a reader, a virus scanner or a rename holds it, so wait a little."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        try:
+            return action(*arguments)
+        except PermissionError as error:
+            if sys.platform != "win32":
+                raise
+            if time.monotonic() > deadline:
+                error.strerror = f"{error.strerror} (is it open, here or in another program?)"
+                raise
+        time.sleep(0.02)
+
+
 def write_file(f: File, write: Callable[[Any], object]) -> None:
     """Have `write` fill a new file that then replaces a path, or else a `Sink`."""
     if not isinstance(f, str | os.PathLike):
@@ -75,10 +91,10 @@ def _replace(path: str, write: Callable[[Any], object]) -> None:
                     os.chmod(file.name, stat.S_IMODE(old.st_mode))
             write(file)
             file.flush()
-            os.fsync(file.fileno())
+            _sync(file.fileno())
             if sys.platform == "win32":  # which renames no open file; elsewhere the lock must last
                 file.close()
-            os.replace(file.name, target)
+            when_free(os.replace, file.name, target)
     except OSError as error:
         raise OSError(error.errno, f"save: {error.strerror or error}; nothing was changed", path) from None
     _sync_folder(target.parent)
@@ -127,6 +143,13 @@ def _temporary_names(folder: Path) -> list[str]:
     return found
 
 
+def _sync(descriptor: int) -> None:
+    os.fsync(descriptor)
+    if sys.platform == "darwin":  # whose fsync leaves the data in the drive's cache
+        with contextlib.suppress(OSError):  # not every file system has this
+            fcntl.fcntl(descriptor, fcntl.F_FULLFSYNC)
+
+
 def _sync_folder(folder: Path) -> None:
     """Make a rename durable, where folders can be opened and synced at all."""
     try:
@@ -134,7 +157,7 @@ def _sync_folder(folder: Path) -> None:
     except PermissionError:  # always so on Windows
         return
     try:
-        os.fsync(descriptor)
+        _sync(descriptor)
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.ENOTSUP):
             raise

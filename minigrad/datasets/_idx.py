@@ -14,6 +14,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .._serialization.writing import when_free
+
 _TIMEOUT_SECONDS = 30
 _LARGEST_DOWNLOAD = 1 << 26  # packed or unpacked
 _LARGEST_FILE = 1 << 33  # unpacked
@@ -88,7 +90,7 @@ def download(urls: Sequence[str], expected: str, target: Path) -> None:
     partial = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
     try:
         partial.write_bytes(content)
-        partial.replace(target)
+        when_free(partial.replace, target)
     finally:
         partial.unlink(missing_ok=True)
 

@@ -11,6 +11,7 @@ import signal
 import stat
 import subprocess
 import sys
+import threading
 import tracemalloc
 import zipfile
 from collections import Counter, OrderedDict, defaultdict, namedtuple
@@ -29,7 +30,7 @@ from ..support.files import DTYPES, assert_same, saved
 from ..support.helpers import ROOT, assert_equal, host, noise
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files and signals")
-
+windows = pytest.mark.skipif(os.name != "nt", reason="only Windows refuses to replace an open file")
 
 SAFE = "model.safetensors"
 both = pytest.mark.parametrize("name", ["model.pt", SAFE])
@@ -354,7 +355,7 @@ def test_wrong_arguments_are_explained(tmp_path):
         mg.save(1, io.StringIO())
     with pytest.raises(TypeError, match="'rb'"):
         mg.load(io.StringIO())
-    with pytest.raises(FileNotFoundError, match=r"absent.x\.pt"):
+    with pytest.raises(FileNotFoundError, match=r"absent(/|\\\\)x\.pt"):
         mg.save(1, tmp_path / "absent" / "x.pt")
     with pytest.raises(OSError):
         mg.save(1, tmp_path)
@@ -398,6 +399,24 @@ def test_the_file_is_synced_before_the_rename_and_the_folder_after(tmp_path, mon
     assert (file.st_size, early, folder.st_ino, late) == (path.stat().st_size, False, tmp_path.stat().st_ino, True)
 
 
+def test_a_save_succeeds_while_the_old_file_is_being_read(tmp_path):
+    mg.save("old", path := tmp_path / "model.pt")
+    with open(path, "rb") as reader:
+        (closing := threading.Timer(0.3, reader.close)).start()
+        mg.save("new", path)
+        closing.join()
+    assert mg.load(path) == "new" and os.listdir(tmp_path) == ["model.pt"]
+
+
+@windows
+def test_a_file_that_stays_open_is_kept_and_the_error_says_why(tmp_path, monkeypatch):
+    monkeypatch.setattr("minigrad._serialization.writing._PATIENCE_SECONDS", 0.1)
+    mg.save("old", path := tmp_path / "model.pt")
+    with open(path, "rb"), pytest.raises(PermissionError, match=r"is it open.*nothing was changed"):
+        mg.save("new", path)
+    assert mg.load(path) == "old" and os.listdir(tmp_path) == ["model.pt"]
+
+
 @posix
 @pytest.mark.parametrize("fate", ["killed while writing", "killed before the rename", "refused"])
 def test_the_old_file_survives_a_save_that_ends_early(fate, tmp_path):
@@ -421,7 +440,16 @@ def test_the_old_file_survives_a_save_that_ends_early(fate, tmp_path):
     assert mg.load(path) == "new" and os.listdir(tmp_path) == ["model.pt"]
 
 
-@posix
+def test_the_next_save_clears_up_after_a_crash_on_any_system(tmp_path, monkeypatch):
+    mg.save("old", path := tmp_path / "model.pt")
+    script = "import os, sys; from minigrad import save; os.fsync = lambda _: os._exit(3); save('lost', sys.argv[1])"
+    assert subprocess.run([sys.executable, "-c", script, path], cwd=ROOT).returncode == 3
+    assert mg.load(path) == "old" and len(os.listdir(tmp_path)) == 2
+    monkeypatch.setattr("minigrad._serialization.writing._IDLE_SECONDS", -1)
+    mg.save("new", path)
+    assert mg.load(path) == "new" and os.listdir(tmp_path) == ["model.pt"]
+
+
 def test_clearing_up_spares_a_save_in_progress_and_other_files(tmp_path, monkeypatch):
     others = [".model.pt.notes.tmp", ".other.pt.0123456789ab.tmp"]
     for other in others:
@@ -437,10 +465,10 @@ def test_clearing_up_spares_a_save_in_progress_and_other_files(tmp_path, monkeyp
     assert mg.load(tmp_path / "model.pt") == "first" and sorted(os.listdir(tmp_path)) == [*others, "model.pt"]
 
 
-@posix
 def test_a_crowded_folder_is_listed_once_and_still_cleared_up(tmp_path, monkeypatch):
     for name in *map(str, range(1000)), ".b.pt.0123456789ab.tmp":
         (tmp_path / name).touch()
+    os.utime(tmp_path / ".b.pt.0123456789ab.tmp", (1e9, 1e9))  # Windows goes by age, not by a lock
     mg.save(0, tmp_path / "a.pt")
     monkeypatch.setattr(os, "listdir", lambda _: pytest.fail("listed again"))
     mg.save(0, tmp_path / "b.pt")
