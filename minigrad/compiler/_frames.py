@@ -12,7 +12,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from types import CodeType, FrameType, FunctionType, MethodType, SimpleNamespace
+from types import CodeType, FrameType, FunctionType, GeneratorType, MethodType, SimpleNamespace
 from typing import Any
 
 from .._tensor import Tensor
@@ -113,7 +113,7 @@ class Watcher:
             raise Unguardable("a tensor over an array's own memory", "make it outside, or copy with minigrad.tensor")
         if caller:
             caller.calls(frame)
-        if known.is_trusted(code):
+        if known.is_trusted(code) or (not caller and _runs_our_generator(frame)):
             return None
         between = [_module(x) for x in self.unwatched_callers(frame)]
         if any(module.startswith(_OPAQUE) for module in between):
@@ -144,6 +144,13 @@ class Watcher:
 
 def _module(frame: FrameType) -> str:
     return f"{frame.f_globals.get('__name__')}."
+
+
+def _runs_our_generator(frame: FrameType) -> bool:
+    """Whether this enters or leaves a `contextmanager` of ours. The user's own have that code watched otherwise."""
+    is_manager = _module(frame) == "contextlib." and frame.f_code.co_qualname.startswith("_GeneratorContextManager.")
+    generator = getattr(frame.f_locals["self"], "gen", None) if is_manager else None
+    return type(generator) is GeneratorType and known.is_trusted(generator.gi_code)
 
 
 def _is_helper(frame: FrameType, between: list[str]) -> bool:

@@ -165,6 +165,20 @@ def test_the_methods_of_a_trainer(alike, bound):
     alike(program, at_least=14)
 
 
+def test_an_op_with_a_context_manager_of_its_own_beside_the_users(alike):
+    def program(compiler):
+        model = nn.Linear(3, 3)
+
+        @compiler
+        def pick(x, index):
+            with evaluating(model):
+                return model(x).gather(1, index)
+
+        return (pick(mg.rand(2, 3), mg.randint(3, (2, 1))) for _ in range(5))
+
+    alike(program)
+
+
 def test_settings_as_an_argument(replays):
     function, config = mg.compile(lambda x, config: getattr(F, config.activation)(x)), Config()
     for config.steps in range(5):
