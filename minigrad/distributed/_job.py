@@ -203,7 +203,7 @@ def _enlist() -> None:
     if size == 1:
         return
     atexit.register(_leave, os.getpid())
-    if local is None and os.name == "posix":
+    if local is None and sys.platform != "win32":
         # mpiexec.gforker, for one host. When a rank is killed it interrupts the others and then sends SIGQUIT, and
         # it reports success if all died of signals. A handler in Python would not run while MPI or a kernel does.
         libc: Any = ctypes.CDLL(None)

@@ -41,7 +41,7 @@ def stepping_a_scheduler(x):
         (stepping_a_scheduler, r"scheduler\.step"),
         (lambda x: print(end="") or x, "print, which may have effects"),
         (lambda x: x * (time.time() > 0), r"time\.time, which may have"),
-        (lambda x: x * os.path.exists("absent"), r"os\.stat, which may have"),
+        (lambda x: x * os.path.exists("absent"), r"(os\.stat|_path_exists), which may have"),  # in C on Windows
         (lambda x: x * np.random.default_rng(0).random(), "default_rng"),
         (lambda x: mg.from_numpy(np.ones(3, "f")).to(x.device), "an array's own memory"),
         (lambda x: x * len(floats.__globals__), "the attribute __globals__"),
