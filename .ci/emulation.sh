@@ -28,8 +28,8 @@ make_python() {
 }
 
 install_into() {
-    python3 -m pip install --quiet --no-compile --only-binary :all: --python-version 3.11 --target "$home/python/$1" \
-        "${@:2}" pytest pytest-timeout hypothesis
+    python3 -m pip install --quiet --no-compile --only-binary :all: --python-version 3.11 \
+        --upgrade --target "$home/python/$1" "${@:2}" pytest pytest-timeout hypothesis
 }
 
 check_kernels() {
