@@ -57,6 +57,7 @@ class TensorBase:
     _version: Version
     _view: View | None
     _is_data = False  # whether it is another tensor's `.data`
+    _is_parameter = False
 
 
 _tensor_class: Any = TensorBase

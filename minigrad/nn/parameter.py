@@ -21,6 +21,8 @@ def _leaf(cls: type[Tensor], data: Tensor | None, requires_grad: bool) -> Any:
 class Parameter(Tensor):
     """A tensor that a module trains. It shares memory with `data`, and ops on it give plain tensors."""
 
+    _is_parameter = True
+
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Parameter:
         return _leaf(cls, data, requires_grad)
 

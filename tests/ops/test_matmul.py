@@ -7,6 +7,7 @@ import pytest
 
 import minigrad as mg
 from minigrad.autograd import gradcheck, gradgradcheck
+from minigrad.backends._cpu import native
 from minigrad.ops import matmul, reshape, transpose
 
 from ..support.helpers import assert_close, assert_equal, host, leaf, noise
@@ -39,6 +40,18 @@ def test_attention_scores_from_permuted_views(device):
     scores.backward(mg.tensor(seed))
     assert_close(x.grad, np.einsum("nhqk,nkhc->nqhc", seed, k), 1e-4)
     assert_close(y.grad, np.einsum("nhqk,nqhc->nkhc", seed, q), 1e-4)
+
+
+@pytest.mark.skipif(not native.kernels, reason="needs the kernels")
+def test_only_plain_data_is_multiplied_by_numpy(monkeypatch):
+    a, b = (noise(40, 40, seed=seed).astype("float32") for seed in (0, 1))
+    data, weight = mg.tensor(a, device="cpu", requires_grad=True), mg.nn.Parameter(mg.tensor(b, device="cpu"))
+    assert_equal(data @ weight.detach(), a @ b)
+    monkeypatch.delattr(np, "matmul")
+    assert_close(data @ weight, a @ b, 1e-4)
+    assert_close((data * 2) @ weight.detach(), 2 * a @ b, 1e-4)
+    with mg.no_grad():
+        assert_close(data @ weight.T, a @ b.T, 1e-4)
 
 
 @pytest.mark.parametrize(

@@ -147,11 +147,16 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     return out.squeeze(-1) if len(right) == 1 else out
 
 
+def _in_a_model(x: Tensor) -> bool:
+    """Whether a tensor is a parameter or a recorded result, or a view of one."""
+    base = x._view.base if x._view else x
+    return base._is_parameter or base.grad_fn is not None
+
+
 def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
-    # A product of the user's own tensors rounds as NumPy's does. Stacks of intermediate results, as in attention
-    # written by hand, have no NumPy counterpart to match, and are twice as quick on our own threads.
-    intermediate = b._array.ndim > 2 and any((x._view.base if x._view else x).grad_fn for x in (a, b))
-    op = MatMul(bool(transpose_a), bool(transpose_b), not intermediate)
+    # A product of the user's own data rounds as NumPy's does. One in a model has no NumPy counterpart to match, and
+    # stays on our threads: once woken, BLAS's would spin on the cores that the rest of the step needs.
+    op = MatMul(bool(transpose_a), bool(transpose_b), not (_in_a_model(a) or _in_a_model(b)))
     op.operand_layouts = _layout(a._array), _layout(b._array)
     return dispatch(op, a, b)
 
