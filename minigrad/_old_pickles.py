@@ -1,8 +1,6 @@
 """A pickle names the private module of each class and function in it. This finds those that have moved since."""
 
 import importlib
-import importlib.abc
-import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -25,9 +23,14 @@ _RENAMED = {"_Plan": "_ModelPlan", "Step": "Instruction"}
 _HOMES = {f"minigrad.{old}": homes for homes, olds in _MOVES.items() for old in olds.split()}
 
 
-class _MovedModules(importlib.abc.Loader):
+class _MovedModules:
+    """A finder and loader. Its base class, in `importlib.abc`, would add a third to the time of our import."""
+
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        return importlib.util.spec_from_loader(name, self) if name in _HOMES else None
+        return ModuleSpec(name, self) if name in _HOMES else None  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
         def find(name: str) -> Any:

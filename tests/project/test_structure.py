@@ -70,10 +70,10 @@ def test_only_backends_import_cupy_and_nothing_imports_pytorch():
 
 
 def test_importing_loads_nothing_heavy():
-    code = "import sys, minigrad; print(*sys.modules)"
+    code = "import sys, numpy; before = {*sys.modules}; import minigrad; print(*sys.modules.keys() - before)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PACKAGE.parent, text=True).split()
-    assert "numpy" in loaded
-    assert {"torch", "cupy", "tqdm", "safetensors", "ml_dtypes"}.isdisjoint(loaded)
+    assert "minigrad.ops" in loaded
+    assert {"torch", "cupy", "tqdm", "safetensors", "ml_dtypes", "tempfile", "subprocess"}.isdisjoint(loaded)
 
 
 def test_no_class_name_means_two_things():
