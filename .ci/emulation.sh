@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 
 # Moves to a copy of the tests with no minigrad/ beside it, so that every process imports the installed wheel.
-start_afresh() {
+copy_suite() {
     home=$PWD/build/$1
     rm -rf "$home"
     mkdir -p "$home/suite"
@@ -13,7 +13,7 @@ start_afresh() {
 
 # Takes PACKAGE=PROGRAM pairs, and installs the packages whose programs are missing.
 need_programs() {
-    local pair missing=() apt=(apt-get -qq)
+    local pair missing=() apt=(flock /tmp/minigrad-apt.lock apt-get -qq)  # the two scripts may run at once
     for pair; do
         command -v "${pair#*=}" >/dev/null || missing+=("${pair%=*}")
     done

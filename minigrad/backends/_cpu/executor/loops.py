@@ -76,17 +76,17 @@ def _filled(dtype: np.dtype, bits: bytes) -> np.ndarray:
     return block
 
 
-class _Block:
+class _BlockValue:
     """A block's worth of one value, or if `single` its one element. It is in an operand, or else gets a buffer."""
 
     def __init__(self, dtype: np.dtype, operand: int | None = None, varies: bool = True, single: bool = False) -> None:
         self.dtype, self.operand, self.varies, self.single = dtype, operand, varies and not single, single
 
 
-class _Instruction(NamedTuple):
+class _LoopInstruction(NamedTuple):
     action: _Action
-    out: _Block
-    inputs: Sequence[_Block]
+    out: _BlockValue
+    inputs: Sequence[_BlockValue]
     expression: str = ""
     strides: Sequence[int] = ()
 
@@ -100,9 +100,9 @@ class LoopPlan(Tables):
         self._sizes, self._steps = _walk([x for x in (*step.inputs, *step.outputs) if type(x) is Ref])
         self._cut()
         self._moves: list[list[int]] = []  # each operand's bytes along the outer axes, and from task to task
-        self._instructions: list[_Instruction] = []
+        self._instructions: list[_LoopInstruction] = []
         self._totals: list[int] = []
-        self._converted: dict[tuple[Any, ...], _Block] = {}
+        self._converted: dict[tuple[Any, ...], _BlockValue] = {}
         self._compute()
         self._assemble()
 
@@ -141,20 +141,20 @@ class LoopPlan(Tables):
         for out, result in zip(outputs, loop.results):
             self._deliver(self._spread(values[result]), out)  # type: ignore[arg-type]
 
-    def _operand(self, x: Any, dtype: np.dtype, steps: Sequence[int] = (), per_task: int = 0) -> _Block:
+    def _operand(self, x: Any, dtype: np.dtype, steps: Sequence[int] = (), per_task: int = 0) -> _BlockValue:
         outer = [step * dtype.itemsize for step in steps[: self._split + 1]] or [0] * (self._split + 1)
         self.operands.append(x)
         self._moves.append([*outer, per_task])
-        return _Block(dtype, len(self.operands) - 1, varies=any(steps), single=not any(steps))
+        return _BlockValue(dtype, len(self.operands) - 1, varies=any(steps), single=not any(steps))
 
     def _strides(self, steps: list[int]) -> list[int]:
         """A ref's way through a block, as the elements in a step and the step for each axis. [1, 1] is contiguous."""
         sizes, columns = _merged([self._rows, *self._sizes[self._split + 1 :]], [[s] for s in steps[self._split :]])
         return [field for axis, (step,) in enumerate(columns) for field in (math.prod(sizes[axis + 1 :]), step)]
 
-    def _value(self, x: Any, dtype: np.dtype) -> _Block:
+    def _value(self, x: Any, dtype: np.dtype) -> _BlockValue:
         """An input or an earlier value, in some dtype."""
-        if not isinstance(x, Ref | Number | _Block):
+        if not isinstance(x, Ref | Number | _BlockValue):
             with np.errstate(all="ignore"):
                 x = np.array(x, _F64 if dtype.kind == "f" else _I64).astype(dtype).tobytes()
         if (x, dtype) not in self._converted:
@@ -170,31 +170,31 @@ class LoopPlan(Tables):
             self._converted[x, dtype] = value if value.dtype == dtype else self._apply("a", [value], dtype)
         return self._converted[x, dtype]
 
-    def _load(self, x: Ref) -> _Block:
+    def _load(self, x: Ref) -> _BlockValue:
         steps = self._steps[x]
         source, strides = self._operand(x, x.dtype, steps), self._strides(steps)
         if source.single or strides == [1, 1]:
             return source
-        value = _Block(x.dtype, varies=any(steps[: self._split + 1]))
-        self._instructions.append(_Instruction(_Action.GATHER, value, [source], strides=strides))
+        value = _BlockValue(x.dtype, varies=any(steps[: self._split + 1]))
+        self._instructions.append(_LoopInstruction(_Action.GATHER, value, [source], strides=strides))
         return value
 
-    def _spread(self, value: _Block) -> _Block:
+    def _spread(self, value: _BlockValue) -> _BlockValue:
         """The value as a whole block."""
         if value.single and (value, "spread") not in self._converted:
-            self._converted[value, "spread"] = whole = _Block(value.dtype, varies=False)
-            self._instructions.append(_Instruction(_Action.GATHER, whole, [value], strides=[1, 0]))
+            self._converted[value, "spread"] = whole = _BlockValue(value.dtype, varies=False)
+            self._instructions.append(_LoopInstruction(_Action.GATHER, whole, [value], strides=[1, 0]))
         return self._converted[value, "spread"] if value.single else value
 
-    def _apply(self, expression: str, operands: list[_Block], dtype: np.dtype) -> _Block:
+    def _apply(self, expression: str, operands: list[_BlockValue], dtype: np.dtype) -> _BlockValue:
         constants = [x.operand is not None and type(self.operands[x.operand]) is np.ndarray for x in operands]
         single = all(x.single or constant for x, constant in zip(operands, constants))
         operands = operands if single else [*map(self._spread, operands)]
-        value = _Block(dtype, varies=any(x.varies for x in operands), single=single)
-        self._instructions.append(_Instruction(_Action(single), value, operands, expression))
+        value = _BlockValue(dtype, varies=any(x.varies for x in operands), single=single)
+        self._instructions.append(_LoopInstruction(_Action(single), value, operands, expression))
         return value
 
-    def _deliver(self, value: _Block, out: Ref) -> None:
+    def _deliver(self, value: _BlockValue, out: Ref) -> None:
         steps = self._steps[out]
         strides = self._strides(steps)
         if 0 in steps:
@@ -206,15 +206,15 @@ class LoopPlan(Tables):
             place = self._operand(out, out.dtype).operand
             self._totals += [sums.operand, place, count, copies, wide is _F64, _primitive(wide, out.dtype)]  # type: ignore[list-item]
             sums.varies = True
-            self._instructions.append(_Instruction(_SUMS[out.dtype], sums, [value], strides=strides))
+            self._instructions.append(_LoopInstruction(_SUMS[out.dtype], sums, [value], strides=strides))
             return
         target = self._operand(out, out.dtype, steps)
         if strides == [1, 1] and value.operand is None and value.varies and not self._is_read_after(out, value):
             value.operand = target.operand  # it is computed where it belongs
         else:
-            self._instructions.append(_Instruction(_Action.SCATTER, target, [value], strides=strides))
+            self._instructions.append(_LoopInstruction(_Action.SCATTER, target, [value], strides=strides))
 
-    def _is_read_after(self, x: Ref, value: _Block) -> bool:
+    def _is_read_after(self, x: Ref, value: _BlockValue) -> bool:
         """Whether an input is still needed once a value has been computed."""
         later = itertools.takewhile(lambda instruction: instruction.out is not value, reversed(self._instructions))
         loaded = self._converted.get((x, x.dtype))
@@ -246,7 +246,7 @@ class LoopPlan(Tables):
             len(self._totals) // 6, self.store(self._totals),
         ])  # fmt: skip
 
-    def _allocate(self, ordered: Sequence[_Instruction]) -> tuple[dict[_Block, int], list[int]]:
+    def _allocate(self, ordered: Sequence[_LoopInstruction]) -> tuple[dict[_BlockValue, int], list[int]]:
         """Each value's place, and the buffers' offsets with their end. A buffer is reused to keep L1 small."""
         last_use = {x: time for time, instruction in enumerate(ordered) for x in instruction.inputs}
         places = {x: x.operand for i in ordered for x in (i.out, *i.inputs) if x.operand is not None}
