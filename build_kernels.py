@@ -56,6 +56,11 @@ def run(*command: object) -> None:
         raise BuildError(f"{shlex.join(words)} failed:\n{done.stderr.strip()[-3000:]}")
 
 
+def read_sources(pattern: str) -> dict[str, str]:
+    """The text of files in csrc/ by name, without the hidden ones that editors and macOS leave there."""
+    return {path.name: path.read_text("utf-8") for path in sorted(SOURCES.glob(pattern)) if path.name[0] != "."}
+
+
 @functools.cache
 def system_compiler() -> list[str] | None:
     """The command of a gcc or clang that can link a library, if there is one."""
@@ -100,6 +105,7 @@ class Toolchain:
         self.command = [*ZIG, "cc", "-target", self.target] if self.zig else [*(system_compiler() or ())]
         self.command += shlex.split(os.environ.get("MINIGRAD_CFLAGS", ""))
         self.python_flags = [f"-I{headers if self.has_headers else SOURCES / 'stable_abi'}"]
+        self.python_flags += ["-idirafter", str(headers.parent)] * self.has_headers  # for Debian's pyconfig.h
         self.python_flags += ["-DPy_GIL_DISABLED=1" if FREE_THREADED and not target else "-DPy_LIMITED_API=0x030B0000"]
         self.python_flags += ["-DMS_WIN64"] * ("windows" in self.target)  # which pyconfig.h defines only for MSVC
         self.sets = {"baseline": [], **({"avx2": AVX2, "avx512": AVX512} if "x86_64" in self.target else {})}
@@ -108,12 +114,12 @@ class Toolchain:
 
     def compile(self, name: str, source: str, flags: list[str]) -> Path:
         """An object file, which is kept until its source, its flags or a header changes."""
-        headers = [path.read_text() for path in sorted(SOURCES.glob("**/*.h" if name == "module.c" else "*.h"))]
+        headers = read_sources("**/*.h" if name == "module.c" else "*.h")
         digest = hashlib.sha256(repr([self.command, FLAGS, flags, source, headers]).encode()).hexdigest()[:16]
         result = self.folder / f"{name}-{digest}.o"
         if not result.exists():
             with tempfile.TemporaryDirectory(dir=self.folder) as scratch:  # since processes may race
-                Path(scratch, "unit.c").write_text(source)
+                Path(scratch, "unit.c").write_text(source, "utf-8")
                 built = Path(scratch, "unit.o")
                 run(*self.command, *FLAGS, *flags, f"-I{SOURCES}", "-c", Path(scratch, "unit.c"), "-o", built)
                 built.replace(result)
@@ -135,7 +141,7 @@ class Toolchain:
         if self.has_headers:
             name = "python{}{}t.lib".format(*sys.version_info[:2]) if FREE_THREADED else "python3.lib"
             return Path(sys.base_prefix, "libs", name)
-        declared = re.findall(r"^IMPORTED [^(;]*?(\w+)([(;])", (SOURCES / "stable_abi/Python.h").read_text(), re.M)
+        declared = re.findall(r"^IMPORTED [^(;]*?(\w+)([(;])", read_sources("*/Python.h")["Python.h"], re.M)
         exports = [name + " DATA" * (after == ";") for name, after in declared]
         (folder / "python3.def").write_text("\n".join(["LIBRARY python3.dll", "EXPORTS", *exports, ""]))
         machine = "i386:x86-64" if "x86_64" in self.target else "arm64"
@@ -143,7 +149,7 @@ class Toolchain:
         return folder / "python3.lib"
 
 
-def build(target: str | None, folder: Path) -> Path:
+def build(target: str | None, folder: Path) -> None:
     """Write the module into a folder."""
     toolchain = Toolchain(target)
     os.environ["MINIGRAD_KERNELS"] = "0"  # the generator imports minigrad, which must not start a build of its own
@@ -154,7 +160,8 @@ def build(target: str | None, folder: Path) -> Path:
     from minigrad.backends._cpu import native
 
     checksums = native.checksums([str(path.relative_to(ROOT)) for path in generate.inputs()])
-    kernels = {path.name: path.read_text() for path in sorted(SOURCES.glob("*.c")) if path.name not in RUNTIME}
+    kernels = read_sources("*.c")
+    runtime = {name: kernels.pop(name) for name in RUNTIME}
     per_set = [("tables", generate.tables(kernels.values()), FORMULA_FLAGS)]
     per_set += [(name, generate.with_calls(name, text), ["-ffp-contract=fast"]) for name, text in kernels.items()]
     units = [
@@ -163,7 +170,7 @@ def build(target: str | None, folder: Path) -> Path:
         for isa, instructions in toolchain.sets.items()
     ]
     python = [*toolchain.python_flags, f"-I{numpy.get_include()}"]
-    units += [(name, (SOURCES / name).read_text(), python * (name == "module.c")) for name in RUNTIME]
+    units += [(name, source, python * (name == "module.c")) for name, source in runtime.items()]
     with ThreadPoolExecutor(native.threads.get_num_threads()) as pool:
         objects = list(pool.map(lambda unit: toolchain.compile(*unit), units))
 
@@ -172,7 +179,6 @@ def build(target: str | None, folder: Path) -> Path:
     toolchain.link(objects, output)
     if folder == PACKAGE:
         (folder / "_native.sources").write_text(checksums, "utf-8")
-    return output
 
 
 if __name__ == "__main__":
@@ -180,7 +186,9 @@ if __name__ == "__main__":
     parser.add_argument("--target", choices=TARGETS)
     parser.add_argument("--into", type=Path, default=PACKAGE, help="the folder for the module; by default the package")
     options = parser.parse_args()
+    if options.target and options.into == PACKAGE:
+        parser.error("--target needs --into, so that this checkout keeps its own kernels")
     try:
-        print(build(TARGETS.get(options.target), options.into))
+        build(TARGETS.get(options.target), options.into)
     except BuildError as error:
         sys.exit(f"the kernels could not be built: {error}")

@@ -34,7 +34,7 @@ static void {name}(Long n, void *out, const void *as, const void *bs, const void
 
 
 def _formula_files() -> list[Path]:
-    files = [*(PACKAGE / "ops").rglob("*.py"), *(PACKAGE / "nn").rglob("*.py")]
+    files = [*(PACKAGE / "ops").rglob("[!.]*.py"), *(PACKAGE / "nn").rglob("[!.]*.py")]
     return [path for path in files if re.search(r"\bElementwise[()]", path.read_text("utf-8"))]
 
 

@@ -38,13 +38,23 @@ def report(folder, **settings):
 
 
 @pytest.mark.skipif(not (ROOT / "build/kernels").exists(), reason="a whole build takes too long")
-def test_a_checkout_is_built_again_when_its_c_changes(checkout):
+def test_a_checkout_is_built_again_when_its_c_changes_or_its_binary_goes(checkout):
+    (checkout / CPU / "csrc/._loop.c").write_bytes(b"\0\5\x16\7\xff")  # as macOS leaves on a foreign drive
     shutil.copytree(ROOT / "build/kernels", checkout / "build/kernels", ignore=shutil.ignore_patterns("tmp*"))
     source = checkout / CPU / "csrc/module.c"
     source.write_text(
         source.read_text().replace("PyModuleDef_HEAD_INIT,", 'PyModuleDef_HEAD_INIT, .m_doc = "changed",')
     )
     assert "changed" in report(checkout)[0]
+    for path in (checkout / CPU).glob("_native.*"):
+        if path.suffix != ".sources":
+            path.unlink()
+    assert "changed" in report(checkout)[0]
+
+
+def test_a_build_for_another_system_cannot_replace_the_checkouts(checkout):
+    command = [sys.executable, "build_kernels.py", "--target", "win_amd64"]
+    assert "needs --into" in subprocess.run(command, cwd=checkout, capture_output=True, text=True).stderr
 
 
 def test_a_changed_checkout_that_cannot_be_built_runs_on_numpy_and_not_on_its_old_kernels(checkout):

@@ -12,6 +12,7 @@ import os
 import sys
 import zlib
 from collections.abc import Callable
+from importlib.machinery import EXTENSION_SUFFIXES
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -53,7 +54,7 @@ def primitive_name(working: str, result: str, expression: str = "a") -> str:
 def checksums(paths: list[str]) -> str:
     """What a checkout's binary is built from: a line of settings, and one for each of these files and of csrc/."""
     sources = os.path.relpath(os.path.join(_HERE, "csrc"), _ROOT)
-    listed = [os.path.join(sources, name) for name in os.listdir(os.path.join(_ROOT, sources))]
+    listed = [os.path.join(sources, name) for name in os.listdir(os.path.join(_ROOT, sources)) if name[0] != "."]
     lines = [" ".join([sys.platform, getattr(sys, "abiflags", ""), *os.environ.get("MINIGRAD_CFLAGS", "").split()])]
     for path in sorted({*paths, *[path for path in listed if path.endswith((".c", ".h"))]}):
         with open(os.path.join(_ROOT, path), "rb") as file:
@@ -66,7 +67,8 @@ def _refresh_checkout() -> None:
     try:
         with open(os.path.join(_HERE, "_native.sources"), encoding="utf-8") as file:
             built = file.read()
-        if built == checksums([line.partition(" ")[2] for line in built.splitlines()[1:]]):
+        is_there = any(os.path.exists(os.path.join(_HERE, f"_native{suffix}")) for suffix in EXTENSION_SUFFIXES)
+        if is_there and built == checksums([line.partition(" ")[2] for line in built.splitlines()[1:]]):
             return
     except FileNotFoundError:
         pass

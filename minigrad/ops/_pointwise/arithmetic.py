@@ -135,11 +135,12 @@ def _dividing(divide: np.ufunc) -> Any:
 # C rounds quotients toward zero, and Python downward: they differ where the remainder's sign is not the divisor's.
 FLOOR_DIVIDE = Elementwise(
     "floor_divide", _dividing(np.floor_divide),
-    "b == 0 ? a / b : rint((a - fmod(a, b)) / b) - (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0))",
+    "b == 0 ? a / b : copysign(rint((a - fmod(a, b)) / b) - (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0)), a / b)",
     flat, flat, domain="number", c_integer="a / b - (a % b != 0 && (a % b < 0) != (b < 0))",
 )  # fmt: skip
 REMAINDER = Elementwise(
-    "remainder", _dividing(np.remainder), "fmod(a, b) + (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0) ? b : 0)",
+    "remainder", _dividing(np.remainder),
+    "copysign(fmod(a, b) + (fmod(a, b) != 0 && (fmod(a, b) < 0) != (b < 0) ? b : 0), b)",
     lambda grad: grad, lambda grad, a, b: -grad * (a // b),
     domain="number", c_integer="a % b + (a % b != 0 && (a % b < 0) != (b < 0) ? b : 0)",
 )  # fmt: skip
@@ -212,6 +213,8 @@ def pow(input: Operand, exponent: Operand) -> Tensor:
                 return dispatch(_SQUARE, input)
             if exponent == 3:  # the general power is ten times slower
                 return dispatch(_SQUARE, input) * input
+            if exponent == 0.5:  # as in NumPy and PyTorch. C's pow differs at -inf and -0.0.
+                return input.sqrt()
         elif isinstance(exponent, int) and exponent < 0:
             raise DTypeError(f"pow: {input.dtype} cannot hold a negative power; convert with .float() first")
     return dispatch(_POW, input, exponent)

@@ -121,3 +121,16 @@ def test_a_sum_does_not_drift_or_depend_on_the_threads(shape, axes):
             results.append(replayed(lambda x: (x * 1).sum(axes), x))
     assert_same(results[1:], results[:1] * 2)
     np.testing.assert_allclose(results[0].numpy(), x.numpy().sum(axes, np.float64), rtol=1e-7)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("name", ["a % b", "a // b", "a**0.5"])
+def test_zeros_and_infinities_keep_numpys_signs(name, dtype):
+    function = eval(f"lambda a, b: {name}")
+    a, b = np.meshgrid(*[np.array([-np.inf, -4, -0.25, -0.0, 0, 0.25, 4, np.inf], dtype)] * 2)
+    with np.errstate(all="ignore"):
+        want = function(a, b)
+    for run in function, lambda *arguments: replayed(function, *arguments):
+        got = run(mg.tensor(a), mg.tensor(b)).numpy()
+        np.testing.assert_array_equal(got, want)
+        np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
