@@ -67,11 +67,13 @@ def system_compiler() -> list[str] | None:
     if sys.platform == "win32":
         return None
     command = shlex.split(os.environ.get("CC") or "cc")
+    is_apples = sys.platform == "darwin" and command == ["cc"]
+    command += ["-arch", platform.machine()] * is_apples  # Python's own, which may run under Rosetta
     with tempfile.TemporaryDirectory() as folder:
         source = Path(folder, "probe.c")
         source.write_text("#include <math.h>\n#include <pthread.h>\n#include <stdatomic.h>\nint probe;\n")
         try:
-            if sys.platform == "darwin" and command == ["cc"]:
+            if is_apples:
                 run("xcode-select", "-p")  # without the developer tools, `cc` only opens a window that offers them
             run(*command, *FLAGS, "-shared", source, "-o", Path(folder, "probe.so"))
         except BuildError:
@@ -130,7 +132,7 @@ class Toolchain:
             if "windows" in self.target:
                 libraries = [self._import_library(Path(scratch))]
             elif "macos" in self.target or "darwin" in self.target:
-                libraries = ["-undefined", "dynamic_lookup"]
+                libraries = ["-undefined", "dynamic_lookup", f"-Wl,-install_name,{output.name}"]
             else:
                 libraries = ["-pthread", "-lm"]
             built = Path(scratch, output.name)

@@ -88,7 +88,7 @@ print(len(epochs))
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the program relies on fork")
+@pytest.mark.skipif(sys.platform != "linux" or "t" in sys.abiflags, reason="the program relies on fork and the GIL")
 def test_workers_start_while_another_thread_is_in_blas():
     variables = os.environ | {"OPENBLAS_NUM_THREADS": "2", "PYTHONPATH": str(ROOT)}
     done = subprocess.run([sys.executable, "-c", FORKS_BESIDE_BLAS], capture_output=True, timeout=120, env=variables)

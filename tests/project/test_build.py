@@ -75,6 +75,14 @@ def test_a_package_without_working_kernels_says_so_once(checkout, damaged, reaso
     assert "not in use" in out and err.count("runs on NumPy alone") == 1 and reason in err
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+def test_the_module_compiles_with_numpys_headers_and_without_pythons():
+    sources = ROOT / CPU / "csrc"
+    flags = ["-fsyntax-only", "-DPy_LIMITED_API=0x030B0000", f"-I{sources / 'stable_abi'}", f"-I{np.get_include()}"]
+    done = subprocess.run(["cc", *flags, sources / "module.c"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 @pytest.mark.skipif(
     sys.platform == "win32" or not (shutil.which("cc") and (HEADERS / "Python.h").exists()) or "t" in sys.abiflags,
     reason="it needs a C compiler, and the headers of a Python with a stable ABI",
@@ -84,7 +92,9 @@ def test_the_stand_in_declares_what_pythons_own_headers_do(tmp_path):
     declarations = re.findall(r"^IMPORTED (.*)", (stand_in / "Python.h").read_text(), re.MULTILINE)
     names = [re.search(r"(\w+)[(;]", declaration)[1] for declaration in declarations]
     facts = ["METH_VARARGS", "METH_NOARGS", "METH_O", "METH_FASTCALL", "offsetof(PyObject, ob_type)"]
-    facts += [f"sizeof({name})" for name in ("PyObject", "PyMethodDef", "PyModuleDef", "PyModuleDef_Slot")]
+    facts += [
+        f"sizeof({name})" for name in ("PyObject", "PyMethodDef", "PyModuleDef", "PyModuleDef_Slot", "PyType_Slot")
+    ]
     facts += [f"offsetof(PyModuleDef, {field})" for field in ("m_name", "m_size", "m_methods", "m_slots")]
     facts += [f"offsetof(PyMethodDef, {field})" for field in ("ml_meth", "ml_flags")]
     (tmp_path / "facts.c").write_text("\n".join([

@@ -35,7 +35,7 @@ INLINE void relax(Long spins) {
 #if defined(__x86_64__)
     __builtin_ia32_pause();
 #elif defined(__aarch64__)
-    __asm__ volatile("yield");
+    __asm__ volatile("isb");  // `yield` takes no time on most Arm cores
 #endif
 }
 

@@ -36,7 +36,7 @@ typedef intptr_t Py_intptr_t;
 typedef uintptr_t Py_uintptr_t;
 typedef struct PyTypeObject PyTypeObject;
 typedef struct PyThreadState PyThreadState;
-typedef struct PyType_Slot PyType_Slot;
+typedef struct { int slot; void *pfunc; } PyType_Slot;
 
 typedef struct { Py_ssize_t ob_refcnt; PyTypeObject *ob_type; } PyObject;
 #define PyObject_HEAD PyObject ob_base;
