@@ -268,7 +268,7 @@ def test_checkpoints_and_second_derivatives_are_watched():
         out = mg.utils.checkpoint.checkpoint(lambda x: x.exp().masked_fill(x > 0, -math.inf).softmax(0)[0], x)
         out.backward()
         assert "gradient of sqrt" in message(AnomalyError, mg.utils.checkpoint.checkpoint(mg.sqrt, x).sum().backward)
-        (slope,) = mg.autograd.grad((x**1.5).sum(), x, create_graph=True)
+        (slope,) = mg.autograd.grad((x**1.25).sum(), x, create_graph=True)
         assert "gradient of pow" in message(AnomalyError, slope.sum().backward)
 
 
