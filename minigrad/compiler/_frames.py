@@ -47,7 +47,7 @@ _WRAPPERS = ("__call__", "switched")
 _HELPERS = {"minigrad", "ml_dtypes", "cupyx", "mpi4py", *sys.stdlib_module_names}
 
 
-class Watcher:
+class Monitor:
     """Follows the code that runs in `watch`, until the trace is refused."""
 
     def __init__(self, trace: Trace, builder: GuardBuilder, containers: list[Any]) -> None:
@@ -169,8 +169,8 @@ def _holds_reading(entry: Any) -> bool:
 class Frame:
     """One running function. A method for each action of `_bytecode` does to `stack` what the instruction will do."""
 
-    def __init__(self, watcher: Watcher, frame: FrameType) -> None:
-        self.watcher, self.builder, self.frame = watcher, watcher.builder, frame
+    def __init__(self, monitor: Monitor, frame: FrameType) -> None:
+        self.monitor, self.builder, self.frame = monitor, monitor.builder, frame
         self.table = instructions(frame.f_code)
         self.stack: list[Any] = []
         self.readings: dict[str, Any] = {}  # the locals that hold one
@@ -181,10 +181,10 @@ class Frame:
 
     def on_event(self, frame: FrameType, event: str, argument: Any) -> Any:
         """What Python calls before each instruction, for an exception, and on leaving the frame."""
-        return self.watcher.guarded(self._event, event)
+        return self.monitor.guarded(self._event, event)
 
     def _event(self, event: str) -> Any:
-        trace, instruction = self.watcher.trace, self.table.get(self.frame.f_lasti)
+        trace, instruction = self.monitor.trace, self.table.get(self.frame.f_lasti)
         if event == "opcode" and instruction is self.last:
             return self.on_event
         self._search_pending()
@@ -198,7 +198,7 @@ class Frame:
         else:
             self.flush()
         if event == "return":
-            del self.watcher.frames[self.frame], self.frame  # or a cycle would keep its locals alive
+            del self.monitor.frames[self.frame], self.frame  # or a cycle would keep its locals alive
         return self.on_event
 
     def calls(self, frame: FrameType) -> None:
@@ -214,7 +214,7 @@ class Frame:
             and not self.frame.f_code.co_flags & inspect.CO_GENERATOR
         ):
             self.stack[-1] = Reading(frame.f_locals["self"].detach().clone(), convert)
-            self.watcher.trace.allows_reading = True
+            self.monitor.trace.allows_reading = True
 
     def _search_pending(self) -> None:
         if name := self.pending_name:
@@ -259,7 +259,7 @@ class Frame:
 
     def compare_identity(self, _: Any) -> None:
         operands = self.use(2)
-        if any(id(x) in self.watcher.containers for x in operands) and not any(map(is_value, operands)):
+        if any(id(x) in self.monitor.containers for x in operands) and not any(map(is_value, operands)):
             raise Unguardable("`is` on a list or a dict among the arguments", "compare outside the function")
         self.push(UNKNOWN)
 
@@ -424,12 +424,12 @@ class Frame:
         if not _holds_reading(result):
             self.escape([result])
             return
-        chain = [self.frame, *self.watcher.unwatched_callers(self.frame)]
-        caller = self.watcher.frames.get(chain[-1].f_back)  # type: ignore[arg-type]
+        chain = [self.frame, *self.monitor.unwatched_callers(self.frame)]
+        caller = self.monitor.frames.get(chain[-1].f_back)  # type: ignore[arg-type]
         if not all(_module(x).startswith(_WRAPPING) and x.f_code.co_name in _WRAPPERS for x in chain[1:]):
             raise _reading_used()
         if not caller:
-            self.watcher.returned = result
+            self.monitor.returned = result
         elif type(caller.callee) is FunctionType and caller.callee.__code__ is chain[-1].f_code:  # so no C is between
             caller.stack[-1] = result
         else:

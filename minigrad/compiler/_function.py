@@ -20,7 +20,7 @@ from ._builder import GuardBuilder
 from ._cache_entry import CacheEntry
 from ._check import compare, fingerprint
 from ._effects import carried_slots, drop_guards, side_effects
-from ._frames import Watcher
+from ._frames import Monitor
 from ._inputs import TracedInputs, containers_in
 from ._readings import with_readings
 from ._signature import CacheKey, current_modes, describe_miss, is_state, signature
@@ -146,13 +146,13 @@ class Compiled:
         arguments, structure = self._flatten(args, kwargs)
         containers = containers_in([*args, *kwargs.values()], {id(x) for x in arguments})[1:]
         trace, builder = Trace(self._options.fullgraph), GuardBuilder([x for x in arguments if isinstance(x, Tensor)])
-        watcher = Watcher(trace, builder, containers)
+        monitor = Monitor(trace, builder, containers)
         with trace:
             if any(isinstance(x, np.ndarray) for x in arguments):
                 trace.refuse("a NumPy array as an argument", "pass minigrad.from_numpy(array)")
             for name, root in self._roots(arguments, structure):
-                watcher.guarded(builder.reach if type(root) is types.SimpleNamespace else builder.take, root, name)
-            returned = call() if trace.refusal else watcher.watch(call)
+                monitor.guarded(builder.reach if type(root) is types.SimpleNamespace else builder.take, root, name)
+            returned = call() if trace.refusal else monitor.watch(call)
 
         # The call has run, and an error now would lose its result. So only `fullgraph=True` makes it one.
         entry, effect = None, None
@@ -169,7 +169,7 @@ class Compiled:
                 if not effect:
                     drop_guards(builder, carried)
                     inputs = TracedInputs(arguments, containers, carried, builder.guards, builder.before)
-                    results = with_readings(trace, returned, watcher.returned, set())
+                    results = with_readings(trace, returned, monitor.returned, set())
                     entry = CacheEntry(key, trace, inputs, results, self._options.capture)
         except Exception as error:
             trace.refusal = trace.refusal or f"what the call returns or stores cannot be traced: {error!r}"
