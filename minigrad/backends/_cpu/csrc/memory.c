@@ -68,7 +68,7 @@ static void trim(size_t allowed) {
 static void expire(int class, Buffer *buffer) { buffers.idle[class].expired = buffer->idle_since, to_system(buffer); }
 
 // The thread that gives buffers back while the program does something else, or nothing. It ends when it has no work.
-static void sweep(void *unused) {
+static void sweep(void) {
     for (int more = 1; more;) {
         sleep_for(SWEEP_MILLISECONDS);
         lock(BUFFERS_LOCK);
@@ -139,7 +139,7 @@ void take_back(void *context, void *data, size_t asked) {
     } else if (surplus && !buffers.idle[class].patience) {
         expire(class, buffer);
     } else {
-        if (surplus && !buffers.sweeping) buffers.sweeping = start_thread(sweep, NULL);
+        if (surplus && !buffers.sweeping) buffers.sweeping = start_thread(sweep);
         buffer->label.next = buffers.idle[class].newest;
         buffers.idle[class].newest = buffer, buffers.idle[class].used = ++buffers.clock, buffers.idle_bytes += size;
     }

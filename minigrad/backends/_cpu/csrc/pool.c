@@ -17,7 +17,7 @@ static struct {
     const void *job;
     float *scratch;
     Long scratch_each, scratch_size, workers;
-    _Atomic Long threads, sleepers;
+    _Atomic Long threads, sleepers, numbered;
     _Alignas(64) _Atomic Long unfinished;
     // Each thread's tasks not yet begun: the first in the high half, and one past the last in the low. A thread takes
     // its own from the front, so that kernel after kernel it finds its data in its cache, then others' from the back.
@@ -53,8 +53,8 @@ static void run_tasks(Long thread) {
     if (done) pool.unfinished -= done;
 }
 
-static void work(void *argument) {
-    Long thread = (Long)argument;
+static void work(void) {
+    Long thread = ++pool.numbered;
     _Atomic uint64_t *own = &pool.unclaimed[thread].range;
     for (;;) {
         run_tasks(thread);
@@ -72,7 +72,7 @@ static void work(void *argument) {
 }
 
 static void start_workers(Long threads) {
-    while (pool.workers + 1 < threads && start_thread(work, (void *)(pool.workers + 1))) pool.workers++;
+    while (pool.workers + 1 < threads && start_thread(work)) pool.workers++;
 }
 
 void forget_workers(void) { memset(&pool, 0, sizeof pool); }

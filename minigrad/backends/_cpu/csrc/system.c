@@ -6,14 +6,6 @@
 
 enum { LINE = 64, STACK = 1 << 20 };
 
-typedef struct { void (*function)(void *); void *argument; } Start;
-
-static void run_start(Start *given) {
-    Start start = *given;
-    free(given);
-    start.function(start.argument);
-}
-
 #ifdef _WIN32
 #define WIN32_LEAN_AND_MEAN
 #include <malloc.h>
@@ -28,10 +20,10 @@ void unlock(int which) { ReleaseSRWLockExclusive(locks + which); }
 void wait_for_work(void) { SleepConditionVariableSRW(&work, locks + POOL_LOCK, INFINITE, 0); }
 void announce_work(void) { WakeAllConditionVariable(&work); }
 
-static unsigned __stdcall thread_main(void *start) { return run_start(start), 0; }
+static unsigned __stdcall thread_main(void *function) { return ((void (*)(void))function)(), 0; }
 
-static int create_thread(Start *start) {
-    HANDLE thread = (HANDLE)_beginthreadex(NULL, STACK, thread_main, start, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
+int start_thread(void (*function)(void)) {
+    HANDLE thread = (HANDLE)_beginthreadex(NULL, STACK, thread_main, function, STACK_SIZE_PARAM_IS_A_RESERVATION, NULL);
     if (thread) CloseHandle(thread);
     return thread != NULL;
 }
@@ -68,9 +60,9 @@ void unlock(int which) { pthread_mutex_unlock(locks + which); }
 void wait_for_work(void) { pthread_cond_wait(&work, locks + POOL_LOCK); }
 void announce_work(void) { pthread_cond_broadcast(&work); }
 
-static void *thread_main(void *start) { return run_start(start), NULL; }
+static void *thread_main(void *function) { return ((void (*)(void))function)(), NULL; }
 
-static int create_thread(Start *start) {
+int start_thread(void (*function)(void)) {
     sigset_t all, before;  // signals, Ctrl-C among them, are for Python's threads
     sigfillset(&all);
     pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -79,7 +71,7 @@ static int create_thread(Start *start) {
     pthread_attr_setstacksize(&attributes, STACK);
     pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
     pthread_t id;
-    int failed = pthread_create(&id, &attributes, thread_main, start);
+    int failed = pthread_create(&id, &attributes, thread_main, function);
     pthread_attr_destroy(&attributes);
     pthread_sigmask(SIG_SETMASK, &before, NULL);
     return !failed;
@@ -123,15 +115,6 @@ void *new_pages(size_t size) {
 }
 void free_pages(void *pages, size_t size) { munmap(pages, size); }
 #endif
-
-int start_thread(void (*function)(void *), void *argument) {
-    Start *start = malloc(sizeof *start);
-    if (!start) return 0;
-    *start = (Start){function, argument};
-    if (create_thread(start)) return 1;
-    free(start);
-    return 0;
-}
 
 #ifdef __x86_64__
 #include <cpuid.h>

@@ -6,7 +6,7 @@ enum { POOL_LOCK, BUFFERS_LOCK, LOCKS };
 void lock(int which), unlock(int which);
 void wait_for_work(void), announce_work(void);  // a condition, under POOL_LOCK
 
-int start_thread(void (*function)(void *), void *argument);  // says whether it could
+int start_thread(void (*function)(void));  // says whether it could
 void after_fork(void (*in_child)(void));
 void yield_core(void), sleep_for(int milliseconds);
 double now(void);  // in seconds
