@@ -71,9 +71,10 @@ def _loop(name: str, working: str, result: str, expression: str) -> str:
 
     value = CALL.sub(in_float32, expression) if working == "float32" else expression
     letters = sorted(set(re.findall(r"\b[abcd]\b", expression)))
+    truth = " != 0" * (working == "bool")  # NumPy takes any nonzero byte as true
     return LOOP.format(
         name=name, working=C_TYPES[working], result=C_TYPES[result],
-        loads=", ".join(f"{letter} = ((const T *){letter}s)[i]" for letter in letters),
+        loads=", ".join(f"{letter} = ((const T *){letter}s)[i]{truth}" for letter in letters),
         value=f"({value}) != 0" if "bool" in (working, result) else value,
     )  # fmt: skip
 

@@ -134,3 +134,11 @@ def test_zeros_and_infinities_keep_numpys_signs(name, dtype):
         got = run(mg.tensor(a), mg.tensor(b)).numpy()
         np.testing.assert_array_equal(got, want)
         np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
+
+
+def test_any_nonzero_byte_is_true():
+    mask = np.array([0, 1, 2, 255] * 4, np.uint8).view(bool)  # Pillow's one-bit images have 255
+    other = np.repeat([False, True], 8)
+    results = replayed(lambda a, b: (a == b, a & b, a ^ b), mg.from_numpy(mask), mg.tensor(other))
+    truth = mask.view(np.uint8) != 0
+    assert [x.tolist() for x in results] == [x.tolist() for x in (truth == other, truth & other, truth ^ other)]
