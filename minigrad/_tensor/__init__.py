@@ -22,6 +22,8 @@ from ..ops._declare import tensor_op
 from ..ops._pointwise.elementwise import Operand
 from ..ops._reduction.reduce import sum_to_shape
 from . import copying, interop, legacy
+from .complex_methods import ComplexMethods
+from .linalg_methods import LinalgMethods
 from .methods import OpMethods
 from .printing import describe
 
@@ -59,7 +61,7 @@ def _cast_to(dtype: dtypes.dtype) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor(OpMethods):
+class Tensor(OpMethods, ComplexMethods, LinalgMethods):
     """An array on a device that records the ops applied to it. Make one with `minigrad.tensor`."""
 
     __slots__ = ()

@@ -1,5 +1,7 @@
 """The mathematics: every function here is also `minigrad.<name>`, and most are Tensor methods."""
 
+from . import _complex, _linalg, _sparse
+from ._complex import *  # noqa: F403
 from ._conversion import clone, detach, is_complex, is_floating_point, numel
 from ._creation import (
     arange, as_tensor, empty, empty_like, eye, from_dlpack, from_numpy, full, full_like, linspace, ones, ones_like,
@@ -10,7 +12,7 @@ from ._indexing.scatter import (
     take, take_along_dim,
 )  # fmt: skip
 from ._indexing.subscript import nonzero
-from ._linalg import cdist, det, dist, inv as inverse, logdet, norm, slogdet
+from ._linalg import *  # noqa: F403
 from ._matmul.contractions import addmm, baddbmm, cross, einsum, inner, outer, tensordot
 from ._matmul.products import bmm, dot, matmul, mm, mv
 from ._norm import log_softmax, softmax
@@ -43,6 +45,7 @@ from ._shape.diagonals import diag, diag_embed, diagonal, trace, tril, triu
 from ._shape.join import cat, chunk, split, stack, unbind
 from ._shape.views import broadcast_to, flatten, movedim, narrow, permute, reshape, squeeze, transpose, unsqueeze
 from ._sort import argsort, bincount, bucketize, kthvalue, median, quantile, searchsorted, sort, topk, unique
+from ._sparse import *  # noqa: F403
 
 # Other names for the same functions
 absolute = abs
@@ -69,22 +72,25 @@ __all__ = [
     "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "atan",
     "atan2", "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and", "bitwise_not",
     "bitwise_or", "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cat",
-    "cdist", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
-    "concatenate", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "det", "detach", "diag", "diag_embed",
-    "diagonal", "diff", "dist", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp",
+    "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
+    "concatenate", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "detach", "diag", "diag_embed",
+    "diagonal", "diff", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp",
     "exp2", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy",
     "full", "full_like", "gather", "ge", "greater", "greater_equal", "gt", "hstack", "index_add", "index_copy",
-    "index_fill", "index_put", "index_select", "inner", "inverse", "is_complex", "is_floating_point", "isclose",
+    "index_fill", "index_put", "index_select", "inner", "is_complex", "is_floating_point", "isclose",
     "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less", "less_equal", "linspace", "log", "log1p", "log2",
-    "log10", "log_softmax", "logaddexp", "logdet", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
+    "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
     "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
     "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv", "nan_to_num", "nanmean", "nansum",
-    "narrow", "ne", "neg", "negative", "nonzero", "norm", "normal", "not_equal", "numel", "ones", "ones_like", "outer",
+    "narrow", "ne", "neg", "negative", "nonzero", "normal", "not_equal", "numel", "ones", "ones_like", "outer",
     "permute", "pow", "prod", "quantile", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
     "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type", "roll",
     "rot90", "round", "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin", "sinh",
-    "slogdet", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
+    "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
     "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot",
     "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique",
     "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
 ]  # fmt: skip
+__all__ += _complex.__all__
+__all__ += _linalg.__all__
+__all__ += _sparse.__all__

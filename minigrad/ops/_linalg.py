@@ -320,3 +320,7 @@ def cdist(x1: Tensor, x2: Tensor, p: float = 2.0, compute_mode: str = _CDIST_MOD
         powers = a.square().sum(-1, keepdim=True) + b.square().sum(-1).unsqueeze(-2) - 2 * (a @ b.mT)
         return cast(safe_sqrt(powers.clamp(min=0)), x1.dtype)
     return vector_norm(x1.unsqueeze(-2) - x2.unsqueeze(-3), p if x1.shape[-1] else 1, -1)
+
+
+inverse = inv
+__all__ = ["cdist", "det", "dist", "inverse", "logdet", "norm", "slogdet"]

@@ -23,9 +23,9 @@ LAYERS = [
     ["autograd", "distributed"],
     [
         "_debug", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
-        "optim", "serialization", "utils",
+        "fft", "optim", "serialization", "signal", "sparse", "special", "utils",
     ],
-    ["datasets", "onnx", "quant", "viz"],
+    ["datasets", "onnx", "quant", "vision", "viz"],
     ["__init__", "__main__", "_old_pickles"],
 ]  # fmt: skip
 LAYER = {package: number for number, packages in enumerate(LAYERS) for package in packages}
