@@ -22,6 +22,7 @@ from ..._base.caller import warn
 from . import threads
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # Arm has only the first, which is NEON
+REALS = frozenset({np.dtype(np.float32)})  # what the kernels compute in
 _HERE = os.path.dirname(__file__)
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 

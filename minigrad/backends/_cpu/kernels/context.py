@@ -21,10 +21,11 @@ class CpuContext:
 
         def __getattr__(self, name: str) -> Any: ...  # the C functions, which `bind` adds
 
-    def bind(self, kernel: Kernel[Any, Any]) -> Callable[..., Any] | None:
-        """A kernel that works in this context, if there is one."""
-        if not native.kernels or kernel not in REGISTRY.implementations:
+    def bind(self, kernel: Kernel[Any, Any], dtype: np.dtype = elementwise.F32) -> Callable[..., Any] | None:
+        """A kernel that works in this context, if there is one. From then on, `new` makes arrays of this dtype."""
+        if not native.kernels or kernel not in REGISTRY.implementations or dtype not in native.REALS:
             return None
+        self.dtype = dtype
         vars(self).update({name: self.launcher(name) for name in native.exports if not hasattr(self, name)})
         self.new = self.new_wide = self.allocator()
         return REGISTRY.bind(kernel, self)
