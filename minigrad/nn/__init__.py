@@ -10,16 +10,8 @@ from ._layers.containers import ModuleDict, ModuleList, ParameterDict, Parameter
 from ._layers.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from ._layers.linear import Embedding, Flatten, Identity, Linear, Unflatten
 from ._layers.loss import (
-    BCELoss,
-    BCEWithLogitsLoss,
-    CrossEntropyLoss,
-    HuberLoss,
-    KLDivLoss,
-    L1Loss,
-    MSELoss,
-    NLLLoss,
-    SmoothL1Loss,
-)
+    BCELoss, BCEWithLogitsLoss, CrossEntropyLoss, HuberLoss, KLDivLoss, L1Loss, MSELoss, NLLLoss, SmoothL1Loss,
+)  # fmt: skip
 from ._module import Module
 from ._layers.norm import BatchNorm1d, BatchNorm2d, GroupNorm, InstanceNorm2d, LayerNorm, RMSNorm
 from ._layers.pooling import (
@@ -29,12 +21,8 @@ from ._layers.pooling import (
 from ._layers.rnn import GRU, GRUCell, LSTM, LSTMCell, RNN, RNNCell
 from ._layers.resample import PixelShuffle, ReflectionPad2d, Upsample, ZeroPad2d
 from ._layers.transformer import (
-    Transformer,
-    TransformerDecoder,
-    TransformerDecoderLayer,
-    TransformerEncoder,
-    TransformerEncoderLayer,
-)
+    Transformer, TransformerDecoder, TransformerDecoderLayer, TransformerEncoder, TransformerEncoderLayer,
+)  # fmt: skip
 from .parallel import DataParallel
 from .parameter import Buffer, Parameter
 
