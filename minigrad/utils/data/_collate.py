@@ -11,13 +11,25 @@ import numpy as np
 
 from ... import ops
 from ..._base import dtypes
+from ..._base.devices import get_default_device
 from ..._base.errors import ShapeError
+from ..._core import wrap
+from ..._core.dispatch_modes import active_modes
+from ..._core.tracers import active_interpreters
 from ..._tensor import Tensor
+from ...backends._devices import CPU
+from ...backends._interface import Backend
+
+_STACKABLE = {Tensor, np.ndarray, int, float, np.int64, np.int32, np.uint8, np.float32, np.float64}
 
 
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples along a new first axis. Dicts, lists and tuples are collated part by part; strings are kept."""
     first = batch[0]
+    if (stacked := _stacked_by_numpy(batch)) is not None:
+        return stacked
+    if hasattr(first, "__torch_function__"):  # PyTorch's own tensors, from a library that was built on it
+        return ops.stack([ops.as_tensor(item) for item in batch])
     if isinstance(first, Tensor | np.ndarray):
         if len(shapes := {np.shape(item) for item in batch}) > 1:
             raise ShapeError(
@@ -40,6 +52,32 @@ def default_collate(batch: Sequence[Any]) -> Any:
     if len(lengths := set(map(len, batch))) > 1:
         raise ShapeError(f"default_collate: the samples have lengths {sorted(lengths)[:4]}; pad them in a collate_fn")
     return _like(first, [default_collate(column) for column in zip(*batch)])
+
+
+def _stacked_by_numpy(batch: Sequence[Any]) -> Tensor | None:
+    """The usual batch in one call of NumPy: samples of one type, dtype and shape, with nothing to record."""
+    kind = type(batch[0])
+    if kind not in _STACKABLE or active_modes or active_interpreters:
+        return None
+    try:
+        if kind is Tensor:  # a view that was made before a write may have a history that its node does not show yet
+            items = [
+                x._array
+                for x in batch
+                if x._node is None and x._backend is CPU and (x._view is None or x._view.count == x._version.count)
+            ]
+        else:
+            items = [x for x in batch if type(x) is kind] if get_default_device().type == "cpu" else []
+        if len(items) < len(batch):
+            return None
+        (dtype,) = {x.dtype for x in items} if kind in (Tensor, np.ndarray) else [np.dtype(kind)]
+        return wrap(CPU.run(_joined, items, dtypes.BY_NUMPY[dtype]._numpy), CPU)
+    except (AttributeError, KeyError, OverflowError, ValueError):  # the general way promotes, or names the fault
+        return None
+
+
+def _joined(backend: Backend, items: Sequence[Any], dtype: np.dtype) -> np.ndarray:
+    return np.array(items, dtype)
 
 
 def default_convert(data: Any) -> Any:
