@@ -1,5 +1,8 @@
 """Gradients: computing them, switching them off, defining them by hand, checking and debugging them."""
 
+import importlib
+import typing
+
 from .._core.engine import backward, grad
 from .._base.errors import AnomalyError
 from .._tensor.legacy import Variable
@@ -14,3 +17,12 @@ __all__ = [
     "gradcheck", "gradgradcheck", "inference_mode", "is_anomaly_enabled", "is_grad_enabled", "matmul", "no_grad",
     "reshape", "set_detect_anomaly", "set_grad_enabled", "transpose",
 ]  # fmt: skip
+
+if typing.TYPE_CHECKING:
+    from . import functional as functional
+else:
+
+    def __getattr__(name: str) -> typing.Any:
+        if name == "functional":  # it loads the transforms, so only on first use
+            return importlib.import_module(".functional", __name__)
+        raise AttributeError(f"module 'minigrad.autograd' has no attribute {name!r}")
