@@ -11,7 +11,7 @@ import numpy as np
 
 from .errors import DTypeError
 
-BOOLEAN, INTEGER, FLOATING = range(3)
+BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
 # For code that holds arrays rather than tensors. bfloat16 joins them on first use.
 BY_NUMPY: dict[np.dtype, dtype] = {}
@@ -26,7 +26,8 @@ class dtype:
         self._name, self._kind = name, kind
         self.itemsize = itemsize
         self.is_floating_point = kind == FLOATING
-        self.is_complex = False
+        self.is_complex = kind == COMPLEX
+        self._differentiable = kind >= FLOATING
         self.is_signed = name not in ("bool", "uint8")
         BY_NAME[name] = self
         if name != "bfloat16":  # importing ml_dtypes can take a second
@@ -41,6 +42,14 @@ class dtype:
             if self.itemsize == 2:
                 NUMPY_HALVES.add(found)
         return found
+
+    def to_real(self) -> dtype:
+        """The dtype of each part of a complex number. Any other dtype gives itself."""
+        return (float32 if self is complex64 else float64) if self.is_complex else self
+
+    def to_complex(self) -> dtype:
+        """The smallest complex dtype that holds this one's precision."""
+        return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
         return f"minigrad.{self._name}"
@@ -60,6 +69,8 @@ float16 = dtype("float16", 2, FLOATING)
 bfloat16 = dtype("bfloat16", 2, FLOATING)
 float32 = dtype("float32", 4, FLOATING)
 float64 = dtype("float64", 8, FLOATING)
+complex64 = dtype("complex64", 8, COMPLEX)
+complex128 = dtype("complex128", 16, COMPLEX)
 
 _default = float32
 
@@ -88,13 +99,17 @@ def set_default_dtype(d: dtype) -> None:
     _default = as_dtype(d)
 
 
-def of_number(number: float) -> dtype:
+def of_number(number: complex) -> dtype:
     """The dtype that a Python number gets when nothing else decides."""
+    if isinstance(number, complex):
+        return _default.to_complex()
     return bool if isinstance(number, builtins.bool) else int64 if isinstance(number, int) else _default
 
 
 def promote_types(type1: dtype, type2: dtype) -> dtype:
-    """The smallest dtype that stands for both: any float beats any integer, which beats bool."""
+    """The smallest dtype that stands for both: complex beats any float, which beats any integer, which beats bool."""
+    if type1.is_complex or type2.is_complex:
+        return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if type1._kind != type2._kind:
         return type1 if type1._kind > type2._kind else type2
     if type1.itemsize == type2.itemsize and type1 is not type2:
@@ -103,10 +118,10 @@ def promote_types(type1: dtype, type2: dtype) -> dtype:
 
 
 class finfo:
-    """The limits of a floating-point dtype."""
+    """The limits of a floating-point dtype, or of the parts of a complex one."""
 
     def __init__(self, type: dtype | None = None) -> None:
-        type = as_dtype(type or _default)
+        type = as_dtype(type or _default).to_real()
         if not type.is_floating_point:
             raise DTypeError(f"finfo: {type} is not floating-point; use iinfo")
         limits = (importlib.import_module("ml_dtypes") if type is bfloat16 else np).finfo(type._numpy)

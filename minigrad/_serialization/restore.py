@@ -128,7 +128,7 @@ def array_over(data: Any, dtype: np.dtype, shape: Any, name: str) -> np.ndarray:
 
 def trainable(x: Tensor, requires_grad: bool) -> Tensor:
     """The tensor, with the flag that a file gives it."""
-    if requires_grad and not x.dtype.is_floating_point:
+    if requires_grad and not x.dtype._differentiable:
         raise Unreadable(f"is damaged: a tensor of {x.dtype} requires a gradient")
     return x.requires_grad_(requires_grad)
 

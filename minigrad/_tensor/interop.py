@@ -113,7 +113,7 @@ def truth(self: Tensor) -> bool:
 
 def index(self: Tensor) -> int:
     """The only element of an integer tensor, for use as an index."""
-    if self.dtype.is_floating_point or self._array.size != 1:
+    if self.dtype._differentiable or self._array.size != 1:
         raise TypeError(f"only an integer tensor with one element is an index, not {self.dtype} of shape {self.shape}")
     return int(item(self))
 
@@ -141,5 +141,6 @@ def _rebuild(cls: type[Tensor], raw: np.ndarray, dtype: dtypes.dtype, device: st
 
 def reduce_ex(self: Tensor, protocol: int) -> tuple[Any, ...]:
     """A pickle holds the values, the device and `requires_grad`, but no graph and no `.grad`."""
-    raw = on_host(self, "pickling a tensor").view(f"u{self.dtype.itemsize}")
+    values = on_host(self, "pickling a tensor")
+    raw = values if self.dtype.is_complex else values.view(f"u{self.dtype.itemsize}")
     return _rebuild, (type(self), raw, self.dtype, str(self.device), self.requires_grad), _attributes(self) or None

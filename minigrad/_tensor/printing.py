@@ -52,7 +52,7 @@ def describe(tensor: Tensor) -> str:
         parts.append(f"size={tensor.shape}")
     if tensor.is_cuda:
         parts.append(f"device='{tensor.device}'")
-    if tensor.dtype not in (dtypes.get_default_dtype(), dtypes.int64, dtypes.bool):
+    if tensor.dtype not in map(dtypes.of_number, (True, 1, 1.0, 1j)):
         parts.append(f"dtype={tensor.dtype}")
     if tensor.requires_grad:
         parts.append("requires_grad=True" if tensor.is_leaf else f"grad_fn={tensor.grad_fn}")

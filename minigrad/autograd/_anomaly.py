@@ -44,7 +44,7 @@ def _of_tensor(x: Any) -> _Values:
     array, backend = untraced(x)._array, x._backend
     dtype = BY_NUMPY[array.dtype]
     text = f"{dtype} {array.shape}".removeprefix("minigrad.")
-    if not (dtype.is_floating_point and array.size):
+    if not (dtype._differentiable and array.size):
         return _Values(0, 0, text)
     low, high = backend.run(_extremes, array)
     values = "with NaN" if math.isnan(high) else f"all {low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"

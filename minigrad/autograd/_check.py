@@ -14,6 +14,7 @@ from .._core import grad_mode, is_tensor
 from .._core.engine import grad
 from .._tensor import Tensor
 from ..ops._creation import tensor
+from ..ops._pairs import view_as_real
 from ..ops._random.draw import Generator, randn_like
 
 
@@ -22,7 +23,12 @@ def _as_tuple(value: Any) -> tuple[Any, ...]:
 
 
 def _floats(result: Any) -> list[Tensor]:
-    return [x for x in _as_tuple(result) if is_tensor(x) and x.dtype.is_floating_point]
+    return [x for x in _as_tuple(result) if is_tensor(x) and x.dtype._differentiable]
+
+
+def _parts(tensors: Sequence[Tensor]) -> list[Tensor]:
+    """A complex number counts as two real ones, and so does its gradient."""
+    return [view_as_real(x) if x.dtype.is_complex else x for x in tensors]
 
 
 def _variables(inputs: Sequence[Any]) -> list[Tensor]:
@@ -30,13 +36,13 @@ def _variables(inputs: Sequence[Any]) -> list[Tensor]:
 
 
 def _flat(tensors: Sequence[Tensor]) -> np.ndarray:
-    return np.concatenate([np.zeros(0), *(x.numpy(force=True).ravel() for x in tensors)], dtype=np.float64)
+    return np.concatenate([np.zeros(0), *(x.numpy(force=True).ravel() for x in _parts(tensors))], dtype=np.float64)
 
 
 def _analytic(outputs: Sequence[Tensor], variables: Sequence[Tensor]) -> np.ndarray:
     """The Jacobian of all output elements by all variable elements, a backward pass for each row."""
-    rows, width = [], sum(x.numel() for x in variables)
-    for out in outputs:
+    rows, width = [], sum(x.numel() for x in _parts(variables))
+    for out in _parts(outputs):
         for unit in np.eye(out.numel()):
             if not out.requires_grad:
                 rows.append(np.zeros(width))
@@ -49,7 +55,7 @@ def _analytic(outputs: Sequence[Tensor], variables: Sequence[Tensor]) -> np.ndar
 def _numeric(evaluate: Callable[[], np.ndarray], variables: Sequence[Tensor], eps: float) -> list[np.ndarray]:
     """The Jacobian's columns. The variables themselves are nudged, since `func` may reach them by other routes."""
     columns = []
-    for x in variables:
+    for x in _parts(variables):
         values = x.detach()
         for place in np.ndindex(x.shape):
             original = values[place].item()
@@ -77,7 +83,7 @@ def gradcheck(
     variables = _variables(inputs)
     if not variables:
         raise ValueError("gradcheck: no input requires grad; call requires_grad_() on those to check")
-    if any(x.dtype is not float64 for x in variables):
+    if any(x.dtype.to_real() is not float64 for x in variables):
         warn("gradcheck: finite differences are too coarse below float64; use .double()")
     with grad_mode(True):
         analytic = _analytic(_floats(func(*inputs)), variables)
@@ -86,7 +92,7 @@ def gradcheck(
     wrong = np.argwhere(~np.isclose(analytic, numeric, rtol, atol))
     if len(wrong) and raise_exception:
         row, column = wrong[0]
-        which = np.searchsorted(np.cumsum([x.numel() for x in variables]), column, side="right")
+        which = np.searchsorted(np.cumsum([x.numel() for x in _parts(variables)]), column, side="right")
         raise GradientError(
             f"gradcheck: Jacobian mismatch in {len(wrong)} of {analytic.size} entries. For output element {row} and "
             f"differentiable input {which}, backward gives {analytic[row, column]:.8g} and finite differences give "

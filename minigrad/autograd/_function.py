@@ -164,7 +164,7 @@ class _UserOp(Op):
         self.layouts = [(x.shape, x.dtype, x._backend) if is_tensor(x) else None for x in returned]
         self.places = [
             i for i, x in enumerate(returned)
-            if is_tensor(x) and x.dtype.is_floating_point and _place(x, ctx._constant) is None
+            if is_tensor(x) and x.dtype._differentiable and _place(x, ctx._constant) is None
         ]  # fmt: skip
         self.differentiable = len(self.places)
         # Memory shared with an input or another output is copied: a later write to it would escape the graph.

@@ -14,14 +14,14 @@ from ..ops._conversion import contiguous_format
 ArgNums: TypeAlias = int | tuple[int, ...]
 
 
-def tensors_in(name: str, role: str, tree: Any, floating: bool = False) -> tuple[list[Tensor], Structure]:
+def tensors_in(name: str, role: str, tree: Any, differentiable: bool = False) -> tuple[list[Tensor], Structure]:
     """`flatten`, for a tree that must hold tensors and nothing else."""
     leaves, structure = flatten(tree)
     if not leaves or not all(map(is_tensor, leaves)):
         got = next((type(x).__name__ for x in leaves if not is_tensor(x)), "none")
         raise TypeError(f"{name}: {role} must be tensors, or containers of them; got {got}")
     for x in leaves:
-        if floating and not x.dtype.is_floating_point:
+        if differentiable and not x.dtype._differentiable:
             raise DTypeError(f"{name}: {role} must be floating-point, got {x.dtype}; convert with .float()")
     return leaves, structure
 

@@ -57,7 +57,7 @@ class Forward(Interpreter):
         return self.lower(x).detach()
 
     def prepare_write(self, name: str, target: Tensor) -> None:
-        if not target.dtype.is_floating_point:
+        if not target.dtype._differentiable:
             return
         if self not in target._version.made_inside:
             raise GradientError(
@@ -80,7 +80,7 @@ def fitted(tangent: Tensor | None, primal: Tensor, others: Inputs) -> Tensor:
 
 def push(name: str, func: Callable[[Any], Any], primals: Any, tangents: Any, strict: bool, has_aux: bool) -> Any:
     """(output, its tangent, aux) of a function of one tree."""
-    leaves, structure = tensors_in(name, "the primals", primals, floating=True)
+    leaves, structure = tensors_in(name, "the primals", primals, differentiable=True)
     given = matching(name, "the tangents", tangents, leaves, structure)
     with Forward(name) as interpreter:
         arguments = []

@@ -10,6 +10,7 @@ from typing import Any
 from .._base.pytree import flatten, unflatten
 from .._tensor import Tensor
 from ..ops import arange, cat
+from ..ops._conversion import check_real
 from ._common import ArgNums, chosen, tensors_in
 from ._forward import push
 from ._reverse import Recording
@@ -46,6 +47,8 @@ def jacrev(
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         run = Recording("jacrev", *chosen("jacrev", func, argnums, args, kwargs), has_aux)
+        for x in *run.primals, *run.outs:
+            check_real("jacrev", x.dtype)
         size = sum(x.numel() for x in run.outs)
         edges = [*range(0, size or 1, chunk_size or size or 1), size]
         chunks = [
@@ -68,7 +71,7 @@ def jacfwd(
     @functools.wraps(func, updated=())
     def jacobian(*args: Any, **kwargs: Any) -> Any:
         of_chosen, primals = chosen("jacfwd", func, argnums, args, kwargs)
-        leaves, structure = tensors_in("jacfwd", "the arguments to differentiate", primals, floating=True)
+        leaves, structure = tensors_in("jacfwd", "the arguments to differentiate", primals, differentiable=True)
 
         def column(tangents: Sequence[Tensor]) -> Any:
             return push("jacfwd", of_chosen, primals, unflatten(tangents, structure), False, has_aux)[1:]
@@ -76,6 +79,8 @@ def jacfwd(
         basis = _basis(leaves, 0, sum(x.numel() for x in leaves))
         found, aux = mapped("jacfwd", column, (basis,), out_dims=(-1, None), randomness=randomness)
         outs, out_structure = flatten(found)
+        for x in *leaves, *outs:
+            check_real("jacfwd", x.dtype)
         rows = [unflatten(_blocks(x.contiguous(), leaves, x.ndim - 1), structure) for x in outs]
         return (unflatten(rows, out_structure), aux) if has_aux else unflatten(rows, out_structure)
 

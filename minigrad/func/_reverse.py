@@ -24,12 +24,12 @@ class Recording:
 
     def __init__(self, name: str, func: Callable[[Any], Any], primals: Any, has_aux: bool) -> None:
         self.name, self.start = name, next_order()
-        self.primals, self.structure = tensors_in(name, "the arguments to differentiate", primals, floating=True)
+        self.primals, self.structure = tensors_in(name, "the arguments to differentiate", primals, differentiable=True)
         arguments = [_argument(x) for x in self.primals]
         self.targets: list[Any] = [x._node for x in arguments]
         with Interpreter(name), grad_mode(True):
             output, aux = split_aux(name, func(unflatten(arguments, self.structure)), has_aux)
-        self.outs, self.out_structure = tensors_in(name, "the function's outputs", output, floating=True)
+        self.outs, self.out_structure = tensors_in(name, "the function's outputs", output, differentiable=True)
         self.roots = [node_of(x) for x in self.outs]
         # Unless something outside is being differentiated too, the graph stays private and backward can use kernels.
         # Within another recording it never does: a hook or a user's backward may read what that one differentiates.

@@ -46,7 +46,7 @@ class Copy(Op):
 
     def __init__(self, dtype: dtypes.dtype | None, order: str) -> None:
         self.dtype, self.order = dtype._numpy if dtype else None, order
-        self.differentiable = int(dtype is None or dtype.is_floating_point)
+        self.differentiable = int(dtype is None or dtype._differentiable)
 
     def forward(self, backend: Backend, x: Array) -> Array:
         return backend.copy(x, self.dtype, self.order)
@@ -168,7 +168,7 @@ def is_floating_point(input: Tensor) -> bool:
 
 @tensor_op()
 def is_complex(input: Tensor) -> bool:
-    """False: minigrad has no complex dtype."""
+    """Whether the dtype is a complex one."""
     return input.dtype.is_complex
 
 
@@ -178,6 +178,19 @@ def widened(x: Tensor) -> Tensor:
 
 
 def check_floating(name: str, x: Tensor) -> None:
-    """Refuse integers and bool."""
+    """Refuse integers, bool and complex numbers."""
     if not x.dtype.is_floating_point:
+        check_real(name, x.dtype)
+        check_differentiable(name, x)
+
+
+def check_real(name: str, dtype: dtypes.dtype) -> None:
+    """Refuse complex numbers."""
+    if dtype.is_complex:
+        raise DTypeError(f"{name}: not supported for {dtype}; take .real, .imag or .abs(), or use view_as_real")
+
+
+def check_differentiable(name: str, x: Tensor) -> None:
+    """Refuse integers and bool."""
+    if not x.dtype._differentiable:
         raise DTypeError(f"{name}: expected a floating-point tensor, got {x.dtype}; convert it with .float()")

@@ -16,7 +16,7 @@ from .._core import Op, dispatch, is_tensor, wrap
 from ..backends._devices import CPU, backend_for
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import sizes
-from ._conversion import clone, contiguous_format, detach, memory_format, on_host, to
+from ._conversion import check_real, clone, contiguous_format, detach, memory_format, on_host, to
 from ._declare import tensor_op
 
 if TYPE_CHECKING:
@@ -57,13 +57,19 @@ def as_number(name: str, value: Any) -> Any:
         return value
     if is_tensor(value) or (isinstance(value, np.generic | np.ndarray) and value.size == 1):
         value = value.item()
-    if not isinstance(value, int | float):
+    if not isinstance(value, int | float | complex):
         raise TypeError(f"{name}: expected a number, got {type(value).__name__}")
     return value
 
 
-def number_for(name: str, value: float, dtype: dtypes.dtype) -> float:
+def number_for(name: str, value: Any, dtype: dtypes.dtype) -> Any:
     """`value` as the kind of Python number that `dtype` holds. It is an error if it would wrap round."""
+    if dtype.is_complex:
+        return complex(value)
+    if type(value) is complex and dtype is not dtypes.bool:
+        if value.imag:
+            raise DTypeError(f"{name}: {value} does not fit in {dtype}; convert the tensor with .cfloat() first")
+        value = value.real
     if dtype._kind != dtypes.INTEGER:
         return float(value) if dtype.is_floating_point else bool(value)
     low = -(1 << 8 * dtype.itemsize - 1) * dtype.is_signed
@@ -128,7 +134,7 @@ def _full(name: str, size: Sequence[Any], value: float | None, default: dtypes.d
 
 
 @tensor_op()
-def full(size: Sequence[int], fill_value: float | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
+def full(size: Sequence[int], fill_value: complex | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """A tensor with one value everywhere. The dtype follows the value unless it is given."""
     value = as_number("full", fill_value)
     return _full("full", [size], value, dtypes.of_number(value), options)
@@ -150,7 +156,7 @@ def empty(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Tens
 
 
 @tensor_op()
-def full_like(input: Tensor, fill_value: float | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
+def full_like(input: Tensor, fill_value: complex | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`full` with the shape, dtype and device of `input`."""
     return full(input.shape, fill_value, **like(input, options))
 
@@ -179,6 +185,7 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Ten
     start, end, step = bounds = tuple(as_number("arange", bound) for bound in bounds)
     whole = all(isinstance(bound, int) for bound in bounds)
     dtype, backend = read_options("arange", options, dtypes.int64 if whole else get_default_dtype())
+    check_real("arange", dtype)
     if dtype._kind == dtypes.INTEGER and not whole:  # as in PyTorch, the bounds are truncated first
         (start, end, step), whole = (number_for("arange", bound, dtypes.int64) for bound in bounds), True
     if step == 0 or not 0 <= (end - start) / step < math.inf:
@@ -193,8 +200,8 @@ def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[Ten
 def linspace(start: Any, end: Any, steps: int, **options: Unpack[TensorOptions]) -> Tensor:
     """`steps` evenly spaced numbers from `start` to `end`, both included."""
     start, end = as_number("linspace", start), as_number("linspace", end)
-    dtype, backend = read_options("linspace", options, get_default_dtype())
-    if dtype._kind == dtypes.INTEGER:
+    dtype, backend = read_options("linspace", options, dtypes.of_number(start + end + 0.0))
+    if dtype._kind == dtypes.INTEGER or isinstance(start + end, complex):
         start, end = number_for("linspace", start, dtype), number_for("linspace", end, dtype)
     index, last = count(sizes("linspace", [steps])[0], backend).double(), max(steps - 1, 1)
     step = (end - start) / last
@@ -258,6 +265,8 @@ def tensor(data: Any, **options: Unpack[TensorOptions]) -> Tensor:
     if not array.dtype.isnative:
         array = array.astype(natural := array.dtype.newbyteorder("="))
     dtype, backend = read_options("tensor", options, options.get("dtype") or as_dtype(natural))
+    if array.dtype.kind == "c" and not dtype.is_complex and not isinstance(data, np.ndarray):
+        raise DTypeError(f"tensor: complex numbers do not fit in {dtype}; pass dtype=minigrad.cfloat, or their .real")
     if array.size and dtype._kind == dtypes.INTEGER and isinstance(data, Sequence | int | float):
         for extreme in array.min(), array.max():
             number_for("tensor", extreme.item(), dtype)
@@ -267,7 +276,7 @@ def tensor(data: Any, **options: Unpack[TensorOptions]) -> Tensor:
 
 def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
     """Nested data with no tensor left in it. The dtype of each part joins `found`."""
-    if type(item) in (bool, int, float):
+    if type(item) in (bool, int, float, complex):
         found.add(dtypes.of_number(item))
         return item
     if isinstance(item, Sequence) and not isinstance(item, str | bytes):
@@ -293,10 +302,10 @@ def _read_data(data: Any) -> tuple[np.ndarray, np.dtype]:
         raise
     except ValueError as error:
         raise ShapeError(f"tensor: the nested sequences differ in length; pad or stack them ({error})") from None
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
+    if array.dtype.kind not in "biufc" and array.dtype.name != "bfloat16":
         raise DTypeError(
             f"tensor: cannot make a tensor from this {type(data).__name__}, which holds {array.dtype} items; "
-            "pass real numbers that fit in 64 bits, or convert an array of mixed columns with .astype(np.float32)"
+            "pass numbers that fit in 64 bits, or convert an array of mixed columns with .astype(np.float32)"
         )
     if array.dtype.name not in dtypes.BY_NAME:
         return array, array.dtype

@@ -140,7 +140,7 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 def _added(name: str, x: Tensor, product: Tensor, beta: float, alpha: float) -> Tensor:
     if broadcast(name, x.shape, product.shape) != product.shape:
         raise ShapeError(f"{name}: shape {x.shape} must broadcast to the product's, {product.shape}")
-    if not x.dtype.is_floating_point:
+    if not x.dtype._differentiable:
         beta, alpha = int(beta), int(alpha)
     if beta == 0:  # not even NaN comes through
         x, beta = x.masked_fill(x.new_ones(()).bool(), 0), 1

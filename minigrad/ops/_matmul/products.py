@@ -45,11 +45,14 @@ class MatMul(Op):
         (a, b), ta, tb = inputs, self.transpose_a, self.transpose_b
         grad_a = grad_b = None
         factors: tuple[Tensor, Tensor, bool, bool]
+        is_complex = grad._array.dtype.kind == "c"
         if needs[0]:
-            factors = (b, grad, tb, True) if ta else (grad, b, False, not tb)
+            other = b.conj() if is_complex else b
+            factors = (other, grad, tb, True) if ta else (grad, other, False, not tb)
             grad_a = _gradient(*factors, a, self.operand_layouts[0])
         if needs[1]:
-            factors = (grad, a, True, ta) if tb else (a, grad, not ta, False)
+            other = a.conj() if is_complex else a
+            factors = (grad, other, True, ta) if tb else (other, grad, not ta, False)
             grad_b = _gradient(*factors, b, self.operand_layouts[1])
         return grad_a, grad_b
 

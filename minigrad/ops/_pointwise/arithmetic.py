@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -11,7 +12,7 @@ import numpy as np
 from ..._base.errors import DTypeError
 from ..._core import Grads, Inputs, Needs, dispatch, is_tensor, modes
 from ...backends import _kernels as kernels
-from .._conversion import cast, check_floating, widened
+from .._conversion import cast, check_differentiable, check_real, widened
 from .._creation import as_number
 from .._declare import tensor_op, to_float32_on_gpu
 from .._fused import Fused
@@ -44,7 +45,21 @@ class _Mul(Elementwise):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         a, b = inputs
+        if grad._array.dtype.kind == "c":
+            return grad * _conjugate(b) if needs[0] else None, grad * _conjugate(a) if needs[1] else None
         return _by_factor(grad, b, a) if needs[0] else None, _by_factor(grad, a, b) if needs[1] else None
+
+
+class _Abs(Elementwise):
+    """It has no complex derivative: only the part of a change that points away from zero counts."""
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        (tangent,), (a,) = tangents, inputs
+        return (tangent * a.sgn().conj()).real if a._array.dtype.kind == "c" else tangent * dispatch(_SIGN, a)
+
+
+def _conjugate(x: Any) -> Any:
+    return x.conj() if is_tensor(x) else x.conjugate()
 
 
 def _by_factor(grad: Tensor, other: Any, own: Any) -> Tensor:
@@ -59,20 +74,28 @@ def _by_factor(grad: Tensor, other: Any, own: Any) -> Tensor:
     return (dispatch(ProductSum(axes), grad, other) if axes else grad * other).reshape(shape)
 
 
-ADD = Elementwise("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
-SUB = Elementwise("sub", np.subtract, "a - b", lambda grad: grad, lambda grad: -grad, domain="number")
-MUL = _Mul("mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a, scales=True)
-DIV = Elementwise(
+_complex_too = functools.partial(Elementwise, takes_complex=True)
+
+ADD = _complex_too("add", np.add, "a + b", lambda grad: grad, lambda grad: grad)
+SUB = _complex_too("sub", np.subtract, "a - b", lambda grad: grad, lambda grad: -grad, domain="number")
+MUL = _Mul(
+    "mul", np.multiply, "a * b", lambda grad, b: grad * b, lambda grad, a: grad * a, scales=True, takes_complex=True
+)
+DIV = _complex_too(
     "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float",
     scales=True,
 )  # fmt: skip
-_NEG = Elementwise("neg", np.negative, "-a", lambda grad: -grad, domain="number")
-_SQUARE = Elementwise("square", np.square, "a * a", lambda grad, a: dispatch(_SQUARE_GRAD, grad, a), domain="number")
-_SQUARE_GRAD: Elementwise = Elementwise(
+_NEG = _complex_too("neg", np.negative, "-a", lambda grad: -grad, domain="number")
+_SQUARE = _complex_too("square", np.square, "a * a", lambda grad, a: dispatch(_SQUARE_GRAD, grad, a), domain="number")
+_SQUARE_GRAD: Elementwise = _complex_too(
     "square_grad", lambda a, b: a * (b * 2), "a * (b * 2)",
     lambda grad, b: dispatch(_SQUARE_GRAD, grad, b), lambda grad, a: dispatch(_SQUARE_GRAD, grad, a),
 )  # fmt: skip
-_ABS = Elementwise("abs", np.abs, "fabs(a)", lambda grad, a: grad * dispatch(_SIGN, a), c_integer="a < 0 ? -a : a")
+_ABS = _Abs(
+    "abs", np.abs, "fabs(a)", lambda grad, a: grad * (a.sgn() if a._array.dtype.kind == "c" else dispatch(_SIGN, a)),
+    c_integer="a < 0 ? -a : a", takes_complex=True,
+)  # fmt: skip
+CONJ = _complex_too("conj", np.conjugate, "a", lambda grad: grad.conj())
 _SIGN: Elementwise = Elementwise(
     "sign", lambda a: np.subtract(a > 0, a < 0, dtype=a.dtype), "(T)((a > 0) - (a < 0))", flat
 )
@@ -158,7 +181,7 @@ def div(input: Operand, other: Operand, *, rounding_mode: str | None = None) -> 
         return floor_divide(input, other)
     if rounding_mode != "trunc":
         raise ValueError(f"div: rounding_mode must be None, 'floor' or 'trunc', got {rounding_mode!r}")
-    if common_dtype(input, other).is_floating_point:
+    if common_dtype(input, other)._differentiable:
         return dispatch(DIV, input, other).trunc()
     return floor_divide(input - fmod(input, other), other)
 
@@ -179,7 +202,7 @@ def fmod(input: Operand, other: Operand) -> Tensor:
 
 
 def _power(a: Any, b: Any) -> Any:
-    if np.result_type(a, b).kind == "f":
+    if np.result_type(a, b).kind in "fc":
         return np.power(a, b)
     # A negative power of an integer is truncated: 0, unless the base is 1 or -1.
     return np.where(b < 0, np.power(a, b & 1) * ((a == 1) | (a == -1)), np.power(a, b * (b > 0)))
@@ -192,13 +215,13 @@ def _pow_by_base(grad: Tensor, a: Tensor, b: Any) -> Tensor:
 
 
 def _pow_by_exponent(grad: Tensor, a: Any, b: Tensor, out: Tensor) -> Tensor:
-    if not is_tensor(a) and a > 0:
+    if type(a) is float and a > 0:
         return grad * out * math.log(a)
     base = a if is_tensor(a) else b.new_full((), a)
-    return grad * out * where((base == 0) & (b >= 0), 1, base).log()  # 0 ** y is flat in y
+    return grad * out * where((base == 0) & (b.real >= 0), 1, base).log()  # 0 ** y is flat in y
 
 
-_POW = Elementwise(
+_POW = _complex_too(
     "pow", _power, "pow(a, b)", _pow_by_base, _pow_by_exponent, domain="number", c_integer="integer_pow(a, b)"
 )
 
@@ -206,9 +229,9 @@ _POW = Elementwise(
 @tensor_op(autocast=to_float32_on_gpu)
 def pow(input: Operand, exponent: Operand) -> Tensor:
     """`input ** exponent`."""
-    if is_tensor(input) and isinstance(exponent, (int, float, np.number)):
+    if is_tensor(input) and isinstance(exponent, (int, float, np.integer, np.floating)):
         exponent = as_number("pow", exponent)
-        if input.dtype.is_floating_point:
+        if input.dtype._differentiable:
             if exponent == 2:
                 return dispatch(_SQUARE, input)
             if exponent == 3:  # the general power is ten times slower
@@ -277,14 +300,14 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
 @tensor_op()
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
-    check_floating("lerp", input)
+    check_differentiable("lerp", input)
     start, stop = widened(input), widened(end)
     half = stop * 0.5 - start * 0.5  # the whole difference may overflow
     if is_tensor(weight):
         near = widened(weight).abs() < 0.5
         out = where(near, start, stop) + 2 * where(near, widened(weight), widened(weight) - 1) * half
     else:
-        out = start + 2 * weight * half if -0.5 < weight < 0.5 else stop - 2 * (1 - weight) * half
+        out = start + 2 * weight * half if -0.5 < weight.real < 0.5 else stop - 2 * (1 - weight) * half
     return cast(out, common_dtype(input, end, weight))
 
 
@@ -297,7 +320,7 @@ def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1
 @tensor_op()
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
-    check_floating("addcdiv", tensor1 if tensor1.dtype.is_floating_point else tensor2)
+    check_differentiable("addcdiv", tensor1 if tensor1.dtype._differentiable else tensor2)
     return cast(input + widened(tensor1) * value / tensor2, common_dtype(input, tensor1, tensor2))
 
 
@@ -320,7 +343,7 @@ def reciprocal(input: Tensor) -> Tensor:
 
 
 def _rounded(op: Elementwise, x: Tensor) -> Tensor:
-    return dispatch(op, x) if x.dtype.is_floating_point else x.clone()
+    return dispatch(op, x) if x.dtype._differentiable else x.clone()
 
 
 @tensor_op()
@@ -347,6 +370,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Tensor:
     if decimals == 0:
         return _rounded(_ROUND, input)
     if not input.dtype.is_floating_point:
+        check_real("round", input.dtype)
         raise DTypeError(f"round: decimals need a floating-point tensor, got {input.dtype}; convert it with .double()")
     wide, scale = input.float() if input.dtype.itemsize < 4 else input, 10.0 ** math.fabs(decimals)
     out = dispatch(_ROUND, wide * scale) / scale if decimals > 0 else dispatch(_ROUND, wide / scale) * scale

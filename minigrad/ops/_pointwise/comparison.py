@@ -16,6 +16,7 @@ from .._arguments import broadcast
 from .._conversion import widened
 from .._creation import as_number
 from .._declare import tensor_op
+from .._pairs import view_as_complex, view_as_real
 from .elementwise import Elementwise, Operand
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ class Comparison(Elementwise):
     """A predicate of two operands."""
 
     def __init__(self, name: str, numpy: np.ufunc, c: str) -> None:
-        super().__init__(name, numpy, c, predicate=True)
+        super().__init__(name, numpy, c, predicate=True, takes_complex=name in ("eq", "ne"))
 
     def forward(self, backend: Backend, *operands: Any) -> Array:
         a, b = operands
@@ -53,7 +54,7 @@ RIGHT_SHIFT = Elementwise(
 _INVERT = Elementwise("bitwise_not", np.invert, "~a", domain="bits")
 _WHERE = Elementwise(
     "where", np.where, "a != 0 ? b : c", None, lambda grad, a: where(a, grad, 0), lambda grad, a: where(a, 0, grad),
-    masks=1,
+    masks=1, takes_complex=True,
 )  # fmt: skip
 
 
@@ -140,12 +141,16 @@ def isnan(input: Tensor) -> Tensor:
 @tensor_op()
 def isinf(input: Tensor) -> Tensor:
     """Whether each element is infinite."""
+    if input._array.dtype.kind == "c":  # whose absolute value can overflow
+        return input.real.isinf() | input.imag.isinf()
     return input.detach().abs() == float("inf")
 
 
 @tensor_op()
 def isfinite(input: Tensor) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
+    if input._array.dtype.kind == "c":
+        return input.real.isfinite() & input.imag.isfinite()
     return input.detach().abs() < float("inf")
 
 
@@ -174,7 +179,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
         value = value.to(input.dtype)
     else:
         value = as_number("masked_fill", value)
-        value = value if input.dtype.is_floating_point else input.new_full((), value)
+        value = value if input.dtype.is_floating_point and type(value) is not complex else input.new_full((), value)
     broadcast("masked_fill", input.shape, _as_mask("masked_fill", mask).shape)
     return dispatch(_WHERE, mask, value, input)
 
@@ -191,6 +196,8 @@ def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Tensor:
     """The tensor with NaN and the infinities replaced: by default with 0 and the dtype's limits."""
+    if input.dtype.is_complex:
+        return view_as_complex(nan_to_num(view_as_real(input).contiguous(), nan, posinf, neginf))
     if not input.dtype.is_floating_point:
         return input.clone()
     largest = dtypes.finfo(input.dtype).max
@@ -206,7 +213,7 @@ def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8
         raise DTypeError(f"isclose: expected one dtype, got {input.dtype} and {other.dtype}; convert with .to(dtype)")
     if rtol < 0 or atol < 0:
         raise ValueError(f"isclose: rtol and atol cannot be negative, got {rtol} and {atol}")
-    a, b = (widened(x.detach()) if x.dtype.is_floating_point else x.double() for x in (input, other))
+    a, b = (widened(x.detach()) if x.dtype._differentiable else x.double() for x in (input, other))
     differ = a != b  # no inf - inf or 0 * inf on the way, which `detect_anomaly` would stop at
     gap = (a.where(differ, 0) - b.where(differ, 0)).abs()
     close = ~differ | (gap.isfinite() & (gap <= atol + rtol * b.abs().where(b.isfinite(), 0)))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -14,18 +15,19 @@ from ..._base.errors import DTypeError
 from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ...backends._interface import Array, Backend, Formula
 from .._arguments import broadcast
-from .._conversion import cast
+from .._conversion import cast, check_real
 from .._creation import filled, number_for, tensor
 from .._rules import all_aligned, total
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
-Operand: TypeAlias = "Tensor | float"
+Operand: TypeAlias = "Tensor | complex"
 # "float" turns integers into the default float; "number" refuses bool; "bits" floats, and "integer" both.
 Domain: TypeAlias = Literal["any", "float", "number", "bits", "integer"]
 
 _SLOTS = {"a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
+_KIND = operator.attrgetter("_kind")
 _INT64 = np.dtype(np.int64)
 
 
@@ -34,6 +36,9 @@ class Elementwise(Op):
 
     Each of `partials` gives one operand's gradient, as `lambda grad, ...`. Its other parameters name the operands,
     or `out`, that it reads, and only those are saved. An operand may be a Python number.
+
+    Complex operands are refused unless `takes_complex`. For them, the NumPy function gives the values, and a partial
+    that reads anything is the complex derivative: `jvp` uses it as it is, and `vjp` its conjugate.
     """
 
     formula: Formula
@@ -50,7 +55,9 @@ class Elementwise(Op):
         predicate: bool = False,
         masks: int = 0,  # how many leading operands are bool conditions, which take no part in promotion
         scales: bool = False,  # beside halves, a 0-d `b` stays in float32, as a Python number does
+        takes_complex: bool = False,
     ) -> None:
+        self.takes_complex = takes_complex
         self.name, self.domain, self.masks, self.scales = name, domain, masks, scales
         self.formula = Formula(name, numpy, c, c_integer, predicate)
         self.differentiable = int(bool(partials))
@@ -79,6 +86,8 @@ class Elementwise(Op):
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         known = [*inputs, out]  # so that OUT, which is -1, finds `out`
         grads: list[Tensor | None] = []
+        if conjugated := self.takes_complex and self.reads and grad._array.dtype.kind == "c":
+            grad = grad.conj()
         for (partial, slots), needed in zip(self.rules, needs):
             if not (needed and partial):
                 grads.append(None)
@@ -86,7 +95,7 @@ class Elementwise(Op):
                 grads.append(partial(grad, *map(known.__getitem__, slots)))
             else:  # most partials, and a call without * is several times quicker
                 grads.append(partial(grad, known[slots[0]]) if slots else partial(grad))
-        return grads
+        return [x if x is None else x.conj() for x in grads] if conjugated else grads
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
         pick, rules = [*inputs, out].__getitem__, zip(self.rules, tangents)
@@ -106,7 +115,10 @@ class Elementwise(Op):
         operands = [as_operand(self.name, x, backend) for x in inputs]
         masks, operands = operands[: self.masks], operands[self.masks :]
         dtype = common_dtype(*operands)
-        if self.domain == "float" and not dtype.is_floating_point:
+        if dtype.is_complex:
+            if not self.takes_complex:
+                check_real(self.name, dtype)
+        elif self.domain == "float" and not dtype.is_floating_point:
             dtype = _dtypes.get_default_dtype()
         elif self.domain in ("number", "integer") and dtype is _dtypes.bool:
             raise self._refusal("bool", "convert with .long() or .float(), or use ~, ^, & and |")
@@ -128,12 +140,12 @@ def _is_int64(x: Any) -> bool:
     return -(1 << 63) <= x < 1 << 63 if type(x) is int else is_tensor(x) and x._array.dtype is _INT64
 
 
-OPERAND_TYPES = (int, float, np.generic, np.ndarray)  # besides Tensor
+OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray)  # besides Tensor
 
 
 def as_operand(name: str, x: Any, backend: Backend) -> Any:
     """A tensor or a plain Python number, from one of those or from their NumPy counterparts."""
-    if is_tensor(x) or type(x) in (int, float, bool):
+    if is_tensor(x) or type(x) in (int, float, bool, complex):
         return x
     if isinstance(x, np.ndarray):
         return tensor(x, device=backend.device)
@@ -152,7 +164,10 @@ def common_dtype(*operands: Any) -> _dtypes.dtype:
             ranks[0 if x._array.ndim else 1].append(x.dtype)
         else:
             ranks[2].append(_dtypes.of_number(x))
-    return max((functools.reduce(_dtypes.promote_types, rank) for rank in ranks if rank), key=lambda d: d._kind)
+    found = [functools.reduce(_dtypes.promote_types, rank) for rank in ranks if rank]
+    dtype = max(found, key=_KIND)
+    # The kind may come from a lower rank than the precision does.
+    return next(d for d in found if d._differentiable).to_complex() if dtype.is_complex else dtype
 
 
 def result_type(tensor1: Operand, tensor2: Operand) -> dtypes.dtype:

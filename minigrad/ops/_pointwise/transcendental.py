@@ -10,7 +10,7 @@ import numpy as np
 
 from ..._core import dispatch
 from ...backends import _special
-from .._conversion import cast, widened
+from .._conversion import cast, check_real, widened
 from .._declare import tensor_op, to_float32_on_gpu
 from .arithmetic import clamp, maximum
 from .comparison import where
@@ -20,27 +20,27 @@ if TYPE_CHECKING:
     from ..._tensor import Tensor
 
 real_function = functools.partial(Elementwise, domain="float")
+analytic = functools.partial(real_function, takes_complex=True)
+_polynomial = functools.partial(Elementwise, takes_complex=True)
 
-_EXP = real_function("exp", np.exp, "exp(a)", lambda grad, out: grad * out)
-_EXPM1 = real_function("expm1", np.expm1, "expm1(a)", lambda grad, a: grad * a.exp())
-_LOG = real_function("log", np.log, "log(a)", lambda grad, a: grad / a)
-_LOG1P = real_function("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
-_LOG2 = real_function("log2", np.log2, "log2(a)", lambda grad, a: grad / (a * math.log(2)))
-_LOG10 = real_function("log10", np.log10, "log10(a)", lambda grad, a: grad / (a * math.log(10)))
-_SQRT = real_function("sqrt", np.sqrt, "sqrt(a)", lambda grad, out: grad / (out * 2))
-_RSQRT = real_function(
-    "rsqrt", lambda a: 1 / np.sqrt(a), "1 / sqrt(a)", lambda grad, out: dispatch(_RSQRT_GRAD, grad, out)
-)
-_SIN = real_function("sin", np.sin, "sin(a)", lambda grad, a: grad * cos(a))
-_COS = real_function("cos", np.cos, "cos(a)", lambda grad, a: -grad * sin(a))
-_TAN = real_function("tan", np.tan, "tan(a)", lambda grad, out: grad * (1 + out * out))
-_ASIN = real_function("asin", np.arcsin, "asin(a)", lambda grad, a: grad * (1 - a * a).rsqrt())
-_ACOS = real_function("acos", np.arccos, "acos(a)", lambda grad, a: -grad * (1 - a * a).rsqrt())
-_ATAN = real_function("atan", np.arctan, "atan(a)", lambda grad, a: grad / (1 + a * a))
-_SINH = real_function("sinh", np.sinh, "sinh(a)", lambda grad, a: grad * a.cosh())
-_COSH = real_function("cosh", np.cosh, "cosh(a)", lambda grad, a: grad * a.sinh())
-_TANH = real_function("tanh", np.tanh, "tanh(a)", lambda grad, out: dispatch(_TANH_GRAD, grad, out))
-_SIGMOID = real_function(
+_EXP = analytic("exp", np.exp, "exp(a)", lambda grad, out: grad * out)
+_EXPM1 = analytic("expm1", np.expm1, "expm1(a)", lambda grad, a: grad * a.exp())
+_LOG = analytic("log", np.log, "log(a)", lambda grad, a: grad / a)
+_LOG1P = analytic("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
+_LOG2 = analytic("log2", np.log2, "log2(a)", lambda grad, a: grad / (a * math.log(2)))
+_LOG10 = analytic("log10", np.log10, "log10(a)", lambda grad, a: grad / (a * math.log(10)))
+_SQRT = analytic("sqrt", np.sqrt, "sqrt(a)", lambda grad, out: grad / (out * 2))
+_RSQRT = analytic("rsqrt", lambda a: 1 / np.sqrt(a), "1 / sqrt(a)", lambda grad, out: dispatch(_RSQRT_GRAD, grad, out))
+_SIN = analytic("sin", np.sin, "sin(a)", lambda grad, a: grad * cos(a))
+_COS = analytic("cos", np.cos, "cos(a)", lambda grad, a: -grad * sin(a))
+_TAN = analytic("tan", np.tan, "tan(a)", lambda grad, out: grad * (1 + out * out))
+_ASIN = analytic("asin", np.arcsin, "asin(a)", lambda grad, a: grad * (1 - a * a).rsqrt())
+_ACOS = analytic("acos", np.arccos, "acos(a)", lambda grad, a: -grad * (1 - a * a).rsqrt())
+_ATAN = analytic("atan", np.arctan, "atan(a)", lambda grad, a: grad / (1 + a * a))
+_SINH = analytic("sinh", np.sinh, "sinh(a)", lambda grad, a: grad * a.cosh())
+_COSH = analytic("cosh", np.cosh, "cosh(a)", lambda grad, a: grad * a.sinh())
+_TANH = analytic("tanh", np.tanh, "tanh(a)", lambda grad, out: dispatch(_TANH_GRAD, grad, out))
+_SIGMOID = analytic(
     "sigmoid", lambda a: 1 / (1 + np.exp(-a)), "1 / (1 + exp(-a))", lambda grad, out: dispatch(_SIGMOID_GRAD, grad, out)
 )
 _ERF = real_function("erf", _special.erf, "erf(a)", lambda grad, a: grad * (2 / math.sqrt(math.pi)) * (-a * a).exp())
@@ -50,20 +50,20 @@ _ATAN2 = real_function(
 )  # fmt: skip
 
 # These derivatives are on the path of most small networks, so each is one op: (grad, out) to the input's grad.
-_TANH_GRAD: Elementwise = Elementwise(
+_TANH_GRAD: Elementwise = _polynomial(
     "tanh_grad", lambda a, b: a * (1 - b * b), "a * (1 - b * b)",
     lambda grad, b: dispatch(_TANH_GRAD, grad, b), lambda grad, a, b: dispatch(_TANH_BEND, grad, a, b),
 )  # fmt: skip
-_TANH_BEND: Elementwise = Elementwise(  # the next derivative, where physics-informed networks spend their time
+_TANH_BEND: Elementwise = _polynomial(  # the next derivative, where physics-informed networks spend their time
     "tanh_bend", lambda a, b, c: a * b * (c * -2), "a * b * (c * -2)",
     lambda grad, b, c: dispatch(_TANH_BEND, grad, b, c), lambda grad, a, c: dispatch(_TANH_BEND, grad, a, c),
     lambda grad, a, b: dispatch(_TANH_BEND, grad, a, b),
 )  # fmt: skip
-_SIGMOID_GRAD: Elementwise = Elementwise(
+_SIGMOID_GRAD: Elementwise = _polynomial(
     "sigmoid_grad", lambda a, b: a * (b * (1 - b)), "a * (b * (1 - b))",
     lambda grad, b: dispatch(_SIGMOID_GRAD, grad, b), lambda grad, a, b: grad * a * (1 - b * 2),
 )  # fmt: skip
-_RSQRT_GRAD: Elementwise = Elementwise(
+_RSQRT_GRAD: Elementwise = _polynomial(
     "rsqrt_grad", lambda a, b: a * -0.5 * (b * b * b), "a * (T)-0.5 * (b * b * b)",
     lambda grad, b: dispatch(_RSQRT_GRAD, grad, b), lambda grad, a, b: grad * a * (b * b * -1.5),
 )  # fmt: skip
@@ -195,6 +195,7 @@ def exp2(input: Tensor) -> Tensor:
 @tensor_op()
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
+    check_real("logit", input.dtype)
     p = widened(input if eps is None else clamp(input, eps, 1 - eps)) * 1.0
     return cast((p / (1 - p)).log(), common_dtype(input, 1.0))
 
@@ -209,6 +210,7 @@ def atanh(input: Tensor) -> Tensor:
 @tensor_op()
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
+    check_real("logaddexp", common_dtype(input, other))
     a, b = widened(input), widened(other)
     top = maximum(a.detach(), b.detach())
     # Of two equal infinities the difference would be NaN.

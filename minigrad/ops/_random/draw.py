@@ -25,6 +25,7 @@ from .._conversion import cast, check_floating
 from .._creation import TensorOptions, filled, finished, like, number_for, read_options, tensor
 from .._declare import tensor_op
 from .._fused import Fused
+from .._pairs import joined, view_as_real
 from .._range import is_traced
 from .._sort import Order
 
@@ -194,7 +195,7 @@ def running_vmaps() -> list[Any]:
 
 def _float_options(name: str, options: TensorOptions) -> tuple[dtypes.dtype, Backend]:
     dtype, backend = read_options(name, options, get_default_dtype())
-    if not dtype.is_floating_point:
+    if not dtype._differentiable:
         raise DTypeError(f"{name}: expected a floating-point dtype, got {dtype}; use randint for integers")
     return dtype, backend
 
@@ -202,9 +203,11 @@ def _float_options(name: str, options: TensorOptions) -> tuple[dtypes.dtype, Bac
 def rand(
     *shape: Any, size: Sequence[int] | None = None, generator: Generator | None = None, **options: Unpack[TensorOptions]
 ) -> Tensor:
-    """Uniform numbers in [0, 1)."""
+    """Uniform numbers in [0, 1), or complex ones with two such parts."""
     dtype, backend = _float_options("rand", options)
     shape = sizes("rand", shape or [size])
+    if dtype.is_complex:
+        return finished(joined(draw((*shape, 2), dtype.to_real(), backend, generator)).clone(), options)
     if dtype.itemsize > 2:
         return finished(draw(shape, dtype, backend, generator), options)
 
@@ -220,7 +223,11 @@ def randn(
 ) -> Tensor:
     """Normal numbers with mean 0 and variance 1."""
     dtype, backend = _float_options("randn", options)
-    return finished(draw(sizes("randn", shape or [size]), dtype, backend, generator, NormalDraw), options)
+    shape = sizes("randn", shape or [size])
+    if dtype.is_complex:  # each part has half the variance
+        parts = draw((*shape, 2), dtype.to_real(), backend, generator, NormalDraw)
+        return finished(joined(parts) * math.sqrt(0.5), options)
+    return finished(draw(shape, dtype, backend, generator, NormalDraw), options)
 
 
 def randint(
@@ -304,6 +311,9 @@ def _made_in_parts(shape: Shape, dtype: dtypes.dtype, backend: Backend, make: Ca
 
 def uniform_(input: Tensor, a: float = 0, to: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fill with uniform numbers in [a, to)."""
+    if input._array.dtype.kind == "c":
+        uniform_(view_as_real(input), a, to, generator=generator)
+        return input
     check_floating("uniform_", input)
     a, to, dtype = float(a), float(to), input.dtype
     if a > to:
@@ -323,7 +333,8 @@ def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Genera
     """Fill with normal numbers."""
     if std < 0:
         raise ValueError(f"normal_: std cannot be negative, got {std}")
-    return input.copy_(randn_like(input, generator=generator)).mul_(std).add_(mean)  # one temporary at a time
+    shift = mean * (1 + 1j) if input._array.dtype.kind == "c" else mean  # as in PyTorch, it is each part's mean
+    return input.copy_(randn_like(input, generator=generator)).mul_(std).add_(shift)  # one temporary at a time
 
 
 @dataclass(eq=False)

@@ -15,12 +15,14 @@ from ..._base.caller import warn
 from ..._base.errors import ShapeError
 from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ...backends import _kernels as kernels
+from ...backends._complex import as_pairs, from_pairs
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import Dims, axes_of, axis_of, kept_shape
-from .._conversion import cast, check_floating, clone_if_tracked, widened
+from .._conversion import cast, check_differentiable, check_floating, check_real, clone_if_tracked, widened
 from .._declare import tensor_op, to_float32_on_gpu
 from .._fused import Fused
 from .._indexing.subscript import gather
+from .._pairs import view_as_real
 from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.comparison import where
 from .._pointwise.elementwise import Elementwise
@@ -39,6 +41,8 @@ class Reduction(Op):
         self.name, self.axes, self.keepdim = name, axes, keepdim
 
     def forward(self, backend: Backend, x: Array) -> Array:
+        if x.dtype.kind == "c" and self.name == "sum":  # so that it is as accurate as a real sum
+            return from_pairs(backend, backend.reduce("sum", as_pairs(x), self.axes, self.keepdim))
         return backend.reduce(self.name, x, self.axes, self.keepdim)
 
     def batch(self, inputs: Inputs, batched: Batched) -> Any:
@@ -131,7 +135,7 @@ def sum_to_shape(x: Tensor, shape: Shape) -> Tensor:
 
 def accumulator(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     """`x` in the dtype that its sum or product has: the one asked for, else int64 for integers and bool."""
-    return cast(x, dtype or (None if x.dtype.is_floating_point else dtypes.int64))
+    return cast(x, dtype or (None if x.dtype._differentiable else dtypes.int64))
 
 
 @tensor_op(autocast=to_float32_on_gpu)
@@ -144,13 +148,15 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
     x, shape = cast(input, dtype), input._array.shape
+    if x._array.dtype.kind == "c":
+        return sum(x, dim, keepdim) / math.prod([shape[axis] for axis in axes_of("mean", dim, shape)])
     check_floating("mean", x)
     return dispatch(Mean(axes_of("mean", dim, shape), keepdim), x)
 
 
 def _spread(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:
     """The "var" or the "std"."""
-    check_floating(name, x)
+    check_differentiable(name, x)
     if isinstance(dim, bool):  # the old form, var(x, unbiased)
         dim, unbiased = None, dim
     if unbiased is not None and correction is not None:
@@ -160,9 +166,14 @@ def _spread(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: boo
     freedom = math.prod([x.shape[axis] for axis in axes]) - correction
     if freedom <= 0:
         warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0")
-    wide, root = widened(x), name == "std"
-    found = squares(wide, axes, mean(wide, axes, keepdim=True), shrink=None if root else HEADROOM**0.5, stretch=root)
-    variance = (found.total if keepdim else found.total.squeeze(axes)) / builtins.max(freedom, 0)
+    wide, root, dropped = widened(x), name == "std", () if keepdim else axes
+    centre = mean(wide, axes, keepdim=True)
+    if x._array.dtype.kind == "c":  # the squares of both parts are summed
+        axes, dropped = (*axes, x.ndim), (*dropped, x.ndim)
+        x = wide = view_as_real(x)
+        centre = view_as_real(centre)
+    found = squares(wide, axes, centre, shrink=None if root else HEADROOM**0.5, stretch=root)
+    variance = (found.total.squeeze(dropped) if dropped else found.total) / builtins.max(freedom, 0)
     return cast(found.unscaled(safe_sqrt(variance) if root else found.unscaled(variance)), x.dtype)
 
 
@@ -198,6 +209,8 @@ def safe_sqrt(x: Tensor) -> Tensor:
 
 
 def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:
+    if x._array.dtype.kind == "c":
+        check_real(name, x.dtype)
     axes = axes_of(name, dim, x.shape)
     if builtins.any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"{name}: an empty axis of shape {x.shape} has no extreme; name a dim that has elements")
@@ -274,11 +287,11 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 @tensor_op(autocast=to_float32_on_gpu)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
-    dtype = input.dtype if input.dtype.is_floating_point else dtypes.get_default_dtype()
+    dtype = input.dtype if input.dtype._differentiable else dtypes.get_default_dtype()
     x, axes = widened(cast(input, dtype)), axes_of("logsumexp", dim, input.shape)
     if not x.numel():
         return cast(sum(x, axes, keepdim).log(), dtype)
-    top = amax(x.detach(), axes, keepdim=True)
+    top = amax(x.detach().real if dtype.is_complex else x.detach(), axes, keepdim=True)
     top = where(top.isinf(), 0, top)
     out = sum((x - top).exp(), axes, keepdim=True).log() + top
     return cast(out if keepdim else out.squeeze(axes), dtype)

@@ -14,7 +14,8 @@ LIKE = [S(X(2, 3)), S(X()), S(X(0, 2))]
 DATA = [S(1.5), S(2), S(True), S([]), S([[], []]), S([[1, 2.5], [True, 0]]), S((1, True)), S(range(3))]
 BAD_DATA = [
     (S([[1], [2, 3]]), mg.ShapeError, "differ in length"), (S("12"), mg.DTypeError, "str"),
-    (S([1j]), mg.DTypeError, "complex"), (S([None]), mg.DTypeError, "object"), (S(2**70), mg.DTypeError, "64 bits"),
+    (S([1j], dtype=mg.int8), mg.DTypeError, "complex"),
+    (S([None]), mg.DTypeError, "object"), (S(2**70), mg.DTypeError, "64 bits"),
     (S([300], dtype=mg.uint8), mg.DTypeError, "300"),
 ]  # fmt: skip
 

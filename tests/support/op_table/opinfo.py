@@ -10,6 +10,7 @@ FLOATS = ("float64", "float32", "float16", "bfloat16")
 INTEGERS = ("int64", "int32", "int16", "int8", "uint8")
 NUMBERS = FLOATS + INTEGERS
 EVERY = (*NUMBERS, "bool")
+COMPLEX = ("complex128", "complex64")
 
 
 class X:
@@ -22,6 +23,8 @@ class X:
         size = int(np.prod(self.shape))
         spread = (rng.permutation(size) + rng.uniform(0.2, 0.8, size)) / max(size, 1)
         values = (self.low + spread * (self.high - self.low)).reshape(self.shape)
+        if dtype in COMPLEX:
+            return np.asarray(values + 1j * self.values(rng, "float64")).astype(dtype)
         if dtype == "bool":
             return np.asarray(values > (self.low + self.high) / 2)
         if dtype in INTEGERS:
@@ -86,6 +89,7 @@ class Draw:
 
 
 TOLERANCE = {"float64": 1e-10, "float32": 1e-5, "float16": 4e-3, "bfloat16": 3e-2}
+TOLERANCE |= {"complex128": TOLERANCE["float64"], "complex64": TOLERANCE["float32"]}
 
 
 def tolerance(info, dtype):
