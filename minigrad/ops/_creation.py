@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import numpy as np
 
 from .._base import dtypes
-from .._base.devices import DeviceLike
+from .._base.devices import DeviceLike, get_default_device
 from .._base.dtypes import as_dtype, get_default_dtype
 from .._base.errors import DeviceError, DTypeError, ShapeError
 from .._core import Op, dispatch, is_tensor, wrap
+from .._core.dispatch_modes import active_modes
+from .._core.tracers import active_interpreters
 from ..backends._devices import CPU, backend_for
 from ..backends._interface import Array, Backend, Shape
 from ._arguments import sizes
@@ -21,6 +23,12 @@ from ._declare import tensor_op
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+_FLOAT32, _INT64 = dtypes.float32._numpy, dtypes.int64._numpy
+_WIDE = dtypes.float32, dtypes.float64
+_SAMPLE_CASTS = dict.fromkeys(_WIDE, _WIDE) | {
+    dtype: (dtype, dtypes.int64, *_WIDE) for dtype in (dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.int64)
+}
 
 
 class TensorOptions(TypedDict, total=False):
@@ -218,6 +226,8 @@ def eye(n: int, m: int | None = None, **options: Unpack[TensorOptions]) -> Tenso
 
 def from_numpy(array: np.ndarray) -> Tensor:
     """A CPU tensor over the array's own memory."""
+    if type(array) is np.ndarray and (array.dtype is _FLOAT32 or array.dtype is _INT64) and _is_aligned(array):
+        return wrap(array[...], CPU)
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}; use minigrad.tensor")
     dtype = as_dtype(array.dtype)
@@ -231,7 +241,7 @@ def from_numpy(array: np.ndarray) -> Tensor:
 
 def _is_aligned(array: np.ndarray) -> bool:
     """Kernels count strides in elements, not bytes."""
-    return array.flags.aligned and not any(stride % array.itemsize for stride in array.strides)
+    return array.flags.aligned and not math.gcd(*array.strides) % array.itemsize
 
 
 def from_dlpack(source: Any, /) -> Tensor:
@@ -258,6 +268,8 @@ def _from_device(data: Any) -> Any:
 
 def tensor(data: Any, **options: Unpack[TensorOptions]) -> Tensor:
     """A copy of a number, nested lists, an array or a tensor. Python floats get the default dtype."""
+    if len(options) == ("dtype" in options) and (sample := _sample(data, options.get("dtype"))) is not None:
+        return sample
     if is_tensor(data := _from_device(data)):
         dtype, backend = read_options("tensor", like(data, options), data.dtype)
         return finished(clone(to(detach(data), backend.device, dtype), memory_format=contiguous_format), options)
@@ -272,6 +284,28 @@ def tensor(data: Any, **options: Unpack[TensorOptions]) -> Tensor:
             number_for("tensor", extreme.item(), dtype)
     values = CPU.run(lambda backend: backend.copy(array, dtype._numpy))
     return finished(dispatch(Constant(values, backend)), options)
+
+
+def _sample(data: Any, dtype: dtypes.dtype | None) -> Tensor | None:
+    """`tensor` of what a data set passes for each sample, if NumPy alone makes the same of it: ten times quicker."""
+    kind = type(data)
+    if kind is np.ndarray or isinstance(data, np.generic):
+        natural = dtypes.BY_NUMPY.get(data.dtype) if data.size < 1 << 16 else None
+    else:
+        kinds = set(map(type, data)) if kind is list else {kind}
+        natural = dtypes.int64 if kinds == {int} else get_default_dtype() if kinds == {float} else None
+    if natural not in _SAMPLE_CASTS or (dtype := dtype or natural) not in _SAMPLE_CASTS[natural]:
+        return None
+    if active_modes or active_interpreters or get_default_device().type != "cpu":
+        return None
+    try:
+        return wrap(CPU.run(_new_array, data, dtype._numpy), CPU)
+    except OverflowError:
+        return None
+
+
+def _new_array(backend: Backend, data: Any, dtype: np.dtype) -> Array:
+    return np.array(data, dtype, order="C")
 
 
 def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
