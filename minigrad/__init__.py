@@ -7,8 +7,8 @@ from math import e, inf, nan, pi
 from . import autograd, backends, ops, _old_pickles
 from ._base.devices import device, get_default_device, set_default_device
 from ._base.dtypes import (
-    bfloat16, bool, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8, int16, int32, int64,
-    promote_types, set_default_dtype, uint8,
+    bfloat16, bool, complex64, complex128, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8,
+    int16, int32, int64, promote_types, set_default_dtype, uint8,
 )  # fmt: skip
 from ._base.errors import AnomalyError, DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
 from ._core import is_tensor
@@ -28,12 +28,13 @@ from .ops._random.sampling import get_rng_state, initial_seed, seed, set_rng_sta
 __version__ = "0.1.0"
 
 short, int, long, half, float, double = int16, int32, int64, float16, float32, float64
+cfloat, cdouble = complex64, complex128
 
 # Imported on first use, so that `import minigrad` stays quick. Each is listed twice: for tools, and for `__getattr__`.
 if _typing.TYPE_CHECKING:
     from . import (
-        accelerator, amp, compiler, cuda, datasets, distributed, distributions, func, linalg, nn, onnx, optim, quant,
-        serialization, utils, viz,
+        accelerator, amp, compiler, cuda, datasets, distributed, distributions, fft, func, linalg, nn, onnx, optim,
+        quant, serialization, sparse, special, utils, vision, viz,
     )  # fmt: skip
     from ._debug import profile
     from ._serialization import load, save
@@ -42,8 +43,8 @@ if _typing.TYPE_CHECKING:
     from .compiler import compile
     from .func import vmap
 _LAZY = (
-    "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "func", "linalg", "nn",
-    "onnx", "optim", "quant", "serialization", "utils", "viz",
+    "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "fft", "func", "linalg",
+    "nn", "onnx", "optim", "quant", "serialization", "sparse", "special", "utils", "vision", "viz",
 )  # fmt: skip
 _LAZY_FUNCTIONS = {
     "autocast": "amp",
@@ -61,7 +62,7 @@ _LAZY_FUNCTIONS = {
 if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt name
     _names = {*(name for name in globals() if not name.startswith("_")), *_LAZY, *_LAZY_FUNCTIONS}
     # `import *` leaves out what needs an extra, and what would hide a builtin or another package.
-    __all__ = sorted(_names - {"compile", "distributed", "onnx", "profile", "viz"})
+    __all__ = sorted(_names - {"compile", "complex", "distributed", "onnx", "profile", "vision", "viz"})
 
     def __dir__() -> list[str]:
         return [*_names, "__version__"]

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Sequence
 from typing import Any
 
-from .._base.dtypes import NUMPY_FLOATS
+from .._base.dtypes import BY_NUMPY, NUMPY_FLOATS
 from .dispatch_modes import active_modes, intercept
 from .interpreters import innermost, mark_made_inside, outside
 from .modes import modes
@@ -123,7 +123,7 @@ def _as_tensors(op: Op, backend: Any, result: Any) -> Any:
 
 def _write(op: Op, inputs: Inputs, arrays: Sequence[Any], parents: Any, interpreter: Any) -> Any:
     target, written = inputs[0], inputs[: op.writes]
-    tracked = parents is not None and target._array.dtype in NUMPY_FLOATS
+    tracked = parents is not None and BY_NUMPY[target._array.dtype]._differentiable
     if not op.prechecked:
         for x in written:
             check_writable(op.name, x, tracked)

@@ -127,6 +127,11 @@ def _start(name: str, outputs: Tensors, weights: Seeds) -> tuple[list[Node], lis
                     f"{name}: a gradient is implied only for scalar outputs, not for shape {out.shape}; "
                     "reduce with sum() or mean(), or pass a gradient of that shape"
                 )
+            if out._array.dtype.kind == "c":
+                raise GradientError(
+                    f"{name}: a gradient is implied only for real outputs, not for {out.dtype}; "
+                    "take .abs() or .real, or pass a gradient"
+                )
             seeds[i] = out._filled(out._array.shape, 1, out.dtype, out._backend)
         elif not is_tensor(seed):
             raise TypeError(f"{name}: a gradient must be a Tensor or None, got {type(seed).__name__}")
@@ -215,7 +220,7 @@ class BackwardPass:
         if array.shape != node.shape:
             grad = grad._sum_to_shape(node.shape)
         if array.dtype is not node.dtype:
-            grad = grad.to(BY_NUMPY[node.dtype])
+            grad = (grad.real if array.dtype.kind == "c" != node.dtype.kind else grad).to(BY_NUMPY[node.dtype])
         if node in self.pending:
             self.pending[node] = self.pending[node] + grad
         else:

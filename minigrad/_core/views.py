@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.errors import GradientError, ShapeError
+from ..backends._complex import as_pairs, from_pairs
 from ..backends._interface import Array, Backend, Shape
 from .modes import modes
 from .node import Node, TensorBase, wrap
@@ -163,14 +164,20 @@ class WriteThrough(Op):
             return None, grad.reshape(shape)
 
         # Positions, not strides, say what the view covers: `grad` need not be laid out as the base is.
-        def positions(backend: Backend) -> Array:
-            every = backend.xp.arange(math.prod(grad.shape)).reshape(grad.shape)
-            return replay(self.steps, backend, every).reshape(-1)
+        # They count real numbers, since a step may split complex ones or join pairs; steps only move their bits.
+        from_complex, to_complex = grad._array.dtype.kind == "c", inputs[1].dtype.kind == "c"
+        whole = grad._view_as_real() if from_complex else grad
 
-        covered, flat = wrap(grad._backend.run(positions), grad._backend), grad.reshape(-1)
-        written = flat[covered].reshape(shape)
+        def positions(backend: Backend) -> Array:
+            every = backend.xp.arange(whole._array.size, dtype=np.int64).reshape(whole._array.shape)
+            seen = replay(self.steps, backend, from_pairs(backend, every) if from_complex else every)
+            return (as_pairs(seen) if to_complex else seen).view(np.int64).reshape(-1)
+
+        covered, flat = wrap(grad._backend.run(positions), grad._backend), whole.reshape(-1)
+        written = flat[covered].reshape(*shape, 2)._view_as_complex() if to_complex else flat[covered].reshape(shape)
         if not needs[0]:
             return None, written
         rest = flat.clone()
         rest[covered] = 0
-        return rest.reshape(grad.shape), written
+        rest = rest.reshape(whole.shape)
+        return rest._view_as_complex() if from_complex else rest, written

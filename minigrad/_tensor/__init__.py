@@ -175,7 +175,7 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods):
     def requires_grad_(self, requires_grad: builtins.bool = True) -> Tensor:
         """Start or stop recording the ops on a leaf."""
         if requires_grad and not self.requires_grad:
-            if not self.dtype.is_floating_point:
+            if not self.dtype._differentiable:
                 raise GradientError(
                     f"requires_grad: only floating-point tensors can require gradients, not {self.dtype}; convert "
                     "with .float(), or train through minigrad.quant.fake_quantize"
@@ -241,7 +241,7 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods):
                 f"data: cannot be assigned inside {interpreter.name}; use copy_, or func.functional_call"
             )
         node = node_of(self)
-        if node and not value.dtype.is_floating_point:
+        if node and not value.dtype._differentiable:
             raise DTypeError(f"data: a tensor that requires grad cannot hold {value.dtype}; convert with .float()")
         if value._array is not self._array:
             self._array, self._backend, self._version = value._array, value._backend, value._version

@@ -217,7 +217,7 @@ def structural_key(value: Any) -> Any:
         return tuple(map(structural_key, value))
     if isinstance(value, np.ndarray):
         return value.shape, value.dtype, value.tobytes()
-    if isinstance(value, int | float | slice | Exception):
+    if isinstance(value, int | float | complex | slice | Exception):
         return repr(value)  # which tells 1 from 1.0, and 0.0 from -0.0
     return value if isinstance(value, Hashable) else id(value)
 
@@ -230,7 +230,7 @@ def listing(steps: Sequence[Step]) -> list[str]:
         if type(x) is Number:
             return names.setdefault(x, f"n{len(names)}")
         if type(x) is not Ref:
-            return repr(x) if isinstance(x, int | float | None) else "..."
+            return repr(x) if isinstance(x, int | float | complex | None) else "..."
         name = names.setdefault(x.storage, f"{'in' if x.storage.outside else 't'}{len(names)}")
         return f"{name}:{x.dtype.name.replace('float', 'f').replace('int', 'i')}[{','.join(map(str, x.shape))}]"
 

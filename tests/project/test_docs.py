@@ -20,7 +20,7 @@ BLOCK = re.compile(r"^(?P<excuse> *<!-- not run: \S.*-->\n)? *```py(thon)?\b.*\n
 # What the extras install. Any other missing module is a mistake in the page.
 OPTIONAL = {
     "cupy", "huggingface_hub", "matplotlib", "mpi4py", "onnx", "onnxruntime", "pygraphviz", "sklearn", "threadpoolctl",
-    "tokenizers", "torch",
+    "tokenizers", "torch", "PIL", "tensorboard", "tensorboardX",
 }  # fmt: skip
 
 
