@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .._core import check_writable, grad_mode, is_tensor
+from ._members import hooks_of
 from .parameter import Parameter
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def _fault(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
         return f'"{key}" holds a {type(value).__name__}, not a Tensor; wrap it in minigrad.tensor.'
     if value.shape != target.shape and (target.ndim or value.shape != (1,)):  # old files hold a 0-d as (1,)
         return f"size mismatch for {key}: the state has shape {value.shape}, and the model {target.shape}."
-    if assign and target.requires_grad and not value.dtype.is_floating_point:
+    if assign and target.requires_grad and not value.dtype._differentiable:
         return f'"{key}" holds {value.dtype}, which cannot be trained; convert it with .float().'
     if not assign:
         with grad_mode(False):
@@ -103,7 +104,9 @@ def _step(key: Any, prefix: str) -> str:
     return "".join(str(key)[len(prefix) :].partition(".")[:2])
 
 
-def _parts(module: Module, state: dict[str, Any], prefix: str = "") -> Iterator[tuple[Module, dict[str, Any], str]]:
+def _parts(
+    module: Module, state: dict[str, Any], prefix: str = "", finish: Callable[[Module], None] | None = None
+) -> Iterator[tuple[Module, dict[str, Any], str]]:
     """Each module with its keys and their prefix. A child's keys are chosen after its parent could change them."""
     yield module, state, prefix
     below: defaultdict[str, dict[str, Any]] = defaultdict(dict)
@@ -111,7 +114,9 @@ def _parts(module: Module, state: dict[str, Any], prefix: str = "") -> Iterator[
         if str(key).startswith(prefix):
             below[_step(key, prefix)][key] = value
     for name, child in module._modules.present():
-        yield from _parts(child, below[f"{name}."], f"{prefix}{name}.")
+        yield from _parts(child, below[f"{name}."], f"{prefix}{name}.", finish)
+    if finish:
+        finish(module)
 
 
 @contextlib.contextmanager
@@ -147,7 +152,12 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool, pla
 
     def visit(action: Callable[..., object]) -> IncompatibleKeys:
         keys, faults = IncompatibleKeys([], []), list[str]()
-        for module, part, prefix in _parts(root, OrderedDict(values)):
+
+        def finish(module: Module) -> None:
+            for hook in hooks_of(module, "_load_state_dict_post_hooks"):
+                hook(module, keys)
+
+        for module, part, prefix in _parts(root, OrderedDict(values), "", finish):
             local = dict(metadata.get(prefix[:-1], {}), **({_ASSIGN: True} if assign else {}))
             action(module, part, prefix, local, True, *keys, faults)
         faults[:0] = [
@@ -162,7 +172,9 @@ def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool, pla
 
     # What a user's code will refuse cannot be checked beforehand, so only then is a copy of the model needed.
     runs_user_code = any(
-        getattr(module._load_from_state_dict, "__func__", None) is not plain or hasattr(module, "set_extra_state")
+        getattr(module._load_from_state_dict, "__func__", None) is not plain
+        or hasattr(module, "set_extra_state")
+        or hooks_of(module, "_load_state_dict_pre_hooks") + hooks_of(module, "_load_state_dict_post_hooks")
         for module in modules
     )
     if not runs_user_code:

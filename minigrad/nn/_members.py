@@ -46,7 +46,20 @@ class Members(MutableMapping[str, Any]):
 
     def present(self) -> list[tuple[str, Any]]:
         """The names and members, without those that are None."""
-        return [(name, member) for name in self if (member := self._attributes[name]) is not None]
+        return present(self._attributes, self._kind)
+
+
+def present(attributes: dict[str, Any], kind: str) -> list[tuple[str, Any]]:
+    """`Members.present` from a module's attributes, for walks over whole models."""
+    kinds = attributes["_kinds"]
+    if kind not in kinds.values():
+        return []
+    return [(name, x) for name, its_kind in kinds.items() if its_kind == kind and (x := attributes[name]) is not None]
+
+
+def hooks_of(module: Module, table: str) -> list[Any]:
+    """The hooks in one of the tables that are made on first use. A copy, since a hook may remove itself."""
+    return list(vars(module).get(table, {}).values())
 
 
 def dotted(prefix: str, name: str) -> str:

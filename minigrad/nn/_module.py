@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import sys
 import textwrap
@@ -14,12 +15,13 @@ from .._base.devices import DeviceLike
 from .._base.errors import AnomalyError, DTypeError
 from .._base.hooks import RemovableHandle
 from .._base.unread import RefusesUnread, refuse_unread
-from .._core import grad_mode
+from .._core import assume, grad_mode
 from .._core.places import add_line, here
 from .._tensor import Tensor
 from ..ops._conversion import memory_format, read_destination
+from ._backward_hooks import HookedCall
 from ._loading import EXTRA_STATE, IncompatibleKeys, load, load_own
-from ._members import BUFFER, MODULE, PARAMETER, Members, dotted
+from ._members import BUFFER, MODULE, PARAMETER, Members, dotted, hooks_of, present
 from .parameter import Buffer, Parameter
 
 
@@ -35,6 +37,19 @@ def _table(kind: str) -> Any:
     return property(lambda module: Members(module, kind), replace)
 
 
+_CALL_WRAPPERS = "_backward_hooks", "_backward_pre_hooks", "_compiled_call_impl"
+
+
+def _rare_hooks(name: str) -> Any:
+    """A table of hooks that is made on first use, so that most modules, and the guards of a trace, do without it."""
+
+    def make(module: Module) -> dict[Any, Any]:
+        setattr(module, name, table := {})
+        return table
+
+    return functools.cached_property(make)
+
+
 class Module(RefusesUnread):
     """A function with state. Assign its parameters and submodules in `__init__`, and define `forward`."""
 
@@ -46,14 +61,11 @@ class Module(RefusesUnread):
     _optional_state: ClassVar[tuple[str, ...]] = ()  # members that a state dict may lack
     _version: ClassVar[int] = 1  # of the layout of its state: `_load_from_state_dict` is told the saved one
     _unread: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(["_call_impl", "_wrapped_call_impl", "_compiled_call_impl"], "override __call__ or forward"),
-        **dict.fromkeys(["_backward_hooks", "_backward_pre_hooks"], "use Tensor.register_hook"),
-        **dict.fromkeys(["_state_dict_hooks", "_state_dict_pre_hooks"], "override state_dict"),
-        **dict.fromkeys(
-            ["_load_state_dict_pre_hooks", "_load_state_dict_post_hooks"], "override _load_from_state_dict"
-        ),
+        **dict.fromkeys(["_call_impl", "_wrapped_call_impl"], "override __call__ or forward"),
         "_named_members": "override named_parameters or named_buffers",
     }
+    _compiled_call_impl: Callable[..., Any] | None = None
+    _wraps_calls: Any = None  # set for good with any of `_CALL_WRAPPERS`, so that a plain call asks only this
     call_super_init = False  # whether `__init__` goes on to the next base class
 
     def __init__(self) -> None:
@@ -75,9 +87,11 @@ class Module(RefusesUnread):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            if self._forward_pre_hooks or self._forward_hooks:
-                return self._call_with_hooks(args, kwargs)
-            return self.forward(*args, **kwargs)
+            if self._forward_pre_hooks or self._forward_hooks or self._wraps_calls:
+                return (self._compiled_call_impl or self._call_with_hooks)(*args, **kwargs)
+            if kwargs or len(args) != 1:
+                return self.forward(*args, **kwargs)
+            return self.forward(args[0])  # Python makes a call without * much more quickly
         except AttributeError as error:  # explained afterwards, since checking every argument first would cost time
             name = type(self).__name__
             if error.name == "_forward_pre_hooks":
@@ -90,8 +104,8 @@ class Module(RefusesUnread):
             _name_layer(sys.exception(), self, [*args, *kwargs.values()])
             raise
 
-    def _call_with_hooks(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        out, waiting = None, None
+    def _call_with_hooks(self, /, *args: Any, **kwargs: Any) -> Any:
+        out, waiting, backward = None, None, None
         try:
             for hook, with_kwargs in list(self._forward_pre_hooks.values()):  # a hook may remove itself
                 changed = hook(self, args, kwargs) if with_kwargs else hook(self, args)
@@ -99,7 +113,15 @@ class Module(RefusesUnread):
                     args, kwargs = changed
                 elif changed is not None:
                     args = changed if isinstance(changed, tuple) else (changed,)
+            if self._wraps_calls:
+                assume("a module's backward hooks", self._backward_hook_lists)
+                if any(hooks := self._backward_hook_lists()):
+                    backward, given = HookedCall(self, *hooks), args
+                    args = backward.arguments(given)
             out = self.forward(*args, **kwargs)
+            for original, copy in zip(given, args) if backward else ():
+                if copy is not original and copy._version.count:  # `forward` works in place
+                    original.copy_(copy)
             waiting = iter(list(self._forward_hooks.values()))
             for hook, with_kwargs, _ in waiting:
                 changed = hook(self, args, kwargs, out) if with_kwargs else hook(self, args, out)
@@ -111,7 +133,16 @@ class Module(RefusesUnread):
                 elif always_call:
                     hook(self, args, out)
             raise
-        return out
+        return backward.results(out) if backward else out
+
+    def _backward_hook_lists(self) -> tuple[list[Any], list[Any]]:
+        return hooks_of(self, "_backward_pre_hooks"), hooks_of(self, "_backward_hooks")
+
+    def compile(self, **options: Any) -> None:
+        """From now on, have calls of this module go through `minigrad.compile`. Its copies are not compiled."""
+        from ..compiler import compile  # which imports this file
+
+        self._compiled_call_impl = compile(self._call_with_hooks, **options)
 
     def register_forward_pre_hook(
         self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
@@ -124,6 +155,23 @@ class Module(RefusesUnread):
     ) -> RemovableHandle:
         """Call `hook(module, args, output)` after `forward`. What it returns, unless None, replaces the output."""
         return _add_hook(self._forward_hooks, (hook, with_kwargs, always_call), prepend)
+
+    _backward_hooks, _backward_pre_hooks = _rare_hooks("_backward_hooks"), _rare_hooks("_backward_pre_hooks")
+
+    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_output)` with the results' gradients. What it returns, unless None, replaces them."""
+        return _add_hook(self._backward_pre_hooks, hook, prepend)
+
+    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+        """Call `hook(module, grad_input, grad_output)` with the gradients of the positional arguments and the results.
+
+        What it returns, unless None, replaces `grad_input`.
+        """
+        return _add_hook(self._backward_hooks, hook, prepend)
+
+    def register_backward_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """`register_full_backward_hook`. In PyTorch its `grad_input` is that of the module's last op."""
+        return self.register_full_backward_hook(hook)
 
     # Registering members
 
@@ -146,6 +194,8 @@ class Module(RefusesUnread):
         if kind is None:
             if name in self._unread:
                 refuse_unread(type(self), name, value)
+            elif name in _CALL_WRAPPERS and value is not None:
+                self._wraps_calls = True
             object.__setattr__(self, name, value)
             return
         if kind != before or kind == MODULE:
@@ -162,7 +212,12 @@ class Module(RefusesUnread):
         self._unsaved_buffers.discard(name)
 
     def __getstate__(self) -> dict[str, Any]:
-        return dict(vars(self))  # a copy, since overrides delete from it
+        state = dict(vars(self))  # a copy, since overrides delete from it
+        state.pop("_compiled_call_impl", None)
+        for hook, _ in state.get("_forward_pre_hooks", {}).values():
+            if name := getattr(hook, "_weight_name", None):  # a copy cannot take its graph, and a call makes it anew
+                state[name] = state[name].detach()
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A shallow copy has attributes of its own, so it needs its own account of them.
@@ -215,6 +270,16 @@ class Module(RefusesUnread):
         """The module at a dotted path."""
         return self._find(target, MODULE) if target else self
 
+    def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
+        """Put a module at a dotted path. With `strict`, one must be there already."""
+        if not target or not isinstance(module, Module):
+            raise ValueError(f"set_submodule: expected a path and a Module, got {target!r} and {type(module).__name__}")
+        path, _, name = target.rpartition(".")
+        owner = self.get_submodule(path)
+        if strict or hasattr(owner, name):
+            owner.get_submodule(name)
+        setattr(owner, name, module)
+
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
         return self._find(target, PARAMETER)
@@ -232,13 +297,13 @@ class Module(RefusesUnread):
             if remove_duplicate:
                 memo.add(self)
             yield prefix, self
-            for name, child in self._modules.present():
-                yield from child.named_modules(memo, dotted(prefix, name), remove_duplicate)
+            for name, child in present(vars(self), MODULE):
+                yield from child.named_modules(memo, f"{prefix}.{name}" if prefix else name, remove_duplicate)
 
     def _named(self, kind: str, prefix: str, recurse: bool, remove_duplicate: bool) -> Iterator[tuple[str, Any]]:
         seen = set()
         for path, module in self.named_modules(None, prefix, remove_duplicate) if recurse else [(prefix, self)]:
-            for name, member in Members(module, kind).present():
+            for name, member in present(vars(module), kind):
                 if not remove_duplicate or id(member) not in seen:
                     seen.add(id(member))
                     yield dotted(path, name), member
@@ -277,6 +342,31 @@ class Module(RefusesUnread):
 
     # State
 
+    _state_dict_pre_hooks, _state_dict_hooks = _rare_hooks("_state_dict_pre_hooks"), _rare_hooks("_state_dict_hooks")
+    _load_state_dict_pre_hooks = _rare_hooks("_load_state_dict_pre_hooks")
+    _load_state_dict_post_hooks = _rare_hooks("_load_state_dict_post_hooks")
+
+    def register_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, prefix, keep_vars)` before `state_dict` reads this module."""
+        return RemovableHandle(self._state_dict_pre_hooks, hook)
+
+    def register_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata)` afterwards. It may change the dict."""
+        return RemovableHandle(self._state_dict_hooks, hook)
+
+    def register_load_state_dict_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, state_dict, prefix, local_metadata, strict, missing, unexpected, errors)` first."""
+        return RemovableHandle(self._load_state_dict_pre_hooks, hook)
+
+    def register_load_state_dict_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(module, incompatible_keys)` once this module and its children are loaded. It may drop keys."""
+        return RemovableHandle(self._load_state_dict_post_hooks, hook)
+
+    _register_state_dict_hook = register_state_dict_post_hook  # programs use these two older names
+
+    def _register_load_state_dict_pre_hook(self, hook: Any, with_module: bool = False) -> RemovableHandle:
+        return self.register_load_state_dict_pre_hook(hook if with_module else functools.partial(_without_module, hook))
+
     def _own_state(self) -> list[tuple[str, Tensor]]:
         buffers = [(name, buffer) for name, buffer in self._buffers.present() if name not in self._unsaved_buffers]
         return self._parameters.present() + buffers
@@ -293,7 +383,8 @@ class Module(RefusesUnread):
         missing_keys: list[str], unexpected_keys: list[str], error_msgs: list[str],
     ) -> None:  # fmt: skip
         """Load this module's own state, and add to the three lists. An override may change `state_dict` first."""
-        load_own(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
+        for load_part in *hooks_of(self, "_load_state_dict_pre_hooks"), load_own:
+            load_part(self, state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
 
     def state_dict(
         self, *, destination: dict[str, Any] | None = None, prefix: str = "", keep_vars: bool = False
@@ -303,11 +394,17 @@ class Module(RefusesUnread):
         if state is None:
             state = OrderedDict()
             state._metadata = OrderedDict()
+        metadata = {"version": self._version}
         if hasattr(state, "_metadata"):
-            state._metadata[prefix[:-1]] = {"version": self._version}
+            state._metadata[prefix[:-1]] = metadata
+        for hook in hooks_of(self, "_state_dict_pre_hooks"):
+            hook(self, prefix, keep_vars)
         self._save_to_state_dict(state, prefix, keep_vars)
         for name, child in self._modules.present():
             child.state_dict(destination=state, prefix=f"{prefix}{name}.", keep_vars=keep_vars)
+        for hook in hooks_of(self, "_state_dict_hooks"):
+            if (changed := hook(self, state, prefix, metadata)) is not None:
+                state = changed
         return state
 
     def load_state_dict(
@@ -347,8 +444,8 @@ class Module(RefusesUnread):
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Forget the gradients of the parameters, or fill them with zeros."""
         for parameter in self.parameters():
-            if parameter.grad is not None:
-                parameter.grad = None if set_to_none else parameter.grad.detach_().zero_()
+            if parameter._grad is not None:
+                parameter._grad = None if set_to_none else parameter._grad.detach_().zero_()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for child in self.children() if recurse else ():
@@ -364,15 +461,24 @@ class Module(RefusesUnread):
         self, *args: Any, device: DeviceLike | None = None, dtype: dtypes.dtype | None = None,
         non_blocking: bool = False, memory_format: memory_format | None = None,
     ) -> Self:  # fmt: skip
-        """Move the parameters and buffers to a device, and cast the floating-point ones, in place."""
+        """Move the parameters and buffers to a device, and cast the floating-point and complex ones, in place."""
         device, dtype = read_destination(args, device, dtype)
-        if dtype is not None and not dtypes.as_dtype(dtype).is_floating_point:
-            raise DTypeError(f"Module.to: expected a floating-point dtype, got {dtype}")
-        return self._apply(lambda x: x.to(device=device, dtype=dtype if x.dtype.is_floating_point else None))
+        if dtype is not None and not dtypes.as_dtype(dtype)._differentiable:
+            raise DTypeError(f"Module.to: expected a floating-point or complex dtype, got {dtype}")
+
+        def convert(x: Tensor) -> Tensor:
+            keeps = not x.dtype._differentiable or (x.dtype.is_complex and dtype and not dtype.is_complex)
+            return x.to(device=device, dtype=None if keeps else dtype)  # a real dtype would drop imaginary parts
+
+        return self._apply(convert)
 
     def type(self, dst_type: dtypes.dtype) -> Self:
         """Cast every parameter and buffer, integer ones too."""
         return self._apply(operator.methodcaller("type", dst_type))
+
+    def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
+        """Give the parameters and buffers new memory on a device, without their values."""
+        return self._apply(lambda x: x.new_empty(x.shape, device=device or x.device), recurse)
 
     # As in PyTorch, these do not go through an override of `to`, which may well call them.
 
@@ -430,7 +536,11 @@ def _name_layer(error: Any, module: Module, arguments: list[Any]) -> None:
     add_line(error, line)
 
 
-def _add_hook(hooks: dict[Any, Any], entry: tuple[Any, ...], prepend: bool) -> RemovableHandle:
+def _without_module(hook: Callable[..., Any], module: Module, *arguments: Any) -> None:
+    hook(*arguments)
+
+
+def _add_hook(hooks: dict[Any, Any], entry: Any, prepend: bool) -> RemovableHandle:
     earlier = list(hooks)
     handle = RemovableHandle(hooks, entry)
     if prepend:

@@ -18,8 +18,8 @@ from ..ops._random.draw import Generator, bounds_in, fill_in_parts_
 from ._arguments import check_choice
 
 __all__ = [
-    "calculate_gain", "constant_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_", "orthogonal_",
-    "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
+    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 _LINEAR = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
@@ -63,6 +63,17 @@ def eye_(tensor: Tensor) -> Tensor:
     if tensor.ndim != 2:
         raise ShapeError(f"eye_: expected a matrix, got shape {tensor.shape}")
     return tensor.copy_(eye(*tensor.shape, device=tensor.device))
+
+
+@no_grad()
+def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
+    """Fill the filters of a convolution so that each group passes on as many of its channels as it can."""
+    if tensor.ndim not in (3, 4, 5) or groups < 1 or len(tensor) % groups:
+        raise ShapeError(f"dirac_: expected 3 to 5 axes, the first a multiple of {groups}, got shape {tensor.shape}")
+    if tensor.numel():
+        identities = eye(len(tensor) // groups, tensor.shape[1], device=tensor.device).repeat(groups, 1)
+        tensor.zero_()[..., *[size // 2 for size in tensor.shape[2:]]].copy_(identities)
+    return tensor
 
 
 @no_grad()

@@ -16,6 +16,7 @@ from ..backends._kernels import CLIP_SHRINK, AdamStep, SgdStep
 from ..backends._registry import Kernel
 from ._conversion import widened
 from ._fused import KernelCall
+from ._pairs import view_as_real
 from ._range import surely_within
 from ._shape.join import stack
 
@@ -60,6 +61,7 @@ def _has_kernel(kernel: Kernel[Any, Any], tensors: Sequence[Tensor], count: int)
 
 def joint_norm(tensors: Sequence[Tensor], order: float) -> tuple[Tensor, Tensor]:
     """The norm of all their elements, on the first one's device; and it times `CLIP_SHRINK`, for if it overflows."""
+    tensors = [(view_as_real(x) if order == 2 else x.abs()) if x._array.dtype.kind == "c" else x for x in tensors]
     if order == 2 and _has_kernel(kernels.joint_norm, [*tensors] * 2, len(tensors)):
         return dispatch(ManyTensors(kernels.joint_norm), *tensors)
 
@@ -72,6 +74,7 @@ def joint_norm(tensors: Sequence[Tensor], order: float) -> tuple[Tensor, Tensor]
 
 def clip_(tensors: Sequence[Tensor], norm: Tensor, shrunken: Tensor, limit: float) -> None:
     """Scale tensors in place, so that their `joint_norm` is at most `limit`."""
+    tensors = [view_as_real(x) if x._array.dtype.kind == "c" else x for x in tensors]
     if _has_kernel(kernels.clip, [*tensors] * 2, len(tensors)):
         dispatch(ManyTensors(kernels.clip, len(tensors)), *tensors, norm, shrunken, limit)
         return

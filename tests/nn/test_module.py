@@ -330,7 +330,7 @@ def test_a_load_that_an_override_refuses_changes_nothing(failure, assign):
     assert snapshot(net) == before and net[0].head.weight is weight
 
 
-@pytest.mark.parametrize("name", ["_call_impl", "_named_members", "_backward_hooks", "_load_state_dict_pre_hooks"])
+@pytest.mark.parametrize("name", ["_call_impl", "_named_members"])
 def test_what_only_pytorch_would_read_is_refused(name):
     with pytest.raises(TypeError, match=f"never uses {name}"):
         type("Layer", (nn.Module,), {name: print})

@@ -1,6 +1,15 @@
-"""Gradient clipping, and batches of sequences."""
+"""Gradient clipping, weights that are computed from other parameters, and batches of sequences."""
 
-from . import rnn
-from ._parameters import clip_grad_norm_, clip_grad_value_, parameters_to_vector, vector_to_parameters
+from . import parametrizations, parametrize, rnn
+from ._parameters import (
+    clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm, parameters_to_vector, skip_init,
+    vector_to_parameters,
+)  # fmt: skip
+from .spectral_norm import remove_spectral_norm, spectral_norm
+from .weight_norm import remove_weight_norm, weight_norm
 
-__all__ = ["clip_grad_norm_", "clip_grad_value_", "parameters_to_vector", "rnn", "vector_to_parameters"]
+__all__ = [
+    "clip_grad_norm_", "clip_grad_value_", "clip_grads_with_norm_", "get_total_norm", "parameters_to_vector",
+    "parametrizations", "parametrize", "remove_spectral_norm", "remove_weight_norm", "rnn", "skip_init",
+    "spectral_norm", "vector_to_parameters", "weight_norm",
+]  # fmt: skip
