@@ -191,7 +191,8 @@ class Backend(ABC):
 
     def scan(self, name: str, array: Array, axis: int) -> Array:
         """The "cumsum" or "cumprod" along an axis. Floats run in float64, so that a long one does not drift."""
-        wide = self.copy(array, np.dtype(np.float64 if array.dtype in NUMPY_FLOATS else np.int64))
+        real = np.float64 if array.dtype in NUMPY_FLOATS else np.int64
+        wide = self.copy(array, np.dtype(np.complex128 if array.dtype.kind == "c" else real))
         return self.copy(getattr(wide, name)(axis), array.dtype) if array.size else self.copy(array)
 
     def require(self, holds: Array, error: Exception) -> None:
