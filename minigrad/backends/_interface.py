@@ -46,13 +46,13 @@ _MIRRORED = Formula("mirrored", lambda a, b: b - a, "b - a")
 
 
 class Window(NamedTuple):
-    """A window that slides over the last two axes. It stops at `out` places, and reads padding outside the image."""
+    """A window over the last axes: for a backend, two. It stops at `out` places, and reads padding outside."""
 
-    size: Pair
-    stride: Pair
-    padding: Pair  # before the first row and column; what comes after follows from `out`
-    dilation: Pair
-    out: Pair
+    size: Shape
+    stride: Shape
+    padding: Shape  # before the first row and column; what comes after follows from `out`
+    dilation: Shape
+    out: Shape
 
 
 class Backend(ABC):
@@ -153,6 +153,11 @@ class Backend(ABC):
         """
         return False
 
+    # Whether eager work that repeats is replayed from a plan: see `ops._planning`. Such a backend has `are_apart`.
+    plans_eager_work = False
+    # Whether each of so many leading arrays is writable, and overlaps none of the others.
+    are_apart: Callable[[list[Array], int], bool]
+
     def prepare(self, program: Program, capture: bool | None) -> Replay | None:
         """A way to run a fused program whose steps are all on this device, or None if it has no kernels.
 
@@ -210,7 +215,7 @@ class Backend(ABC):
             self.assign(patches[in_patches], images[in_images])
         return patches
 
-    def fold(self, patches: Array, window: Window, size: Pair) -> Array:
+    def fold(self, patches: Array, window: Window, size: Shape) -> Array:
         """The transpose of `unfold`: add each patch element to the pixel that it would have been read from."""
         images = self.xp.zeros((*patches.shape[:2], *size), np.promote_types(patches.dtype, np.float32))
         apart = all((taps - 1) * gap < step for taps, step, _, gap, _ in zip(*window))
@@ -234,7 +239,7 @@ def repeats(array: Array) -> bool:
     return high - low < array.nbytes or 0 in [stride for stride, n in zip(array.strides, array.shape) if n > 1]
 
 
-def _taps(window: Window, size: Pair) -> Iterator[tuple[Any, Any]]:
+def _taps(window: Window, size: Shape) -> Iterator[tuple[Any, Any]]:
     """For each tap, the places where it falls inside the image: as an index of the patches and one of the image."""
 
     def along(axis: int) -> Iterator[tuple[int, slice, slice]]:

@@ -13,7 +13,7 @@ import numpy as np
 from ..._base.devices import device
 from ..._base.errors import OutOfMemoryError
 from .. import _program
-from .._interface import Array, Backend, Formula, Pair, Shape, Window
+from .._interface import Array, Backend, Formula, Shape, Window
 from .._registry import Kernel, P, R
 from . import elementwise, executor, indexing, products, windows
 from .cublas import Cublas
@@ -210,7 +210,7 @@ class CudaBackend(Backend):
     def unfold(self, images: Array, window: Window, fill: float) -> Array:
         return windows.unfold(self, images, window, fill)
 
-    def fold(self, patches: Array, window: Window, size: Pair) -> Array:
+    def fold(self, patches: Array, window: Window, size: Shape) -> Array:
         images = self.empty((*patches.shape[:2], *size), patches.dtype)
         windows.fold(self, images, patches, window)
         return images
