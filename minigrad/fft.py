@@ -58,7 +58,7 @@ def _family(name: str, summary: str) -> tuple[_OneAxis, _Axes, _Axes]:
 fft, fft2, fftn = _family("fft", "The spectrum along {}.")
 ifft, ifft2, ifftn = _family("ifft", "The signal with this spectrum along {}.")
 rfft, rfft2, rfftn = _family("rfft", "The spectrum of a real signal along {}, without its negative last frequencies.")
-irfft, irfft2, irfftn = _family("irfft", "The real signal with this half spectrum along {}. By default its size is even.")
+irfft, irfft2, irfftn = _family("irfft", "The real signal with this half spectrum along {}, of even size by default.")
 hfft, hfft2, hfftn = _family("hfft", "The real spectrum along {} of a Hermitian signal, given its first half.")
 ihfft, ihfft2, ihfftn = _family("ihfft", "The first half of the Hermitian signal with this real spectrum along {}.")
 

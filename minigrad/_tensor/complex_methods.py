@@ -26,9 +26,11 @@ class ComplexMethods(TensorBase):
     conj_physical_ = in_place(ops.conj)
     is_conj = ops.is_conj
     isreal = ops.isreal
+    istft = ops.istft
     resolve_conj = resolve_neg = ops.resolve_conj
     sgn = ops.sgn
     sgn_ = in_place(ops.sgn)
+    stft = ops.stft
     vdot = ops.vdot
     _view_as_complex, _view_as_real = ops.view_as_complex, ops.view_as_real  # for `_core`, which lies below the ops
 

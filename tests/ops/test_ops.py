@@ -1,6 +1,7 @@
 """The checks that every op's OpInfo drives."""
 
 import importlib
+import itertools
 
 import numpy as np
 import pytest
@@ -8,23 +9,32 @@ import pytest
 import minigrad as mg
 from minigrad import func
 
-from ..support.helpers import assert_close, assert_equal, host, noise
-from ..support.op_checks import backwards, each, gradients, reversed_axes, run, with_gaps
+from ..support.helpers import assert_close, assert_equal, host
+from ..support.op_checks import backwards, each, gradients, like, reversed_axes, run, with_gaps
 from ..support.op_table import DRAWS, OPS
 from ..support.op_table.opinfo import arguments, results, tolerance
 
+WIDE = {"f": float, "c": complex}
+TRACKED = ("float32", "complex128")
+
 
 def expected(info, sample, dtype):
-    args, kwargs = sample.build(dtype, lambda array, spec: array.astype(float) if array.dtype.kind == "f" else array)
+    args, kwargs = sample.build(dtype, lambda array, spec: array.astype(WIDE.get(array.dtype.kind, array.dtype)))
     with np.errstate(all="ignore"):
         return results(info.reference(*args, **kwargs))
 
 
+def widest(info):
+    """Its dtypes that are precise enough for finite differences."""
+    return [dtype for dtype in ("float64", "complex128") if dtype in info.dtypes]
+
+
 def has_gradient(info):
-    return "float64" in info.dtypes and any(
+    return any(
         getattr(out, "requires_grad", False)
+        for dtype in widest(info)
         for sample in info.samples
-        for out in run(info, sample, "float64", grad=True)[0]
+        for out in run(info, sample, dtype, grad=True)[0]
     )
 
 
@@ -32,7 +42,7 @@ DIFFERENTIABLE = [info for info in OPS if has_gradient(info)]
 
 
 def in_float64(x):
-    return x.double() if x.dtype.is_floating_point else x
+    return x.cdouble() if x.is_complex() else x.double() if x.is_floating_point() else x
 
 
 @each(OPS)
@@ -52,7 +62,7 @@ def test_values_in_each_dtype_and_operands_unchanged(info):
 def test_strides_change_nothing(info, arrange):
     dtype = "float32" if "float32" in info.dtypes else info.dtypes[0]
     for sample in info.samples:
-        plain, strided = (run(info, sample, dtype, grad=dtype == "float32", arrange=a) for a in (mg.detach, arrange))
+        plain, strided = (run(info, sample, dtype, grad=dtype in TRACKED, arrange=a) for a in (mg.detach, arrange))
         for got, want in zip([*strided[0], *gradients(*strided)], [*plain[0], *gradients(*plain)], strict=True):
             assert_close(got, want, tolerance(info, getattr(got, "dtype", None)))
 
@@ -60,8 +70,8 @@ def test_strides_change_nothing(info, arrange):
 @each(DIFFERENTIABLE)
 @pytest.mark.parametrize("check", [mg.autograd.gradcheck, mg.autograd.gradgradcheck])
 def test_derivatives_match_finite_differences(info, check):
-    for sample in info.samples:
-        args, kwargs, tensors = arguments(mg, sample, "float64", grad=True)
+    for dtype, sample in itertools.product(widest(info), info.samples):
+        args, kwargs, tensors = arguments(mg, sample, dtype, grad=True)
         if any(x.requires_grad for x in tensors):
             assert check(lambda *_: info.function(mg)(*args, **kwargs), tensors)  # noqa: B023
 
@@ -69,7 +79,7 @@ def test_derivatives_match_finite_differences(info, check):
 @each(DIFFERENTIABLE)
 def test_narrow_gradients_match_float64(info):
     """float32 is where kernels run, so this holds each against its decomposition."""
-    for dtype in {"float32", "float16", "bfloat16"}.intersection(info.dtypes):
+    for dtype in {"float32", "float16", "bfloat16", "complex64"}.intersection(info.dtypes):
         for sample in info.samples:
             outs, tensors = run(info, sample, dtype, grad=True)
             wide = run(info, sample, dtype, grad=True, arrange=in_float64)
@@ -77,7 +87,7 @@ def test_narrow_gradients_match_float64(info):
                 assert got.dtype is getattr(mg, dtype)
                 assert all(got._version is not x._version for x in tensors + outs)
                 scale = max(1, np.abs(host(want)).max(initial=0))  # a sum's error follows its largest terms
-                assert_close(got.double() / scale, want / scale, tolerance(info, dtype))
+                assert_close(in_float64(got) / scale, want / scale, tolerance(info, dtype))
 
 
 def of_its_tensors(info, sample, dtype):
@@ -102,12 +112,8 @@ def of_some(call, tensors, places):
     return lambda *some: call(*[dict(zip(places, some)).get(i, x) for i, x in enumerate(tensors)])
 
 
-def like(x, *lead, seed=0):
-    return mg.tensor(noise(*lead, *x.shape, seed=seed), dtype=x.dtype, device=x.device)
-
-
 def dot(xs, ys):
-    return sum((host(x).astype(float) * host(y)).sum() for x, y in zip(xs, ys, strict=True))
+    return sum(np.vdot(host(x).astype(complex), host(y)).real for x, y in zip(xs, ys, strict=True))
 
 
 def kernel_dtype(info):
@@ -117,7 +123,7 @@ def kernel_dtype(info):
 @each(DIFFERENTIABLE)
 def test_jvp_is_the_transpose_of_the_gradient(info):
     """The gradient is held against finite differences above."""
-    for dtype in {"float64", kernel_dtype(info)}:
+    for dtype in {*widest(info), kernel_dtype(info)}:
         for sample in info.samples:
             call, tensors, specs = of_its_tensors(info, sample, dtype)
             floats = [i for i, spec in enumerate(specs) if spec and spec.grad]
@@ -132,7 +138,7 @@ def test_jvp_is_the_transpose_of_the_gradient(info):
                     assert want.requires_grad or not tangent.any()
                 found = [tangent for tangent, want in zip(found, wanted) if want.requires_grad]
                 seeds, grads = [like(x, seed=i) for i, x in enumerate(found)], gradients(wanted, leaves)
-                slack = tolerance(info, "float32" if any(x.dtype is not mg.float64 for x in found) else dtype)
+                slack = tolerance(info, "float32" if any(x.dtype.to_real() is not mg.float64 for x in found) else dtype)
                 assert_close(dot(found, seeds), dot(grads, tangents) if found else 0, 10 * slack)
 
 
@@ -169,7 +175,7 @@ def test_vmap_is_a_loop(info):
             continue
         rng = np.random.default_rng(1)
         others = [mg.tensor(spec.values(rng, dtype), dtype=x.dtype) if spec else x for x, spec in zip(tensors, specs)]
-        tracked = [i for i, spec in enumerate(specs) if spec and spec.grad and dtype == "float32"]
+        tracked = [i for i, spec in enumerate(specs) if spec and spec.grad and dtype in TRACKED]
 
         def with_gradients(*operands, call=call, tracked=tracked):
             operands = [x.detach().requires_grad_() if i in tracked else x for i, x in enumerate(operands)]
@@ -214,14 +220,14 @@ def test_a_list_or_an_array_in_place_of_a_tensor_is_named():
 
 def with_method(suffix):
     """The OpInfos of functions that are also methods. `where` is left out: its method takes another order."""
-    return [r for r in OPS if hasattr(mg.Tensor, r.name + suffix) and not r.call and r.name != "where"]
+    return [r for r in OPS if callable(getattr(mg.Tensor, r.name + suffix, None)) and not r.call and r.name != "where"]
 
 
 def method_calls(info):
     """(sample, dtype, whether to take gradients) for each call whose first argument is a tensor."""
     return [
         (sample, dtype, dtype == "float64")
-        for dtype in [dtype for dtype in info.dtypes if dtype in ("float64", "float16", "int16", "bool")]
+        for dtype in [dtype for dtype in info.dtypes if dtype in ("float64", "float16", "int16", "bool", "complex64")]
         for sample in info.samples
         if sample.args and mg.is_tensor(arguments(mg, sample, dtype)[0][0])
     ]
@@ -260,7 +266,7 @@ def test_in_place_form_is_its_function_or_changes_nothing(info, target_of):
     assert written
 
 
-@pytest.mark.parametrize("module", ["ops", "nn.functional", "linalg"])
+@pytest.mark.parametrize("module", ["ops", "nn.functional", "fft", "linalg"])
 def test_every_public_op_has_an_opinfo(module):
     """A second name for a function shares its OpInfo."""
     public = importlib.import_module(f"minigrad.{module}")

@@ -5,7 +5,7 @@ from minigrad.compiler import CompileError
 
 from .helpers import assert_close
 from .op_table import OPS
-from .op_table.opinfo import arguments, results, tolerance
+from .op_table.opinfo import COMPLEX, FLOATS, arguments, results, tolerance
 
 # Some of their samples give a Python value, or a shape that depends on the data.
 GRAPH_BREAKS = {
@@ -23,7 +23,7 @@ def with_gradients(function, args, kwargs, tensors):
 
 
 def call_of(info, sample, dtype):
-    return info.function(mg), *arguments(mg, sample, dtype, grad="float" in dtype)
+    return info.function(mg), *arguments(mg, sample, dtype, grad=dtype in FLOATS + COMPLEX)
 
 
 def is_traceable(info, sample, dtype):

@@ -17,9 +17,16 @@ def run(info, sample, dtype, **how):
     return results(info.function(mg)(*args, **kwargs)), tensors
 
 
+def like(x, *lead, seed=0, framework=mg):
+    """Noise in a tensor's dtype and on its device."""
+    values = noise(*lead, *x.shape, seed=seed)
+    values = values + 1j * noise(*values.shape, seed=seed + 100) if x.is_complex() else values
+    return framework.tensor(values, dtype=x.dtype, device=x.device)
+
+
 def gradients(outs, tensors):
     outs = [out for out in outs if mg.is_tensor(out) and out.requires_grad]
-    seeds = [mg.tensor(noise(*out.shape, seed=i), dtype=out.dtype, device=out.device) for i, out in enumerate(outs)]
+    seeds = [like(out, seed=i) for i, out in enumerate(outs)]
     leaves = [x for x in tensors if x.requires_grad]
     return mg.autograd.grad(outs, leaves, seeds, materialize_grads=True) if outs else ()
 

@@ -11,7 +11,7 @@ from ...support.formulas import assert_like_small_pieces, extreme_operands, on_f
 from ...support.helpers import assert_close, assert_equal, host
 from ...support.op_checks import backwards, each, gradients, reversed_axes, with_gaps
 from ...support.op_table import DRAWS, OPS
-from ...support.op_table.opinfo import arguments, results, tolerance
+from ...support.op_table.opinfo import COMPLEX, FLOATS, arguments, results, tolerance
 
 pytestmark = pytest.mark.usefixtures("fake_gpu")
 
@@ -46,13 +46,13 @@ def on(device, info, sample, dtype, arrange=mg.detach):
     """The results and the gradients, and the transfers and waits of the call."""
     mg.manual_seed(0)
     mg.set_default_device(device)
-    args, kwargs, tensors = arguments(mg, sample, dtype, grad="float" in dtype, arrange=arrange)
+    args, kwargs, tensors = arguments(mg, sample, dtype, grad=dtype in FLOATS + COMPLEX, arrange=arrange)
     mg.set_default_device("cpu" if tensors and not info.call else device)  # an op must follow its operands
     with counted() as counts:
         outs = results(info.function(mg)(*args, **kwargs))
         seeded = [out for out in outs if mg.is_tensor(out) and out.requires_grad]
         if seeded:
-            mg.autograd.grad([out.sum() for out in seeded], [x for x in tensors if x.requires_grad], None, True,
+            mg.autograd.grad([out.sum().real for out in seeded], [x for x in tensors if x.requires_grad], None, True,
                              allow_unused=True)  # fmt: skip
     return [*outs, *gradients(outs, tensors)], counts
 

@@ -59,6 +59,10 @@ class _Pointer:
         return _Pointer(self._memory, self._offset + offset, self._lease)
 
 
+def _operators(ufunc):
+    return lambda a, b: _ufunc(ufunc, a, b), lambda a, b: _ufunc(ufunc, b, a)
+
+
 class ndarray:
     def __init__(self, shape, dtype=float, memptr=None, strides=None):
         self._init(shape, dtype, memptr, strides)
@@ -105,8 +109,22 @@ class ndarray:
     def __ne__(self, other):
         return _ufunc(np.not_equal, self, other)
 
-    def __truediv__(self, other):
-        return _ufunc(np.divide, self, other)
+    def __array_ufunc__(self, ufunc, method, *inputs):
+        assert method == "__call__" and any(np.iscomplexobj(getattr(x, "_host", x)) for x in inputs), "use our kernels"
+        return _ufunc(ufunc, *inputs)
+
+    def __array_function__(self, func, types, args, kwargs):
+        if func is np.result_type:
+            return func(*[getattr(x, "dtype", x) for x in args])
+        return self.__array_ufunc__(func, "__call__", *args) if func is np.where else NotImplemented
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+
+    def __neg__(self):
+        return np.negative(self)
 
     def __len__(self):
         return len(self._host)
@@ -160,6 +178,9 @@ class ndarray:
     def argmin(self, axis=None, *, keepdims=False):
         return _computed(lambda x: x.argmin(axis, keepdims=keepdims).astype(np.longlong), _full_width(self))
 
+    def prod(self, axis=None, *, keepdims=False):
+        return _computed(lambda x: x.prod(axis, keepdims=keepdims), _full_width(self))
+
     def cumsum(self, axis=None):
         return _computed(lambda x: x.cumsum(axis), _full_width(self))
 
@@ -179,7 +200,7 @@ def _full_width(x):
 
 
 def _ufunc(function, *operands):
-    return _computed(function, *[x if type(x) in (int, float) else _full_width(x) for x in operands])
+    return _computed(function, *[x if type(x) in (bool, int, float, complex) else _full_width(x) for x in operands])
 
 
 def _computed(function, *operands):
@@ -250,6 +271,26 @@ def argsort(a, axis=-1, kind=None):
     if keys.ndim == 1 and keys.dtype.kind == "f":  # a radix sort, in which a NaN with its sign set comes first
         keys = np.where(np.isnan(keys) & np.signbit(keys), -np.inf, keys)
     return _waited(np.argsort(keys, axis, kind="stable"))
+
+
+def multiply(x1, x2, *, out):
+    product = _ufunc(np.multiply, x1, x2)
+    streams.enqueue(functools.partial(np.copyto, out._host, product._host), out._memory, product._memory)
+    return out
+
+
+def _transform(name):
+    def transform(a, n=None, axis=-1, norm=None):
+        assert a.size, "cuFFT takes no empty array"
+        streams.refuse_capture("a cuFFT plan")  # whose work area CuPy's cache may free while a graph lives
+        if name == "irfft":
+            assert not a._host.take([0] if n % 2 else [0, n // 2], axis).imag.any(), "undefined in cuFFT"
+        return _computed(lambda x: getattr(np.fft, name)(x, n, axis, norm), _full_width(a))
+
+    return transform
+
+
+fft = types.SimpleNamespace(**{name: _transform(name) for name in ("fft", "ifft", "rfft", "irfft")})
 
 
 def count_nonzero(a):
