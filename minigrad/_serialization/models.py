@@ -17,7 +17,7 @@ _HOOK_TABLES = (
     "_forward_pre_hooks", "_forward_pre_hooks_with_kwargs", "_forward_hooks", "_forward_hooks_with_kwargs",
     "_forward_hooks_always_called",
 )  # fmt: skip
-_LACKING = (
+_RARE_HOOKS = (
     "_backward_hooks", "_backward_pre_hooks", "_state_dict_hooks", "_state_dict_pre_hooks",
     "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
 )  # fmt: skip
@@ -78,7 +78,7 @@ def _flat_weights(layer: nn.Module) -> dict[str, Any]:
 
 def state_of(module: nn.Module, attributes: dict[str, Any]) -> dict[str, Any]:
     """What a file holds for a module with these attributes."""
-    state: dict[str, Any] = {name: OrderedDict() for name in (*_HOOK_TABLES, *_LACKING)}
+    state: dict[str, Any] = {name: OrderedDict() for name in (*_HOOK_TABLES, *_RARE_HOOKS)}
     state |= {"_is_full_backward_hook": None, "_non_persistent_buffers_set": set(module._unsaved_buffers)}
     numbers = itertools.count(-1, -1)  # PyTorch counts up for the hooks that it adds later
     for table, options in ("_forward_pre_hooks", ["with_kwargs"]), ("_forward_hooks", ["with_kwargs", "always_called"]):
@@ -90,6 +90,8 @@ def state_of(module: nn.Module, attributes: dict[str, Any]) -> dict[str, Any]:
         state[table] = {name: attributes[name] for name in getattr(module, table) if name in attributes}
     taken = set(vars(nn.Module())).union(*(state[table] for table in _MEMBERS)) - {"training"}
     state |= {name: value for name, value in attributes.items() if name not in taken}
+    state |= {table: OrderedDict(zip(numbers, state[table].values())) for table in _RARE_HOOKS}
+    state["_is_full_backward_hook"] = bool(state["_backward_hooks"]) or None
     for cls, extras in _THEIRS.items():
         if isinstance(module, cls):
             state |= extras(module)
@@ -103,8 +105,10 @@ def is_module(state: Any) -> bool:
 
 def is_supported(cls: type, state: dict[str, Any]) -> bool:
     """Whether our class does all that the saved module did. The state is as `unpickle` left it."""
-    for table in map(state.get, _LACKING):
-        if (table.pairs or any(table.args or ())) if type(table) is Pickled else table:
+    for table in map(state.get, _RARE_HOOKS):
+        if type(table) is Pickled:  # our hooks have negative numbers; PyTorch's may be of other kinds
+            table = any(table.args or ()) or any(type(key) is not int or key >= 0 for key, _ in table.pairs)
+        if table:
             return False
     return not (issubclass(cls, nn.InstanceNorm2d) and state.get("track_running_stats"))
 
@@ -114,7 +118,7 @@ def attributes_of(cls: type, state: dict[str, Any], budget: Budget) -> dict[str,
     plain = nn.Module()
     attributes, bookkeeping = vars(plain), set(vars(plain)) - {"training"}
     for name, value in state.items():
-        is_idle = name in _LACKING and type(value) in (dict, OrderedDict) and not value
+        is_idle = name in _RARE_HOOKS and type(value) in (dict, OrderedDict) and not value
         if name not in _LAYOUT and name not in bookkeeping and not is_idle:
             attributes[name] = value
     for table, kind in _MEMBERS.items():

@@ -35,6 +35,7 @@ _CONSTANTS |= {"builtins.Ellipsis": ..., "torch.Tensor": Tensor}
 
 # The namespaces that we share with PyTorch. A file names what is in them as PyTorch does, so that it opens there.
 _SHARED = {"torch.nn": nn, "torch.nn.functional": nn.functional, "torch": ops, "torch.nn.utils.rnn": nn.utils.rnn}
+_SHARED |= {f"torch.nn.utils.{x}": sys.modules[f"minigrad.nn.utils.{x}"] for x in ("spectral_norm", "weight_norm")}
 # Where PyTorch defines what those offer.
 _DEFINED_IN = {
     r"torch\.nn\.(modules\.\w+|parallel\.data_parallel|parameter)": "torch.nn",
