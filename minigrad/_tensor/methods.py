@@ -38,6 +38,7 @@ class OpMethods(TensorBase):
 
     abs = absolute = ops.abs
     acos = arccos = ops.acos
+    acosh = arccosh = ops.acosh
     add = ops.add
     addcdiv = ops.addcdiv
     addcmul = ops.addcmul
@@ -52,6 +53,7 @@ class OpMethods(TensorBase):
     argsort = ops.argsort
     argwhere = ops.argwhere
     asin = arcsin = ops.asin
+    asinh = arcsinh = ops.asinh
     atan = arctan = ops.atan
     atan2 = arctan2 = ops.atan2
     atanh = ops.atanh
@@ -71,6 +73,7 @@ class OpMethods(TensorBase):
     clamp_min = ops.clamp_min
     clone = ops.clone
     contiguous = _conversion.contiguous
+    copysign = ops.copysign
     cos = ops.cos
     cosh = ops.cosh
     count_nonzero = ops.count_nonzero
@@ -83,12 +86,15 @@ class OpMethods(TensorBase):
     diag_embed = ops.diag_embed
     diagonal = ops.diagonal
     diff = ops.diff
+    digamma = ops.digamma
     dist = ops.dist
     div = divide = true_divide = ops.div
     dot = ops.dot
     eq = ops.eq
     equal = ops.equal
     erf = ops.erf
+    erfc = ops.erfc
+    erfinv = ops.erfinv
     exp = ops.exp
     exp2 = ops.exp2
     expand = views.expand
@@ -103,6 +109,8 @@ class OpMethods(TensorBase):
     gather = ops.gather
     ge = greater_equal = ops.ge
     gt = greater = ops.gt
+    hypot = ops.hypot
+    i0 = ops.i0
     index_add = ops.index_add
     index_copy = ops.index_copy
     index_fill = ops.index_fill
@@ -119,6 +127,7 @@ class OpMethods(TensorBase):
     kthvalue = ops.kthvalue
     le = less_equal = ops.le
     lerp = ops.lerp
+    lgamma = ops.lgamma
     log = ops.log
     log10 = ops.log10
     log1p = ops.log1p
@@ -147,6 +156,7 @@ class OpMethods(TensorBase):
     mul = multiply = ops.mul
     multinomial = ops.multinomial
     mv = ops.mv
+    mvlgamma = ops.mvlgamma
     nan_to_num = ops.nan_to_num
     nanmean = ops.nanmean
     nansum = ops.nansum
@@ -178,6 +188,7 @@ class OpMethods(TensorBase):
     sigmoid = ops.sigmoid
     sign = ops.sign
     sin = ops.sin
+    sinc = ops.sinc
     sinh = ops.sinh
     slogdet = ops.slogdet
     softmax = ops.softmax
@@ -212,16 +223,19 @@ class OpMethods(TensorBase):
     var = ops.var
     view = views.view
     view_as = arrange.view_as
+    xlogy = ops.xlogy
 
     # In-place ops
 
     abs_ = absolute_ = in_place(abs)
     acos_ = arccos_ = in_place(acos)
+    acosh_ = arccosh_ = in_place(acosh)
     add_ = in_place(add)
     addcdiv_ = in_place(addcdiv)
     addcmul_ = in_place(addcmul)
     addmm_ = in_place(addmm)
     asin_ = arcsin_ = in_place(asin)
+    asinh_ = arcsinh_ = in_place(asinh)
     atan2_ = arctan2_ = in_place(atan2)
     atan_ = arctan_ = in_place(atan)
     atanh_ = in_place(atanh)
@@ -236,13 +250,17 @@ class OpMethods(TensorBase):
     clamp_max_ = in_place(clamp_max)
     clamp_min_ = in_place(clamp_min)
     copy_ = _inplace.copy_
+    copysign_ = in_place(copysign)
     cos_ = in_place(cos)
     cosh_ = in_place(cosh)
     cumprod_ = in_place(cumprod)
     cumsum_ = in_place(cumsum)
+    digamma_ = in_place(digamma)
     div_ = divide_ = true_divide_ = in_place(div)
     eq_ = in_place(eq)
     erf_ = in_place(erf)
+    erfc_ = in_place(erfc)
+    erfinv_ = in_place(erfinv)
     exp2_ = in_place(exp2)
     exp_ = in_place(exp)
     expm1_ = in_place(expm1)
@@ -255,12 +273,15 @@ class OpMethods(TensorBase):
     frac_ = in_place(frac)
     ge_ = greater_equal_ = in_place(ge)
     gt_ = greater_ = in_place(gt)
+    hypot_ = in_place(hypot)
+    i0_ = in_place(i0)
     index_add_ = _scatter.index_add_
     index_copy_ = _scatter.index_copy_
     index_fill_ = _scatter.index_fill_
     index_put_ = _scatter.index_put_
     le_ = less_equal_ = in_place(le)
     lerp_ = in_place(lerp)
+    lgamma_ = in_place(lgamma)
     log10_ = in_place(log10)
     log1p_ = in_place(log1p)
     log2_ = in_place(log2)
@@ -273,6 +294,7 @@ class OpMethods(TensorBase):
     lt_ = less_ = in_place(lt)
     masked_fill_ = in_place(masked_fill)
     mul_ = multiply_ = in_place(mul)
+    mvlgamma_ = in_place(mvlgamma)
     nan_to_num_ = in_place(nan_to_num)
     ne_ = not_equal_ = in_place(ne)
     neg_ = negative_ = in_place(neg)
@@ -289,6 +311,7 @@ class OpMethods(TensorBase):
     sigmoid_ = in_place(sigmoid)
     sign_ = in_place(sign)
     sin_ = in_place(sin)
+    sinc_ = in_place(sinc)
     sinh_ = in_place(sinh)
     sqrt_ = in_place(sqrt)
     square_ = in_place(square)
@@ -304,6 +327,7 @@ class OpMethods(TensorBase):
     trunc_ = in_place(trunc)
     uniform_ = draw.uniform_
     unsqueeze_ = view_in_place(unsqueeze)
+    xlogy_ = in_place(xlogy)
     zero_ = _inplace.zero_
 
     # Operators

@@ -26,6 +26,8 @@ from ._pointwise.comparison import (
     logical_and, logical_not, logical_or, logical_xor, lt, masked_fill, nan_to_num, ne, where,
 )  # fmt: skip
 from ._pointwise.elementwise import result_type
+from ._pointwise.floats import acosh, asinh, copysign, hypot
+from ._pointwise.special import digamma, erfc, erfinv, i0, lgamma, mvlgamma, polygamma, sinc, xlogy
 from ._pointwise.transcendental import (
     acos, asin, atan, atan2, atanh, cos, cosh, erf, exp, exp2, expm1, log, log10, log1p, log2, logaddexp, logit, rsqrt,
     sigmoid, sin, sinh, sqrt, tan, tanh,
@@ -68,28 +70,29 @@ subtract = sub
 swapdims = transpose
 
 __all__ = [
-    "abs", "absolute", "acos", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any", "arange",
-    "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin", "atan",
-    "atan2", "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and", "bitwise_not",
-    "bitwise_or", "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cat",
-    "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
-    "concatenate", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "detach", "diag", "diag_embed",
-    "diagonal", "diff", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal", "erf", "exp",
-    "exp2", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "fmod", "frac", "from_dlpack", "from_numpy",
-    "full", "full_like", "gather", "ge", "greater", "greater_equal", "gt", "hstack", "index_add", "index_copy",
-    "index_fill", "index_put", "index_select", "inner", "is_complex", "is_floating_point", "isclose",
-    "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less", "less_equal", "linspace", "log", "log1p", "log2",
-    "log10", "log_softmax", "logaddexp", "logical_and", "logical_not", "logical_or", "logical_xor", "logit",
-    "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min",
-    "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv", "nan_to_num", "nanmean", "nansum",
-    "narrow", "ne", "neg", "negative", "nonzero", "normal", "not_equal", "numel", "ones", "ones_like", "outer",
-    "permute", "pow", "prod", "quantile", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like",
-    "randperm", "ravel", "reciprocal", "relu", "remainder", "repeat_interleave", "reshape", "result_type", "roll",
-    "rot90", "round", "rsqrt", "scatter", "scatter_add", "searchsorted", "select", "sigmoid", "sign", "sin", "sinh",
-    "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std", "std_mean", "sub", "subtract",
-    "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot",
-    "tile", "topk", "trace", "transpose", "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique",
-    "unsqueeze", "var", "var_mean", "vstack", "where", "zeros", "zeros_like",
+    "abs", "absolute", "acos", "acosh", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any",
+    "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin",
+    "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and",
+    "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
+    "bucketize", "cat", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
+    "concatenate", "copysign", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "detach", "diag",
+    "diag_embed", "diagonal", "diff", "digamma", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal",
+    "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "fmod", "frac",
+    "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "greater", "greater_equal", "gt", "hstack",
+    "hypot", "i0", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inner", "is_complex",
+    "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less", "less_equal",
+    "lgamma", "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logical_and", "logical_not",
+    "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max", "maximum",
+    "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv",
+    "mvlgamma", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nonzero", "normal", "not_equal",
+    "numel", "ones", "ones_like", "outer", "permute", "polygamma", "pow", "prod", "quantile", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt", "scatter", "scatter_add",
+    "searchsorted", "select", "sigmoid", "sign", "sin", "sinc", "sinh", "softmax", "sort", "split", "sqrt", "square",
+    "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take",
+    "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
+    "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique", "unsqueeze", "var", "var_mean", "vstack",
+    "where", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
 __all__ += _complex.__all__
 __all__ += _linalg.__all__
