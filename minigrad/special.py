@@ -1,5 +1,6 @@
 """Special functions: gamma, error and Bessel functions, and the normal distribution's."""
 
+# ruff: noqa: I001
 from .ops import erf, exp2, expm1, log1p, log_softmax, logit, logsumexp, round, softmax
 from .ops import sigmoid as expit
 from .ops._pointwise.special import (

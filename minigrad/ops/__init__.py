@@ -81,7 +81,7 @@ __all__ = [
     "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "greater", "greater_equal", "gt", "hstack",
     "hypot", "i0", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inner", "is_complex",
     "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less", "less_equal",
-    "lgamma", "linspace", "log", "log10", "log1p", "log2", "log_softmax", "logaddexp", "logical_and", "logical_not",
+    "lgamma", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not",
     "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max", "maximum",
     "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv",
     "mvlgamma", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nonzero", "normal", "not_equal",

@@ -13,9 +13,11 @@ import numpy as np
 from ..._base import dtypes
 from ..._base.dtypes import INTEGER
 from ..._base.errors import DTypeError, ShapeError
-from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, graph_break, is_tensor, modes
+from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, graph_break, is_tensor, modes, node_of, wrap
+from ..._core.dispatch_modes import active_modes
 from ..._core.interpreters import Picked, innermost
 from ..._core.tracers import active_interpreters
+from ..._core.views import Steps, View
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, broadcast
 from .._conversion import move
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 
 _ALL = slice(None)
 _FIXED = {int, type(None)}
+_new = object.__new__
 
 
 class Take(Op):
@@ -144,7 +147,7 @@ def _read_item(item: Any) -> Any:
             return operator.index(item)
     elif item.dtype is dtypes.uint8:
         raise IndexError("index: uint8 could mean a mask or positions; convert with .bool() or .long()")
-    elif not item.dtype.is_floating_point:
+    elif not item.dtype._differentiable:
         one_number = not (item.ndim or item.dtype is dtypes.bool or (active_interpreters and innermost([item])))
         return int(item) if one_number else item
     got = item.dtype if is_tensor(item) else type(item).__name__
@@ -217,11 +220,39 @@ def _gather_axes(x: Tensor, tensors: dict[int, Tensor]) -> tuple[Tensor, int, li
     return x, first, indices, (*shape[:first], *picked, *shape[first + len(axes) :])
 
 
+class _RowsView(View):
+    """A view of a row or a run of rows that makes its op only if asked: a data set's samples hardly ever are."""
+
+    __slots__ = ("key",)
+    key: int | slice
+
+    @property
+    def steps(self) -> Steps:  # type: ignore[override]
+        return None, Slice((self.key,))
+
+
 def getitem(input: Tensor, key: Any) -> Tensor:
     """`input[key]`: a view, unless the key holds tensors, arrays or lists."""
-    shape = input._array.shape
-    if type(key) is int and shape and -shape[0] <= key < shape[0]:  # as a loop over a data set does
-        return dispatch(Slice((key,)), input)
+    array, kind = input._array, type(key)
+    if kind is np.int64:
+        key, kind = int(key), int
+    if array.ndim and (
+        -(length := array.shape[0]) <= key < length
+        if kind is int
+        else kind is slice and type(key.start) is type(key.stop) is int and key.step is None
+    ):
+        source = input._view
+        if active_modes or active_interpreters or (node_of(input) if source else input._node):
+            return dispatch(Slice((key,)), input)
+        # With nothing to record or intercept, this is what `dispatch` would do, in a third of the time.
+        out = wrap(array[key, ...], input._backend, version := input._version)
+        if source:
+            out._view = View(input, Slice((key,)))
+        else:
+            out._view = view = _new(_RowsView)
+            view.base, view.memory, view.key = input, array, key
+            view.tracked, view.count, view.parent = True, version.count, None
+        return out
     basic, tensors = _read_key(input, key)
     if not tensors:
         return dispatch(basic, input)

@@ -2,20 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ..._base import dtypes
-from ..._core import dispatch, is_tensor
-from .._conversion import cast, check_floating, widened
-from .._creation import filled
-from .._declare import tensor_op
+from ..._core import dispatch
 from .arithmetic import flat
-from .comparison import where
-from .elementwise import Elementwise, Operand, common_dtype
-from .transcendental import analytic, logaddexp
+from .elementwise import Elementwise, Operand
+from .transcendental import analytic
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor

@@ -10,49 +10,45 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._core import dispatch, is_tensor
-from ...backends._expressions import both_forms
 from .._conversion import cast, widened
 from .._declare import tensor_op, to_float32_on_gpu
 from . import special_formulas as formulas
 from .comparison import where
 from .elementwise import Elementwise, Operand, common_dtype
-from .special_formulas import ROOT_PI, ROOT_TWO
+from .special_formulas import ROOT_PI, ROOT_TWO, primitive
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
-
-def _special(name: str, formula: Callable[..., Any], *partials: Callable[..., Tensor] | None) -> Elementwise:
-    return Elementwise(name, *both_forms(formula), *partials, domain="float")
-
-
-_LGAMMA = _special("lgamma", lambda m, x: m.lgamma(x), lambda grad, a: grad * digamma(a))
-_DIGAMMA = _special("digamma", formulas.digamma, lambda grad, a: grad * polygamma(1, a))
-_TRIGAMMA = _special("trigamma", formulas.trigamma, lambda grad, a: grad * polygamma(2, a))
-_ZETA: Elementwise = _special("zeta", formulas.zeta, lambda grad, a, b: grad * -b * dispatch(_ZETA, a, b + 1), None)
-_ERFC = _special("erfc", lambda m, x: m.erfc(x), lambda grad, a: grad * (-2 / ROOT_PI) * (-a * a).exp())
-_ERFCX = _special("erfcx", formulas.erfcx, lambda grad, a, out: grad * (2 * a * out - 2 / ROOT_PI))
-_LOG_NDTR = _special("log_ndtr", formulas.log_ndtr, lambda grad, a: grad * (ROOT_TWO / ROOT_PI) / erfcx(a / -ROOT_TWO))
-_ERFINV_GUESS = _special("erfinv_guess", formulas.erfinv_guess)
-_ERFINV = _special("erfinv", formulas.erfinv_step, lambda grad, out: grad * (ROOT_PI / 2) * (out * out).exp(), None)
-_NDTRI_GUESS = _special("ndtri_guess", formulas.ndtri_guess)
-_NDTRI = _special(
+_LGAMMA = primitive("lgamma", lambda m, x: m.lgamma(x), lambda grad, a: grad * digamma(a))
+_DIGAMMA = primitive("digamma", formulas.digamma, lambda grad, a: grad * polygamma(1, a))
+_TRIGAMMA = primitive("trigamma", formulas.trigamma, lambda grad, a: grad * polygamma(2, a))
+_ZETA: Elementwise = primitive("zeta", formulas.zeta, lambda grad, a, b: grad * -b * dispatch(_ZETA, a, b + 1), None)
+_ERFC = primitive("erfc", lambda m, x: m.erfc(x), lambda grad, a: grad * (-2 / ROOT_PI) * (-a * a).exp())
+_ERFCX = primitive("erfcx", formulas.erfcx, lambda grad, a, out: grad * (2 * a * out - 2 / ROOT_PI))
+_LOG_NDTR = primitive(
+    "log_ndtr", formulas.log_ndtr, lambda grad, a: grad * (ROOT_TWO / ROOT_PI) / erfcx(a / -ROOT_TWO)
+)
+_ERFINV_GUESS = primitive("erfinv_guess", formulas.erfinv_guess)
+_ERFINV = primitive("erfinv", formulas.erfinv_step, lambda grad, out: grad * (ROOT_PI / 2) * (out * out).exp(), None)
+_NDTRI_GUESS = primitive("ndtri_guess", formulas.ndtri_guess)
+_NDTRI = primitive(
     "ndtri", formulas.ndtri_step, lambda grad, out: grad * (ROOT_TWO * ROOT_PI) * (out * out / 2).exp(), None
 )
-_I0 = _special("i0", lambda m, x: formulas.bessel(m, x, 0, False), lambda grad, a: grad * i1(a))
-_I1 = _special("i1", lambda m, x: formulas.bessel(m, x, 1, False), lambda grad, a, out: grad * (i0(a) - _over(out, a)))
-_I0E = _special(
+_I0 = primitive("i0", lambda m, x: formulas.bessel(m, x, 0, False), lambda grad, a: grad * i1(a))
+_I1 = primitive("i1", lambda m, x: formulas.bessel(m, x, 1, False), lambda grad, a, out: grad * (i0(a) - _over(out, a)))
+_I0E = primitive(
     "i0e", lambda m, x: formulas.bessel(m, x, 0, True), lambda grad, a, out: grad * (i1e(a) - a.sign() * out)
 )
-_I1E = _special(
+_I1E = primitive(
     "i1e", lambda m, x: formulas.bessel(m, x, 1, True),
     lambda grad, a, out: grad * (i0e(a) - a.sign() * out - _over(out, a)),
 )  # fmt: skip
-_SINC = _special(
+_SINC = primitive(
     "sinc", lambda m, x: m.where(x == 0, 1, m.sin(math.pi * x) / (math.pi * x)),
     lambda grad, a, out: grad * _sinc_slope(a, out),
 )  # fmt: skip
-_ENTR = _special(
+_ENTR = primitive(
     "entr", lambda m, x: m.where(x < 0, -math.inf, m.where(x == 0, 0, -x * m.log(x))),
     lambda grad, a: grad * (-1 - a.log()),
 )  # fmt: skip

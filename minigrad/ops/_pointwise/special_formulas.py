@@ -5,12 +5,20 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from ...backends._expressions import both_forms
+from .elementwise import Elementwise
 
 ROOT_PI, ROOT_TWO = math.sqrt(math.pi), math.sqrt(2)
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)  # B2, B4, ...
 _SHIFT = 10  # from here on, the asymptotic series of digamma and zeta are good to rounding
+
+
+def primitive(name: str, formula: Callable[..., Any], *partials: Callable[..., Any] | None) -> Elementwise:
+    """The op that evaluates a formula."""
+    return Elementwise(name, *both_forms(formula), *partials, domain="float")
 
 
 def _series(x: Any, ratios: Sequence[float]) -> Any:
@@ -46,10 +54,11 @@ def trigamma(m: Any, x: Any) -> Any:
 
 
 def zeta(m: Any, x: Any, s: Any) -> Any:
-    """Hurwitz's, for a whole `s`. The terms to the left of 0 are the difference of two such sums."""
+    """Hurwitz's, for a whole `s` from 2 to 199. The terms to the left of 0 are the difference of two such sums."""
     right = _zeta(m, s, m.where(x < 0, x - m.floor(x), x))
     sign = m.pow(-1, s)
-    return m.where(x < 0, right + sign * _zeta(m, s, m.floor(x) + 1 - x) - sign * _zeta(m, s, 1 - x), right)
+    value = m.where(x < 0, right + sign * _zeta(m, s, m.floor(x) + 1 - x) - sign * _zeta(m, s, 1 - x), right)
+    return m.where((s > 1) & (s < 200) & (s == m.rint(s)), value, math.nan)
 
 
 def erfcx(m: Any, x: Any) -> Any:
@@ -83,7 +92,7 @@ def erfinv_guess(m: Any, y: Any) -> Any:
 
 
 def erfinv_step(m: Any, y: Any, x: Any) -> Any:
-    return m.copysign(_refined(m, m.fabs(x), m.log1p(-m.fabs(y))), y)
+    return m.copysign(_refined(m, m.fmin(m.fabs(x), 6), m.log1p(-m.fabs(y))), y)
 
 
 def ndtri_guess(m: Any, p: Any) -> Any:

@@ -49,11 +49,11 @@ class CumProd(Scan):
     reads = ((0, OUT),)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        later = self._carried(grad.double(), _shifted(inputs[0].double(), self.axis, -1, 0), -1)
-        return (_shifted(out, self.axis, 1, 1) * later,)
+        later = self._carried(_doubled(grad), _shifted(_doubled(inputs[0]).conj(), self.axis, -1, 0), -1)
+        return (_shifted(out.conj(), self.axis, 1, 1) * later,)
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
-        return self._carried(tangents[0].double() * _shifted(out, self.axis, 1, 1), inputs[0].double(), 1)
+        return self._carried(_doubled(tangents[0]) * _shifted(out, self.axis, 1, 1), _doubled(inputs[0]), 1)
 
     def _carried(self, terms: Tensor, factor: Tensor, reach: int) -> Tensor:
         """Solve y[i] = terms[i] + factor[i] * y[i - reach], doubling the reach of each element at every turn."""
@@ -69,7 +69,7 @@ class Prod(Reduction):
     reads = ((0,),)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return (self.kept(grad, inputs[0].shape) * self._of_the_others(inputs[0]),)
+        return (self.kept(grad, inputs[0].shape) * self._of_the_others(inputs[0]).conj(),)
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
         return (tangents[0] * self._of_the_others(inputs[0])).sum(self.axes, self.keepdim)
@@ -78,6 +78,10 @@ class Prod(Reduction):
         (axis,) = self.axes
         before, after = (_shifted(cumprod(part, axis), axis, 1, 1) for part in (x, x.flip(axis)))
         return before * after.flip(axis)
+
+
+def _doubled(x: Tensor) -> Tensor:
+    return x.to(dtypes.promote_types(x.dtype, dtypes.float64))
 
 
 def _shifted(x: Tensor, axis: int, by: int, fill: float) -> Tensor:

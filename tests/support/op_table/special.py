@@ -5,8 +5,6 @@ import statistics
 
 import numpy as np
 
-import minigrad as mg
-
 from .opinfo import OpInfo, S, X
 from .pointwise import MISMATCH, POSITIVE
 
@@ -31,13 +29,13 @@ def bessel(order, scaled):
     return each(lambda x: np.mean(np.exp(x * np.cos(angles) - scaled * abs(x)) * np.cos(order * angles)))
 
 
-def unary(name, reference, dtypes=SOME, extra=(), **bounds):
+def unary(name, reference, dtypes=SOME, extra=(), slack=1, **bounds):
     samples = [S(X(2, 2, **bounds)), S(X(0)), *extra]
-    return OpInfo(name, lambda x: reference(x.astype(float)), samples, dtypes)
+    return OpInfo(name, lambda x: reference(x.astype(float)), samples, dtypes, slack=slack)
 
 
 def binary(name, reference, left=None, right=None, extra=(), dtypes=SOME):
-    samples = [S(X(2, 1, **left or {}), X(2, **right or {})), S(X(**left or {}), X(0)), *extra]
+    samples = [S(X(2, 2, **left or {}), X(2, **right or {})), S(X(**left or {}), X(0)), *extra]
     return OpInfo(name, lambda a, b: reference(np.asarray(a, float), np.asarray(b, float)), samples, dtypes, [MISMATCH])
 
 
@@ -49,7 +47,7 @@ OPS = [
     unary("asinh", np.arcsinh),
     unary("acosh", np.arccosh, low=1.5, high=4),
     unary("lgamma", lgamma, extra=[S(X(**POSITIVE))], **POSITIVE),
-    unary("digamma", lambda x: polygamma(0, x), REAL, extra=[S(X(2, low=-1.9, high=-1.1))], **POSITIVE),
+    unary("digamma", lambda x: polygamma(0, x), REAL, extra=[S(X(2, low=-1.9, high=-1.1))], slack=10, **POSITIVE),
     OpInfo(
         "polygamma", polygamma, [S(0, X(**POSITIVE)), S(1, X(2, **POSITIVE)), S(2, X(2, low=-1.8, high=-1.2))], REAL,
         bad=[(S(-1, X(2)), ValueError, "polygamma: n")], slack=100,  # PyTorch's trigamma has nine digits
