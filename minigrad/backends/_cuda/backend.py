@@ -13,9 +13,10 @@ import numpy as np
 from ..._base.devices import device
 from ..._base.errors import OutOfMemoryError
 from .. import _program
+from .._complex import as_pairs, from_pairs
 from .._interface import Array, Backend, Formula, Shape, Window
 from .._registry import Kernel, P, R
-from . import elementwise, executor, indexing, products, windows
+from . import complex_numbers, elementwise, executor, indexing, products, windows
 from .cublas import Cublas
 from .executor import loops
 from .executor.graphs import Lane
@@ -64,7 +65,7 @@ class CudaBackend(Backend):
         return self.run(CudaBackend._upload, array)
 
     def _upload(self, array: np.ndarray) -> Array:
-        if array.size > 1:
+        if array.size > 1 or array.itemsize > 8:
             return self._uploads.send(array)
         out = self.empty(array.shape, array.dtype)
         if array.size:  # its bits travel as a kernel's argument, which is no transfer
@@ -134,6 +135,8 @@ class CudaBackend(Backend):
         return self.xp.broadcast_to(array, shape)
 
     def assign(self, target: Array, source: Any) -> None:
+        if target.dtype.kind == "c" or (type(source) is self.array_type and source.dtype.kind == "c"):
+            return complex_numbers.assign(self, target, source)
         if type(source) is not self.array_type:
             source = bool(source) if target.dtype == bool else source
             elementwise.write(self, target, "a", (source,), number_dtype(target.dtype))
@@ -145,12 +148,16 @@ class CudaBackend(Backend):
         elementwise.write(self, target, "(Index)a" if by_int64 else "a", (source,), source.dtype)
 
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
+        if dtype.kind == "c":
+            return formula.numpy(*operands)  # NumPy hands the call to CuPy
         if (evaluator := self._evaluators.get(formula)) is None:
             evaluator = self._evaluators[formula] = elementwise.Evaluator(self, formula)
             self.elementwise_kernels[formula] = evaluator.shortcut
         return evaluator.evaluate(operands, dtype)
 
     def concatenate(self, out: Array, parts: Sequence[Array], axis: int) -> None:
+        if out.dtype.kind == "c":
+            out, parts = as_pairs(out), [as_pairs(part) for part in parts]
         if not join(self, out, parts, axis):
             super().concatenate(out, parts, axis)
 
@@ -164,15 +171,21 @@ class CudaBackend(Backend):
             return super().linalg(name, *arrays, **options)
 
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
+        if array.dtype.kind == "c":
+            return getattr(array, name)(axes, keepdims=keepdims)
         return reduce(self, name, array, axes, keepdims, array.dtype)
 
     def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
-        return products.matmul(self, a, b)
+        return (complex_numbers if a.dtype.kind == "c" else products).matmul(self, a, b)
 
     def take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
+        if array.dtype.kind == "c":
+            return from_pairs(self, indexing.take(self, as_pairs(array), axis, indices))
         return indexing.take(self, array, axis, indices)
 
     def put(self, target: Array, axis: int, indices: Sequence[Array], values: Array, accumulate: bool) -> None:
+        if target.dtype.kind == "c":
+            target, values = as_pairs(target), as_pairs(values)
         indexing.put(self, target, axis, indices, values, accumulate)
 
     def random(self, key: int, count: int, dtype: np.dtype) -> Array:
@@ -199,7 +212,7 @@ class CudaBackend(Backend):
         return self.xp.ndarray(shape, dtype, array.data + offset, strides)
 
     def can_loop(self, expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
-        return loops.can_loop(expression, dtypes[0], summed)
+        return all(dtype.kind != "c" for dtype in dtypes) and loops.can_loop(expression, dtypes[0], summed)
 
     def prepare(self, program: _program.Program, capture: bool | None) -> _program.Replay:
         return executor.prepare(self, program, capture)

@@ -33,7 +33,11 @@ _CHUNK = 16  # bytes that a thread copies
 _FEW_BYTES = 1 << 20
 _BYTES_PER_LAUNCH = 4 << 20  # what a GPU copies in the time that Python takes over a launch
 _MEMORY_SHARE = 0.25  # of the memory that no tensor uses
-_WAITING = {"argsort", "cholesky", "slogdet", "solve", "svd"}  # CuPy's own routines, which wait or use cuSOLVER
+# CuPy's own routines, which wait, use cuSOLVER, or use a plan that CuPy's cache may free.
+_WAITING = {
+    "argsort", "cholesky", "det", "eig", "eigh", "eigvalsh", "fft", "inv", "matrix_exp", "qr", "slogdet", "solve",
+    "svd",
+}  # fmt: skip
 
 
 class Lane:
