@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import re
-from typing import TypeAlias
+import threading
+from typing import Self, TypeAlias
 
 from .errors import DeviceError
 
 
 class device:
-    """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda:1")` or `device("cuda", 1)`."""
+    """Where a tensor lives: `device("cpu")`, `device("cuda")`, `device("cuda:1")` or `device("cuda", 1)`.
+
+    In a `with` block it is this thread's default. "mps", "xpu" and "meta" can be named, but hold no tensor.
+    """
 
     type: str
     index: int | None
@@ -17,7 +21,7 @@ class device:
     def __init__(self, type: DeviceLike, index: int | None = None) -> None:
         name = f"cuda:{type}" if isinstance(type, int) else str(type)
         name += "" if index is None else f":{index}"
-        match = re.fullmatch(r"(cpu|cuda)(?::(\d+))?", name)
+        match = re.fullmatch(r"(cpu|cuda|mps|xpu|meta)(?::(\d+))?", name)
         if not match:
             raise DeviceError(f"unknown device {name!r}; use 'cpu', 'cuda' or 'cuda:N'")
         self.type = match[1]
@@ -35,15 +39,27 @@ class device:
     def __hash__(self) -> int:
         return hash((self.type, self.index))
 
+    def __enter__(self) -> Self:
+        _blocks.devices += (self,)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        _blocks.devices = _blocks.devices[:-1]
+
+
+class _DeviceBlocks(threading.local):
+    devices: tuple[device, ...] = ()  # of the `with` blocks that this thread is in
+
 
 DeviceLike: TypeAlias = device | str | int
 
 _default = device("cpu")
+_blocks = _DeviceBlocks()
 
 
 def get_default_device() -> device:
     """The device of tensors that are made without a `device` argument."""
-    return _default
+    return _blocks.devices[-1] if _blocks.devices else _default
 
 
 def set_default_device(where: DeviceLike | None, /) -> None:

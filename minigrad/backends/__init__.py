@@ -1,25 +1,19 @@
 """Arrays and kernels for each device. Nothing here knows of gradients.
 
-The public names are only the switches that PyTorch's scripts look for here.
+The public names are only the switches and questions that PyTorch's scripts look for here.
 """
 
-import types as _types
+import importlib as _importlib
+import typing as _typing
 
-from . import _precision, cudnn
+if _typing.TYPE_CHECKING:
+    from . import cpu, cuda, cudnn, mkl, mkldnn, mps, openmp
 
-__all__ = ["cuda", "cudnn", "mps"]
+__all__ = ["cpu", "cuda", "cudnn", "mkl", "mkldnn", "mps", "openmp"]
 
+if not _typing.TYPE_CHECKING:
 
-class _Matmul:
-    @property
-    def allow_tf32(self) -> bool:
-        """The older spelling of `set_float32_matmul_precision("high")`."""
-        return _precision.get_float32_matmul_precision() != "highest"
-
-    @allow_tf32.setter
-    def allow_tf32(self, allow: bool) -> None:
-        _precision.set_float32_matmul_precision("high" if allow else "highest")
-
-
-cuda = _types.SimpleNamespace(matmul=_Matmul())
-mps = _types.SimpleNamespace(is_available=lambda: False, is_built=lambda: False)
+    def __getattr__(name: str) -> _typing.Any:
+        if name not in __all__:
+            raise AttributeError(f"module 'minigrad.backends' has no attribute {name!r}; it has {', '.join(__all__)}")
+        return _importlib.import_module(f".{name}", __name__)

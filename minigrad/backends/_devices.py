@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from .._base.devices import DeviceLike, device, get_default_device
+from .._base.errors import DeviceError
 from ._cpu import CPU
 from ._cuda import cuda_backend
 from ._interface import Backend
@@ -14,4 +15,8 @@ def backend_for(where: DeviceLike | None) -> Backend:
         where = get_default_device()
     elif not isinstance(where, device):
         where = device(where)
-    return CPU if where.type == "cpu" else cuda_backend(where.index)
+    if where.type == "cpu":
+        return CPU
+    if where.type != "cuda":
+        raise DeviceError(f"minigrad has no {where.type!r} device; use 'cpu', or 'cuda' for an NVIDIA GPU")
+    return cuda_backend(where.index)

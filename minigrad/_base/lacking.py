@@ -1,0 +1,31 @@
+"""The parts of PyTorch that minigrad does not have, and what to do instead."""
+
+from __future__ import annotations
+
+import sys
+
+_ADVICE = {
+    "fx export package _functorch": "use minigrad.compile for speed, or minigrad.onnx.export for a graph",
+    "ao quantization nn.quantized nn.intrinsic nn.qat": "use minigrad.quant",
+    "nested masked": "pad the tensors and pass a mask",
+    "library utils.cpp_extension": "write the op as an autograd.Function",
+    "nn.attention.flex_attention": "use nn.functional.scaled_dot_product_attention with attn_mask",
+    "autograd.forward_ad": "use minigrad.func.jvp",
+    "distributed.fsdp distributed.tensor distributed.rpc distributed.pipelining distributed.optim "
+    "distributed.checkpoint distributed.device_mesh": "use nn.parallel.DistributedDataParallel",
+    "distributed.run distributed.launch distributed.elastic": "start the job with mpiexec",
+    "utils.mobile_optimizer": "use minigrad.onnx.export",
+    "utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
+    "torchvision.ops torchvision.models.detection torchvision.models.segmentation torchvision.models.video "
+    "torchvision.models.feature_extraction torchvision.tv_tensors": "use the real PyTorch for this part",
+}
+
+
+def advice(path: str) -> str | None:
+    """What to use for a module of PyTorch's that we lack, given by a path such as "nn.quantized"."""
+    return next((text for paths, text in _ADVICE.items() if path in paths.split()), None)
+
+
+def package_name() -> str:
+    """What the program calls us: "torch" under the alias. Programs compare `str(dtype)` and `x.type()` with text."""
+    return "torch" if sys.modules.get("torch") is sys.modules["minigrad"] else "minigrad"

@@ -1,0 +1,6 @@
+"""minigrad does not use OpenMP."""
+
+
+def is_available() -> bool:
+    """False: minigrad has its own thread pool."""
+    return False
