@@ -28,6 +28,14 @@ class OutOfMemoryError(RuntimeError, MemoryError):
     """A GPU has no room for an array. Nothing is lost, and smaller work can go on."""
 
 
+def type_name(x: object) -> str:
+    """The class of a wrong argument. One that is named like ours, as PyTorch's Tensor is, comes with its package."""
+    kind = type(x)
+    package = kind.__module__.partition(".")[0]
+    is_namesake = package != "minigrad" and (package == "torch" or kind.__name__.endswith(("Tensor", "Parameter")))
+    return f"{package}.{kind.__name__}" if is_namesake else kind.__name__
+
+
 def mismatch(shape: Sequence[int], wanted: Sequence[int | EllipsisType | None]) -> str:
     """Where a shape departs from a pattern, such as "dim 1 is 5, not 8", or "" if it does not.
 

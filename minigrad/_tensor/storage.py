@@ -41,6 +41,10 @@ class UntypedStorage:
     def __getitem__(self, key: slice) -> UntypedStorage:
         return UntypedStorage(self._array.ravel("K").view(np.uint8)[key], self.device)
 
+    def untyped(self) -> UntypedStorage:
+        """The storage itself."""
+        return self
+
     def data_ptr(self) -> int:
         """The address of the first byte."""
         return self._array.ctypes.data if self.device.type == "cpu" else self._array.data.ptr
