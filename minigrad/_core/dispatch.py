@@ -93,10 +93,13 @@ def dispatch(op: Op, *inputs: Any, promoted: bool = False, intercepted: bool = F
 
 def _parents(inputs: Inputs) -> list[Node | None] | None:
     """The node of each input, or None if none has one."""
-    parents = []
+    parents, found = [], None
     for x in inputs:
-        parents.append(None if not isinstance(x, TensorBase) else x._node if x._view is None else node_of(x))
-    return parents if any(parents) else None
+        node = None if not isinstance(x, TensorBase) else x._node if x._view is None else node_of(x)
+        parents.append(node)
+        if node is not None:
+            found = parents
+    return found
 
 
 def _as_views(op: Op, source: Any, result: Any) -> Any:

@@ -13,7 +13,7 @@ from .._base.errors import GradientError, ShapeError
 from .._base.locks import process_lock
 from .dispatch_modes import active_modes, intercept
 from .modes import grad_mode, modes
-from .node import Node, Output, Version, is_tensor, wrap
+from .node import Node, Output, TensorBase, Version, is_tensor, wrap
 from .op import Grads, Inputs, Needs, Op
 from .tracers import active_interpreters, has_rules
 from .views import node_of
@@ -57,8 +57,8 @@ def backward(
         for x in inputs:
             x.retain_grad()
     backward_pass = BackwardPass(targets, create_graph, retain_graph)
-    proceed = functools.partial(backward_pass.run, roots, seeds)
-    for hook in tuple(backward_hooks.values()):
+    proceed = functools.partial(seeds[0]._run_backward, backward_pass, roots, seeds)
+    for hook in tuple(backward_hooks.values()) if backward_hooks else ():
         proceed = functools.partial(hook, proceed, backward_pass, roots)
     backward_pass.accumulate(proceed())
 
@@ -84,7 +84,7 @@ def grad(
     inputs = _listed(inputs)
     targets = _nodes("grad", "input", inputs)
     backward_pass = BackwardPass(set(targets), create_graph, retain_graph)
-    found = backward_pass.run(roots, seeds)
+    found = seeds[0]._run_backward(backward_pass, roots, seeds)
     if not (allow_unused or materialize_grads) and (unused := [i for i, t in enumerate(targets) if t not in found]):
         raise GradientError(
             f"grad: input {unused[0]} was not used in the graph of the outputs; pass allow_unused=True to get None"
@@ -98,14 +98,14 @@ def grad(
 
 
 def _listed(tensors: Any) -> list[Any]:
-    return [tensors] if is_tensor(tensors) else list(tensors)
+    return [tensors] if isinstance(tensors, TensorBase) else list(tensors)
 
 
 def _nodes(name: str, role: str, tensors: Sequence[Tensor]) -> list[Node]:
     if not tensors or not all(map(is_tensor, tensors)):
         raise TypeError(f"{name}: expected one or more Tensors as {role}s, got {[type(x).__name__ for x in tensors]}")
-    nodes: list[Any] = [node_of(x) for x in tensors]
-    if None in nodes:
+    nodes: list[Any] = [*map(node_of, tensors)]
+    if not all(nodes):
         raise GradientError(
             f"{name}: {role} {nodes.index(None)} does not require grad and has no grad_fn; call requires_grad_() on "
             "the leaves before the forward pass, and run it outside no_grad"
@@ -135,9 +135,9 @@ def _start(name: str, outputs: Tensors, weights: Seeds) -> tuple[list[Node], lis
             seeds[i] = out._filled(out._array.shape, 1, out.dtype, out._backend)
         elif not is_tensor(seed):
             raise TypeError(f"{name}: a gradient must be a Tensor or None, got {type(seed).__name__}")
-        elif seed.shape != out.shape:
+        elif seed._array.shape != out._array.shape:
             raise ShapeError(f"{name}: an output of shape {out.shape} needs a gradient of the same, not {seed.shape}")
-        else:
+        elif seed._backend is not out._backend:
             seeds[i] = seed.to(out.device)
     return roots, seeds
 
@@ -146,6 +146,7 @@ class BackwardPass:
     """One backward pass. With `targets`, it visits only what leads to them."""
 
     before_step: Callable[[Node], None] | None = None  # for a hook, which may read `pending` there
+    is_replayed = False  # then each gradient that it found is contiguous, and in memory of its own
 
     def __init__(self, targets: Collection[Node] | None, create_graph: bool, retain_graph: bool | None) -> None:
         self.targets, self.create_graph = targets, create_graph
@@ -206,13 +207,17 @@ class BackwardPass:
             seen = [*grads, *(grad if isinstance(grad, list) else [grad])]
             self.shared.update(g._version for g in seen if g is not None)
         else:
-            inputs, out = (node.parents, None) if node.saved == [] else node.unpack(self.create_graph)
+            inputs, out = (node.parents, None) if node.saved == [] else self.unpack(node)
             grads = op.vjp(grad, inputs, out, needs)
         if node.saved and not self.retain_graph:
             node.saved = None
         for parent, needed, parent_grad in zip(node.parents, needs, grads):
             if needed and parent_grad is not None:
                 self.send(parent, parent_grad)  # type: ignore[arg-type]
+
+    def unpack(self, node: Node) -> tuple[Inputs, Any]:
+        """What a node saved."""
+        return node.unpack(self.create_graph)
 
     def send(self, node: Node, grad: Tensor) -> None:
         """Add to a node's gradient. Broadcasting and promotion are undone here, once for all ops."""
@@ -257,17 +262,22 @@ class BackwardPass:
 
     def accumulate(self, found: Found) -> None:
         """Add gradients to their owners' `.grad`. This comes last, so that a walk that fails changes none."""
-        with accumulating, grad_mode(self.create_graph):
-            for node, grad in found.items():
-                owner = node.owner() if node.owner else None
-                if owner is None or owner._node is not node:
-                    continue
-                if (total := owner._grad) is None:  # read once, since another thread may clear it
-                    owner._grad = self.own(grad)
-                elif self.create_graph or total._version in self.shared:  # it may be a seed still to be added
-                    owner._grad = total + grad
-                else:
-                    total.add_(grad)
+        before = modes.grad_enabled
+        with accumulating:
+            try:
+                modes.grad_enabled = self.create_graph
+                for node, grad in found.items():
+                    owner = node.owner() if node.owner else None
+                    if owner is None or owner._node is not node:
+                        continue
+                    if (total := owner._grad) is None:  # read once, since another thread may clear it
+                        owner._grad = grad if self.is_replayed else self.own(grad)
+                    elif self.create_graph or total._version in self.shared:  # it may be a seed still to be added
+                        owner._grad = total + grad
+                    else:
+                        total.add_(grad)
+            finally:
+                modes.grad_enabled = before
 
 
 def _leading_to(targets: Collection[Node], roots: Sequence[Node]) -> set[Node]:

@@ -118,9 +118,9 @@ class Node:
                 if isinstance(mode, Locator):
                     self.place = mode.locate()
 
-    def unpack(self, connected: bool) -> tuple[Inputs, Any]:
+    def unpack(self, connected: bool, saved: Any = None) -> tuple[Inputs, Any]:
         """The `inputs` and `out` for the op's vjp. If `connected`, they carry their nodes, for higher derivatives."""
-        saved = self.saved
+        saved = saved or self.saved
         if saved is None:
             raise GradientError(
                 f"backward: {self.name()} has already run and freed what it saved; pass retain_graph=True to the "

@@ -54,12 +54,20 @@ class Op:
     takes_cpu_scalars = False
     # `vjp` runs a user's code, which may keep the gradients that it sees or return tensors that live elsewhere.
     runs_user_code = False
+    # The type of the Python numbers that `vjp` only hands on to ops, so that one plan serves all their values.
+    runtime_scalar: type | None = None
     # `jvp(tangents, inputs, out)` is the tangent of each differentiable output, computed with ops. Of `tangents`, None
     # is zero. A result may be broadcast or of another dtype. An op that writes, writes to the target's tangent.
     jvp: Callable[..., Any]
     # `batch(inputs, batched)` is the op for many samples at once. The inputs that are `batched` have one more axis, in
     # front, and so must every result. A target that is written is always batched.
     batch: Callable[..., Any]
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and vars(other) == vars(self)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         """The gradient of each input, given the output's, computed with ops so that it has a derivative too.

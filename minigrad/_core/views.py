@@ -159,9 +159,14 @@ class WriteThrough(Op):
         self.steps = steps
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        shape = inputs[1].shape
-        if all(op.name == "reshape" for op in in_order(self.steps)):  # as the results of many composites are
+        shape, steps = inputs[1].shape, in_order(self.steps)
+        if all(op.name == "reshape" for op in steps):  # as the results of many composites are
             return None, grad.reshape(shape)
+        if all(op.name in ("slice", "transpose") for op in steps):  # these are views of any layout
+            rest = grad.clone() if needs[0] else None
+            if rest is not None:
+                rest._take_steps(steps).zero_()
+            return rest, grad._take_steps(steps)
 
         # Positions, not strides, say what the view covers: `grad` need not be laid out as the base is.
         # They count real numbers, since a step may split complex ones or join pairs; steps only move their bits.

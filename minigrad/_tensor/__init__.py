@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import functools
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -12,13 +13,14 @@ from .. import ops
 from .._base import devices, dtypes
 from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
 from .._base.hooks import RemovableHandle
-from .._core import Node, node_of, set_tensor_class
+from .._core import Node, Op, dispatch, node_of, set_tensor_class
 from .._core.engine import backward
 from .._core.interpreters import innermost
 from ..ops import _conversion
 from ..ops._arguments import axis_of
 from ..ops._creation import TensorOptions, filled, like
 from ..ops._declare import tensor_op
+from ..ops._planning import backward as planned_backward
 from ..ops._pointwise.elementwise import Operand
 from ..ops._reduction.reduce import sum_to_shape
 from . import copying, interop, legacy
@@ -289,6 +291,10 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods):
 
     _filled = staticmethod(filled)
     _sum_to_shape = sum_to_shape
+    _run_backward = staticmethod(planned_backward.run)
+
+    def _take_steps(self, steps: Sequence[Op]) -> Tensor:
+        return functools.reduce(lambda x, op: dispatch(op, x), steps, self)
 
     # Leaving minigrad
 

@@ -1,4 +1,4 @@
-"""A traced computation: steps over strided views of blocks of memory. `compiler/` makes them and backends run them."""
+"""A traced computation: steps over strided views of memory. `ops/_planning/` makes them, and backends run them."""
 
 from __future__ import annotations
 
@@ -145,6 +145,7 @@ class Program(NamedTuple):
     inputs: Sequence[Var]
     fixed: Mapping[Storage, Array]  # outside memory that is the same in every run, such as parameters
     outputs: Sequence[Var]  # new in each run
+    exact: bool = False  # it must round as its ops do one by one. Its inputs overlap only where none is written.
 
 
 class Replay(NamedTuple):

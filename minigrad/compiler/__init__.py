@@ -14,7 +14,7 @@ from typing import Any, TypeVar, overload
 from .._core import modes
 from ..nn._module import Module
 from ._function import Compiled, Options
-from ._trace import CompileError, Trace
+from ..ops._planning.trace import CompileError, Trace
 
 __all__ = ["CompileError", "compile", "is_compiling"]
 

@@ -7,9 +7,9 @@ import functools
 from .._base.caller import warn
 from ..backends._executor import step_by_step
 from ..backends._program import Program, Ref, Replay
-from ._fuse import fuse
-from ._simplify import simplify
-from ._trace import listing
+from ..ops._planning.fuse import fuse
+from ..ops._planning.simplify import simplify
+from ..ops._planning.trace import listing
 
 
 class Executable:

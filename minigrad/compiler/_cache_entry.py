@@ -25,8 +25,8 @@ from ._guards import Slot, is_value
 from ._inputs import InputMatcher, TracedInputs
 from ._readings import Reading
 from ._signature import CacheKey
-from ._simplify import is_outside, mutated
-from ._trace import Trace
+from ..ops._planning.simplify import is_outside, mutated
+from ..ops._planning.trace import Trace
 from ._views import take_steps, view_recipes
 
 

@@ -14,7 +14,7 @@ from ._builder import GuardBuilder
 from ._guards import Guards, Slot
 from ._inputs import containers_in
 from ._signature import current_modes
-from ._trace import Trace
+from ..ops._planning.trace import Trace
 
 Carried = list[tuple[Slot, Any]]
 

@@ -23,7 +23,7 @@ from ._builder import UNKNOWN, GuardBuilder, Unguardable
 from ._bytecode import Decoded, instructions, may_return_true
 from ._guards import MISSING, is_value
 from ._readings import Built, Reading
-from ._trace import CompileError, Trace
+from ..ops._planning.trace import CompileError, Trace
 
 _NULL, _ITEM = object(), object()  # a call's empty entry, and the method `item` of an unknown object
 _TENSOR_PROPERTIES = {

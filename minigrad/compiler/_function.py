@@ -24,7 +24,7 @@ from ._frames import Monitor
 from ._inputs import TracedInputs, containers_in
 from ._readings import with_readings
 from ._signature import CacheKey, current_modes, describe_miss, is_state, signature
-from ._trace import CompileError, Trace
+from ..ops._planning.trace import CompileError, Trace
 
 _TRIES = 3  # so many calls in a row may fail to be traced before we give up, as lazy initialisation stops sooner
 _CALLS_PER_TRACE = 100  # so many calls earn one more trace, so that a long run never uses its traces up

@@ -23,7 +23,7 @@ from ..backends._program import Program, Storage, Var, variables
 from ..ops._conversion import clone, contiguous, contiguous_format
 from ..ops._creation import filled
 from ._build import Executable
-from ._trace import Trace
+from ..ops._planning.trace import Trace
 
 Rerun = Callable[[], Mapping[int, Tensor]]  # calls the function eagerly, and gives its new tensors by position
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from .._tensor import Tensor
-from ._trace import Trace
+from ..ops._planning.trace import Trace
 
 
 class Reading(NamedTuple):

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .._core import Op, dispatch, grad_mode
+from .._core import Op, grad_mode
 from .._core.views import in_order
 from .._tensor import Tensor
 
@@ -43,6 +43,4 @@ def view_recipes(new: Sequence[Tensor], others: Sequence[Tensor]) -> dict[Tensor
 def take_steps(source: Tensor, steps: Sequence[Op]) -> Tensor:
     """Make the view again."""
     with grad_mode(False):
-        for op in steps:
-            source = dispatch(op, source)
-    return source
+        return source._take_steps(steps)

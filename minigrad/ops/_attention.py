@@ -93,6 +93,7 @@ class MaskedAttention(Fused):
     p: float
     kernel, backward_kernel = kernels.masked_attention, kernels.masked_attention_backward
     reads = ((0, 1, 2, 3, 4),) * 3
+    runtime_scalar = int
     keeps_layout = True
     batch = _with_mask_into_first_axis
 

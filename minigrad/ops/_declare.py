@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 from .._base.dtypes import dtype, float32, float64
 from .._base.pytree import flatten
 from .._core import is_tensor, modes
+from ._planning.functions import call_composite
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -40,11 +41,16 @@ def cast_float(x: Any, dtypes: Mapping[str, dtype]) -> Any:
     return x
 
 
-def tensor_op(autocast: Autocast | None = None, uncast: str = "") -> Callable[[Callable[P, R]], Callable[P, R]]:
+def tensor_op(
+    autocast: Autocast | None = None, uncast: str = "", planned: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Marks a function of tensors. A list or an array in place of one gets a clear error, and `axis` means `dim`.
 
     Under autocast its arguments, but for the one named `uncast`, are first cast as `autocast` says. The casts are
     recorded, so backward needs to know nothing of them.
+
+    A `planned` composite is one op on small inputs, replayed from a plan. It must return new memory, in which only a
+    first, floating result has a gradient; and must not write, draw random numbers or read values.
     """
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:
@@ -60,7 +66,7 @@ def tensor_op(autocast: Autocast | None = None, uncast: str = "") -> Callable[[C
                 args = tuple([x if place == kept else cast_float(x, dtypes) for place, x in enumerate(args)])
                 kwargs = {name: x if name == uncast else cast_float(x, dtypes) for name, x in kwargs.items()}
             try:
-                return function(*args, **kwargs)
+                return call_composite(function, args, kwargs) if planned else function(*args, **kwargs)
             except AttributeError:
                 _refuse_non_tensors(function, args, kwargs)
                 raise

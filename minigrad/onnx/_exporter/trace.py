@@ -10,7 +10,7 @@ import numpy as np
 from ..._base.caller import user_frame
 from ..._core import Inputs, Op
 from ...backends._program import Ref, Step, Storage
-from ...compiler._trace import Trace
+from ...ops._planning.trace import Trace
 from ...ops._fused import Fused
 from ...ops._indexing.subscript import Put, Take
 from ...ops._inplace import Assign

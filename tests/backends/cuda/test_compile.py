@@ -11,7 +11,7 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.backends._cuda.executor import graphs, loops
 from minigrad.backends._devices import backend_for
-from minigrad.compiler._trace import Trace
+from minigrad.ops._planning.trace import Trace
 from minigrad.nn import functional as F
 
 from ...support.compiling import call_of, check_ops, with_gradients

@@ -5,6 +5,7 @@ from __future__ import annotations
 import bisect
 import functools
 import itertools
+import operator
 import struct
 import threading
 from collections.abc import Callable, Sequence
@@ -32,6 +33,7 @@ def prepare(backend: Backend, program: Program) -> Replay | None:
     if not native.runtime:
         return None
     recorder = CallRecorder(backend)
+    recorder.exact = program.exact
     calls = [call for step in program.steps for call in recorder.calls(step)]
     native.runtime.release()  # the buffers of the traced call, which the arena replaces
     source = "\n".join(map(_describe, calls))
@@ -84,7 +86,7 @@ class _Runner:
         offsets, size = plan(lives)
         self.makers = [self._maker(x) for x in program.outputs]
         arena: Any = len(ends)
-        if size > _KEPT_ARENA:
+        if size > (_POOLED if program.exact else _KEPT_ARENA):  # there can be hundreds of exact ones
             self.makers.append(functools.partial(self.backend.run, type(backend).empty, (size,), _BYTE))
         else:
             arena = np.empty(size + _LINE, _BYTE)
@@ -99,7 +101,7 @@ class _Runner:
         self.results = slice(len(program.inputs), len(ends))
 
     def run(self, inputs: list[Any]) -> list[Any]:
-        arrays = inputs + [make() for make in self.makers]
+        arrays = [*inputs, *map(operator.call, self.makers)]
         with self.lock:  # the tables hold this run's addresses
             for action in self.actions:
                 action(arrays)

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..backends._interface import Backend, Shape
-from ..backends._program import Loop, Program, Ref, Step, Term, Var, row_major, variables
-from ..ops._conversion import Copy
-from ..ops._creation import Full
-from ..ops._inplace import Assign
-from ..ops._matmul.products import MatMul
-from ..ops._pointwise.elementwise import Elementwise
-from ..ops._reduction.reduce import Sum
-from ..ops._shape.join import Cat
-from ._simplify import is_needed, is_outside
+from ...backends._interface import Backend, Shape
+from ...backends._program import Loop, Program, Ref, Step, Term, Var, row_major, variables
+from .._conversion import Copy
+from .._creation import Full
+from .._inplace import Assign
+from .._matmul.products import MatMul
+from .._pointwise.elementwise import Elementwise
+from .._reduction.reduce import Sum
+from .._shape.join import Cat
+from .simplify import is_needed, is_outside
 
 _MAX_STATEMENTS = 32  # in one loop: beyond this it runs out of registers
 _MAX_OPEN_GROUPS = 32  # so that the search for one to join stays short
@@ -130,14 +131,15 @@ class _Grouper:
     """Gathers statements into groups. The `open` ones can still grow; none depends on another, so any can end first."""
 
     def __init__(self, program: Program, backend: Backend) -> None:
-        self.backend = backend
+        self.backend, self.exact = backend, program.exact
         self.addresses = {storage: backend.address(array) for storage, array in program.fixed.items()}
         self.open: list[_Group] = []
         self.constants: dict[Var, _Statement] = {}  # for a storage that holds one number everywhere, what filled it
 
     def take(self, step: Step) -> list[Step | _Group]:
         """Take in the next step, and return the groups and steps that must run now."""
-        statements = [self._fold_constants(statement) for statement in _lower(step)]
+        reorders_sums = self.exact and type(step.op) in (Sum, MatMul)
+        statements = [] if reorders_sums else [self._fold_constants(statement) for statement in _lower(step)]
         for x in step.written:
             self.constants.pop(x, None)
         if statements and all(map(self._can_fuse, statements)):
@@ -162,12 +164,13 @@ class _Grouper:
         out, dtypes = statement.out, [statement.working, *[x.dtype for x in statement.refs]]
         if not out.size or any(x != out and self._may_overlap(x, out) for x in statement.refs):
             return False
-        return self.backend.can_loop(statement.expression, dtypes, out.size, _is_sum(out))
+        size = sys.maxsize if self.exact else out.size  # a short loop may take other routines than the op does
+        return self.backend.can_loop(statement.expression, dtypes, size, _is_sum(out))
 
     def _may_overlap(self, a: Ref, b: Ref) -> bool:
         a_base = b_base = 0
         if a.storage is not b.storage:
-            if not (a.storage.outside and b.storage.outside):
+            if self.exact or not (a.storage.outside and b.storage.outside):
                 return False
             if a.storage not in self.addresses or b.storage not in self.addresses:
                 return True  # an argument can be anywhere in the next run

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from ..backends._program import Program, Ref, Step, Storage, Var, variables
-from ._trace import structural_key
+from ...backends._program import Program, Ref, Step, Storage, Var, variables
+from .trace import structural_key
 
 
 def simplify(program: Program) -> Program:

@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base.caller import PACKAGE, describe_line, user_frame
-from .._core import DispatchMode, Inputs, Node, Op, is_tensor, modes
-from .._core.node import next_order
-from .._core.saved import is_data
-from ..backends._program import Number, Ref, Step, Storage
-from ..ops._creation import Constant
+from ..._base.caller import PACKAGE, describe_line, user_frame
+from ..._core import DispatchMode, Inputs, Node, Op, is_tensor, modes
+from ..._core.node import next_order
+from ..._core.saved import is_data
+from ...backends._program import Number, Ref, Step, Storage
+from .._creation import Constant
 
 if TYPE_CHECKING:
-    from .._tensor import Tensor
+    from ..._tensor import Tensor
 
 _LIBRARIES = (PACKAGE, "<frozen", sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
@@ -82,6 +82,17 @@ class Trace(DispatchMode):
         """The ref of an array that the trace has met."""
         known = self._refs.get(id(array))
         return known[1] if known and known[0]() is array else None
+
+    def new_scalar(self, x: float) -> float:
+        """A number's value as a runtime scalar. Those are known by their id, so it is an object that no constant is."""
+        x = x + 1 - 1 if type(x) is int else x * 1.0
+        self._numbers[id(x)] = Number(type(x))
+        self._scalars.append(x)
+        return x
+
+    def number(self, x: float) -> Number:
+        """What stands for a runtime scalar."""
+        return self._numbers[id(x)]
 
     def refuse(self, what: str, way_out: str) -> None:
         """Give the trace up. Once the call has ended this always raises, and there is no line of the user's to name."""
@@ -150,12 +161,8 @@ class Trace(DispatchMode):
             if any(is_tensor(x) and self.find(x._array) for x in group.values()):
                 self.refuse("an op on a tensor that is an optimizer's option", "do it outside the compiled function")
         operands = self._operands(arguments)
-        # Scalars are recognised by their id, so the arithmetic makes new objects that no constant can share.
-        values = tuple([x + 1 - 1 if type(x) is int else x * 1.0 for x in self._unseen(proceed)])
-        numbers = tuple([Number(type(x)) for x in values])
-        self._numbers.update(zip(map(id, values), numbers))
-        self._scalars += values
-        self._record(RuntimeScalars(function), None, operands, numbers)
+        values = tuple(map(self.new_scalar, self._unseen(proceed)))
+        self._record(RuntimeScalars(function), None, operands, tuple(map(self.number, values)))
         return values
 
     def assume(self, proceed: Callable[[], Any], what: str, function: Callable[[], Any]) -> Any:
@@ -201,7 +208,7 @@ def _own_line() -> str:
     frame = first = user_frame()[0]
     while frame.f_back and frame.f_code.co_filename.startswith(_LIBRARIES):
         frame = frame.f_back
-        if frame.f_code.co_filename.startswith(os.path.dirname(__file__)):
+        if frame.f_code.co_filename.startswith(os.path.join(PACKAGE, "compiler")):
             frame = first
             break
     return describe_line(frame.f_code.co_filename, frame.f_lineno)

@@ -1,0 +1,1 @@
+"""Turns ops into programs that replay: for `compile`, and unasked for work that runs none of the user's Python."""
