@@ -19,14 +19,14 @@ from .._core.modes import autocast_mode
 from .._core.saved import spare_holders
 from .._tensor import Size, Tensor
 from ..backends._program import Program, Storage, Var, variables
+from ..ops._planning.simplify import is_outside, mutated
+from ..ops._planning.trace import Trace
 from ._build import Executable
 from ._gradients import CompiledBackward
 from ._guards import Slot, is_value
 from ._inputs import InputMatcher, TracedInputs
 from ._readings import Reading
 from ._signature import CacheKey
-from ..ops._planning.simplify import is_outside, mutated
-from ..ops._planning.trace import Trace
 from ._views import take_steps, view_recipes
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from .._base.caller import describe_line
 from ..backends._program import Number, Ref, Step
-from ._cache_entry import CacheEntry
 from ..ops._planning.trace import CompileError, Trace, listing, structural_key
+from ._cache_entry import CacheEntry
 
 
 def fingerprint(trace: Trace, entry: CacheEntry) -> list[Any]:

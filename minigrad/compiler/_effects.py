@@ -10,11 +10,11 @@ import numpy as np
 
 from .._base.pytree import flatten, own_attributes
 from .._tensor import Tensor
+from ..ops._planning.trace import Trace
 from ._builder import GuardBuilder
 from ._guards import Guards, Slot
 from ._inputs import containers_in
 from ._signature import current_modes
-from ..ops._planning.trace import Trace
 
 Carried = list[tuple[Slot, Any]]
 

@@ -18,12 +18,12 @@ from typing import Any
 from .._tensor import Tensor
 from ..nn._module import Module
 from ..ops import from_dlpack, from_numpy
+from ..ops._planning.trace import CompileError, Trace
 from . import _known as known
 from ._builder import UNKNOWN, GuardBuilder, Unguardable
 from ._bytecode import Decoded, instructions, may_return_true
 from ._guards import MISSING, is_value
 from ._readings import Built, Reading
-from ..ops._planning.trace import CompileError, Trace
 
 _NULL, _ITEM = object(), object()  # a call's empty entry, and the method `item` of an unknown object
 _TENSOR_PROPERTIES = {

@@ -16,6 +16,7 @@ from .._base.pytree import Structure, flatten
 from .._core import modes
 from .._core.engine import accumulating
 from .._tensor import Tensor
+from ..ops._planning.trace import CompileError, Trace
 from ._builder import GuardBuilder
 from ._cache_entry import CacheEntry
 from ._check import compare, fingerprint
@@ -24,7 +25,6 @@ from ._frames import Monitor
 from ._inputs import TracedInputs, containers_in
 from ._readings import with_readings
 from ._signature import CacheKey, current_modes, describe_miss, is_state, signature
-from ..ops._planning.trace import CompileError, Trace
 
 _TRIES = 3  # so many calls in a row may fail to be traced before we give up, as lazy initialisation stops sooner
 _CALLS_PER_TRACE = 100  # so many calls earn one more trace, so that a long run never uses its traces up

@@ -22,8 +22,8 @@ from .._tensor import Tensor
 from ..backends._program import Program, Storage, Var, variables
 from ..ops._conversion import clone, contiguous, contiguous_format
 from ..ops._creation import filled
-from ._build import Executable
 from ..ops._planning.trace import Trace
+from ._build import Executable
 
 Rerun = Callable[[], Mapping[int, Tensor]]  # calls the function eagerly, and gives its new tensors by position
 

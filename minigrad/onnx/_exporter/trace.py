@@ -10,10 +10,10 @@ import numpy as np
 from ..._base.caller import user_frame
 from ..._core import Inputs, Op
 from ...backends._program import Ref, Step, Storage
-from ...ops._planning.trace import Trace
 from ...ops._fused import Fused
 from ...ops._indexing.subscript import Put, Take
 from ...ops._inplace import Assign
+from ...ops._planning.trace import Trace
 from ...ops._shape.views import Permute, Reshape
 from .graph import INT64, GraphBuilder, Line, OnnxNode
 from .rules import RULES, composite, is_native

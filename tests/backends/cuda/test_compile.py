@@ -11,8 +11,8 @@ import minigrad as mg
 from minigrad import nn, optim
 from minigrad.backends._cuda.executor import graphs, loops
 from minigrad.backends._devices import backend_for
-from minigrad.ops._planning.trace import Trace
 from minigrad.nn import functional as F
+from minigrad.ops._planning.trace import Trace
 
 from ...support.compiling import call_of, check_ops, with_gradients
 from ...support.fake_cupy import counted, streams
