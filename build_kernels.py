@@ -33,9 +33,12 @@ TARGETS = {  # by the platform tag of their wheels
     "macosx_11_0_arm64": "aarch64-macos.11.0",
     "macosx_11_0_x86_64": "x86_64-macos.11.0",
 }
-AVX2 = ["-mavx2", "-mfma", "-mbmi", "-mbmi2"]  # these are what `processor_level` in system.c looks for
+AVX2 = ["-mavx2", "-mfma", "-mf16c", "-mbmi", "-mbmi2"]  # what `processor_level` in system.c looks for
 AVX512 = [*AVX2, "-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl", "-mprefer-vector-width=512"]
 FLAGS = ["-O3", "-g0", "-fPIC", "-fvisibility=hidden", "-fopenmp-simd", "-fno-math-errno", "-fno-trapping-math"]
+FLAGS += ["-Wno-psabi"]  # no vector is passed between files
+# The few x86 processors without AVX2 are not worth a third of the build's time.
+X86_SETS = {"baseline": ["-O2", "-fno-unroll-loops"], "avx2": AVX2, "avx512": AVX512}
 # A formula rounds each of its steps, as NumPy does. Otherwise a * a - b * b could be negative where a equals b.
 FORMULA_FLAGS = ["-ffp-contract=off", "-fwrapv"]
 ZIG = [sys.executable, "-m", "ziglang"]
@@ -59,6 +62,15 @@ def run(*command: object) -> None:
 def read_sources(pattern: str) -> dict[str, str]:
     """The text of files in csrc/ by name, without the hidden ones that editors and macOS leave there."""
     return {path.name: path.read_text("utf-8") for path in sorted(SOURCES.glob(pattern)) if path.name[0] != "."}
+
+
+def included(source: str) -> dict[str, str]:
+    """The text of our headers that a source includes, directly or not."""
+    headers: dict[str, str] = {}
+    for name in re.findall(r'^#include "(.*)"', source, re.MULTILINE):
+        headers[name] = (SOURCES / name).read_text("utf-8")
+        headers |= included(headers[name])
+    return headers
 
 
 @functools.cache
@@ -110,13 +122,13 @@ class Toolchain:
         self.python_flags += ["-idirafter", str(headers.parent)] * self.has_headers  # for Debian's pyconfig.h
         self.python_flags += ["-DPy_GIL_DISABLED=1" if FREE_THREADED and not target else "-DPy_LIMITED_API=0x030B0000"]
         self.python_flags += ["-DMS_WIN64"] * ("windows" in self.target)  # which pyconfig.h defines only for MSVC
-        self.sets = {"baseline": [], **({"avx2": AVX2, "avx512": AVX512} if "x86_64" in self.target else {})}
+        self.sets = X86_SETS if "x86_64" in self.target else {"baseline": []}
         self.folder = ROOT / "build" / "kernels" / self.target
         self.folder.mkdir(parents=True, exist_ok=True)
 
     def compile(self, name: str, source: str, flags: list[str]) -> Path:
-        """An object file, which is kept until its source, its flags or a header changes."""
-        headers = read_sources("**/*.h" if name == "module.c" else "*.h")
+        """An object file, which is kept until its source, its flags or one of its headers changes."""
+        headers = included(source) | (read_sources("*/*.h") if name == "module.c" else {})
         digest = hashlib.sha256(repr([self.command, FLAGS, flags, source, headers]).encode()).hexdigest()[:16]
         result = self.folder / f"{name}-{digest}.o"
         if not result.exists():
@@ -164,11 +176,19 @@ def build(target: str | None, folder: Path) -> None:
     checksums = native.checksums([str(path.relative_to(ROOT)) for path in generate.inputs()])
     kernels = read_sources("*.c")
     runtime = {name: kernels.pop(name) for name in RUNTIME}
-    per_set = [("tables", generate.tables(kernels.values()), FORMULA_FLAGS)]
-    per_set += [(name, generate.with_calls(name, text), ["-ffp-contract=fast"]) for name, text in kernels.items()]
+    per_set = [  # name, source, flags, and whether it is the wide form
+        ("float32", generate.formulas(["float32"], "on_reals"), FORMULA_FLAGS, False),
+        ("float64", generate.formulas(["float64"], "on_reals"), FORMULA_FLAGS, True),
+        ("integers", generate.formulas(["int64", "bool"], "on_integers"), FORMULA_FLAGS, False),
+        ("casts", generate.casts(), FORMULA_FLAGS, False),
+        ("tables", generate.tables(kernels.values()), [], False),
+    ]
+    for name, text in kernels.items():
+        forms = [False, True] if generate.has_wide_form(text) else [False]
+        per_set += [(name, generate.with_calls(name, text), ["-ffp-contract=fast"], wide) for wide in forms]
     units = [
-        (f"{name}-{isa}", source, [*flags, *instructions, f"-DSET={isa}"])
-        for name, source, flags in per_set
+        (f"{name}-{isa}", source, [*flags, *instructions, f"-DSET={isa}{'_wide' * wide}", *["-DWIDE"] * wide])
+        for name, source, flags, wide in per_set
         for isa, instructions in toolchain.sets.items()
     ]
     python = [*toolchain.python_flags, f"-I{numpy.get_include()}"]

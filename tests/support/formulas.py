@@ -1,4 +1,4 @@
-"""Every elementwise primitive, and a check that another path computes it as a few elements are computed."""
+"""Every elementwise primitive, and a check that another path computes it as NumPy does."""
 
 import functools
 import gc
@@ -12,6 +12,7 @@ from minigrad._core import dispatch
 from minigrad.ops._pointwise.elementwise import Elementwise
 
 from .helpers import host
+from .numpy_alone import numpy_alone
 
 
 @functools.cache
@@ -43,7 +44,8 @@ def extreme_operands(op, dtype):
 def assert_like_small_pieces(op, operands, got):
     """NaN and inf in the same places, and the rest equal but for rounding."""
     pieces = zip(*[x.split(50) for x in operands])
-    want = mg.cat([dispatch(op, *piece) for piece in pieces])
+    with numpy_alone():
+        want = mg.cat([dispatch(op, *piece) for piece in pieces])
     assert got.dtype is want.dtype
     limits = mg.finfo(operands[-1].dtype)
     got, want = host(got).astype(float), host(want).astype(float)

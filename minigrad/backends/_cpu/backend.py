@@ -16,11 +16,10 @@ from .._registry import Kernel, P, R
 from . import elementwise, indexing, native, products, random, sums
 from .elementwise import F32, evaluators
 from .kernels import CpuContext
+from .native import REALS
 
 if TYPE_CHECKING:
     from .._program import Program, Replay
-
-_REDUCERS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 
 
 class NumpyBackend(Backend):
@@ -33,7 +32,10 @@ class NumpyBackend(Backend):
     random, normal = staticmethod(random.uniform), staticmethod(random.normal)
 
     def __init__(self) -> None:
-        self._bind = functools.cache(CpuContext().bind)
+        self._context = functools.cache(CpuContext)
+        self._bind = functools.cache(lambda kernel, dtype: self._context(dtype).bind(kernel))
+        if native.kernels:
+            self.plans_eager_work, self.are_apart = True, native.kernels.are_apart
 
     def run(self, function: Callable[..., Any], *arguments: Any) -> Any:
         return native.CONTEXT.copy().run(function, self, *arguments)
@@ -52,7 +54,7 @@ class NumpyBackend(Backend):
         strides = [0] * new + [s if n == m else 0 for s, n, m in zip(array.strides, array.shape, shape[new:])]
         if array.flags.c_contiguous and array.size:
             return np.ndarray(shape, array.dtype, array, 0, strides)  # eight times quicker than as_strided
-        return as_strided(array.view(f"u{array.itemsize}"), shape, strides).view(array.dtype)  # it lacks bfloat16
+        return as_strided(array.view(f"V{array.itemsize}"), shape, strides).view(array.dtype)  # it lacks bfloat16
 
     def assign(self, target: Array, source: Array | float) -> None:
         elementwise.assign(target, source)
@@ -64,12 +66,12 @@ class NumpyBackend(Backend):
         return out
 
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
-        if dtype is F32:
+        if dtype in REALS or (REALS and dtype in NUMPY_HALVES):
             evaluate = evaluators.get(formula)
             out = evaluate(*operands) if evaluate else elementwise.first_evaluation(formula, operands)
             if out is not None:
                 return out
-        elif dtype in NUMPY_HALVES:
+        if dtype in NUMPY_HALVES:
             wide = [self.copy(x, F32, "K") if isinstance(x, np.ndarray) and x.dtype == dtype else x for x in operands]
             out = self.elementwise(formula, wide, F32)
             return out if formula.predicate else self.copy(np.asarray(out), dtype, "K")
@@ -78,10 +80,10 @@ class NumpyBackend(Backend):
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         dtype = array.dtype
         if dtype in NUMPY_HALVES:
-            return self.reduce(name, array.astype(F32), axes, keepdims).astype(dtype)
-        if name == "sum" and dtype == F32 and axes:
-            return sums.total(array, axes, keepdims)
-        return _REDUCERS[name].reduce(array, axes, dtype, keepdims=keepdims)
+            return self.copy(np.asarray(self.reduce(name, self.copy(array, F32, "K"), axes, keepdims)), dtype, "K")
+        if sums.has_kernel(name, array, axes):
+            return sums.reduce(self._context(dtype), name, array, axes, keepdims)
+        return sums.in_numpy(name, array, axes, keepdims)
 
     def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         return products.matmul(a, b, like_numpy, layout)
@@ -100,11 +102,11 @@ class NumpyBackend(Backend):
         return super().argsort(array, axis, descending, count) if order is None else order
 
     def scan(self, name: str, array: Array, axis: int) -> Array:
-        out = sums.running(array, axis) if name == "cumsum" and array.dtype == F32 else None
+        out = sums.running(array, axis) if name == "cumsum" and array.dtype in REALS else None
         return super().scan(name, array, axis) if out is None else out
 
     def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
-        return self._bind(kernel) if dtype is F32 or dtype == F32 else None
+        return self._bind(kernel, dtype) if dtype in REALS else None
 
     def address(self, array: Array) -> int:
         return array.ctypes.data
@@ -114,7 +116,7 @@ class NumpyBackend(Backend):
             return np.empty(shape, dtype)
         if not array.flags.c_contiguous:  # NumPy takes only a contiguous buffer, so find the bytes that it spans
             forwards = tuple([slice(None, None, -1 if s < 0 else 1) for s in array.strides])
-            spanned = array.view(f"u{array.itemsize}")[forwards]
+            spanned = array.view(f"V{array.itemsize}")[forwards]
             length = 1 + sum([(n - 1) * s for n, s in zip(spanned.shape, spanned.strides)]) // array.itemsize
             offset -= sum([(n - 1) * s for n, s in zip(array.shape, array.strides) if s < 0])
             array = as_strided(spanned, (length,), (array.itemsize,))

@@ -1,4 +1,4 @@
-"""Elementwise formulas and copies of float32 arrays: in one pass, and on all threads."""
+"""Elementwise formulas and copies, with their casts: in one pass, and on all threads."""
 
 from __future__ import annotations
 
@@ -11,14 +11,11 @@ import numpy as np
 from .._interface import Formula
 from .native import kernels, primitive_name, primitives, runtime
 
-F32 = np.dtype(np.float32)
-_SMALL, _LARGE = 64, 1 << 12  # elements, from which on C takes a formula over
+F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 
-# The functions that vectorise. A formula with any other stays with NumPy.
-VECTOR_FUNCTIONS = {
-    "exp": "vector_exp", "expm1": "vector_expm1", "log1p": "vector_log1p", "tanh": "vector_tanh", "erf": "vector_erf",
-    "sqrt": "__builtin_sqrtf", "fabs": "__builtin_fabsf",
-}  # fmt: skip
+# The functions that vectorise, with their names in csrc/functions.h. A formula with any other stays with NumPy.
+VECTOR_FUNCTIONS = {name: f"vector_{name}" for name in ["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"]}
+VECTOR_FUNCTIONS |= {name: f"LIBM({name})" for name in ["sqrt", "fabs", "copysign"]}
 CALL = re.compile(r"\b([a-z]\w*)\(")
 
 # For each formula, a function of its operands that gives the result, or None where NumPy should compute it.
@@ -26,18 +23,17 @@ evaluators: dict[Formula | None, Callable[..., np.ndarray | None]] = {}
 
 
 def vectorises(expression: str) -> bool:
-    """Whether C is quicker than NumPy at a formula."""
+    """Whether C computes a formula for floats. It then does at every size, with the bits of a fused loop."""
     return set(CALL.findall(expression)) <= VECTOR_FUNCTIONS.keys()
 
 
 def first_evaluation(formula: Formula, operands: Sequence[Any]) -> np.ndarray | None:
     """For a formula that has no evaluator yet."""
-    loop = primitives.get(primitive_name("float32", "bool" if formula.predicate else "float32", formula.c))
-    if loop and vectorises(formula.c):
-        calls = CALL.search(formula.c)
-        # `exp` and the like round otherwise in C, and keep NumPy's bits where one call of NumPy is quick.
-        least = _LARGE if calls and isinstance(formula.numpy, np.ufunc) else _SMALL
-        evaluators[formula] = runtime.evaluator(loop, formula.predicate, len(operands), least, 24 if calls else 8)
+    names = [primitive_name(real, "bool" if formula.predicate else real, formula.c) for real in ("float32", "float64")]
+    loops = [*map(primitives.get, names)]
+    if all(loops) and vectorises(formula.c):
+        cost = 24 if CALL.search(formula.c) else 8
+        evaluators[formula] = runtime.evaluator(*loops, formula.predicate, len(operands), cost)
     else:
         evaluators[formula] = lambda *operands: None
     return evaluators[formula](*operands)
@@ -59,10 +55,8 @@ def laid_out(shape: tuple[int, ...], dtype: np.dtype, strides: Sequence[int]) ->
 
 def assign(target: np.ndarray, source: Any) -> None:
     """See `Backend.assign`."""
-    large = kernels and target.size >= _LARGE and target.dtype == F32
-    if large and not np.may_share_memory(target, source) and kernels.assign(target, source):
-        return
-    np.copyto(target, source, casting="unsafe")
+    if not (kernels and kernels.assign(target, source)):
+        np.copyto(target, source, casting="unsafe")
 
 
 def dense(array: np.ndarray) -> np.ndarray:

@@ -22,7 +22,6 @@ from ..._base.caller import warn
 from . import threads
 
 INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # Arm has only the first, which is NEON
-REALS = frozenset({np.dtype(np.float32)})  # what the kernels compute in
 _HERE = os.path.dirname(__file__)
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 
@@ -42,6 +41,7 @@ class Export(NamedTuple):
 
 exports: dict[str, Export] = {}
 primitives: dict[str, int] = {}  # the addresses of the elementwise loops, by `primitive_name`
+REALS: set[np.dtype] = set()  # what the kernels compute in
 runtime: Any = None  # the extension module, or None without kernels
 kernels: Any = None  # has the function of each export as an attribute, or is None too
 status = "not in use: MINIGRAD_KERNELS is 0"
@@ -100,6 +100,7 @@ def _load(setting: str) -> None:
     level = CONTEXT.run(module.start, highest, CONTEXT.copy, found, primitives)
     exports.update({name: Export(*fields) for name, fields in found.items()})
     runtime, kernels = module, SimpleNamespace(**{name: export.function for name, export in exports.items()})
+    REALS.update(map(np.dtype, "fd"))
     status = f"in use ({INSTRUCTION_SETS[level]})"
     threads.follow(module.set_threads)
 

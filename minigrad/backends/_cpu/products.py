@@ -7,10 +7,9 @@ import numpy as np
 from ..._base.dtypes import NUMPY_HALVES
 from . import integer_products
 from .elementwise import F32, laid_out
-from .native import kernels, runtime
+from .native import REALS, kernels, runtime
 
 _WAKES_BLAS = 1 << 19  # multiply-adds in one matrix of a stack
-_TINY = 64 * 64  # the sizes multiplied. NumPy is as quick on operands this small.
 
 
 def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ...] | None = None) -> np.ndarray:
@@ -19,7 +18,7 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ..
     if dtype is not F32:
         if dtype in NUMPY_HALVES:
             return matmul(a.astype(F32), b.astype(F32), False).astype(dtype)
-        if dtype.kind != "f":
+        if dtype.kind not in "fc":
             return integer_products.matmul(a, b, lambda first, second: matmul(first, second, like_numpy))
     if len(left) == 2 == len(right):
         shape = left[0], right[1]
@@ -30,7 +29,7 @@ def matmul(a: np.ndarray, b: np.ndarray, like_numpy: bool, layout: tuple[int, ..
         out = laid_out(shape, dtype, layout)
     else:
         out = np.empty(shape, dtype)
-    if kernels and not like_numpy and dtype == F32 and a.size * b.size > _TINY and kernels.matmul(a, b, out):
+    if not like_numpy and dtype in REALS and a.size and b.size and kernels.matmul(a, b, out):
         return out
     np.matmul(a, b, out)
     if left[-2] * left[-1] * right[-1] >= _WAKES_BLAS and runtime:

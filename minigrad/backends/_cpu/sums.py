@@ -1,48 +1,60 @@
-"""Sums of float32 arrays whose error does not grow with their length."""
+"""Sums of float32 and float64 arrays whose error does not grow with their length, and their maxima and minima."""
 
 from __future__ import annotations
 
 import math
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._interface import Shape, repeats
-from .elementwise import F32, dense
-from .native import kernels
+from .elementwise import F64, dense
+from .native import REALS, kernels
 
+if TYPE_CHECKING:
+    from .kernels import CpuContext
+
+_KINDS = {"sum": 0, "max": 1, "min": 2}  # as in csrc/sums.c
+_UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "prod": np.multiply, "max": np.maximum, "min": np.minimum}
 _LONG = 1024  # up to this many elements, any order of adding is good enough
 _MOST_COPIED = 1 << 22  # a view from `expand` or `unfold` can have more elements than memory has room for
 
 
-def total(array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
-    """See `Backend.reduce`."""
-    shape = array.shape
-    if array.size <= _LONG:
-        return np.add.reduce(array, axes, keepdims=keepdims)  # type: ignore[call-overload]
-    if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) and math.prod(shape[axes[0] :]) > _LONG:
-        return array.sum(axes, keepdims=keepdims)  # along long contiguous runs NumPy adds pairwise, and quickly
-    too_large_to_copy = array.size > _MOST_COPIED and repeats(array)
-    if kernels and not too_large_to_copy:
-        out, end = dense(array), len(axes)
-        while end:  # one pass for each run of neighbouring axes, the last run first
-            start = end - 1
-            while start and axes[start - 1] == axes[start] - 1:
-                start -= 1
-            first, last = axes[start], axes[end - 1] + 1
-            before, length, after = shape[:first], math.prod(shape[first:last]), shape[last:]
-            shape = before + (1,) * (last - first) * keepdims + after
-            kernels.sum(out, out := np.empty(shape, F32), math.prod(before), length, math.prod(after))
-            end = start
-        return out
-    # Elsewhere NumPy adds one by one, so a long float32 sum drifts, and stalls at 2**24.
-    wide = math.prod([shape[axis] for axis in axes]) > _LONG
-    return array.sum(axes, np.float64 if wide else F32, keepdims=keepdims).astype(F32, copy=False)
+def has_kernel(name: str, array: np.ndarray, axes: Shape) -> bool:
+    """Whether `reduce` takes this."""
+    fits = 0 < array.size <= _MOST_COPIED or (array.size and not repeats(array))
+    return bool(fits and axes and array.dtype in REALS and name in _KINDS)
+
+
+def reduce(c: CpuContext, name: str, array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
+    """`Backend.reduce` in a context of the array's dtype: a pass for each run of neighbouring axes, the last first."""
+    out, shape, end = c.dense(array), array.shape, len(axes)
+    while end:
+        start = end - 1
+        while start and axes[start - 1] == axes[start] - 1:
+            start -= 1
+        first, last = axes[start], axes[end - 1] + 1
+        before, length, after = shape[:first], math.prod(shape[first:last]), shape[last:]
+        shape = before + (1,) * (last - first) * keepdims + after
+        c.reduce(out, out := c.new(*shape), math.prod(before), length, math.prod(after), _KINDS[name])
+        end = start
+    return out
+
+
+def in_numpy(name: str, array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
+    """`Backend.reduce` of anything."""
+    dtype = working = array.dtype
+    if name == "sum" and dtype.kind == "f" and math.prod([array.shape[axis] for axis in axes]) > _LONG:
+        # Along contiguous runs NumPy adds pairwise. Elsewhere a long float32 sum would drift, and stall at 2**24.
+        working = dtype if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) else F64
+    out = _UFUNCS[name].reduce(array, axes, working, keepdims=keepdims)
+    return out if working is dtype else out.astype(dtype, copy=False)
 
 
 def running(array: np.ndarray, axis: int) -> np.ndarray | None:
     """The "cumsum" of `Backend.scan`, or None if it is for NumPy to do."""
-    if array.size <= _LONG or not kernels:
+    if array.size <= _LONG:
         return None
-    shape, out = array.shape, np.empty(array.shape, F32)
+    shape, out = array.shape, np.empty(array.shape, array.dtype)
     kernels.running_sum(dense(array), out, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
     return out

@@ -1,4 +1,4 @@
-"""Each C kernel in float32 against its decomposition in float64, on random shapes and strides."""
+"""Each C kernel in float32 and float64 against its decomposition on NumPy, on random shapes and strides."""
 
 import math
 import os
@@ -21,6 +21,7 @@ from minigrad.ops._random.draw import DropoutOp
 
 from ...support.formulas import on_floats, operand_count
 from ...support.helpers import assert_equal, host
+from ...support.numpy_alone import numpy_alone
 
 pytestmark = pytest.mark.skipif(os.environ.get("MINIGRAD_KERNELS") == "0", reason="MINIGRAD_KERNELS is 0")
 
@@ -71,7 +72,7 @@ def assert_like(got, want, tolerance=2e-5):
 
 
 def agree(make, function, *arrays, tolerance=2e-5):
-    """Values and gradients in float32, twice with the same bits, against float64."""
+    """Values and gradients in float32, twice with the same bits, and in float64, against NumPy's float64."""
 
     def run(dtype):
         inputs = [x if x is None else mg.from_numpy(x).to(dtype).requires_grad_() for x in arrays]
@@ -85,12 +86,24 @@ def agree(make, function, *arrays, tolerance=2e-5):
     before = mg.get_num_threads()
     mg.set_num_threads(make.threads)
     try:
-        first, second = run(mg.float32), run(mg.float32)
+        first, second, wide = run(mg.float32), run(mg.float32), run(mg.float64)
     finally:
         mg.set_num_threads(before)
-    for got, again, want in zip(first, second, run(mg.float64), strict=True):
+    with numpy_alone():
+        wanted = run(mg.float64)
+    for got, again, precise, want in zip(first, second, wide, wanted, strict=True):
         assert_equal(got, again)
         assert_like(got, want, tolerance)
+        assert_like(precise, want, tolerance * 2.0**-27)
+
+
+def in_both_dtypes(function):
+    """The tensors of `function(dtype)` in float32 and float64, against NumPy's float64."""
+    with numpy_alone():
+        wanted = function(mg.float64)
+    for dtype, tolerance in (mg.float32, 2e-5), (mg.float64, 1e-13):
+        for got, want in zip(function(dtype), wanted, strict=True):
+            assert_like(got, want, tolerance)
 
 
 long_sizes = sizes | st.sampled_from([129, 257, 300, 530])
@@ -343,7 +356,9 @@ def test_masked_attention_under_vmap_and_compile(shape, mapped, p):
         mg.manual_seed(seed)
         got = fast(q, k, masks, seeds)
         mg.manual_seed(seed)
-        for pair in zip(got, slopes(q.double(), k.double(), masks, seeds.double())):
+        with numpy_alone():
+            want = slopes(q.double(), k.double(), masks, seeds.double())
+        for pair in zip(got, want):
             assert_like(*pair)
 
 
@@ -354,7 +369,8 @@ def test_attention_spoils_only_the_query_that_is_not_finite(causal, special):
     q[0, 0, 35, 2] = special
     got = _attention.attention(q, k, v, 1.0, causal)
     assert got.isnan().any(-1).flatten().nonzero().tolist() == [[35]]
-    assert_like(got, _attention.attention(q.double(), k.double(), v.double(), 1.0, causal))
+    with numpy_alone():
+        assert_like(got, _attention.attention(q.double(), k.double(), v.double(), 1.0, causal))
 
 
 @given(makers, st.integers(1, 5), sizes, sizes)
@@ -411,8 +427,7 @@ def test_running_statistics(make, channels, momentum, with_gaps):
         mg.nn.functional.batch_norm(mg.tensor(x, dtype=dtype), *running, training=True, momentum=momentum)
         return running
 
-    for got, want in zip(tracked(mg.float32), tracked(mg.float64)):
-        assert_like(got, want)
+    in_both_dtypes(tracked)
 
 
 @given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0.5, 1e9]), st.booleans())
@@ -425,8 +440,7 @@ def test_clipping(make, lengths, limit, contiguous):
             param.grad = mg.from_numpy(grad.copy("C" if contiguous else "F")).to(dtype)
         return mg.nn.utils.clip_grad_norm_(params, limit), *[param.grad for param in params]
 
-    for got, want in zip(clipped(mg.float32), clipped(mg.float64)):
-        assert_like(got, want)
+    in_both_dtypes(clipped)
 
 
 @given(makers, st.lists(sizes | st.just(9000), min_size=1, max_size=4), st.sampled_from([0, 0.1]), st.booleans(), few)
@@ -438,12 +452,13 @@ def test_updates(make, lengths, l2, flag, kind):
     ][kind - 1]
     written = [[np.abs(make(n, 2)).copy() for n in lengths] for _ in range(1 + states)] + [[]] * (not states)
     arrays = [*written, [make(n, 2, spoil=True) for n in lengths]]
-    wide, narrow = ([[mg.from_numpy(x).to(d) for x in column] for column in arrays] for d in (mg.float64, mg.float32))
-    update(*wide, step)
-    update(*narrow, step)
-    for got, want in zip(narrow, wide):
-        for pair in zip(got, want):
-            assert_like(*pair)
+
+    def updated(dtype):
+        columns = [[mg.from_numpy(x).to(dtype, copy=True) for x in column] for column in arrays]
+        update(*columns, step)
+        return [x for column in columns for x in column]
+
+    in_both_dtypes(updated)
 
 
 @given(makers, st.lists(st.sampled_from([1, 3, 17, 130]), min_size=2, max_size=4), st.data(), st.booleans())
@@ -451,6 +466,14 @@ def test_sums(make, shape, data, keepdim):
     assume(math.prod(shape) < 1e6)
     axes = data.draw(st.lists(st.integers(0, len(shape) - 1), min_size=1, unique=True))
     agree(make, lambda x: x.sum(axes, keepdim), make(*shape, spoil=True) + 1)
+    x = make(*shape, spoil=True)
+    in_both_dtypes(lambda dtype: [f(mg.from_numpy(x).to(dtype), axes, keepdim) for f in (mg.amax, mg.amin)])
+
+
+@pytest.mark.parametrize("shape", [(1, 70001, 1), (3, 20000, 3), (2, 500, 300)])
+def test_reductions_of_a_long_axis_in_parts(shape):
+    make = Maker(0, 3, None)
+    agree(make, lambda x: (x.sum(1), x.amax(1), x.amin(1)), make(*shape))
 
 
 @given(makers, st.sampled_from([1, 40, 900]), st.integers(1, 17), sizes | st.just(300))
@@ -557,16 +580,20 @@ def test_a_formula_compiled_for_float32_leaves_other_dtypes_as_they_were(functio
     function(x, x)
     other = (x % 3).to(dtype)
     for a, b in (other, other), (x, other), (other, x), (other, x[0, 1]), (x, other[0, 1]):
-        few_elements = [y[:, :5] if y.ndim else y for y in (a, b)]  # which NumPy takes
-        assert_equal(function(a, b)[:, :5], function(*few_elements))
-        assert function(a, b).dtype is function(*few_elements).dtype
+        with numpy_alone():
+            want = function(a, b)
+        assert_equal(function(a, b), want)
+        assert function(a, b).dtype is want.dtype
 
 
 @pytest.mark.parametrize("number", [True, 3, -(2**40) - 1, 2**70, 1e300, 0.1, math.nan])
-def test_python_numbers_count_the_same_in_c_and_numpy(number):
-    x = mg.arange(200.0)
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float64, mg.bfloat16])
+def test_python_numbers_count_the_same_in_c_and_numpy(number, dtype):
+    x = mg.arange(200.0).to(dtype)
     for function in mg.mul, mg.lt, mg.sub:
-        assert_equal(function(x, number)[:5], function(x[:5], number))
+        with numpy_alone():
+            want = function(x, number)
+        assert_equal(function(x, number), want)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
@@ -577,11 +604,14 @@ def test_an_update_with_a_read_only_parameter_changes_none(dtype):
     assert not free.any()
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh"])
-def test_functions_of_small_arrays_keep_numpys_bits(name):
-    x = mg.randn(5000)
-    getattr(x, name)()
-    assert_equal(getattr(x[:4000], name)(), getattr(np, name)(x.numpy()[:4000]))
+@pytest.mark.parametrize("name", ["exp", "tanh", "log", "sin"])
+@pytest.mark.parametrize("dtype", [mg.float32, mg.float64])
+def test_a_functions_bits_do_not_depend_on_size_layout_or_neighbours(name, dtype):
+    function, x = getattr(mg, name), mg.rand(300, 3, dtype=dtype) * 9
+    x[0, 0] = 1e30
+    whole = function(x)
+    assert_equal(function(x[1:, ::2]), whole[1:, ::2])
+    assert_equal(mg.stack([*map(function, x[:, 1])]), whole[:, 1])
 
 
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[:, ::-2], np.s_[:, :1]])
@@ -651,7 +681,7 @@ def test_parameters_that_share_memory_are_updated_in_turn():
 
 def test_the_sum_of_a_large_expanded_view_copies_nothing(monkeypatch):
     x = mg.arange(4.0).expand(5_000_000, 4)
-    monkeypatch.delattr(sums, "dense")
+    monkeypatch.delattr(sums, "reduce")
     assert x.sum(0).tolist() == [0, 5e6, 10e6, 15e6]
 
 

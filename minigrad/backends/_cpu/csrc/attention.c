@@ -10,24 +10,24 @@ enum { QUERIES = 32 };
 typedef struct {
     const Array *q, *k, *v, *grad, *out, *grad_q, *grad_k, *grad_v;
     Long heads, queries, keys, width, values, causal;
-    float scale, p, gain;
+    Real scale, p, gain;
     const Array *mask;  // or NULL
     int64_t group;      // how many heads of queries share one of keys and values
     uint64_t key;       // of dropout
 } Attention;
 
 static Matrix head_of(const Array *x, Long head) {
-    const float *data = (float *)x->data + head / x->shape[1] * step(x, 0) + head % x->shape[1] * step(x, 1);
+    const Real *data = (Real *)x->data + head / x->shape[1] * step(x, 0) + head % x->shape[1] * step(x, 1);
     return (Matrix){data, step(x, 2), step(x, 3)};
 }
 
-INLINE float *row_of(const Array *x, Long head, Long row) { return (float *)from(head_of(x, head), row, 0).data; }
+INLINE Real *row_of(const Array *x, Long head, Long row) { return (Real *)from(head_of(x, head), row, 0).data; }
 
 #define EACH_QUERY _Pragma("omp simd simdlen(32)") for (int i = 0; i < QUERIES; i++)
-#define EACH_KEY(row, rows) for (float *row = rows; row < rows + seen * QUERIES; row += QUERIES)
+#define EACH_KEY(row, rows) for (Real *row = rows; row < rows + seen * QUERIES; row += QUERIES)
 
 // out = left @ right.T, where `right` has a row for each query. The columns of absent queries are zero.
-static void against_queries(Matrix left, Long seen, Matrix right, Long rows, Long depth, float *out, float *buffer) {
+static void against_queries(Matrix left, Long seen, Matrix right, Long rows, Long depth, Real *out, Real *buffer) {
     mg_multiply(seen, round_up(rows, PANEL), depth, left, mg_pack(buffer, turned(right), depth, rows), out, QUERIES,
                 NULL, 0);
     for (Long i = round_up(rows, PANEL); i < QUERIES; i += LANES) EACH_KEY(row, out) AT(row + i) = splat(0);
@@ -35,9 +35,9 @@ static void against_queries(Matrix left, Long seen, Matrix right, Long rows, Lon
 
 // Along an axis of size 1 a mask repeats.
 INLINE int64_t mask_step(const Array *mask, int axis) { return mask->shape[axis] > 1 ? mask->strides[axis] : 0; }
-INLINE float mask_term(const char *at, int shows) { return shows ? (*at ? 0 : -INFINITY) : *(const float *)at; }
+INLINE Real mask_term(const char *at, int shows) { return shows ? (*at ? 0 : -INFINITY) : *(const Real *)at; }
 
-static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, int64_t seen, float *scores) {
+static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, int64_t seen, Real *scores) {
     const Array *mask = a->mask;
     int64_t heads = a->q->shape[1], down = mask_step(mask, 2), across = mask_step(mask, 3);
     const char *at = (char *)mask->data + head / heads * mask_step(mask, 0) + head % heads * mask_step(mask, 1);
@@ -45,22 +45,22 @@ static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, 
     at += first * down;
     if (!down) {  // as for padding
         EACH_KEY(row, scores) {
-            float term = mask_term(at, shows);
+            Real term = mask_term(at, shows);
             EACH_QUERY row[i] += term;
             at += across;
         }
         return;
     }
     enum { RUN = 64 };  // keys at a time: the mask is read along its rows, and then turned
-    float terms[QUERIES][RUN] = {0}, by_key[RUN][QUERIES];
+    Real terms[QUERIES][RUN] = {0}, by_key[RUN][QUERIES];
     for (int64_t start = 0; start < seen; start += RUN) {
         int count = MIN(RUN, seen - start);
         for (int i = 0; i < rows; i++) {
             const char *run = at + i * down + start * across;
             if (shows && across == 1)
                 for (int j = 0; j < count; j++) terms[i][j] = mask_term(run + j, 1);
-            else if (!shows && across == sizeof(float))
-                copy_row(terms[i], (const float *)run, count);
+            else if (!shows && across == sizeof(Real))
+                copy_row(terms[i], (const Real *)run, count);
             else
                 for (int j = 0; j < count; j++) terms[i][j] = mask_term(run + j * across, shows);
         }
@@ -71,19 +71,20 @@ static void add_mask(const Attention *a, int64_t head, int64_t first, int rows, 
 }
 
 // What dropout multiplies one key's weights by.
-INLINE void keep_or_drop(const Attention *a, int64_t head, int64_t first, int64_t key, float *factors) {
+INLINE void keep_or_drop(const Attention *a, int64_t head, int64_t first, int64_t key, Real *factors) {
     uint64_t z = a->key + ((uint64_t)(head * a->queries + first) * a->keys + key) * RANDOM_STEP;
     uint64_t apart = a->keys * RANDOM_STEP;
-    float p = a->p, gain = a->gain;
+    float p = a->p;
+    Real gain = a->gain;
     EACH_QUERY factors[i] = uniform(z + i * apart) >= p ? gain : 0;
 }
 
 // The weights of `rows` queries from `first` on, before dropout. Returns how many keys any of them sees.
-static Long weigh(const Attention *a, Long head, Long first, Long rows, float *weights, float *buffer) {
+static Long weigh(const Attention *a, Long head, Long first, Long rows, Real *weights, Real *buffer) {
     Long seen = a->causal ? MIN(a->keys, first + rows) : a->keys;
     Matrix k = head_of(a->k, head / a->group), q = from(head_of(a->q, head), first, 0);
     against_queries(k, seen, q, rows, a->width, weights, buffer);
-    float top[QUERIES], total[QUERIES] = {0}, scale = a->scale;
+    Real top[QUERIES], total[QUERIES] = {0}, scale = a->scale;
     if (a->mask) {
         EACH_KEY(row, weights) EACH_QUERY row[i] *= scale;
         add_mask(a, head, first, rows, seen, weights);
@@ -105,9 +106,9 @@ static Long weigh(const Attention *a, Long head, Long first, Long rows, float *w
     return seen;
 }
 
-static void attend(const void *job, Long head, float *weights) {
+static void attend(const void *job, Long head, Real *weights) {
     const Attention *a = job;
-    float *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values), factors[QUERIES];
+    Real *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values), factors[QUERIES];
     Panels values = mg_pack(packed, head_of(a->v, head / a->group), a->keys, a->values);
     for (Long first = 0; first < a->queries; first += QUERIES) {
         Long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
@@ -121,9 +122,9 @@ static void attend(const void *job, Long head, float *weights) {
 }
 
 // From the gradient of the weights after dropout to that of the scores, in place. The weights are left after dropout.
-static void through_softmax(const Attention *a, int64_t head, int64_t first, int64_t seen, float *grads,
-                            float *weights) {
-    float mean[QUERIES] = {0}, factors[QUERIES], scale = a->scale;
+static void through_softmax(const Attention *a, int64_t head, int64_t first, int64_t seen, Real *grads,
+                            Real *weights) {
+    Real mean[QUERIES] = {0}, factors[QUERIES], scale = a->scale;
     int64_t to_weight = weights - grads;
     if (!a->p) {
         EACH_KEY(row, grads) EACH_QUERY mean[i] += row[i] * row[i + to_weight];
@@ -137,21 +138,21 @@ static void through_softmax(const Attention *a, int64_t head, int64_t first, int
             row[i + to_weight] = factors[i] ? row[i + to_weight] : -row[i + to_weight];
         }
     }
-    float gain = a->gain;
+    Real gain = a->gain;
     EACH_KEY(row, grads) EACH_QUERY {
-        float weight = row[i + to_weight];
-        row[i] = (row[i] - mean[i]) * fabsf(weight) * scale, row[i + to_weight] = weight < 0 ? 0 : weight * gain;
+        Real weight = row[i + to_weight];
+        row[i] = (row[i] - mean[i]) * LIBM(fabs)(weight) * scale, row[i + to_weight] = weight < 0 ? 0 : weight * gain;
     }
 }
 
 // A task has one head of keys and values, and sums their gradients over the heads of queries that share it.
-static void attend_backward(const void *job, Long shared, float *weights) {
+static void attend_backward(const void *job, Long shared, Real *weights) {
     const Attention *a = job;
-    float *grad_scores = weights + a->keys * QUERIES, *packed = grad_scores + a->keys * QUERIES;
-    float *grad_k = packed + packed_size(a->keys, a->width), *grad_v = grad_k + round_up(a->keys * a->width, 16);
-    float *buffer = grad_v + round_up(a->keys * a->values, 16);
+    Real *grad_scores = weights + a->keys * QUERIES, *packed = grad_scores + a->keys * QUERIES;
+    Real *grad_k = packed + packed_size(a->keys, a->width), *grad_v = grad_k + round_up(a->keys * a->width, 16);
+    Real *buffer = grad_v + round_up(a->keys * a->values, 16);
     Panels keys = mg_pack(packed, head_of(a->k, shared), a->keys, a->width);
-    memset(grad_k, 0, (buffer - grad_k) * sizeof(float));
+    memset(grad_k, 0, (buffer - grad_k) * sizeof(Real));
     for (int64_t head = shared * a->group; head < (shared + 1) * a->group; head++)
         for (Long first = 0; first < a->queries; first += QUERIES) {
             Long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
@@ -167,8 +168,8 @@ static void attend_backward(const void *job, Long shared, float *weights) {
         }
     Matrix out_k = head_of(a->grad_k, shared), out_v = head_of(a->grad_v, shared);
     for (Long key = 0; key < a->keys; key++) {
-        copy_row((float *)out_k.data + key * out_k.row, grad_k + key * a->width, a->width);
-        copy_row((float *)out_v.data + key * out_v.row, grad_v + key * a->values, a->values);
+        copy_row((Real *)out_k.data + key * out_k.row, grad_k + key * a->width, a->width);
+        copy_row((Real *)out_v.data + key * out_v.row, grad_v + key * a->values, a->values);
     }
 }
 
@@ -189,7 +190,7 @@ static int read_attention(Attention *a, Array *q, Array *k, Array *v, Array *mas
                      causal, scale, p, 1 / (1 - p), is_none(mask) ? NULL : mask, q->shape[1] / v->shape[1], key};
     REQUIRE(alike(k, v, a->keys, a->width));
     if (a->mask) {
-        REQUIRE((is_array(mask, BOOL) || is_array(mask, F32)) && mask->ndim == 4);
+        REQUIRE((is_array(mask, BOOL) || is_array(mask, REAL)) && mask->ndim == 4);
         for (int axis = 0; axis < 4; axis++)
             REQUIRE(mask->shape[axis] == 1 || mask->shape[axis] == (axis < 3 ? q->shape[axis] : a->keys));
     }

@@ -6,9 +6,14 @@
 #include "window.h"
 
 #include "pointwise.h"
+#ifdef WIDE  // which is chosen for its rounding, and so always takes the direct sum
+#define winograd(...) DECLINED
+#define winograd_weigh(...) DECLINED
+#else
 #include "winograd.h"
+#endif
 
-enum { TILE_FLOATS = 48 << 10, DEPTH = 320, RUN = 4 * LANES };
+enum { TILE_FLOATS = (192 << 10) / sizeof(Real), DEPTH = 320, RUN = 4 * LANES };
 
 // Along one axis, a sweep reads tap t of place j at index `first + j * step` of its source, and writes index
 // `phase + j * spread` of its target. Only a strided convolution's gradient has several phases, each with some of the
@@ -28,8 +33,8 @@ typedef struct {
     Axis y, x;
     Long images, groups, inputs, outputs;  // the channels of one group, in the source and in the target
     Long backward, tile_images, tiles, area, pitch, depth, phases, narrow, each;
-    const float *source, *weight, *bias, *grad;
-    float *target, *panels;  // the second holds the packed weights, or each task's sum for their gradient
+    const Real *source, *weight, *bias, *grad;
+    Real *target, *panels;  // the second holds the packed weights, or each task's sum for their gradient
     Phase *phase;
     Long *offsets, *weights;  // for each row of the right operand, where its factor is in a tile, and its weights
 } Sweep;
@@ -120,7 +125,7 @@ static Tile tile_at(const Sweep *s, Long group, Long index) {
 }
 
 // A thread's scratch: where each place of a tile is in `padded`, the tile, and two buffers of a panel's width.
-typedef struct { Long *places; float *padded, *first, *second; } Scratch;
+typedef struct { Long *places; Real *padded, *first, *second; } Scratch;
 
 INLINE Long buffer_length(const Sweep *s) {
     return round_up(s->narrow ? s->y.tile * s->x.slots : s->tile_images * s->y.tile * s->x.tile + ROWS, RUN) + 16;
@@ -135,7 +140,7 @@ INLINE Long inside(const Axis *a, const Stretch *s, Long place, Long *from) {
     return first < a->source ? MIN(s->length, pieces(a->source - first, a->step)) : 0;
 }
 
-INLINE void copy_every(float *out, const float *in, Long n, Long step) {
+INLINE void copy_every(Real *out, const Real *in, Long n, Long step) {
     if (step == 1) copy_row(out, in, n);
     else if (step == 2 && n >= LANES)
         for (Long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = evens(in + 2 * MIN(i, n - LANES));
@@ -145,20 +150,20 @@ INLINE void copy_every(float *out, const float *in, Long n, Long step) {
         for (Long i = 0; i < n; i++) out[i] = in[i * step];
 }
 
-static Scratch fill_tile(const Sweep *s, Tile t, float *floats) {
-    float *first = floats + 2 * buffer_length(s), *second = first + PANEL * buffer_length(s);
+static Scratch fill_tile(const Sweep *s, Tile t, Real *floats) {
+    Real *first = floats + 2 * buffer_length(s), *second = first + PANEL * buffer_length(s);
     Scratch scratch = {(Long *)floats, second + PANEL * buffer_length(s), first, second};
-    memset(scratch.padded, 0, padded_floats(s) * sizeof(float));
+    memset(scratch.padded, 0, padded_floats(s) * sizeof(Real));
     Long width = s->x.source, plane = s->y.source * width, slots = s->x.slots, step = s->x.step, top, left;
     for (const Stretch *y = s->y.stretch; y < s->y.stretch + s->y.stretches; y++)
         for (const Stretch *x = s->x.stretch; x < s->x.stretch + s->x.stretches; x++) {
             Long rows = inside(&s->y, y, t.top, &top) - top, n = inside(&s->x, x, t.left, &left) - left;
             Long start = (y->first + (t.top + top) * s->y.step) * width + x->first + (t.left + left) * step;
-            float *corner = scratch.padded + (y->slot + top) * slots + x->slot + left;
+            Real *corner = scratch.padded + (y->slot + top) * slots + x->slot + left;
             for (Long image = 0; image < t.images && n > 0; image++)
                 for (Long c = 0, channels = ((t.image + image) * s->groups + t.group) * s->inputs; c < s->inputs; c++) {
-                    const float *in = s->source + (channels + c) * plane + start;
-                    float *out = corner + c * s->pitch + image * s->area;
+                    const Real *in = s->source + (channels + c) * plane + start;
+                    Real *out = corner + c * s->pitch + image * s->area;
                     for (Long row = 0; row < rows; row++, in += s->y.step * width, out += slots)
                         copy_every(out, in, n, step);
                 }
@@ -173,26 +178,26 @@ static Scratch fill_tile(const Sweep *s, Tile t, float *floats) {
 }
 
 // c[i][j] (+)= the sum over p of tile[rows[i] + columns[p]] * panel[p][j]. Both `rows` and `c` run on to whole tiles.
-INLINE void multiply_vectors(int vectors, Long m, Long k, const float *tile, const Long *rows, const Long *columns,
-                             const float *panel, float *c, int adds) {
+INLINE void multiply_vectors(int vectors, Long m, Long k, const Real *tile, const Long *rows, const Long *columns,
+                             const Real *panel, Real *c, int adds) {
     for (Long first = 0, depth = evenly(k, DEPTH); first < k; first += depth, adds = 1)
         for (Long top = 0; top < m; top += ROWS) {
             Vector sums[ROWS][2];
-            const float *left[ROWS];
+            const Real *left[ROWS];
             for (int i = 0; i < ROWS; i++) left[i] = tile + rows[top + i];
             Long part = MIN(depth, k - first);
             sum_products(ROWS, vectors, part, left, 0, columns + first, panel + first * PANEL, PANEL, sums);
             for (int i = 0; i < ROWS; i++)
                 for (int v = 0; v < vectors; v++) {
-                    float *out = c + (top + i) * PANEL + v * LANES;
+                    Real *out = c + (top + i) * PANEL + v * LANES;
                     if (adds) sums[i][v] += AT(out);
                     AT(out) = sums[i][v];
                 }
         }
 }
 
-static __attribute__((noinline, nonnull)) void multiply(Long m, Long n, Long k, const float *tile, const Long *rows,
-                                                        const Long *columns, const float *panel, float *c, int adds) {
+static __attribute__((noinline, nonnull)) void multiply(Long m, Long n, Long k, const Real *tile, const Long *rows,
+                                                        const Long *columns, const Real *panel, Real *c, int adds) {
     if (n > LANES) multiply_vectors(2, m, k, tile, rows, columns, panel, c, adds);
     else multiply_vectors(1, m, k, tile, rows, columns, panel, c, adds);
 }
@@ -203,9 +208,9 @@ INLINE Long target_start(const Sweep *s, Tile t, Long image, Long channel) {
 }
 
 // Writes one channel of one image of a tile, whose rows are `pitch` apart.
-static void store(const Sweep *s, Tile t, Phase p, Long image, Long channel, const float *restrict in, Long pitch) {
-    float *restrict out = s->target + target_start(s, t, image, channel) + p.y * s->x.target + p.x;
-    float bias = s->bias ? s->bias[t.group * s->outputs + channel] : 0;
+static void store(const Sweep *s, Tile t, Phase p, Long image, Long channel, const Real *restrict in, Long pitch) {
+    Real *restrict out = s->target + target_start(s, t, image, channel) + p.y * s->x.target + p.x;
+    Real bias = s->bias ? s->bias[t.group * s->outputs + channel] : 0;
     Long spread = s->x.spread, down = s->y.spread * s->x.target, rows = t.rows, n = t.columns;
     if (s->y.spread > 1) rows = MIN(rows, pieces(s->y.target - p.y, s->y.spread) - t.top);
     if (spread > 1) n = MIN(n, pieces(s->x.target - p.x, spread) - t.left);
@@ -219,12 +224,12 @@ static void store(const Sweep *s, Tile t, Phase p, Long image, Long channel, con
             for (Long i = 0; i < n; i++) out[i * spread] = in[i] + bias;
 }
 
-static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, Long channel, const float *weights) {
+static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, Long channel, const Real *weights) {
     for (Long image = 0; image < t.images; image++) {
         for (Long at = 0; at < t.rows * s->x.slots; at += RUN) {
             Vector sums[4] = {0};
             for (Long row = 0; row < p.depth; row++) {
-                const float *in = scratch.padded + image * s->area + at + s->offsets[p.first + row];
+                const Real *in = scratch.padded + image * s->area + at + s->offsets[p.first + row];
                 for (int v = 0; v < 4; v++) sums[v] += weights[row * PANEL] * AT(in + v * LANES);
             }
             for (int v = 0; v < 4; v++) AT(scratch.first + at + v * LANES) = sums[v];
@@ -233,15 +238,15 @@ static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, Long 
     }
 }
 
-static void sweep_tile(const void *job, Long index, float *floats) {
+static void sweep_tile(const void *job, Long index, Real *floats) {
     const Sweep *s = job;
     Tile t = tile_at(s, index % s->groups, index / s->groups);
     Scratch scratch = fill_tile(s, t, floats);
     Long length = buffer_length(s), each = t.rows * t.columns;
-    const float *panels = s->panels + t.group * packed_size(s->depth, s->outputs);
+    const Real *panels = s->panels + t.group * packed_size(s->depth, s->outputs);
     for (Long first = 0; first < s->outputs; first += PANEL)
         for (const Phase *p = s->phase; p < s->phase + s->phases; p++) {
-            const float *panel = panels + first * s->depth + p->first * PANEL;
+            const Real *panel = panels + first * s->depth + p->first * PANEL;
             Long n = MIN(PANEL, s->outputs - first);
             if (s->narrow) {
                 for (Long c = 0; c < n; c++) sweep_narrow(s, t, *p, scratch, first + c, panel + c);
@@ -259,17 +264,17 @@ static void sweep_tile(const void *job, Long index, float *floats) {
         }
 }
 
-static void pack_weights(const void *job, Long index, float *scratch) {
+static void pack_weights(const void *job, Long index, Real *scratch) {
     const Sweep *s = job;
     Long across = pieces(s->outputs, PANEL), first = index % across * PANEL, n = MIN(PANEL, s->outputs - first);
     Long taps = s->y.taps * s->x.taps;
-    const float *weight = s->weight + index / across * s->inputs * s->outputs * taps;
-    float *panel = s->panels + index * s->depth * PANEL;
+    const Real *weight = s->weight + index / across * s->inputs * s->outputs * taps;
+    Real *panel = s->panels + index * s->depth * PANEL;
     if (!s->backward) {
         mg_pack(panel, (Matrix){weight + first * s->depth, 1, s->depth}, s->depth, n);
         return;
     }
-    if (n < PANEL) memset(panel, 0, s->depth * PANEL * sizeof(float));
+    if (n < PANEL) memset(panel, 0, s->depth * PANEL * sizeof(Real));
     for (Long row = 0; row < s->depth; row++)
         for (Long c = 0; c < n; c++) panel[row * PANEL + c] = weight[s->weights[row] + (first + c) * taps];
 }
@@ -281,7 +286,7 @@ INLINE double work_of(const Sweep *s) {
 static int sweep(Sweep *s) {
     Long size = s->groups * packed_size(s->depth, s->outputs);
     if (s->phases < MIN(s->y.spread, s->y.target) * MIN(s->x.spread, s->x.target))  // no tap reaches some places
-        memset(s->target, 0, s->images * s->groups * s->outputs * s->y.target * s->x.target * sizeof(float));
+        memset(s->target, 0, s->images * s->groups * s->outputs * s->y.target * s->x.target * sizeof(Real));
     int status = (s->panels = mg_borrow(size)) ? OK : NO_MEMORY;
     if (!status) status = mg_parallel(pack_weights, s, s->groups * pieces(s->outputs, PANEL), 0, MEMORY_COST * size);
     if (!status) status = mg_parallel(sweep_tile, s, s->tiles * s->groups, scratch_floats(s), work_of(s));
@@ -292,16 +297,16 @@ static int sweep(Sweep *s) {
 INLINE Long summed_size(const Sweep *s) { return packed_size(round_up(s->depth, ROWS), s->outputs); }
 
 // What lies between the rows of a tile is masked, since an infinity there times zero would not be nothing.
-static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, Long channel, float *sums) {
+static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, Long channel, Real *sums) {
     Long slots = s->x.slots, length = round_up(t.rows * slots, RUN);
-    float *grad = memset(scratch.first, 0, length * sizeof(float));
-    float *mask = memset(scratch.second, 0, length * sizeof(float));
-    for (Long row = 0; row < t.rows; row++) memset(mask + row * slots, -1, t.columns * sizeof(float));
+    Real *grad = memset(scratch.first, 0, length * sizeof(Real));
+    Real *mask = memset(scratch.second, 0, length * sizeof(Real));
+    for (Long row = 0; row < t.rows; row++) memset(mask + row * slots, -1, t.columns * sizeof(Real));
     for (Long image = 0; image < t.images; image++) {
-        const float *given = s->grad + target_start(s, t, image, channel);
+        const Real *given = s->grad + target_start(s, t, image, channel);
         for (Long row = 0; row < t.rows; row++) copy_row(grad + row * slots, given + row * s->x.target, t.columns);
         for (Long row = 0; row < s->depth; row++) {
-            const float *in = scratch.padded + image * s->area + s->offsets[row];
+            const Real *in = scratch.padded + image * s->area + s->offsets[row];
             Vector parts[4] = {0};
             for (Long at = 0; at < length; at += RUN)
                 for (Long v = 0, i = at; v < 4; v++, i += LANES)
@@ -312,15 +317,15 @@ static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, Long channel, 
 }
 
 // A task has some tiles of one group, and its own sum for the weight's gradient, laid out as packed weights are.
-static void weigh_tiles(const void *job, Long index, float *floats) {
+static void weigh_tiles(const void *job, Long index, Real *floats) {
     const Sweep *s = job;
-    float *sums = memset(s->panels + index * summed_size(s), 0, summed_size(s) * sizeof(float));
+    Real *sums = memset(s->panels + index * summed_size(s), 0, summed_size(s) * sizeof(Real));
     for (Long i = index / s->groups * s->each, end = MIN(s->tiles, i + s->each); i < end; i++) {
         Tile t = tile_at(s, index % s->groups, i);
         Scratch scratch = fill_tile(s, t, floats);
         Long run = t.columns == s->x.target ? t.rows * t.columns : t.columns;  // of places that are neighbours
         for (Long first = 0; first < s->outputs; first += PANEL) {
-            float *panel = sums + first * round_up(s->depth, ROWS), *packed = scratch.first;
+            Real *panel = sums + first * round_up(s->depth, ROWS), *packed = scratch.first;
             Long n = MIN(PANEL, s->outputs - first);
             if (s->narrow) {
                 for (Long c = 0; c < n; c++) weigh_narrow(s, t, scratch, first + c, panel + c);
@@ -328,7 +333,7 @@ static void weigh_tiles(const void *job, Long index, float *floats) {
             }
             for (Long image = 0; image < t.images; image++)
                 for (Long row = 0; row < t.rows; row += run / t.columns, packed += run * PANEL) {
-                    const float *grad = s->grad + target_start(s, t, image, first) + row * s->x.target;
+                    const Real *grad = s->grad + target_start(s, t, image, first) + row * s->x.target;
                     mg_pack(packed, (Matrix){grad, 1, s->y.target * s->x.target}, run, n);
                 }
             multiply(s->depth, n, t.size, scratch.padded, s->offsets, scratch.places, scratch.first, panel, 1);
@@ -337,15 +342,15 @@ static void weigh_tiles(const void *job, Long index, float *floats) {
 }
 
 // One panel of the tasks' sums, added up in a fixed order into rows of the weight's gradient.
-static void add_sums(const void *job, Long index, float *scratch) {
+static void add_sums(const void *job, Long index, Real *scratch) {
     const Sweep *s = job;
     Long group = index % s->groups, first = index / s->groups * PANEL;
-    float *total = s->panels + group * summed_size(s) + first * round_up(s->depth, ROWS);
+    Real *total = s->panels + group * summed_size(s) + first * round_up(s->depth, ROWS);
     for (Long task = 1; task < pieces(s->tiles, s->each); task++) {
-        const float *part = total + task * s->groups * summed_size(s);
+        const Real *part = total + task * s->groups * summed_size(s);
         for (Long i = 0; i < s->depth * PANEL; i += LANES) AT(total + i) += AT(part + i);
     }
-    float *out = s->target + (group * s->outputs + first) * s->depth;
+    Real *out = s->target + (group * s->outputs + first) * s->depth;
     for (Long top = 0; top < s->depth; top += 64)
         for (Long c = 0; c < MIN(PANEL, s->outputs - first); c++)
             for (Long row = top; row < MIN(s->depth, top + 64); row++) out[c * s->depth + row] = total[row * PANEL + c];
@@ -363,17 +368,17 @@ static int weigh(Sweep *s) {
 }
 
 static int check(Array *x, Array *weight, Array *out, Array *window, Long groups) {
-    REQUIRE(slides_over(window, x) && dense(weight, F32) && weight->ndim == 4 && size_of(weight));
+    REQUIRE(slides_over(window, x) && dense(weight, REAL) && weight->ndim == 4 && size_of(weight));
     const Window *w = window->data;
     REQUIRE(groups > 0 && weight->shape[0] % groups == 0 && weight->shape[1] * groups == x->shape[1]);
     REQUIRE(weight->shape[2] == w->size[0] && weight->shape[3] == w->size[1]);
-    REQUIRE(input(out, F32, x->shape[0] * weight->shape[0] * w->out[0] * w->out[1]));
+    REQUIRE(input(out, REAL, x->shape[0] * weight->shape[0] * w->out[0] * w->out[1]));
     return OK;
 }
 
 KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, Long groups) {
     REQUIRE(check(x, weight, out, window, groups) == OK && out->flags & WRITABLE);
-    REQUIRE(is_none(bias) || input(bias, F32, weight->shape[0]));
+    REQUIRE(is_none(bias) || input(bias, REAL, weight->shape[0]));
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data)) return pointwise(p, x->data, data_or_null(bias), out->data);
     int status = winograd(x, weight, data_or_null(bias), out, window->data, 0);
@@ -388,8 +393,8 @@ KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, Lon
 KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *window,
                      Long groups) {
     REQUIRE(check(x, weight, grad, window, groups) == OK);
-    REQUIRE(is_none(grad_x) || output(grad_x, F32, size_of(x)));
-    REQUIRE(is_none(grad_weight) || output(grad_weight, F32, size_of(weight)));
+    REQUIRE(is_none(grad_x) || output(grad_x, REAL, size_of(x)));
+    REQUIRE(is_none(grad_weight) || output(grad_weight, REAL, size_of(weight)));
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data))
         return pointwise_backward(p, grad->data, x->data, data_or_null(grad_x), data_or_null(grad_weight));

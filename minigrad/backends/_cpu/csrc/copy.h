@@ -22,11 +22,14 @@ INLINE void copy_matrix(int item, char *out, Long out_row, Long out_step, const 
         copy_elements(item, out, out_step, out_row, in, in_step, in_row, n, rows);
     } else if (out_step == 1 && in_step == 1) {
         for (Long i = 0; i < rows; i++, out += out_row * item, in += in_row * item)
-            item < 4 ? (void)memcpy(out, in, n * item) : copy_row((float *)out, (const float *)in, n * item / 4);
+            if (item < sizeof(Real)) memcpy(out, in, n * item);
+            else copy_row((Real *)out, (const Real *)in, n * (item / sizeof(Real)));
     } else if (out_step == 1 && in_step == 0) {  // as constants, these steps vectorise
         copy_elements(item, out, out_row, 1, in, in_row, 0, rows, n);
     } else if (out_step == 1 && in_step == -1) {
         copy_elements(item, out, out_row, 1, in, in_row, -1, rows, n);
+    } else if (out_step == 1 && in_step == 2) {
+        copy_elements(item, out, out_row, 1, in, in_row, 2, rows, n);
     } else {
         copy_elements(item, out, out_row, out_step, in, in_row, in_step, rows, n);
     }

@@ -4,19 +4,19 @@
 
 enum { LEFT_BLOCK = 4 * ROWS };
 
-Panels mg_pack(float *buffer, Matrix b, Long k, Long n) {
+Panels mg_pack(Real *buffer, Matrix b, Long k, Long n) {
     Long whole = b.column == 1 ? n / PANEL * PANEL : 0;
     for (Long top = 0; top < k && whole; top += 8)  // a few rows at a time, so that reads and writes both run on
         for (Long j = 0; j < whole; j += PANEL)
             for (Long p = top; p < MIN(top + 8, k); p++) {
-                const float *in = b.data + p * b.row + j;
-                float *out = buffer + j * k + p * PANEL;
+                const Real *in = b.data + p * b.row + j;
+                Real *out = buffer + j * k + p * PANEL;
                 AT(out) = AT(in), AT(out + LANES) = AT(in + LANES);
             }
     for (Long j = whole; j < n; j += PANEL) {
-        float *out = buffer + j * k;
+        Real *out = buffer + j * k;
         Long width = MIN(PANEL, n - j), turned_width = b.row == 1 ? width / 8 * 8 : 0, turned_depth = k / 4 * 4;
-        if (width < PANEL) memset(out, 0, k * PANEL * sizeof(float));
+        if (width < PANEL) memset(out, 0, k * PANEL * sizeof(Real));
         if (b.column == 1) {
             for (Long p = 0; p < k; p++) copy_row(out + p * PANEL, from(b, p, j).data, width);
             continue;
@@ -30,8 +30,8 @@ Panels mg_pack(float *buffer, Matrix b, Long k, Long n) {
     return (Panels){buffer, PANEL, k * PANEL};
 }
 
-static __attribute__((noinline)) void store_edge(float (*sums)[PANEL], Long m, Long n, float *c, Long c_row,
-                                                 const float *start, Long start_row) {
+static __attribute__((noinline)) void store_edge(Real (*sums)[PANEL], Long m, Long n, Real *c, Long c_row,
+                                                 const Real *start, Long start_row) {
     for (Long i = 0; i < m; i++) {
         for (Long j = 0; start && j < n; j++) sums[i][j] += start[i * start_row + j];
         copy_row(c + i * c_row, sums[i], n);
@@ -39,10 +39,10 @@ static __attribute__((noinline)) void store_edge(float (*sums)[PANEL], Long m, L
 }
 
 // Up to `rows` rows by `vectors` vectors of the result. Both are constants where it is inlined.
-INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, const float *b, Long b_row, float *c,
-                 Long c_row, const float *start, Long start_row) {
+INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, const Real *b, Long b_row, Real *c,
+                 Long c_row, const Real *start, Long start_row) {
     Vector sums[ROWS][2];
-    const float *left[ROWS];
+    const Real *left[ROWS];
     for (int i = 0; i < rows; i++) {
         left[i] = a.data + MIN(i, m - 1) * a.row;
         __builtin_prefetch(c + MIN(i, m - 1) * c_row, 1);
@@ -56,17 +56,17 @@ INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, const 
             }
         return;
     }
-    float spilled[ROWS][PANEL];
+    Real spilled[ROWS][PANEL];
     for (int i = 0; i < rows; i++)
         for (int v = 0; v < vectors; v++) AT(spilled[i] + v * LANES) = sums[i][v];
     store_edge(spilled, m, n, c, c_row, start, start_row);
 }
 
 #define STRIP(name, rows)                                                                                        \
-    static __attribute__((noinline)) void name(Long m, Long n, Long k, Matrix a, Panels b, float *c, Long c_row, \
-                                               const float *start, Long start_row) {                             \
+    static __attribute__((noinline)) void name(Long m, Long n, Long k, Matrix a, Panels b, Real *c, Long c_row, \
+                                               const Real *start, Long start_row) {                             \
         for (Long j = 0; j < n; j += PANEL, b.data += b.panel) {                                                 \
-            const float *first = start ? start + j : NULL;                                                       \
+            const Real *first = start ? start + j : NULL;                                                       \
             if (n - j > LANES)                                                                                   \
                 tile(rows, 2, m, MIN(PANEL, n - j), k, a, b.data, b.row, c + j, c_row, first, start_row);        \
             else                                                                                                 \
@@ -77,8 +77,8 @@ STRIP(strip_of_2, 2)
 STRIP(strip_of_4, 4)
 STRIP(strip_of_6, 6)
 
-void mg_multiply(Long m, Long n, Long k, Matrix a, Panels b, float *c, Long c_row, const float *start, Long start_row) {
-    _Alignas(64) float gathered[GEMM_DEPTH * LEFT_BLOCK];
+void mg_multiply(Long m, Long n, Long k, Matrix a, Panels b, Real *c, Long c_row, const Real *start, Long start_row) {
+    _Alignas(64) Real gathered[GEMM_DEPTH * LEFT_BLOCK];
     // Columns that are far apart would evict each other from L1, so they are gathered first.
     int gather = a.row == 1 && a.column > 64 && n > PANEL;
     for (Long p = 0; p < k; p += GEMM_DEPTH, start = c, start_row = c_row) {
@@ -89,13 +89,11 @@ void mg_multiply(Long m, Long n, Long k, Matrix a, Panels b, float *c, Long c_ro
             Matrix left = from(a, top, p);
             if (gather) {
                 for (Long q = 0; q < depth; q++) {
-                    const float *in = left.data + q * a.column;
-                    float *out = gathered + q * LEFT_BLOCK;
+                    const Real *in = left.data + q * a.column;
+                    Real *out = gathered + q * LEFT_BLOCK;
                     __builtin_prefetch(in + LEFT_BLOCK + 8, 0, 2), __builtin_prefetch(in + 2 * LEFT_BLOCK - 1, 0, 2);
-                    if (height == LEFT_BLOCK)
-                        for (int i = 0; i < LEFT_BLOCK; i += 8) *(Octet *)(out + i) = *(Octet *)(in + i);
-                    else
-                        copy_row(out, in, height);
+                    if (height == LEFT_BLOCK) copy_row(out, in, LEFT_BLOCK);
+                    else copy_row(out, in, height);
                 }
                 left = (Matrix){gathered, 1, LEFT_BLOCK};
             }
@@ -109,8 +107,8 @@ void mg_multiply(Long m, Long n, Long k, Matrix a, Panels b, float *c, Long c_ro
     }
 }
 
-void mg_gemm(Long m, Long n, Long k, Matrix a, Matrix b, float *c, Long c_row, const float *start, Long start_row,
-             float *scratch) {
+void mg_gemm(Long m, Long n, Long k, Matrix a, Matrix b, Real *c, Long c_row, const Real *start, Long start_row,
+             Real *scratch) {
     Long depth = MIN(GEMM_DEPTH, round_up(pieces(k, pieces(k, GEMM_DEPTH)), 8));
     for (Long j = 0; j < n; j += GEMM_WIDTH)
         for (Long p = 0; p < k; p += depth) {

@@ -1,11 +1,11 @@
-// Reading and writing by arrays of indices, and the keys that such indices are sorted by.
+// Reading and writing by arrays of indices.
 #include "common.h"
 
 enum { SHARE = 1 << 13 };
 
 // The array is (outer, length, inner) and the values (outer, count, inner). Value i belongs at `places[i]`.
 typedef struct {
-    float *array, *values;
+    Real *array, *values;
     Long *places, outer, length, count, inner, each;
     enum { TAKE, PUT, ADD } mode;
 } Lookup;
@@ -44,16 +44,16 @@ static int picks_rows(Array **indices, Long used, int back, Long size) {
 }
 
 INLINE void move(const Lookup *l, int mode, Long inner, Long block, Long first, Long end) {
-    float *array = l->array + block * l->length * inner, *values = l->values + (block * l->count + first) * inner;
+    Real *array = l->array + block * l->length * inner, *values = l->values + (block * l->count + first) * inner;
     for (Long i = first; i < end; i++, values += inner) {
-        float *place = array + l->places[i] * inner;
+        Real *place = array + l->places[i] * inner;
         if (mode != ADD) copy_row(mode == TAKE ? values : place, mode == TAKE ? place : values, inner);
         else for (Long j = 0; j < inner; j++) place[j] += values[j];
     }
 }
 
 // Places may repeat, so a task that writes has whole blocks, and goes through them in order.
-static void move_share(const void *job, Long index, float *scratch) {
+static void move_share(const void *job, Long index, Real *scratch) {
     const Lookup l = *(const Lookup *)job;
     Long at = index * l.each, stop = MIN(at + l.each, l.outer * l.count);
     for (Long block = at / l.count, first = at % l.count; at < stop; block++, first = 0) {
@@ -67,7 +67,7 @@ static void move_share(const void *job, Long index, float *scratch) {
 
 // See Backend.take and Backend.put. Nothing is written if an index is out of range.
 KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode) {
-    REQUIRE(dense(array, F32) && dense(values, F32) && size_of(array) && size_of(values));
+    REQUIRE(dense(array, REAL) && dense(values, REAL) && size_of(array) && size_of(values));
     REQUIRE(mode >= TAKE && mode <= ADD && (mode == TAKE ? values : array)->flags & WRITABLE);
     Long used = indices->length, after = array->ndim - axis - used, rank = values->ndim - axis - after;
     REQUIRE(axis >= 0 && used > 0 && after >= 0 && rank >= 0);
@@ -91,7 +91,7 @@ KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode)
     for (Long i = 0; i < kept; i++) l.count *= picked[i];
     l.inner = size_of(array) / l.outer / l.length;
     l.each = mode == TAKE ? pieces(SHARE, l.inner) : l.count * pieces(SHARE, l.count * l.inner);
-    if (!(l.places = (Long *)mg_borrow(2 * l.count))) return NO_MEMORY;
+    if (!(l.places = mg_borrow_bytes(l.count * sizeof(Long)))) return NO_MEMORY;
     memset(l.places, 0, l.count * sizeof(Long));
     int status = OK;
     for (Long i = 0, strides[MOST_AXES]; i < used && status == OK; i++) {
@@ -100,42 +100,6 @@ KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode)
     }
     if (status == OK)
         status = mg_parallel(move_share, &l, pieces(l.outer * l.count, l.each), 0, MEMORY_COST * size_of(values));
-    mg_give_back((float *)l.places);
+    mg_give_back(l.places);
     return status;
-}
-
-typedef struct { const float *x; int64_t *keys; Long rows, length, kept, each; int32_t flip; } Ranking;
-
-// An integer that sorts as the float does, with NaN last and both zeros alike, and then by its place.
-INLINE int64_t key_of(const float *x, Long place, int32_t flip) {
-    int32_t bits;
-    memcpy(&bits, x + place, sizeof bits);
-    int32_t size = bits & INT32_MAX, rank = size > 0x7F800000 ? INT32_MAX : bits < 0 ? -size : size;
-    return (rank ^ flip) * ((int64_t)1 << 32) + place;
-}
-
-static void rank_rows(const void *job, Long index, float *scratch) {
-    const Ranking r = *(const Ranking *)job;
-    for (Long row = index * r.each; row < MIN(r.rows, (index + 1) * r.each); row++) {
-        const float *x = r.x + row * r.length;
-        int64_t *keys = r.keys + row * r.kept;
-        for (Long i = 0; i < r.kept; i++) keys[i] = r.kept < r.length ? INT64_MAX : key_of(x, i, r.flip);
-        for (Long i = 0; i < r.length && r.kept < r.length; i++) {
-            int64_t key = key_of(x, i, r.flip);
-            if (key > keys[r.kept - 1]) continue;
-            for (Long j = 0; j < r.kept; j++) {
-                int64_t held = keys[j];
-                keys[j] = MIN(key, held), key = MAX(key, held);
-            }
-        }
-    }
-}
-
-// A key for each element or, if `keys` has shorter rows than `x`, the lowest keys of each row.
-KERNEL sort_keys(Array *x, Array *keys, Long descending) {
-    REQUIRE(dense(x, F32) && x->ndim && size_of(x) && dense(keys, I64) && keys->ndim && size_of(keys));
-    Long length = x->shape[x->ndim - 1], rows = size_of(x) / length, kept = keys->shape[keys->ndim - 1];
-    REQUIRE(kept <= length && length <= INT32_MAX && output(keys, I64, rows * kept));
-    Ranking r = {x->data, keys->data, rows, length, kept, pieces(SHARE, length), -!!descending};
-    return mg_parallel(rank_rows, &r, pieces(rows, r.each), 0, 2 * MEMORY_COST * size_of(x));
 }

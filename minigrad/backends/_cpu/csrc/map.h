@@ -4,7 +4,7 @@
 
 #include "common.h"
 
-enum { OPERANDS = 4, RUN = 512, MAP_SHARE = 1 << 14, SHORTEST_ROW = 8 };
+enum { OPERANDS = 4, RUN = 512, MAP_SHARE = 1 << 14, LONG_ROW = 128 };
 
 // A walk over broadcast operands. Its axes go from the fastest to the slowest, and the result comes last.
 typedef struct {
@@ -12,8 +12,13 @@ typedef struct {
     int operands, axes;
     Long size, shape[MOST_AXES], strides[MOST_AXES][OPERANDS + 1];
     char *data[OPERANDS + 1];
-    uint8_t highest[OPERANDS];  // of an operand held in bytes: 1 for bool and 255 for uint8. For floats it is 0.
+    int items[OPERANDS + 1];         // the bytes of an element
+    Primitive *casts[OPERANDS + 1];  // to the loop's dtype or, for the result, from it. NULL if they are the same.
 } Map;
+
+// The build writes this. It gives NULL for a cast that C leaves undefined, or would round twice.
+#define mg_cast IN_SET(mg_cast)
+Primitive *mg_cast(Long from, Long to);
 
 // Makes an array operand i, and grows the shape to fit it. Says whether it broadcasts.
 static int join(Map *m, int i, const Array *x) {
@@ -28,17 +33,15 @@ static int join(Map *m, int i, const Array *x) {
     return 1;
 }
 
-// Says whether we can take these operands: arrays of floats or bytes.
+// Says whether we can take these operands.
 static int read_operands(Map *m, Array **operands, Long count) {
     m->operands = count, m->axes = 0, m->size = 1;
-    for (int i = 0; i < count; i++) {
-        Array *x = operands[i];
-        m->highest[i] = is_array(x, BOOL) ? 1 : is_array(x, U8) ? 255 : 0;
-        if (!(m->highest[i] || is_array(x, F32)) || !join(m, i, x)) return 0;
-    }
+    memset(m->casts, 0, sizeof m->casts);
+    for (int i = 0; i < count; i++)
+        if (!(m->items[i] = item_size(operands[i]->code)) || !join(m, i, operands[i])) return 0;
     for (int axis = 0; axis < m->axes; axis++)
         if (__builtin_mul_overflow(m->size, m->shape[axis], &m->size)) return 0;
-    return m->size >= SHORTEST_ROW;
+    return m->size > 0;
 }
 
 // The axes from the fastest to the slowest, as the operands from `first` to before `end` have them in memory. This is
@@ -59,11 +62,11 @@ static void order_axes(const Map *m, int first, int end, int *order) {
     }
 }
 
-// The same walk with its axes in this order, and those merged that every array steps through evenly. Says whether its
-// rows are worth a call each.
-static int merge_axes(const Map *m, const int *order, Map *merged) {
+// The same walk with its axes in this order, and those merged that every array steps through evenly. Two stay at least.
+static void merge_axes(const Map *m, const int *order, Map *merged) {
     merged->operands = m->operands, merged->size = m->size;
-    memcpy(merged->data, m->data, sizeof m->data), memcpy(merged->highest, m->highest, sizeof m->highest);
+    memcpy(merged->data, m->data, sizeof m->data), memcpy(merged->items, m->items, sizeof m->items);
+    memcpy(merged->casts, m->casts, sizeof m->casts);
     int last = -1;
     for (const int *axis = order; axis < order + m->axes; axis++) {
         if (m->shape[*axis] == 1) continue;
@@ -73,6 +76,6 @@ static int merge_axes(const Map *m, const int *order, Map *merged) {
         if (!merges) merged->shape[++last] = 1, memcpy(merged->strides[last], m->strides[*axis], sizeof *m->strides);
         merged->shape[last] *= m->shape[*axis];
     }
+    while (last < 1) merged->shape[++last] = 1, memset(merged->strides[last], 0, sizeof *m->strides);
     merged->axes = last + 1;
-    return merged->shape[0] >= SHORTEST_ROW;
 }

@@ -154,8 +154,8 @@ void *exchange(void *context, void *old, size_t size) {
     return data;
 }
 
-float *mg_borrow(Long floats) { return SANITIZED ? malloc(floats * sizeof(float)) : lend(floats * sizeof(float), 0); }
-void mg_give_back(float *buffer) { SANITIZED ? free(buffer) : take_back(NULL, buffer, 0); }
+void *mg_borrow_bytes(Long bytes) { return SANITIZED ? malloc(bytes) : lend(bytes, 0); }
+void mg_give_back(void *buffer) { SANITIZED ? free(buffer) : take_back(NULL, buffer, 0); }
 
 void release_idle(void) {
     lock(BUFFERS_LOCK);

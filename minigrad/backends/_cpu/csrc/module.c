@@ -22,24 +22,27 @@ static PyObject *copy_context, *run_name, *make_in_context;  // see `new_pooled`
 
 // Arguments
 
-typedef union { Long integer; uint64_t bits; double real; float single; List list; } Value;
+typedef union { Long integer; uint64_t bits; double real; List list; } Value;
 
 static Long code_of(PyArrayObject *x) {
     if (!PyArray_ISALIGNED(x) || !PyArray_ISNOTSWAPPED(x)) return UNFIT;
     switch (PyArray_TYPE(x)) {
     case NPY_FLOAT: return F32;
     case NPY_DOUBLE: return F64;
+    case NPY_HALF: return F16;
+    case NPY_BYTE: return I8;
+    case NPY_SHORT: return I16;
     case NPY_INT: return I32;
     case NPY_LONG: return sizeof(long) == 8 ? I64 : I32;
     case NPY_LONGLONG: return I64;
     case NPY_UBYTE: return U8;
     case NPY_BOOL: return BOOL;
-    default: return UNFIT;
+    default: return PyArray_DESCR(x)->type == 'E' && PyArray_ITEMSIZE(x) == 2 ? BF16 : UNFIT;  // that of ml_dtypes
     }
 }
 
-// A Python number is a 0-d float32 array, held in `number` if that is given.
-static Array describe(PyObject *object, float *number) {
+// A Python number is a 0-d array, held in `number` if that is given.
+static Array describe(PyObject *object, double *number) {
     if (Py_TYPE(object) == &PyArray_Type) {
         PyArrayObject *x = (PyArrayObject *)object;
         Long flags = (PyArray_IS_C_CONTIGUOUS(x) ? CONTIGUOUS : 0) | (PyArray_ISWRITEABLE(x) ? WRITABLE : 0);
@@ -47,9 +50,10 @@ static Array describe(PyObject *object, float *number) {
     }
     int unfit = 0;
     if (number && Py_TYPE(object) == &PyFloat_Type) *number = PyFloat_AsDouble(object);
-    else if (number && Py_TYPE(object) == &PyLong_Type) *number = (double)PyLong_AsLongLongAndOverflow(object, &unfit);
+    else if (number && Py_TYPE(object) == &PyLong_Type) *number = PyLong_AsLongLongAndOverflow(object, &unfit);
     else unfit = 1;
-    return unfit ? (Array){.code = object == Py_None ? NONE : UNFIT} : (Array){number, .code = F32, CONTIGUOUS};
+    if (unfit) return (Array){.code = object == Py_None ? NONE : UNFIT};
+    return (Array){number, .code = F64, CONTIGUOUS | NUMBER};
 }
 
 // Free `items` afterwards.
@@ -74,6 +78,18 @@ static PyObject *outcome(const char *name, int status) {
                         "minigrad", name, status);
 }
 
+// Runs the kernel as it was compiled for the first array of floats among its arguments.
+static int call(const Kernel *kernel, void *const *slots) {
+    for (int i = 0; kernel->wide_call && kernel->parameters[i]; i++) {
+        const Array *x = kernel->parameters[i] == 'a' ? slots[i] : NULL;
+        const List *list = slots[i];
+        if (kernel->parameters[i] == 'l' && list->length) x = list->items[0];
+        if (x && is_float(x->code) && !(x->flags & NUMBER))
+            return (x->code == F64 ? kernel->wide_call : kernel->call)(slots);
+    }
+    return kernel->call(slots);
+}
+
 static PyObject *launch(PyObject *self, PyObject *const *given, Py_ssize_t count) {
     const Kernel *kernel = PyCapsule_GetPointer(self, NULL);
     if (count != (Long)strlen(kernel->parameters) || count > MOST_ARGUMENTS) return outcome(kernel->name, __LINE__);
@@ -84,7 +100,7 @@ static PyObject *launch(PyObject *self, PyObject *const *given, Py_ssize_t count
     for (; read < count && !failed; read++) {
         char kind = kernel->parameters[read];
         Value *value = slots[read] = values + read;
-        if (kind == 'a') arrays[read] = describe(given[read], &value->single), slots[read] = arrays + read;
+        if (kind == 'a') arrays[read] = describe(given[read], &value->real), slots[read] = arrays + read;
         else if (kind == 'l') describe_list(given[read], &value->list);
         else if (kind == 'q') value->integer = PyLong_AsLongLong(given[read]);
         else if (kind == 'Q') value->bits = PyLong_AsUnsignedLongLongMask(given[read]);
@@ -93,7 +109,7 @@ static PyObject *launch(PyObject *self, PyObject *const *given, Py_ssize_t count
     }
     if (!failed) {
         PyThreadState *state = PyEval_SaveThread();
-        status = kernel->call(slots);
+        status = call(kernel, slots);
         PyEval_RestoreThread(state);
     }
     while (read--)
@@ -117,7 +133,7 @@ static PyObject *replay(PyObject *module, PyObject *const *given, Py_ssize_t cou
     int status = OK;
     PyThreadState *state = PyEval_SaveThread();
     for (Long i = 0; i < stretch->count && status == OK; i++)
-        stretch->latest = i, status = stretch->calls[i].kernel->call(stretch->calls[i].slots);
+        stretch->latest = i, status = call(stretch->calls[i].kernel, stretch->calls[i].slots);
     PyEval_RestoreThread(state);
     return outcome(stretch->calls[stretch->latest].kernel->name, status == DECLINED ? __LINE__ : status);
 }
@@ -140,50 +156,75 @@ static PyObject *new_pooled(Layout *x) {
     return array;
 }
 
-// new(*shape): a float32 array to fill.
-static PyObject *new(PyObject *module, PyObject *const *sizes, Py_ssize_t count) {
+// new(*shape): an array to fill, of the type that it was bound to by `allocator`.
+static PyObject *new(PyObject *type, PyObject *const *sizes, Py_ssize_t count) {
     Long shape[MOST_AXES];
     if (count > MOST_AXES) return outcome("new", __LINE__);
     for (Long i = 0; i < count; i++)
         if ((shape[i] = PyLong_AsLongLong(sizes[i])) < 0 && PyErr_Occurred()) return NULL;
-    return new_array(&(Layout){NPY_FLOAT, count, shape});
+    return new_array(&(Layout){PyLong_AsLongLong(type), count, shape});
+}
+
+// allocator(NumPy's number of a type)
+static PyObject *allocator(PyObject *module, PyObject *type) {
+    static PyMethodDef method = {"new", (PyCFunction)new, METH_FASTCALL};
+    return PyCFunction_NewEx(&method, type, NULL);
 }
 
 // Elementwise formulas
 
-typedef struct { Primitive *loop; int is_predicate; Long operands, least, cost; } Formula;
+typedef struct { Primitive *loop, *wide_loop; int is_predicate; Long operands, cost; } Formula;
 
 static PyObject *none(void) { return Py_IncRef(Py_None), Py_None; }
 
-// A new array of a formula's values. It gives None, for NumPy to do the work, if no operand is float32 or has `least`
-// elements, or they do not broadcast, are of other types, or have short rows.
+// The operand that gives a formula its dtype, or -1. Beside it may be numbers, masks, and beside halves 0-d float32s.
+static int leading(const Array *x, Long count) {
+    int lead = -1;
+    for (int i = 0; i < count; i++)
+        if (is_float(x[i].code) && !(x[i].flags & NUMBER) && (lead < 0 || is_half(x[i].code))) lead = i;
+    for (int i = 0; i < count && lead >= 0; i++) {
+        int is_factor = is_half(x[lead].code) && x[i].code == F32 && !x[i].ndim;
+        if (x[i].code != x[lead].code && x[i].code != BOOL && !(x[i].flags & NUMBER) && !is_factor) return -1;
+    }
+    return lead;
+}
+
+// A new array of a formula's values. Halves are worked on in float32. It gives None, for NumPy to do the work, if no
+// operand leads, or they are empty or do not broadcast.
 static PyObject *evaluate(PyObject *self, PyObject *const *given, Py_ssize_t count) {
     const Formula *formula = PyCapsule_GetPointer(self, NULL);
     if (count != formula->operands || count > OPERANDS) return outcome("evaluate", __LINE__);
     Array arrays[OPERANDS], *operands[OPERANDS];
-    float numbers[OPERANDS];
-    Long largest = 0, floats = 0, shape[MOST_AXES], strides[MOST_AXES], bytes = formula->is_predicate ? 1 : 4;
-    for (int i = 0; i < count; i++) {
-        *(operands[i] = arrays + i) = describe(given[i], numbers + i);
-        largest = MAX(largest, size_of(operands[i]));
-        floats += is_array(operands[i], F32) && operands[i]->data != numbers + i;
-    }
+    double numbers[OPERANDS];
+    float singles[OPERANDS];
+    Long shape[MOST_AXES], strides[MOST_AXES];
+    for (int i = 0; i < count; i++) *(operands[i] = arrays + i) = describe(given[i], numbers + i);
+    int lead = leading(arrays, count), order[MOST_AXES];
+    if (lead < 0) return none();
+    Long stored = arrays[lead].code, working = stored == F64 ? F64 : F32;
+    for (int i = 0; i < count; i++)
+        if (arrays[i].flags & NUMBER && working == F32)
+            singles[i] = numbers[i], arrays[i].data = singles + i, arrays[i].code = F32;
     Map m, merged;
-    int order[MOST_AXES];
-    if (largest < formula->least || !floats || !read_operands(&m, operands, count)) return none();
+    if (!read_operands(&m, operands, count)) return none();
+    for (int i = 0; i < count; i++) m.casts[i] = arrays[i].code == working ? NULL : set->cast(arrays[i].code, working);
+    if (stored != working && !formula->is_predicate) m.casts[count] = set->cast(working, stored);
+    Long bytes = m.items[count] = formula->is_predicate ? 1 : m.items[lead];
     order_axes(&m, 0, count, order);
     for (int i = 0; i < m.axes; i++) {
         shape[m.axes - 1 - order[i]] = m.shape[order[i]];
         strides[m.axes - 1 - order[i]] = m.strides[order[i]][count] = bytes;
         if (__builtin_mul_overflow(bytes, m.shape[order[i]], &bytes)) return none();
     }
-    if (!merge_axes(&m, order, &merged)) return none();
-    Layout layout = {formula->is_predicate ? NPY_BOOL : NPY_FLOAT, m.axes, shape, strides};
+    merge_axes(&m, order, &merged);
+    int type = formula->is_predicate ? NPY_BOOL : PyArray_TYPE((PyArrayObject *)given[lead]);
+    Layout layout = {type, m.axes, shape, strides};
     PyObject *out = bytes < POOLED ? new_array(&layout) : new_pooled(&layout);
     if (!out) return NULL;
     merged.data[count] = PyArray_BYTES((PyArrayObject *)out);
     PyThreadState *state = m.size > MAP_SHARE ? PyEval_SaveThread() : NULL;
-    int status = set->run_map(&merged, formula->loop, formula->cost);
+    int status = working == F64 ? set->run_map(&merged, formula->wide_loop, 2 * formula->cost)
+                                : set->run_map(&merged, formula->loop, formula->cost);
     if (state) PyEval_RestoreThread(state);
     return status ? Py_DecRef(out), outcome("evaluate", status) : out;
 }
@@ -197,15 +238,15 @@ static PyObject *bound(PyMethodDef *method, const void *pointer, void (*destruct
 
 static void free_formula(PyObject *capsule) { free(PyCapsule_GetPointer(capsule, NULL)); }
 
-// evaluator(address of a primitive, is_predicate, operands, least, multiply-adds for each element)
+// evaluator(addresses of its float32 and float64 primitives, is_predicate, operands, cost of an element)
 static PyObject *evaluator(PyObject *module, PyObject *arguments) {
     static PyMethodDef method = {"evaluate", (PyCFunction)evaluate, METH_FASTCALL};
     Formula read, *formula;
-    Long address;
-    if (!PyArg_ParseTuple(arguments, "npnnn", &address, &read.is_predicate, &read.operands, &read.least, &read.cost))
+    if (!PyArg_ParseTuple(arguments, "nnpnn", &read.loop, &read.wide_loop, &read.is_predicate, &read.operands,
+                          &read.cost))
         return NULL;
     if (!(formula = malloc(sizeof read))) return PyErr_NoMemory();
-    *formula = read, formula->loop = (Primitive *)address;
+    *formula = read;
     return bound(&method, formula, free_formula);
 }
 
@@ -223,7 +264,7 @@ static int add(PyObject *dict, const char *name, PyObject *value) {
 // start(highest level, context.copy, kernels, primitives), called in that context, has NumPy allocate through memory.c
 // there. It fills the dicts with (function, parameters, address) and with addresses, and gives the level in use.
 static PyObject *start(PyObject *module, PyObject *arguments) {
-    static PyDataMem_Handler allocator = {"minigrad", 1, {NULL, lend_any, lend_zeros, exchange, take_back}};
+    static PyDataMem_Handler handler = {"minigrad", 1, {NULL, lend_any, lend_zeros, exchange, take_back}};
     static PyMethodDef launcher = {"kernel", (PyCFunction)launch, METH_FASTCALL}, maker = {"make", make, METH_O};
     PyObject *kernels, *primitives;
     int level;
@@ -232,7 +273,7 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
     if (PyArray_ImportNumPyAPI() < 0 || !(run_name = PyUnicode_InternFromString("run"))) return NULL;
     if (!(make_in_context = PyCFunction_NewEx(&maker, NULL, NULL))) return NULL;
     if (!SANITIZED) {
-        PyObject *capsule = PyCapsule_New(&allocator, "mem_handler", NULL);
+        PyObject *capsule = PyCapsule_New(&handler, "mem_handler", NULL);
         PyObject *before = capsule ? PyDataMem_SetHandler(capsule) : NULL;
         Py_DecRef(capsule), Py_DecRef(before);
         if (!before) return NULL;
@@ -243,8 +284,9 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
         PyObject *export = Py_BuildValue("Nsn", bound(&launcher, k, NULL), k->parameters, (Long)k);
         if (!add(kernels, k->name, export)) return NULL;
     }
-    for (const NamedPrimitive *p = set->primitives; p->name; p++)
-        if (!add(primitives, p->name, PyLong_FromVoidPtr(p->function))) return NULL;
+    for (const NamedPrimitive *const *table = set->primitives; *table; table++)
+        for (const NamedPrimitive *p = *table; p->name; p++)
+            if (!add(primitives, p->name, PyLong_FromVoidPtr(p->function))) return NULL;
     return PyLong_FromLong(level);
 }
 
@@ -261,7 +303,7 @@ static PyObject *blas_has_woken(PyObject *module, PyObject *unused) { return exp
 static PyMethodDef methods[] = {
     {"start", start, METH_VARARGS},
     {"evaluator", evaluator, METH_VARARGS},
-    {"new", (PyCFunction)new, METH_FASTCALL},
+    {"allocator", allocator, METH_O},
     {"replay", (PyCFunction)replay, METH_FASTCALL},
     {"set_threads", set_threads, METH_O},
     {"release", release, METH_NOARGS},

@@ -2,30 +2,30 @@
 // spread. Values so large that a sum could overflow are first multiplied by SHRINK, which rounds nothing.
 #include "common.h"
 
-static const float SHRINK = 0x1p-80f, WIDE_SPREAD = 0x1p56f;
+static const Real SHRINK = BY_REAL(0x1p-80f, 0x1p-560), WIDE_SPREAD = BY_REAL(0x1p56f, 0x1p480);
 enum { STRETCH = 1024 };  // float32 sums run this far before they join a float64 one
 enum { SHARE = 1 << 13, STRIP = 64 };
 
 typedef struct {
-    const float *x, *grad, *weight, *bias;
-    float *out, *mean, *deviation, *grad_weight, *grad_bias;
+    const Real *x, *grad, *weight, *bias;
+    Real *out, *mean, *deviation, *grad_weight, *grad_bias;
     Long outer, channels, inner, each;
-    float eps;
+    Real eps;
     int centred;
 } Norm;
 
 // A value x becomes `(x * shrink - centre) * inverse`.
-typedef struct { float shrink, centre, inverse; } Unit;
+typedef struct { Real shrink, centre, inverse; } Unit;
 
-INLINE Unit unit_of(float mean, float deviation, float eps) {
-    float shrink = deviation > WIDE_SPREAD ? SHRINK : 1, spread = deviation * shrink;
-    return (Unit){shrink, mean * shrink, 1 / sqrtf(spread * spread + (shrink < 1 ? 0 : eps))};
+INLINE Unit unit_of(Real mean, Real deviation, Real eps) {
+    Real shrink = deviation > WIDE_SPREAD ? SHRINK : 1, spread = deviation * shrink;
+    return (Unit){shrink, mean * shrink, 1 / LIBM(sqrt)(spread * spread + (shrink < 1 ? 0 : eps))};
 }
 
 // Adds to `totals` the sums of u and of u * off, where off is x * shrink - centre, and u is off or else grad, times any
 // weight.
-INLINE void add_sums(double *totals, Long n, const float *x, float shrink, float centre, const float *grad,
-                     const float *weight) {
+INLINE void add_sums(double *totals, Long n, const Real *x, Real shrink, Real centre, const Real *grad,
+                     const Real *weight) {
     Long i = 0;
     while (i + PANEL <= n) {
         Vector ones[2] = {0}, twos[2] = {0};  // two of each, as an addition must wait for the one before it
@@ -38,29 +38,29 @@ INLINE void add_sums(double *totals, Long n, const float *x, float shrink, float
             }
         totals[0] += sum_of_lanes(ones[0] + ones[1]), totals[1] += sum_of_lanes(twos[0] + twos[1]);
     }
-    float one = 0, two = 0;
+    Real one = 0, two = 0;
     for (; i < n; i++) {
-        float off = x[i] * shrink - centre, u = !grad ? off : weight ? grad[i] * weight[i] : grad[i];
+        Real off = x[i] * shrink - centre, u = !grad ? off : weight ? grad[i] * weight[i] : grad[i];
         one += u, two += u * off;
     }
     totals[0] += one, totals[1] += two;
 }
 
 // A channel's runs are far apart, so the processor would find each one late.
-INLINE void fetch(const float *run, Long n) {
+INLINE void fetch(const Real *run, Long n) {
     for (Long i = 0; i < MIN(n, 256); i += 16) __builtin_prefetch(run + i);
 }
 
 // The mean and deviation of `runs` runs of n floats, `apart` from each other. The first run's mean is usually a good
 // enough centre, so that one pass over the others does.
-INLINE void moments_at(float shrink, const float *first, Long runs, Long apart, Long n, int centred, float *mean,
-                       float *deviation) {
+INLINE void moments_at(Real shrink, const Real *first, Long runs, Long apart, Long n, int centred, Real *mean,
+                       Real *deviation) {
     double rough[2] = {0}, off, spread, share = 1 / ((double)runs * n);
     if (centred) add_sums(rough, n, first, shrink, 0, NULL, NULL);
-    float centre = rough[0] * share * runs;
+    Real centre = rough[0] * share * runs;
     for (int pass = 0;; pass++, centre += off) {
         double sums[2] = {0};
-        for (const float *x = first; x < first + runs * apart; x += apart) {
+        for (const Real *x = first; x < first + runs * apart; x += apart) {
             if (runs > 1) fetch(x + 2 * apart, n);
             add_sums(sums, n, x, shrink, centre, NULL, NULL);
         }
@@ -70,29 +70,29 @@ INLINE void moments_at(float shrink, const float *first, Long runs, Long apart, 
     *mean = (isfinite(centre) ? centre + off : centre) / shrink, *deviation = sqrt(spread < 0 ? 0 : spread) / shrink;
 }
 
-static void huge_moments(const float *first, int64_t runs, int64_t apart, int64_t n, int centred, float *mean,
-                         float *deviation) {
+static void huge_moments(const Real *first, int64_t runs, int64_t apart, int64_t n, int centred, Real *mean,
+                         Real *deviation) {
     moments_at(SHRINK, first, runs, apart, n, centred, mean, deviation);
 }
 
-INLINE void moments(const float *first, Long runs, Long apart, Long n, int centred, float *mean, float *deviation) {
+INLINE void moments(const Real *first, Long runs, Long apart, Long n, int centred, Real *mean, Real *deviation) {
     moments_at(1, first, runs, apart, n, centred, mean, deviation);
     if (!isfinite(*deviation)) huge_moments(first, runs, apart, n, centred, mean, deviation);
 }
 
-static void batch_channel(const void *job, Long c, float *scratch) {
+static void batch_channel(const void *job, Long c, Real *scratch) {
     const Norm n = *(const Norm *)job;
     Long apart = n.channels * n.inner;
     moments(n.x + c * n.inner, n.outer, apart, n.inner, 1, n.mean + c, n.deviation + c);
     Unit u = unit_of(n.mean[c], n.deviation[c], n.eps);
-    float scale = n.weight[c] * u.inverse, bias = n.bias[c];
+    Real scale = n.weight[c] * u.inverse, bias = n.bias[c];
     for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.out + at + 2 * apart, n.inner);
         for (Long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] * u.shrink - u.centre) * scale + bias;
     }
 }
 
-static void batch_channel_backward(const void *job, Long c, float *scratch) {
+static void batch_channel_backward(const void *job, Long c, Real *scratch) {
     const Norm n = *(const Norm *)job;
     Long apart = n.channels * n.inner;
     Unit u = unit_of(n.mean[c], n.deviation[c], n.eps);
@@ -102,8 +102,8 @@ static void batch_channel_backward(const void *job, Long c, float *scratch) {
         add_sums(sums, n.inner, n.x + at, u.shrink, u.centre, n.grad + at, NULL);
     }
     n.grad_bias[c] = sums[0], n.grad_weight[c] = sums[1] * u.inverse;
-    float level = sums[0] / count, slope = sums[1] / count * u.inverse * u.inverse;
-    float scale = u.inverse * n.weight[c] * u.shrink;
+    Real level = sums[0] / count, slope = sums[1] / count * u.inverse * u.inverse;
+    Real scale = u.inverse * n.weight[c] * u.shrink;
     for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.out + at + 2 * apart, n.inner);
         for (Long i = at; i < at + n.inner; i++)
@@ -112,31 +112,31 @@ static void batch_channel_backward(const void *job, Long c, float *scratch) {
 }
 
 // Batch norm of (N, C) runs down the columns, a strip of them to a task. This is `add_sums` for each column.
-INLINE void sum_strip(const Norm *n, Long first, Long width, const float *shrink, const float *centre,
-                      const float *grad, double (*totals)[STRIP]) {
+INLINE void sum_strip(const Norm *n, Long first, Long width, const Real *shrink, const Real *centre,
+                      const Real *grad, double (*totals)[STRIP]) {
     memset(totals, 0, 2 * sizeof *totals);
     for (Long top = 0; top < n->outer; top += 64) {
-        float ones[STRIP] = {0}, twos[STRIP] = {0};
+        Real ones[STRIP] = {0}, twos[STRIP] = {0};
         for (Long row = top, at = top * n->channels + first; row < MIN(n->outer, top + 64); row++, at += n->channels)
             for (Long i = 0; i < width; i++) {
-                float off = n->x[at + i] * shrink[i] - centre[i], u = grad ? grad[at + i] : off;
+                Real off = n->x[at + i] * shrink[i] - centre[i], u = grad ? grad[at + i] : off;
                 ones[i] += u, twos[i] += u * off;
             }
         for (Long i = 0; i < width; i++) totals[0][i] += ones[i], totals[1][i] += twos[i];
     }
 }
 
-INLINE void units_of_strip(const Norm *n, Long first, Long width, float *shrink, float *centre, float *inverse) {
+INLINE void units_of_strip(const Norm *n, Long first, Long width, Real *shrink, Real *centre, Real *inverse) {
     for (Long i = 0; i < width; i++) {
         Unit u = unit_of(n->mean[first + i], n->deviation[first + i], n->eps);
         shrink[i] = u.shrink, centre[i] = u.centre, inverse[i] = u.inverse;
     }
 }
 
-static void batch_strip(const void *job, Long index, float *scratch) {
+static void batch_strip(const void *job, Long index, Real *scratch) {
     const Norm n = *(const Norm *)job;
     Long first = index * STRIP, width = MIN(STRIP, n.channels - first);
-    float shrink[STRIP], centre[STRIP] = {0}, scale[STRIP], *mean = n.mean + first, *deviation = n.deviation + first;
+    Real shrink[STRIP], centre[STRIP] = {0}, scale[STRIP], *mean = n.mean + first, *deviation = n.deviation + first;
     double sums[2][STRIP];
     for (Long i = 0; i < width; i++) shrink[i] = 1;
     for (int pass = 0; pass < 2; pass++) {  // the first finds the centre
@@ -155,10 +155,10 @@ static void batch_strip(const void *job, Long index, float *scratch) {
             n.out[at + i] = (n.x[at + i] * shrink[i] - centre[i]) * scale[i] + n.bias[first + i];
 }
 
-static void batch_strip_backward(const void *job, Long index, float *scratch) {
+static void batch_strip_backward(const void *job, Long index, Real *scratch) {
     const Norm n = *(const Norm *)job;
     Long first = index * STRIP, width = MIN(STRIP, n.channels - first);
-    float shrink[STRIP], centre[STRIP], inverse[STRIP], level[STRIP], slope[STRIP], scale[STRIP];
+    Real shrink[STRIP], centre[STRIP], inverse[STRIP], level[STRIP], slope[STRIP], scale[STRIP];
     double sums[2][STRIP];
     units_of_strip(&n, first, width, shrink, centre, inverse);
     sum_strip(&n, first, width, shrink, centre, n.grad, sums);
@@ -178,11 +178,11 @@ static int run_batch(const Norm *n, Task *of_channel, Task *of_strip) {
     return mg_parallel(of_channel, n, n->channels, 0, work);
 }
 
-static void layer_rows(const void *job, Long index, float *scratch) {
+static void layer_rows(const void *job, Long index, Real *scratch) {
     const Norm n = *(const Norm *)job;
     for (Long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
-        const float *x = n.x + row * n.channels;
-        float *out = n.out + row * n.channels;
+        const Real *x = n.x + row * n.channels;
+        Real *out = n.out + row * n.channels;
         moments(x, 1, n.channels, n.channels, n.centred, n.mean + row, n.deviation + row);
         Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
         for (Long i = 0; i < n.channels; i++)
@@ -190,20 +190,20 @@ static void layer_rows(const void *job, Long index, float *scratch) {
     }
 }
 
-static void layer_rows_backward(const void *job, Long index, float *scratch) {
+static void layer_rows_backward(const void *job, Long index, Real *scratch) {
     const Norm n = *(const Norm *)job;
-    float *grad_weight = memset(n.grad_weight + index * n.channels, 0, n.channels * sizeof(float));
-    float *grad_bias = memset(n.grad_bias + index * n.channels, 0, n.channels * sizeof(float));
+    Real *grad_weight = memset(n.grad_weight + index * n.channels, 0, n.channels * sizeof(Real));
+    Real *grad_bias = memset(n.grad_bias + index * n.channels, 0, n.channels * sizeof(Real));
     for (Long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
-        const float *x = n.x + row * n.channels, *grad = n.grad + row * n.channels;
-        float *out = n.out + row * n.channels;
+        const Real *x = n.x + row * n.channels, *grad = n.grad + row * n.channels;
+        Real *out = n.out + row * n.channels;
         Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
         double sums[2] = {0};
         add_sums(sums, n.channels, x, u.shrink, u.centre, grad, n.weight);
-        float level = n.centred ? sums[0] / n.channels : 0, slope = sums[1] / n.channels * u.inverse;
+        Real level = n.centred ? sums[0] / n.channels : 0, slope = sums[1] / n.channels * u.inverse;
 #pragma omp simd
         for (Long i = 0; i < n.channels; i++) {
-            float unit = (x[i] * u.shrink - u.centre) * u.inverse;
+            Real unit = (x[i] * u.shrink - u.centre) * u.inverse;
             out[i] = (grad[i] * n.weight[i] - level - unit * slope) * (u.inverse * u.shrink);
             grad_weight[i] += grad[i] * unit, grad_bias[i] += grad[i];
         }
@@ -212,10 +212,10 @@ static void layer_rows_backward(const void *job, Long index, float *scratch) {
 
 // `x` is (outer, channels, inner). By channel it is batch norm; by row, with an inner size of 1, layer or RMS norm.
 static int read_norm(Norm *n, Array *x, Array *weight, Array *mean, Array *deviation, Array *out, Long by_row) {
-    REQUIRE(dense(x, F32) && x->ndim == 3 && size_of(x) && output(out, F32, size_of(x)));
+    REQUIRE(dense(x, REAL) && x->ndim == 3 && size_of(x) && output(out, REAL, size_of(x)));
     n->outer = x->shape[0], n->channels = x->shape[1], n->inner = x->shape[2];
     Long groups = by_row ? n->outer : n->channels;
-    REQUIRE(input(weight, F32, n->channels) && output(mean, F32, groups) && output(deviation, F32, groups));
+    REQUIRE(input(weight, REAL, n->channels) && output(mean, REAL, groups) && output(deviation, REAL, groups));
     REQUIRE(!by_row || n->inner == 1);
     n->x = x->data, n->weight = weight->data, n->mean = mean->data, n->deviation = deviation->data, n->out = out->data;
     return OK;
@@ -224,7 +224,7 @@ static int read_norm(Norm *n, Array *x, Array *weight, Array *mean, Array *devia
 KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array *deviation, double eps, Long by_row,
             Long centred) {
     Norm n = {.eps = eps, .centred = centred};
-    REQUIRE(read_norm(&n, x, weight, mean, deviation, out, by_row) == OK && input(bias, F32, n.channels));
+    REQUIRE(read_norm(&n, x, weight, mean, deviation, out, by_row) == OK && input(bias, REAL, n.channels));
     n.bias = bias->data, n.each = pieces(SHARE, n.channels);
     if (!by_row) return run_batch(&n, batch_channel, batch_strip);
     return mg_parallel(layer_rows, &n, pieces(n.outer, n.each), 0, MEMORY_COST * size_of(x));
@@ -234,9 +234,9 @@ KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array
 KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *deviation, Array *grad_x,
                      Array *grad_weight, Array *grad_bias, double eps, Long each, Long centred) {
     Norm n = {.eps = eps, .each = each, .centred = centred};
-    REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, deviation, grad_x, each) == OK && input(grad, F32, size_of(x)));
+    REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, deviation, grad_x, each) == OK && input(grad, REAL, size_of(x)));
     Long parts = each ? pieces(n.outer, each) : 1;
-    REQUIRE(output(grad_weight, F32, parts * n.channels) && output(grad_bias, F32, parts * n.channels));
+    REQUIRE(output(grad_weight, REAL, parts * n.channels) && output(grad_bias, REAL, parts * n.channels));
     n.grad = grad->data, n.grad_weight = grad_weight->data, n.grad_bias = grad_bias->data;
     if (!each) return run_batch(&n, batch_channel_backward, batch_strip_backward);
     return mg_parallel(layer_rows_backward, &n, parts, 0, MEMORY_COST * size_of(x));
@@ -244,13 +244,13 @@ KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *d
 
 KERNEL blend(Array *mean, Array *variance, Array *new_mean, Array *new_deviation, double keep, double mean_gain,
              double variance_gain) {
-    REQUIRE(dense(new_mean, F32));
+    REQUIRE(dense(new_mean, REAL));
     int64_t n = size_of(new_mean);
-    REQUIRE(input(new_deviation, F32, n) && output(mean, F32, n) && output(variance, F32, n));
-    float *means = mean->data, *variances = variance->data, *centres = new_mean->data, *spreads = new_deviation->data;
+    REQUIRE(input(new_deviation, REAL, n) && output(mean, REAL, n) && output(variance, REAL, n));
+    Real *means = mean->data, *variances = variance->data, *centres = new_mean->data, *spreads = new_deviation->data;
     for (int64_t i = 0; i < n; i++) {
-        means[i] = means[i] * (float)keep + centres[i] * (float)mean_gain;
-        variances[i] = variances[i] * (float)keep + spreads[i] * (float)variance_gain * spreads[i];
+        means[i] = means[i] * (Real)keep + centres[i] * (Real)mean_gain;
+        variances[i] = variances[i] * (Real)keep + spreads[i] * (Real)variance_gain * spreads[i];
     }
     return OK;
 }

@@ -2,8 +2,8 @@
 #include "window.h"
 
 typedef struct {
-    const float *x, *bias, *grad;
-    float *out;
+    const Real *x, *bias, *grad;
+    Real *out;
     Matrix weight;
     Long images, inputs, outputs, pixels, width, across, each;  // a strip is `width` pixels of one image
 } Pointwise;
@@ -24,22 +24,22 @@ static int run_strips(Task *task, const Pointwise *p, Long count) {
     return mg_parallel(task, p, count, GEMM_SCRATCH, work);
 }
 
-static void convolve_strip(const void *job, Long index, float *scratch) {
+static void convolve_strip(const void *job, Long index, Real *scratch) {
     const Pointwise *p = job;
     Long image = index / p->across, first = index % p->across * p->width, n = MIN(p->width, p->pixels - first);
     Matrix x = {p->x + image * p->inputs * p->pixels + first, p->pixels, 1};
-    float *out = p->out + image * p->outputs * p->pixels + first;
+    Real *out = p->out + image * p->outputs * p->pixels + first;
     mg_gemm(p->outputs, n, p->inputs, p->weight, x, out, p->pixels, NULL, 0, scratch);
     for (Long c = 0; p->bias && c < p->outputs; c++, out += p->pixels) {
-        float bias = p->bias[c];
+        Real bias = p->bias[c];
         for (Long i = 0; i < n; i++) out[i] += bias;
     }
 }
 
 // Each task has its own sum, laid out as the weight is.
-static void weigh_strips(const void *job, Long index, float *scratch) {
+static void weigh_strips(const void *job, Long index, Real *scratch) {
     const Pointwise *p = job;
-    float *sum = p->out + index * p->outputs * p->inputs, *so_far = NULL;
+    Real *sum = p->out + index * p->outputs * p->inputs, *so_far = NULL;
     for (Long i = index * p->each; i < MIN(p->images * p->across, (index + 1) * p->each); i++, so_far = sum) {
         Long image = i / p->across, first = i % p->across * p->width, n = MIN(p->width, p->pixels - first);
         Matrix grad = {p->grad + image * p->outputs * p->pixels + first, p->pixels, 1};
@@ -48,13 +48,13 @@ static void weigh_strips(const void *job, Long index, float *scratch) {
     }
 }
 
-static int pointwise(Pointwise p, const float *x, const float *bias, float *out) {
+static int pointwise(Pointwise p, const Real *x, const Real *bias, Real *out) {
     p.x = x, p.bias = bias, p.out = out;
     return run_strips(convolve_strip, &p, p.images * p.across);
 }
 
 // Either gradient may be NULL.
-static int pointwise_backward(Pointwise p, const float *grad, const float *x, float *grad_x, float *grad_weight) {
+static int pointwise_backward(Pointwise p, const Real *grad, const Real *x, Real *grad_x, Real *grad_weight) {
     Long size = p.outputs * p.inputs, status = OK;
     if (grad_weight) {
         p.x = x, p.grad = grad, p.each = pieces(p.images * p.across, mg_threads * (size <= 1 << 14 ? 4 : 1));

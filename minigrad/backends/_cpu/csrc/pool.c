@@ -103,7 +103,7 @@ static void share(Task *task, const void *job, Long count, Long threads) {
     for (Long spins = 1; pool.unfinished; spins++) relax(spins);
 }
 
-int mg_parallel(Task *task, const void *job, Long count, Long scratch, double work) {
+int mg_run_tasks(Task *task, const void *job, Long count, Long scratch, double work) {
     int status = OK;
     if (atomic_flag_test_and_set(&pool.in_use)) return run_apart(task, job, count, scratch);
     Long threads = work < WORTH_SHARING || count > INT32_MAX ? 1 : MIN(mg_threads, MAX(count, 1));

@@ -9,9 +9,10 @@ typedef struct {
     Window w;
     Long planes, height, width, places, each;
     Long band_width, tile_rows, pitch;  // a band is the padded input rows that some output rows read
-    const float *x, *grad;
-    float *out, *grad_x;
-    int32_t *chosen, *origins;
+    const Real *x, *grad;
+    Real *out, *grad_x;
+    int32_t *chosen;
+    RealBits *origins;
 } Sliding;
 
 typedef struct { Long top, rows; } Part;  // some rows of the output
@@ -24,7 +25,7 @@ INLINE Long band_floats(const Sliding *s) {
 }
 
 // Copies the input rows that a part reads. The band's padding must be filled already.
-INLINE void fill_band(const Sliding *s, const float *plane, Part p, float *band) {
+INLINE void fill_band(const Sliding *s, const Real *plane, Part p, Real *band) {
     Long origin = p.top * s->w.stride[0] - s->w.padding[0];
     for (Long y = MAX(origin, 0); y < MIN(s->height, origin + reach(&s->w, 0, p.rows)); y++)
         copy_row(band + (y - origin) * s->band_width + s->w.padding[1], plane + y * s->width, s->width);
@@ -42,7 +43,7 @@ static int read_window(Sliding *s, Array *x, Array *window) {
 }
 
 // Every `stride`th float. Only the first n lanes mean anything.
-INLINE Vector every(const float *in, Long stride, Long n) {
+INLINE Vector every(const Real *in, Long stride, Long n) {
     if (stride <= 2) return stride == 1 ? AT(in) : evens(in);
     Vector v;
     for (int lane = 0; lane < LANES; lane++) v[lane] = in[MIN(lane, n - 1) * stride];
@@ -50,8 +51,8 @@ INLINE Vector every(const float *in, Long stride, Long n) {
 }
 
 // `origins` has two rows: for each window, the place of its first tap, and of its first tap inside the image.
-INLINE void pool_rows(const Sliding *s, Window w, Part p, const float *in, Long wide, float *best, float *where) {
-    const int32_t *origins = s->origins + p.top * w.out[1];
+INLINE void pool_rows(const Sliding *s, Window w, Part p, const Real *in, Long wide, Real *best, RealBits *where) {
+    const RealBits *origins = s->origins + p.top * w.out[1];
     for (Long y = 0; y < p.rows; y++)
         for (Long x = 0, at = y * w.out[1]; x < w.out[1]; x += LANES, at += LANES) {
             Vector value = splat(-INFINITY), place = AT(origins + s->places + at);
@@ -63,15 +64,16 @@ INLINE void pool_rows(const Sliding *s, Window w, Part p, const float *in, Long 
                                        w.out[1] - x);
                     Mask wins = ~(tap <= value) & (value == value);
                     value = choose(wins, tap, value);
-                    place = choose(wins, (Vector)(origin + (int32_t)(row * s->width + column)), place);
+                    place = choose(wins, (Vector)(origin + (RealBits)(row * s->width + column)), place);
                 }
             AT(best + at) = value, AT(where + at) = place;
         }
 }
 
-static void pool_planes(const void *job, Long index, float *band) {
+static void pool_planes(const void *job, Long index, Real *band) {
     const Sliding s = *(const Sliding *)job;
-    float *best = band + band_floats(&s), *where = best + s.pitch;
+    Real *best = band + band_floats(&s);
+    RealBits *where = (RealBits *)(best + s.pitch);
     Long area = s.height * s.width, planes = s.planes;
     int inside = !s.w.padding[0] && !s.w.padding[1] && reach(&s.w, 0, s.w.out[0]) <= s.height
         && reach(&s.w, 1, s.w.out[1]) <= s.width;
@@ -84,15 +86,15 @@ static void pool_planes(const void *job, Long index, float *band) {
         for (Long plane = index * s.each; plane < MIN(planes, (index + 1) * s.each); plane++) {
             // Whole vectors run over the end of a plane, so the last planes are copied even if they need no padding.
             int in_place = inside && (planes - plane - 1) * area >= SLACK;
-            const float *in = in_place ? s.x + plane * area + top * s.w.stride[0] * s.width : band;
+            const Real *in = in_place ? s.x + plane * area + top * s.w.stride[0] * s.width : band;
             Long wide = in_place ? s.width : s.band_width;
             if (!in_place) fill_band(&s, s.x + plane * area, p, band);
             if (halves)
                 pool_rows(&s, (Window){{2, 2}, {2, 2}, {0, 0}, {1, 1}, {0, s.w.out[1]}}, p, in, wide, best, where);
             else
                 pool_rows(&s, s.w, p, in, wide, best, where);
-            memcpy(s.out + plane * s.places + first, best, n * sizeof(float));
-            memcpy(s.chosen + plane * s.places + first, where, n * sizeof(int32_t));
+            memcpy(s.out + plane * s.places + first, best, n * sizeof(Real));
+            for (Long i = 0; i < n; i++) s.chosen[plane * s.places + first + i] = where[i];
         }
     }
 }
@@ -101,8 +103,8 @@ KERNEL max_pool(Array *x, Array *out, Array *chosen, Array *window) {
     Sliding s;
     REQUIRE(read_window(&s, x, window) == OK && s.height * s.width <= INT32_MAX / 2);
     Long planes = s.planes;
-    REQUIRE(output(out, F32, planes * s.places) && output(chosen, I32, planes * s.places));
-    if (!(s.origins = calloc(2 * s.places + LANES, sizeof(int32_t)))) return NO_MEMORY;
+    REQUIRE(output(out, REAL, planes * s.places) && output(chosen, I32, planes * s.places));
+    if (!(s.origins = calloc(2 * s.places + LANES, sizeof(RealBits)))) return NO_MEMORY;
     for (Long at = 0; at < s.places; at++) {
         Long y = at / s.w.out[1] * s.w.stride[0] - s.w.padding[0], x = at % s.w.out[1] * s.w.stride[1] - s.w.padding[1];
         s.origins[at] = y * s.width + x;
@@ -116,11 +118,11 @@ KERNEL max_pool(Array *x, Array *out, Array *chosen, Array *window) {
     return status;
 }
 
-static void unpool_planes(const void *job, Long index, float *scratch) {
+static void unpool_planes(const void *job, Long index, Real *scratch) {
     const Sliding s = *(const Sliding *)job;
     Long area = s.height * s.width;
     for (Long plane = index * s.each; plane < MIN(s.planes, (index + 1) * s.each); plane++) {
-        float *out = memset(s.grad_x + plane * area, 0, area * sizeof(float));
+        Real *out = memset(s.grad_x + plane * area, 0, area * sizeof(Real));
         for (Long at = plane * s.places; at < (plane + 1) * s.places; at++)
             if ((uint32_t)s.chosen[at] < area) out[s.chosen[at]] += s.grad[at];
     }
@@ -130,7 +132,7 @@ KERNEL max_pool_backward(Array *grad, Array *chosen, Array *grad_x, Array *windo
     Sliding s;
     REQUIRE(read_window(&s, grad_x, window) == OK && grad_x->flags & WRITABLE);
     Long planes = s.planes;
-    REQUIRE(input(grad, F32, planes * s.places) && input(chosen, I32, planes * s.places));
+    REQUIRE(input(grad, REAL, planes * s.places) && input(chosen, I32, planes * s.places));
     s.grad = grad->data, s.chosen = chosen->data, s.grad_x = grad_x->data;
     return mg_parallel(unpool_planes, &s, pieces(planes, s.each), 0, MEMORY_COST * size_of(grad_x));
 }

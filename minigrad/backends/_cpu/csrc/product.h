@@ -5,17 +5,34 @@
 enum { ROWS = 6 };
 
 // With only 16 registers, a compiler that loads ahead spills the sums or copies them about, which costs up to a third.
-#if defined(__FMA__) && LANES == 8
-#define ADD_PRODUCT(sum, a, b) __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
+#if defined(__FMA__) && !defined(__AVX512F__)
+#define ADD_PRODUCT(sum, a, b) \
+    __asm__ volatile(BY_REAL("vfmadd231ps", "vfmadd231pd") " %2, %1, %0" : "+x"(sum) : "x"(a), "x"(b))
 #else
 #define ADD_PRODUCT(sum, a, b) (sum += a * b)
 #endif
 
-typedef float Octet __attribute__((vector_size(32), aligned(4), may_alias));
-typedef int32_t OctetOrder __attribute__((vector_size(32)));
+// out[j][i] = in[i][j] for 8 values of i and 4 of j.
+#ifdef WIDE
+INLINE void transpose_block(Real *out, Long out_row, const Real *in, Long in_row) {
+    for (int top = 0; top < 8; top += 4, out += 4, in += 4 * in_row) {
+        Quad t[4];
+        for (int i = 0; i < 4; i += 2) {
+            Quad one = *(Quad *)(in + i * in_row), other = *(Quad *)(in + (i + 1) * in_row);
+            t[i] = SHUFFLE(QuadOrder, one, other, 0, 4, 2, 6), t[i + 1] = SHUFFLE(QuadOrder, one, other, 1, 5, 3, 7);
+        }
+        for (int j = 0; j < 2; j++) {
+            *(Quad *)(out + j * out_row) = SHUFFLE(QuadOrder, t[j], t[j + 2], 0, 1, 4, 5);
+            *(Quad *)(out + (j + 2) * out_row) = SHUFFLE(QuadOrder, t[j], t[j + 2], 2, 3, 6, 7);
+        }
+    }
+}
+#else
+typedef float Octet VECTOR_OF(8);
+typedef int32_t OctetOrder VECTOR_OF(8);
 
-// out[j][i] = in[i][j] for 8 values of i and 4 of j. Rows i and i + 4 share a register, so no shuffle crosses halves.
-INLINE void transpose_block(float *out, Long out_row, const float *in, Long in_row) {
+// Rows i and i + 4 share a register, so no shuffle crosses halves.
+INLINE void transpose_block(Real *out, Long out_row, const Real *in, Long in_row) {
     Octet r[4], t[4];
     for (int i = 0; i < 4; i++) {
         Quad low = *(Quad *)(in + i * in_row), high = *(Quad *)(in + (i + 4) * in_row);
@@ -34,11 +51,12 @@ INLINE void transpose_block(float *out, Long out_row, const float *in, Long in_r
         *(Octet *)(out + (2 * i + 1) * out_row) = SHUFFLE(OctetOrder, t[i], t[i + 2], 2, 3, 10, 11, 6, 7, 14, 15);
     }
 }
+#endif
 
 // `rows` rows by `vectors` vectors, both constants, of a product k deep. Element p of a left row is at `columns[p]`
 // or, without that table, at `p * column`.
-INLINE void sum_products(int rows, int vectors, Long k, const float **left, Long column, const Long *columns,
-                         const float *b, Long b_row, Vector (*sums)[2]) {
+INLINE void sum_products(int rows, int vectors, Long k, const Real **left, Long column, const Long *columns,
+                         const Real *b, Long b_row, Vector (*sums)[2]) {
     for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = splat(0);
 #pragma GCC unroll 2
     for (Long p = 0; p < k; p++, b += b_row) {

@@ -3,12 +3,13 @@
 
 #include "common.h"
 
-enum { TASK_ROWS = 24, WHOLE_BLOCK = 100 << 10, GOOD_BLOCK = 64 << 10 };  // floats: most of an L2 cache, and half of it
+enum { TASK_ROWS = 24 };
+enum { WHOLE_BLOCK = (400 << 10) / sizeof(Real), GOOD_BLOCK = (256 << 10) / sizeof(Real) };  // most and half of L2
 
 // out = a @ b + bias, where `out` has no gaps in its rows.
 typedef struct {
     Matrix a, b, out;
-    const float *bias;
+    const Real *bias;
     Long m, n, k;
     const Array *stacks[3];  // for a batch of products, the arrays that hold a, b and out
     Long batches, height, width, tasks, scratch;
@@ -31,13 +32,13 @@ INLINE int by_vector(const Product *p) {
     return p->m == 1 && (p->b.column == 1 || (p->b.row == 1 && p->a.column == 1));
 }
 
-static void row_times_columns(Long n, Long k, const float *a, Matrix b, float *out) {
+static void row_times_columns(Long n, Long k, const Real *a, Matrix b, Real *out) {
     for (Long j = 0; j < n; j += 4) {
-        const float *column[4];
+        const Real *column[4];
         for (int i = 0; i < 4; i++) column[i] = b.data + MIN(j + i, n - 1) * b.column;
         double totals[4] = {0};
         for (Long first = 0; first < k; first += GEMM_DEPTH * LANES) {
-            float w = 0, x = 0, y = 0, z = 0;
+            Real w = 0, x = 0, y = 0, z = 0;
             Long end = MIN(k, first + GEMM_DEPTH * LANES);
 #pragma omp simd reduction(+ : w, x, y, z)
             for (Long p = first; p < end; p++)
@@ -48,9 +49,9 @@ static void row_times_columns(Long n, Long k, const float *a, Matrix b, float *o
     }
 }
 
-static void row_times_rows(Long n, Long k, Matrix a, Matrix b, float *restrict out, float *restrict part) {
+static void row_times_rows(Long n, Long k, Matrix a, Matrix b, Real *restrict out, Real *restrict part) {
     for (Long first = 0; first < k; first += GEMM_DEPTH) {
-        memset(part, 0, n * sizeof(float));
+        memset(part, 0, n * sizeof(Real));
         for (Long p = first; p < MIN(k, first + GEMM_DEPTH); p++)
             for (Long j = 0; j < n; j++) part[j] += a.data[p * a.column] * b.data[p * b.row + j];
         for (Long j = 0; j < n; j++) out[j] += part[j];
@@ -59,15 +60,15 @@ static void row_times_rows(Long n, Long k, Matrix a, Matrix b, float *restrict o
 
 // Tasks go down before across, and a thread packs a block of `b` once for all the rows that it takes. So tasks can be
 // small, which spares a slow core.
-static void product_task(const void *job, Long index, float *scratch) {
+static void product_task(const void *job, Long index, Real *scratch) {
     static _Thread_local struct { Long serial, block; Panels panels; } packed;
     const Product *p = job;
     Long across = pieces(p->n, p->width), down = pieces(p->m, p->height), block = index / down, batch = block / across;
     Long i = index % down * p->height, j = block % across * p->width;
     Long height = MIN(p->height, p->m - i), width = MIN(p->width, p->n - j);
     Matrix a = from(in_batch(p, 0, batch), i, 0), b = from(in_batch(p, 1, batch), 0, j);
-    float *out = (float *)from(in_batch(p, 2, batch), i, j).data;
-    const float *bias = p->bias ? p->bias + j : NULL;
+    Real *out = (Real *)from(in_batch(p, 2, batch), i, j).data;
+    const Real *bias = p->bias ? p->bias + j : NULL;
     if (p->serial) {
         if (packed.serial != p->serial || packed.block != block) packed.panels = mg_pack(scratch, b, p->k, width);
         mg_multiply(height, width, p->k, a, packed.panels, out, p->out.row, bias, 0);
@@ -123,7 +124,7 @@ static int run_product(Product *p) {
 INLINE Matrix last_axes(const Array *x) { return (Matrix){x->data, step(x, x->ndim - 2), step(x, x->ndim - 1)}; }
 
 static int broadcasts(const Array *x, const Array *out) {
-    if (!is_array(x, F32) || x->ndim < 2 || x->ndim > out->ndim) return 0;
+    if (!is_array(x, REAL) || x->ndim < 2 || x->ndim > out->ndim) return 0;
     for (int back = 3; back <= x->ndim; back++)
         if (x->shape[x->ndim - back] != 1 && x->shape[x->ndim - back] != out->shape[out->ndim - back]) return 0;
     return 1;
@@ -131,7 +132,7 @@ static int broadcasts(const Array *x, const Array *out) {
 
 // out = a @ b, over broadcast batches. It declines an `out` with gaps in both rows and columns.
 KERNEL matmul(Array *a, Array *b, Array *out) {
-    REQUIRE(is_array(out, F32) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out) && size_of(out));
+    REQUIRE(is_array(out, REAL) && out->flags & WRITABLE && broadcasts(a, out) && broadcasts(b, out) && size_of(out));
     Long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
     REQUIRE(k && a->shape[a->ndim - 2] == m && b->shape[b->ndim - 2] == k && b->shape[b->ndim - 1] == n);
     Product p = {last_axes(a), last_axes(b), last_axes(out), NULL, m, n, k, {a, b, out}, size_of(out) / (m * n)};
@@ -144,25 +145,25 @@ KERNEL matmul(Array *a, Array *b, Array *out) {
 
 // An array as rows of its last axis. Only a matrix may be strided.
 static int read_rows(Matrix *rows, const Array *x, Long count, Long width) {
-    REQUIRE(is_array(x, F32) && x->ndim && x->shape[x->ndim - 1] == width && size_of(x) == count * width);
-    REQUIRE(x->ndim == 2 || dense(x, F32));
+    REQUIRE(is_array(x, REAL) && x->ndim && x->shape[x->ndim - 1] == width && size_of(x) == count * width);
+    REQUIRE(x->ndim == 2 || dense(x, REAL));
     *rows = x->ndim == 2 ? last_axes(x) : (Matrix){x->data, width, 1};
     return OK;
 }
 
 // out = x @ weight.T + bias. The bias may be None.
 KERNEL linear(Array *x, Array *weight, Array *bias, Array *out) {
-    REQUIRE(strided(weight, 2) && size_of(weight) && dense(out, F32) && size_of(out));
+    REQUIRE(strided(weight, 2) && size_of(weight) && dense(out, REAL) && size_of(out));
     Long n = weight->shape[0], k = weight->shape[1], m = size_of(out) / n;
-    REQUIRE(output(out, F32, m * n) && (is_none(bias) || input(bias, F32, n)));
+    REQUIRE(output(out, REAL, m * n) && (is_none(bias) || input(bias, REAL, n)));
     Product p = {{0}, turned(last_axes(weight)), {out->data, n, 1}, data_or_null(bias), m, n, k, .batches = 1};
     REQUIRE(read_rows(&p.a, x, m, k) == OK);
     return run_product(&p);
 }
 
-typedef struct { Product of_x, of_weight; const float *grad; float *of_bias; Long rows, outputs; } Backward;
+typedef struct { Product of_x, of_weight; const Real *grad; Real *of_bias; Long rows, outputs; } Backward;
 
-static void backward_task(const void *job, Long index, float *scratch) {
+static void backward_task(const void *job, Long index, Real *scratch) {
     const Backward *b = job;
     if (index < b->of_weight.tasks) return product_task(&b->of_weight, index, scratch);  // the larger tasks first
     if ((index -= b->of_weight.tasks) < b->of_x.tasks) return product_task(&b->of_x, index, scratch);
@@ -172,25 +173,25 @@ static void backward_task(const void *job, Long index, float *scratch) {
 
 // Each gradient that is not None. They make one job, so that half the threads take each product and pack less.
 KERNEL linear_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *grad_bias) {
-    REQUIRE(dense(grad, F32) && grad->ndim && size_of(grad));
+    REQUIRE(dense(grad, REAL) && grad->ndim && size_of(grad));
     Long n = grad->shape[grad->ndim - 1], m = size_of(grad) / n;
     Long threads = !is_none(grad_x) && !is_none(grad_weight) ? pieces(mg_threads, 2) : mg_threads;
     Backward b = {.grad = grad->data, .of_bias = data_or_null(grad_bias), m, n};
-    REQUIRE(is_none(grad_bias) || output(grad_bias, F32, n));
+    REQUIRE(is_none(grad_bias) || output(grad_bias, REAL, n));
     Matrix rows = {grad->data, n, 1};
     double work = 4. * m * n;
     if (!is_none(grad_x)) {
         REQUIRE(strided(weight, 2) && weight->shape[0] == n && size_of(weight));
         Long k = weight->shape[1];
-        REQUIRE(output(grad_x, F32, m * k));
+        REQUIRE(output(grad_x, REAL, m * k));
         b.of_x = (Product){rows, last_axes(weight), {grad_x->data, k, 1}, NULL, m, k, n, .batches = 1};
         work += plan(&b.of_x, threads);
     }
     if (!is_none(grad_weight)) {
-        REQUIRE(dense(grad_weight, F32) && size_of(grad_weight));
+        REQUIRE(dense(grad_weight, REAL) && size_of(grad_weight));
         Long k = size_of(grad_weight) / n;
         b.of_weight = (Product){turned(rows), {0}, {grad_weight->data, k, 1}, NULL, n, k, m, .batches = 1};
-        REQUIRE(output(grad_weight, F32, n * k) && read_rows(&b.of_weight.b, x, m, k) == OK);
+        REQUIRE(output(grad_weight, REAL, n * k) && read_rows(&b.of_weight.b, x, m, k) == OK);
         work += plan(&b.of_weight, threads);
     }
     Long tasks = b.of_x.tasks + b.of_weight.tasks + (b.of_bias ? pieces(n, SUM_COLUMNS) : 0);

@@ -1,17 +1,15 @@
-// Random numbers, and dropout.
+// Random numbers.
 #include "random.h"
 
 enum { SHARE = 1 << 14 };
 
-typedef struct { void *out; const float *x; uint64_t key; Long size; char code; float p, scale; } Draw;
+typedef struct { void *out; uint64_t key; Long size; char code; } Draw;
 
 static void draw_share(const void *job, Long index, float *scratch) {
     const Draw d = *(const Draw *)job;
     Long i = index * SHARE, end = MIN(d.size, i + SHARE);
     uint64_t z = d.key + i * RANDOM_STEP;
-    if (d.x)
-        for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = d.x[i] * (uniform(z) >= d.p ? d.scale : 0);
-    else if (d.code == F32)
+    if (d.code == F32)
         for (; i < end; i++, z += RANDOM_STEP) ((float *)d.out)[i] = uniform(z);
     else if (d.code == F64)
         for (; i < end; i++, z += RANDOM_STEP) ((double *)d.out)[i] = wide_uniform(z);
@@ -21,13 +19,7 @@ static void draw_share(const void *job, Long index, float *scratch) {
 
 KERNEL draw(Array *out, uint64_t key, Long size) {
     REQUIRE(output(out, F32, size) || output(out, F64, size) || output(out, I64, size));
-    Draw d = {out->data, NULL, key, size, out->code};
-    return mg_parallel(draw_share, &d, pieces(size, SHARE), 0, 2 * MEMORY_COST * size);
-}
-
-KERNEL dropout(Array *x, Array *out, uint64_t key, Long size, double p) {
-    REQUIRE(input(x, F32, size) && output(out, F32, size));
-    Draw d = {out->data, x->data, key, size, F32, p, 1 / (1 - p)};
+    Draw d = {out->data, key, size, out->code};
     return mg_parallel(draw_share, &d, pieces(size, SHARE), 0, 2 * MEMORY_COST * size);
 }
 
@@ -67,6 +59,6 @@ static void normal_share(const void *job, Long index, float *scratch) {
 
 KERNEL normal(Array *out, uint64_t key) {
     REQUIRE(output(out, F32, size_of(out)));
-    Draw d = {out->data, NULL, key, size_of(out)};
+    Draw d = {out->data, key, size_of(out)};
     return mg_parallel(normal_share, &d, pieces(d.size, SHARE), 0, 8 * MEMORY_COST * d.size);
 }

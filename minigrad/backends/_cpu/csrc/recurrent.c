@@ -6,18 +6,18 @@
 typedef struct {
     Long steps, batch, size, gates, each, relu;
     Matrix weight;
-    const float *given, *bias, *h0, *c0, *grad;
-    float *hs, *cs, *activated, *grad_given, *grad_hidden, *grad_h, *grad_c;
+    const Real *given, *bias, *h0, *c0, *grad;
+    Real *hs, *cs, *activated, *grad_given, *grad_hidden, *grad_h, *grad_c;
 } Loop;
 
 INLINE Long rows_of(const Loop *l, Long index) { return MIN(l->each, l->batch - index * l->each); }
 
 // The state before step t, of the sequences from `first` on.
-INLINE const float *before(const Loop *l, const float *initial, const float *states, Long t, Long first) {
+INLINE const Real *before(const Loop *l, const Real *initial, const Real *states, Long t, Long first) {
     return t ? states + ((t - 1) * l->batch + first) * l->size : initial + first * l->size;
 }
 
-static void lstm_rows(const void *job, Long index, float *scratch) {
+static void lstm_rows(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, turned(l.weight), n, 4 * n);
@@ -25,8 +25,8 @@ static void lstm_rows(const void *job, Long index, float *scratch) {
         mg_multiply(rows, 4 * n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, l.activated + at * 4 * n,
                     4 * n, l.given + at * 4 * n, 4 * n);
         for (Long row = 0; row < rows; row++) {
-            const float *old = before(&l, l.c0, l.cs, t, first + row);
-            float *g = l.activated + (at + row) * 4 * n, *c = l.cs + (at + row) * n, *h = l.hs + (at + row) * n;
+            const Real *old = before(&l, l.c0, l.cs, t, first + row);
+            Real *g = l.activated + (at + row) * 4 * n, *c = l.cs + (at + row) * n, *h = l.hs + (at + row) * n;
             for (Long i = 0; i < 2 * n; i++) g[i] = vector_sigmoid(g[i]);
             for (Long i = 2 * n; i < 3 * n; i++) g[i] = vector_tanh(g[i]);
             for (Long i = 3 * n; i < 4 * n; i++) g[i] = vector_sigmoid(g[i]);
@@ -37,21 +37,21 @@ static void lstm_rows(const void *job, Long index, float *scratch) {
     }
 }
 
-static void lstm_rows_backward(const void *job, Long index, float *scratch) {
+static void lstm_rows_backward(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, l.weight, 4 * n, n);
-    float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
+    Real *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(Real));
     for (Long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
         for (Long row = 0; row < rows; row++) {
-            const float *old = before(&l, l.c0, l.cs, t, first + row), *g = l.activated + (at + row) * 4 * n;
-            const float *c = l.cs + (at + row) * n, *grad = l.grad + (at + row) * n;
-            float *out = l.grad_given + (at + row) * 4 * n, *grad_c = l.grad_c + (first + row) * n;
+            const Real *old = before(&l, l.c0, l.cs, t, first + row), *g = l.activated + (at + row) * 4 * n;
+            const Real *c = l.cs + (at + row) * n, *grad = l.grad + (at + row) * n;
+            Real *out = l.grad_given + (at + row) * 4 * n, *grad_c = l.grad_c + (first + row) * n;
 #pragma omp simd
             for (Long i = 0; i < n; i++) {
-                float keep_new = g[i], keep_old = g[n + i], new = g[2 * n + i], show = g[3 * n + i];
-                float squashed = vector_tanh(c[i]), dh = grad[i] + carried[row * n + i];
-                float dc = grad_c[i] + dh * show * (1 - squashed * squashed);
+                Real keep_new = g[i], keep_old = g[n + i], new = g[2 * n + i], show = g[3 * n + i];
+                Real squashed = vector_tanh(c[i]), dh = grad[i] + carried[row * n + i];
+                Real dc = grad_c[i] + dh * show * (1 - squashed * squashed);
                 out[i] = dc * new * keep_new * (1 - keep_new);
                 out[n + i] = dc * old[i] * keep_old * (1 - keep_old);
                 out[2 * n + i] = dc * keep_new * (1 - new * new);
@@ -64,40 +64,40 @@ static void lstm_rows_backward(const void *job, Long index, float *scratch) {
 }
 
 // A row of `activated` holds the reset gate, the keep gate, the hidden part of the new value, and the new value.
-static void gru_rows(const void *job, Long index, float *scratch) {
+static void gru_rows(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, turned(l.weight), n, 3 * n);
     for (Long t = 0, at = first; t < l.steps; t++, at += l.batch) {
-        const float *old = before(&l, l.h0, l.hs, t, first);
+        const Real *old = before(&l, l.h0, l.hs, t, first);
         mg_multiply(rows, 3 * n, n, (Matrix){old, n, 1}, weight, l.activated + at * 4 * n, 4 * n, l.bias, 0);
         for (Long row = 0; row < rows; row++, old += n) {
-            const float *x = l.given + (at + row) * 3 * n;
-            float *g = l.activated + (at + row) * 4 * n, *h = l.hs + (at + row) * n;
+            const Real *x = l.given + (at + row) * 3 * n;
+            Real *g = l.activated + (at + row) * 4 * n, *h = l.hs + (at + row) * n;
             for (Long i = 0; i < 2 * n; i++) g[i] = vector_sigmoid(g[i] + x[i]);
 #pragma omp simd
             for (Long i = 0; i < n; i++) {
-                float new = g[3 * n + i] = vector_tanh(x[2 * n + i] + g[i] * g[2 * n + i]);
+                Real new = g[3 * n + i] = vector_tanh(x[2 * n + i] + g[i] * g[2 * n + i]);
                 h[i] = new + g[n + i] * (old[i] - new);
             }
         }
     }
 }
 
-static void gru_rows_backward(const void *job, Long index, float *scratch) {
+static void gru_rows_backward(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, l.weight, 3 * n, n);
-    float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
+    Real *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(Real));
     for (Long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
         for (Long row = 0; row < rows; row++) {
-            const float *old = before(&l, l.h0, l.hs, t, first + row), *g = l.activated + (at + row) * 4 * n;
-            const float *grad = l.grad + (at + row) * n;
-            float *given = l.grad_given + (at + row) * 3 * n, *hidden = l.grad_hidden + (at + row) * 3 * n;
+            const Real *old = before(&l, l.h0, l.hs, t, first + row), *g = l.activated + (at + row) * 4 * n;
+            const Real *grad = l.grad + (at + row) * n;
+            Real *given = l.grad_given + (at + row) * 3 * n, *hidden = l.grad_hidden + (at + row) * 3 * n;
 #pragma omp simd
             for (Long i = 0; i < n; i++) {
-                float reset = g[i], keep = g[n + i], new = g[3 * n + i], dh = grad[i] + carried[row * n + i];
-                float dn = given[2 * n + i] = dh * (1 - keep) * (1 - new * new);
+                Real reset = g[i], keep = g[n + i], new = g[3 * n + i], dh = grad[i] + carried[row * n + i];
+                Real dn = given[2 * n + i] = dh * (1 - keep) * (1 - new * new);
                 hidden[i] = given[i] = dn * g[2 * n + i] * reset * (1 - reset);
                 hidden[n + i] = given[n + i] = dh * (old[i] - new) * keep * (1 - keep);
                 hidden[2 * n + i] = dn * reset;
@@ -108,26 +108,26 @@ static void gru_rows_backward(const void *job, Long index, float *scratch) {
     }
 }
 
-static void rnn_rows(const void *job, Long index, float *scratch) {
+static void rnn_rows(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, turned(l.weight), n, n);
     for (Long t = 0, at = first * n; t < l.steps; t++, at += l.batch * n) {
-        float *h = l.hs + at;
+        Real *h = l.hs + at;
         mg_multiply(rows, n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, h, n, l.given + at, n);
         for (Long i = 0; i < rows * n; i++) h[i] = !l.relu ? vector_tanh(h[i]) : h[i] < 0 ? 0 : h[i];
     }
 }
 
-static void rnn_rows_backward(const void *job, Long index, float *scratch) {
+static void rnn_rows_backward(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
     Panels weight = mg_pack(scratch, l.weight, n, n);
-    float *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(float));
+    Real *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(Real));
     for (Long t = l.steps - 1, at = (t * l.batch + first) * n; t >= 0; t--, at -= l.batch * n) {
 #pragma omp simd
         for (Long i = 0; i < rows * n; i++) {
-            float h = l.hs[at + i], dh = l.grad[at + i] + carried[i];
+            Real h = l.hs[at + i], dh = l.grad[at + i] + carried[i];
             l.grad_given[at + i] = !l.relu ? dh * (1 - h * h) : h <= 0 ? 0 : dh;
         }
         mg_multiply(rows, n, n, (Matrix){l.grad_given + at, n, 1}, weight, carried, n, NULL, 0);
@@ -136,8 +136,8 @@ static void rnn_rows_backward(const void *job, Long index, float *scratch) {
 
 // `states` is every c of an LSTM, or else every h. A plain RNN has no `activated`.
 static int read_loop(Loop *l, Long gates, Array *weight, Array *states, Array *activated) {
-    REQUIRE(dense(states, F32) && states->ndim == 3 && size_of(states));
-    REQUIRE(!activated || output(activated, F32, 4 * size_of(states)));
+    REQUIRE(dense(states, REAL) && states->ndim == 3 && size_of(states));
+    REQUIRE(!activated || output(activated, REAL, 4 * size_of(states)));
     *l = (Loop){states->shape[0], states->shape[1], states->shape[2], gates};
     REQUIRE(strided(weight, 2) && weight->shape[0] == gates * l->size && weight->shape[1] == l->size);
     l->weight = (Matrix){weight->data, step(weight, 0), step(weight, 1)};
@@ -155,8 +155,8 @@ KERNEL lstm(Array *given, Array *weight, Array *h0, Array *c0, Array *hs, Array 
     Loop l;
     REQUIRE(read_loop(&l, 4, weight, cs, activated) == OK);
     Long state = l.batch * l.size, all = l.steps * state;
-    REQUIRE(input(given, F32, 4 * all) && input(h0, F32, state) && input(c0, F32, state));
-    REQUIRE(output(hs, F32, all) && output(cs, F32, all));
+    REQUIRE(input(given, REAL, 4 * all) && input(h0, REAL, state) && input(c0, REAL, state));
+    REQUIRE(output(hs, REAL, all) && output(cs, REAL, all));
     l.given = given->data, l.h0 = h0->data, l.c0 = c0->data, l.hs = hs->data, l.cs = cs->data;
     return run(lstm_rows, &l);
 }
@@ -167,8 +167,8 @@ KERNEL lstm_backward(Array *grad, Array *weight, Array *c0, Array *cs, Array *ac
     Loop l;
     REQUIRE(read_loop(&l, 4, weight, cs, activated) == OK);
     Long state = l.batch * l.size, all = l.steps * state;
-    REQUIRE(input(grad, F32, all) && input(c0, F32, state));
-    REQUIRE(output(grad_given, F32, 4 * all) && output(grad_h, F32, state) && output(grad_c, F32, state));
+    REQUIRE(input(grad, REAL, all) && input(c0, REAL, state));
+    REQUIRE(output(grad_given, REAL, 4 * all) && output(grad_h, REAL, state) && output(grad_c, REAL, state));
     l.grad = grad->data, l.c0 = c0->data, l.cs = cs->data;
     l.grad_given = grad_given->data, l.grad_h = grad_h->data, l.grad_c = grad_c->data;
     return run(lstm_rows_backward, &l);
@@ -178,8 +178,8 @@ KERNEL gru(Array *given, Array *weight, Array *bias, Array *h0, Array *hs, Array
     Loop l;
     REQUIRE(read_loop(&l, 3, weight, hs, activated) == OK);
     Long state = l.batch * l.size, all = l.steps * state;
-    REQUIRE(input(given, F32, 3 * all) && input(h0, F32, state) && output(hs, F32, all));
-    REQUIRE(is_none(bias) || input(bias, F32, 3 * l.size));
+    REQUIRE(input(given, REAL, 3 * all) && input(h0, REAL, state) && output(hs, REAL, all));
+    REQUIRE(is_none(bias) || input(bias, REAL, 3 * l.size));
     l.given = given->data, l.bias = data_or_null(bias), l.h0 = h0->data, l.hs = hs->data;
     return run(gru_rows, &l);
 }
@@ -189,8 +189,8 @@ KERNEL gru_backward(Array *grad, Array *weight, Array *h0, Array *hs, Array *act
     Loop l;
     REQUIRE(read_loop(&l, 3, weight, hs, activated) == OK);
     Long state = l.batch * l.size, all = l.steps * state;
-    REQUIRE(input(grad, F32, all) && input(h0, F32, state));
-    REQUIRE(output(grad_given, F32, 3 * all) && output(grad_hidden, F32, 3 * all) && output(grad_h, F32, state));
+    REQUIRE(input(grad, REAL, all) && input(h0, REAL, state));
+    REQUIRE(output(grad_given, REAL, 3 * all) && output(grad_hidden, REAL, 3 * all) && output(grad_h, REAL, state));
     l.grad = grad->data, l.h0 = h0->data, l.hs = hs->data;
     l.grad_given = grad_given->data, l.grad_hidden = grad_hidden->data, l.grad_h = grad_h->data;
     return run(gru_rows_backward, &l);
@@ -200,7 +200,7 @@ KERNEL rnn(Array *given, Array *weight, Array *h0, Array *hs, Long relu) {
     Loop l;
     REQUIRE(read_loop(&l, 1, weight, hs, NULL) == OK);
     Long state = l.batch * l.size, all = l.steps * state;
-    REQUIRE(input(given, F32, all) && input(h0, F32, state) && output(hs, F32, all));
+    REQUIRE(input(given, REAL, all) && input(h0, REAL, state) && output(hs, REAL, all));
     l.given = given->data, l.h0 = h0->data, l.hs = hs->data, l.relu = relu;
     return run(rnn_rows, &l);
 }
@@ -209,7 +209,7 @@ KERNEL rnn_backward(Array *grad, Array *weight, Array *hs, Array *grad_given, Ar
     Loop l;
     REQUIRE(read_loop(&l, 1, weight, hs, NULL) == OK);
     Long state = l.batch * l.size, all = l.steps * state;
-    REQUIRE(input(grad, F32, all) && output(grad_given, F32, all) && output(grad_h, F32, state));
+    REQUIRE(input(grad, REAL, all) && output(grad_given, REAL, all) && output(grad_h, REAL, state));
     l.grad = grad->data, l.hs = hs->data, l.grad_given = grad_given->data, l.grad_h = grad_h->data, l.relu = relu;
     return run(rnn_rows_backward, &l);
 }

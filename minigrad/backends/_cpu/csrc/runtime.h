@@ -23,10 +23,12 @@ void forget_sweeper(void);  // in a forked child
 
 // The build writes these tables, each of which ends with an empty row. A kernel's `parameters` have a letter each:
 // a for Array *, l for List *, q for Long, Q for uint64_t and d for double. Its `slots` point to those values.
-typedef struct { const char *name, *parameters; int (*call)(void *const *slots); } Kernel;
+typedef int Caller(void *const *slots);
+typedef struct { const char *name, *parameters; Caller *call, *wide_call; } Kernel;  // the last may be NULL
 typedef struct { const char *name; Primitive *function; } NamedPrimitive;
 typedef struct {
     const Kernel *kernels;
-    const NamedPrimitive *primitives;
+    const NamedPrimitive *const *primitives;  // several tables, and then NULL
     int (*run_map)(Map *map, Primitive *loop, double cost);
+    Primitive *(*cast)(Long from, Long to);
 } InstructionSet;

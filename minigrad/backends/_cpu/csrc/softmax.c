@@ -4,21 +4,21 @@
 
 enum { STRETCH = 2048 };  // float32 sums run this far before they join a float64 one
 
-INLINE float largest(const float *x, Long n) {
+INLINE Real largest(const Real *x, Long n) {
     Vector tops = splat(-INFINITY);
     Long i = 0;
     for (; i + LANES <= n; i += LANES) tops = choose(AT(x + i) > tops, AT(x + i), tops);
-    float top = -INFINITY;
+    Real top = -INFINITY;
     for (int lane = 0; lane < LANES; lane++) top = MAX(tops[lane], top);
     for (; i < n; i++) top = MAX(x[i], top);
     return top;
 }
 
 // out = exp(x - top), and its sum. A NaN, which `largest` passes over, spoils the sum and so the row.
-INLINE float exponentials(const float *x, float *out, Long n, float top) {
+INLINE Real exponentials(const Real *x, Real *out, Long n, Real top) {
     double total = 0;
     for (Long start = 0; start < n; start += STRETCH) {
-        float part = 0;
+        Real part = 0;
         Long stop = MIN(n, start + STRETCH);
 #pragma omp simd reduction(+ : part)
         for (Long i = start; i < stop; i++) part += out[i] = vector_exp(x[i] - top);
@@ -28,10 +28,10 @@ INLINE float exponentials(const float *x, float *out, Long n, float top) {
 }
 
 // The sum of `a * b`, or of `a` if `b` is NULL.
-INLINE float dot(const float *a, const float *b, Long n) {
+INLINE Real dot(const Real *a, const Real *b, Long n) {
     double total = 0;
     for (Long start = 0; start < n; start += STRETCH) {
-        float part = 0;
+        Real part = 0;
         Long stop = MIN(n, start + STRETCH);
 #pragma omp simd reduction(+ : part)
         for (Long i = start; i < stop; i++) part += b ? a[i] * b[i] : a[i];
@@ -41,14 +41,14 @@ INLINE float dot(const float *a, const float *b, Long n) {
 }
 
 typedef struct Rows {
-    void (*row)(const struct Rows *, Long row, const float *x, float *out);
-    const float *x, *grad;
-    float *out, *losses;
+    void (*row)(const struct Rows *, Long row, const Real *x, Real *out);
+    const Real *x, *grad;
+    Real *out, *losses;
     const int64_t *target;
     Long ignored, of_mean, kept, rows, n, each;
 } Rows;
 
-static void some_rows(const void *job, Long index, float *scratch) {
+static void some_rows(const void *job, Long index, Real *scratch) {
     const Rows *r = job;
     for (Long row = index * r->each; row < MIN(r->rows, (index + 1) * r->each); row++)
         r->row(r, row, r->x + row * r->n, r->out + row * r->n);
@@ -66,7 +66,7 @@ static int read_labels(Rows *r, Array *target) {
 }
 
 static int all_rows(Rows *r, Array *x, Array *out, Array *target) {
-    REQUIRE(dense(x, F32) && x->ndim && size_of(x) && output(out, F32, size_of(x)));
+    REQUIRE(dense(x, REAL) && x->ndim && size_of(x) && output(out, REAL, size_of(x)));
     r->x = x->data, r->out = out->data, r->n = x->shape[x->ndim - 1], r->rows = size_of(x) / r->n;
     int status = target ? read_labels(r, target) : OK;
     if (status != OK) return status;
@@ -74,61 +74,61 @@ static int all_rows(Rows *r, Array *x, Array *out, Array *target) {
     return mg_parallel(some_rows, r, pieces(r->rows, r->each), 0, 2 * MEMORY_COST * size_of(x));
 }
 
-static void plain(const Rows *r, Long row, const float *x, float *out) {
-    float inverse = 1 / exponentials(x, out, r->n, largest(x, r->n));
+static void plain(const Rows *r, Long row, const Real *x, Real *out) {
+    Real inverse = 1 / exponentials(x, out, r->n, largest(x, r->n));
     for (Long i = 0; i < r->n; i++) out[i] *= inverse;
 }
 
-static void logarithm(const Rows *r, Long row, const float *x, float *out) {
-    float top = largest(x, r->n), log_total = logf(exponentials(x, out, r->n, top));
+static void logarithm(const Rows *r, Long row, const Real *x, Real *out) {
+    Real top = largest(x, r->n), log_total = LIBM(log)(exponentials(x, out, r->n, top));
     for (Long i = 0; i < r->n; i++) out[i] = x[i] - top - log_total;
     if (r->target) r->losses[row] = r->target[row] == r->ignored ? 0 : 0 - out[r->target[row]];
 }
 
-static void plain_backward(const Rows *r, Long row, const float *out, float *grad_x) {
-    const float *grad = r->grad + row * r->n;
-    float mean = dot(grad, out, r->n);
+static void plain_backward(const Rows *r, Long row, const Real *out, Real *grad_x) {
+    const Real *grad = r->grad + row * r->n;
+    Real mean = dot(grad, out, r->n);
     for (Long i = 0; i < r->n; i++) grad_x[i] = out[i] * (grad[i] - mean);
 }
 
-static void logarithm_backward(const Rows *r, Long row, const float *out, float *grad_x) {
-    const float *grad = r->grad + row * r->n;
-    float total = dot(grad, NULL, r->n);
+static void logarithm_backward(const Rows *r, Long row, const Real *out, Real *grad_x) {
+    const Real *grad = r->grad + row * r->n;
+    Real total = dot(grad, NULL, r->n);
     for (Long i = 0; i < r->n; i++) grad_x[i] = grad[i] - vector_exp(out[i]) * total;
 }
 
-static void loss_backward(const Rows *r, Long row, const float *log_probs, float *grad_x) {
+static void loss_backward(const Rows *r, Long row, const Real *log_probs, Real *grad_x) {
     int counts = r->target[row] != r->ignored;
-    float grad = !counts ? 0 : r->of_mean ? r->grad[0] / r->kept : r->grad[row];
+    Real grad = !counts ? 0 : r->of_mean ? r->grad[0] / r->kept : r->grad[row];
     for (Long i = 0; i < r->n; i++) grad_x[i] = vector_exp(log_probs[i]) * grad;
     if (counts) grad_x[r->target[row]] -= grad;
 }
 
-static void pick_backward(const Rows *r, Long row, const float *unused, float *grad_x) {
-    memset(grad_x, 0, r->n * sizeof(float));
+static void pick_backward(const Rows *r, Long row, const Real *unused, Real *grad_x) {
+    memset(grad_x, 0, r->n * sizeof(Real));
     if (r->target[row] != r->ignored) grad_x[r->target[row]] -= r->of_mean ? r->grad[0] / r->kept : r->grad[row];
 }
 
 KERNEL softmax(Array *x, Array *out, Long log) { return all_rows(&(Rows){log ? logarithm : plain}, x, out, NULL); }
 
 KERNEL softmax_backward(Array *grad, Array *out, Array *grad_x, Long log) {
-    REQUIRE(dense(out, F32) && input(grad, F32, size_of(out)));
+    REQUIRE(dense(out, REAL) && input(grad, REAL, size_of(out)));
     return all_rows(&(Rows){log ? logarithm_backward : plain_backward, .grad = grad->data}, out, grad_x, NULL);
 }
 
 enum { STRIP = 64 };
-typedef struct { const float *x, *grad; float *out; Long outer, length, inner, log, each; } Columns;
+typedef struct { const Real *x, *grad; Real *out; Long outer, length, inner, log, each; } Columns;
 
 #define EACH_COLUMN _Pragma("omp simd") for (Long j = 0; j < n; j++)
 #define EACH_ELEMENT for (Long at = first; at < end; at += c.inner) EACH_COLUMN
 
-static void some_columns(const void *job, Long index, float *scratch) {
+static void some_columns(const void *job, Long index, Real *scratch) {
     const Columns c = *(const Columns *)job;
     Long across = pieces(c.inner, STRIP);
     for (Long strip = index * c.each; strip < MIN(c.outer * across, (index + 1) * c.each); strip++) {
         Long left = strip % across * STRIP, n = MIN(STRIP, c.inner - left);
         Long first = strip / across * c.length * c.inner + left, end = first + c.length * c.inner;
-        float top[STRIP], sum[STRIP];
+        Real top[STRIP], sum[STRIP];
         double total[STRIP];
         EACH_COLUMN top[j] = -INFINITY, total[j] = 0;
         if (c.grad) {
@@ -141,7 +141,7 @@ static void some_columns(const void *job, Long index, float *scratch) {
         }
         EACH_ELEMENT top[j] = MAX(c.x[at + j], top[j]);
         EACH_ELEMENT total[j] += c.out[at + j] = vector_exp(c.x[at + j] - top[j]);
-        EACH_COLUMN sum[j] = c.log ? vector_log1p(total[j] - 1) : 1 / (float)total[j];
+        EACH_COLUMN sum[j] = c.log ? vector_log1p(total[j] - 1) : 1 / (Real)total[j];
         if (c.log) EACH_ELEMENT c.out[at + j] = c.x[at + j] - top[j] - sum[j];
         else EACH_ELEMENT c.out[at + j] *= sum[j];
     }
@@ -149,8 +149,8 @@ static void some_columns(const void *job, Long index, float *scratch) {
 
 // Softmax down the middle axis of three. Given a `grad`, it takes `x` for the result and gives the input's gradient.
 KERNEL softmax_down(Array *x, Array *grad, Array *out, Long log) {
-    REQUIRE(dense(x, F32) && x->ndim == 3 && size_of(x) && output(out, F32, size_of(x)));
-    REQUIRE(is_none(grad) || input(grad, F32, size_of(x)));
+    REQUIRE(dense(x, REAL) && x->ndim == 3 && size_of(x) && output(out, REAL, size_of(x)));
+    REQUIRE(is_none(grad) || input(grad, REAL, size_of(x)));
     Columns c = {x->data, data_or_null(grad), out->data, x->shape[0], x->shape[1], x->shape[2], log};
     c.each = pieces(4096, c.length * MIN(STRIP, c.inner));
     return mg_parallel(some_columns, &c, pieces(c.outer * pieces(c.inner, STRIP), c.each), 0,
@@ -159,42 +159,42 @@ KERNEL softmax_down(Array *x, Array *grad, Array *out, Long log) {
 
 // `mean` may be None.
 KERNEL cross_entropy(Array *logits, Array *target, Array *losses, Array *log_probs, Array *mean, Long ignored) {
-    REQUIRE(dense(target, I64) && output(losses, F32, size_of(target)) && (is_none(mean) || output(mean, F32, 1)));
+    REQUIRE(dense(target, I64) && output(losses, REAL, size_of(target)) && (is_none(mean) || output(mean, REAL, 1)));
     Rows r = {logarithm, .losses = losses->data, .ignored = ignored};
     int status = all_rows(&r, logits, log_probs, target);
     if (status != OK || is_none(mean)) return status;
     double total = 0;
 #pragma omp simd reduction(+ : total)
     for (int64_t row = 0; row < r.rows; row++) total += r.losses[row];
-    *(float *)mean->data = total / r.kept;
+    *(Real *)mean->data = total / r.kept;
     return OK;
 }
 
 // `grad` is that of each row's loss or, if it is 0-d, of their mean.
 KERNEL cross_entropy_backward(Array *grad, Array *log_probs, Array *target, Array *grad_x, Long ignored) {
-    REQUIRE(dense(target, I64) && dense(grad, F32) && (!grad->ndim || size_of(grad) == size_of(target)));
+    REQUIRE(dense(target, I64) && dense(grad, REAL) && (!grad->ndim || size_of(grad) == size_of(target)));
     Rows r = {loss_backward, .grad = grad->data, .ignored = ignored, .of_mean = !grad->ndim};
     return all_rows(&r, log_probs, grad_x, target);
 }
 
 // `out` is each row's loss or, if it is 0-d, their mean.
 KERNEL nll(Array *log_probs, Array *target, Array *out, Long ignored) {
-    REQUIRE(strided(log_probs, 2) && dense(out, F32) && output(out, F32, out->ndim ? log_probs->shape[0] : 1));
+    REQUIRE(strided(log_probs, 2) && dense(out, REAL) && output(out, REAL, out->ndim ? log_probs->shape[0] : 1));
     Rows r = {.ignored = ignored, .rows = log_probs->shape[0], .n = log_probs->shape[1]};
     Matrix x = {log_probs->data, step(log_probs, 0), step(log_probs, 1)};
     int status = read_labels(&r, target);
     double total = 0;
     for (Long row = 0; row < r.rows && status == OK; row++) {
-        float loss = r.target[row] == ignored ? 0 : 0 - *from(x, row, r.target[row]).data;
-        if (out->ndim) ((float *)out->data)[row] = loss;
+        Real loss = r.target[row] == ignored ? 0 : 0 - *from(x, row, r.target[row]).data;
+        if (out->ndim) ((Real *)out->data)[row] = loss;
         total += loss;
     }
-    if (!out->ndim) *(float *)out->data = total / r.kept;
+    if (!out->ndim) *(Real *)out->data = total / r.kept;
     return status;
 }
 
 KERNEL nll_backward(Array *grad, Array *target, Array *grad_x, Long ignored) {
-    REQUIRE(dense(target, I64) && dense(grad, F32) && (!grad->ndim || size_of(grad) == size_of(target)));
+    REQUIRE(dense(target, I64) && dense(grad, REAL) && (!grad->ndim || size_of(grad) == size_of(target)));
     Rows r = {pick_backward, .grad = grad->data, .ignored = ignored, .of_mean = !grad->ndim};
     return all_rows(&r, grad_x, grad_x, target);
 }

@@ -125,7 +125,7 @@ void free_pages(void *pages, size_t size) { munmap(pages, size); }
 int processor_level(void) {
     enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6 };
     unsigned a, b, c, d, saved;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 0;
+    if (!__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     if (!HAS_ALL(saved, AVX_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
     if (!HAS_ALL(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;

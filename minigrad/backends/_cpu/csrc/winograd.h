@@ -8,9 +8,9 @@
 
 enum { POINTS = 16, BAND_FLOATS = 12 << 10, WIDEST_ROW = 192 << 10, SMALL_SUM = 32 << 10 };
 enum { CONVOLVED_AT_ONCE = 24, WEIGHED_AT_ONCE = 48 };  // tiles
-static const float FAINT = 0x1p-15f;  // as a share of a filter's magnitudes. Rounding is about 2^-23 of them.
+static const Real FAINT = 0x1p-15f;  // as a share of a filter's magnitudes. Rounding is about 2^-23 of them.
 
-typedef struct { float *data; Long channels, height, width; } Images;
+typedef struct { Real *data; Long channels, height, width; } Images;
 
 typedef struct {
     Images in, out;
@@ -18,13 +18,13 @@ typedef struct {
     Long down, across;  // the tiles of one image
     Long band_images, band_rows, bands, each;  // a band has whole rows of tiles
     Long batch;  // how many of them go through the products together
-    const float *weight, *bias;
-    float *points, *grad_weight;  // the first holds the transformed weights, or each task's sum for their gradient
+    const Real *weight, *bias;
+    Real *points, *grad_weight;  // the first holds the transformed weights, or each task's sum for their gradient
     _Atomic Long unfit, faint_taps;
 } Winograd;
 
 // Some rows of some images, in a thread's scratch, as panels of channels. Pixel 0 stands for all outside the image.
-typedef struct { Images of; Long image, images, top, rows, panel; float *data; } Band;
+typedef struct { Images of; Long image, images, top, rows, panel; Real *data; } Band;
 
 static Long band_panel(const Winograd *w, Images of) {
     return (1 + w->band_images * MIN(2 * w->band_rows + 2, of.height) * of.width) * PANEL;
@@ -32,12 +32,12 @@ static Long band_panel(const Winograd *w, Images of) {
 static Long band_size(const Winograd *w, Images of) { return pieces(of.channels, PANEL) * band_panel(w, of); }
 INLINE Long point_size(const Winograd *w, Images of) { return packed_size(w->batch, of.channels) + 16; }
 INLINE Vector magnitude(Vector v) { return (Vector)((Mask)v & INT32_MAX); }
-INLINE float *channel_of(const Band *b, Long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
+INLINE Real *channel_of(const Band *b, Long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
 
 // A thread's scratch: the two bands, and for each a matrix of tiles by channels at every point.
-typedef struct { Band in, out; float *in_points, *out_points; Long top, rows, tiles; } Work;
+typedef struct { Band in, out; Real *in_points, *out_points; Long top, rows, tiles; } Work;
 
-static Work begin_band(const Winograd *w, Long index, float *scratch) {
+static Work begin_band(const Winograd *w, Long index, Real *scratch) {
     Long down = pieces(w->down, w->band_rows), image = index / down * w->band_images, top = index % down * w->band_rows;
     Long images = MIN(w->band_images, w->images - image), rows = MIN(w->band_rows, w->down - top);
     Long first = MAX(2 * top - w->padding[0], 0), end = MIN(2 * (top + rows + 1) - w->padding[0], w->in.height);
@@ -49,14 +49,14 @@ static Work begin_band(const Winograd *w, Long index, float *scratch) {
     return k;
 }
 
-INLINE float *run_of(const Band *b, Long image, Long c) {
+INLINE Real *run_of(const Band *b, Long image, Long c) {
     return b->of.data + (((b->image + image) * b->of.channels + c) * b->of.height + b->top) * b->of.width;
 }
 
 static void load_band(const Band *b) {
     Long pixels = b->rows * b->of.width;
     for (Long c = 0; c < b->of.channels; c += PANEL) {
-        float *panel = memset(channel_of(b, c), 0, PANEL * sizeof(float));
+        Real *panel = memset(channel_of(b, c), 0, PANEL * sizeof(Real));
         for (Long image = 0; image < b->images; image++)
             mg_pack(panel + (1 + image * pixels) * PANEL, (Matrix){run_of(b, image, c), 1, b->of.height * b->of.width},
                     pixels, MIN(PANEL, b->of.channels - c));
@@ -67,8 +67,8 @@ static void store_band(const Band *b) {
     Long pixels = b->rows * b->of.width, plane = b->of.height * b->of.width;
     for (Long image = 0; image < b->images; image++)
         for (Long c = 0, n; c < b->of.channels; c += n) {
-            const float *in = channel_of(b, c) + (1 + image * pixels) * PANEL;
-            float *out = run_of(b, image, c);
+            const Real *in = channel_of(b, c) + (1 + image * pixels) * PANEL;
+            Real *out = run_of(b, image, c);
             n = pixels >= 8 && c + 4 <= b->of.channels ? 4 : 1;
             for (Long i = 0; i < pixels && n == 4; i += 8)
                 transpose_block(out + MIN(i, pixels - 8), plane, in + MIN(i, pixels - 8) * PANEL, PANEL);
@@ -112,7 +112,7 @@ INLINE void from_output(Vector *v, int s) { v[3 * s] = v[s], v[2 * s] = v[0] - v
 // Takes some tiles of the input (n = 4) or of the output's gradient (n = 2) to their points.
 INLINE void to_points(const Winograd *w, const Work *k, Long first, Long tiles, int n) {
     const Band b = n == 4 ? k->in : k->out;
-    float *out = n == 4 ? k->in_points : k->out_points;
+    Real *out = n == 4 ? k->in_points : k->out_points;
     Long pixels[POINTS], apart = point_size(w, b.of);
     for (Long tile = first; tile < first + tiles; tile++, out += round_up(b.of.channels, PANEL)) {
         locate(w, k, tile, n, pixels);
@@ -130,9 +130,9 @@ static __attribute__((noinline)) void input_to_points(const Winograd *w, const W
 }
 
 // Gives zeros if all was finite.
-static Vector points_to_output(const Winograd *w, const Work *k, Long first, Long tiles, const float *bias) {
+static Vector points_to_output(const Winograd *w, const Work *k, Long first, Long tiles, const Real *bias) {
     const Band b = k->out;
-    const float *in = k->out_points;
+    const Real *in = k->out_points;
     Long pixels[4], apart = point_size(w, b.of);
     Vector nothing = {0};
     for (Long tile = first; tile < first + tiles; tile++, in += round_up(b.of.channels, PANEL)) {
@@ -149,11 +149,11 @@ static Vector points_to_output(const Winograd *w, const Work *k, Long first, Lon
 }
 
 // A product at each point, c (+)= a b. They are too small to pay for a call of `mg_multiply` each.
-typedef struct { Matrix a; Panels b; float *c; Long m, n, k, a_point, b_point, c_point, adds; } Products;
+typedef struct { Matrix a; Panels b; Real *c; Long m, n, k, a_point, b_point, c_point, adds; } Products;
 
-INLINE void multiply_rows(int rows, int vectors, const Products *p, const float *a, const float *b, float *c) {
+INLINE void multiply_rows(int rows, int vectors, const Products *p, const Real *a, const Real *b, Real *c) {
     Vector sums[ROWS][2];
-    const float *left[ROWS];
+    const Real *left[ROWS];
     for (int i = 0; i < rows; i++) left[i] = a + i * p->a.row;
     sum_products(rows, vectors, p->k, left, p->a.column, NULL, b, p->b.row, sums);
     for (int i = 0; i < rows; i++, c += round_up(p->n, PANEL))
@@ -168,8 +168,8 @@ static __attribute__((noinline)) void multiply_points(const Products *given) {
     const Products p = *given;
     for (int point = 0; point < POINTS; point++)
         for (Long i = 0, rows; i < p.m; i += rows) {
-            const float *a = p.a.data + point * p.a_point + i * p.a.row, *b = p.b.data + point * p.b_point;
-            float *c = p.c + point * p.c_point + i * round_up(p.n, PANEL);
+            const Real *a = p.a.data + point * p.a_point + i * p.a.row, *b = p.b.data + point * p.b_point;
+            Real *c = p.c + point * p.c_point + i * round_up(p.n, PANEL);
             rows = p.m - i == 8 ? 4 : MIN(ROWS, p.m - i);
             for (Long j = 0; j < p.n; j += PANEL, b += p.b.panel)
                 if (rows == ROWS && p.n - j > LANES) multiply_rows(ROWS, 2, &p, a, b, c + j);
@@ -181,7 +181,7 @@ static __attribute__((noinline)) void multiply_points(const Products *given) {
 
 INLINE Long weights_size(const Winograd *w) { return packed_size(round_up(w->in.channels, 2), w->out.channels) + 16; }
 
-static void transform_weights(const void *job, Long index, float *scratch) {
+static void transform_weights(const void *job, Long index, Real *scratch) {
     Winograd *w = (Winograd *)job;
     Long first = index * PANEL, n = MIN(PANEL, w->out.channels - first), inputs = w->in.channels;
     Matrix filters = {w->weight, w->backward ? 9 * w->out.channels : 9, w->backward ? 9 : 9 * inputs};
@@ -199,18 +199,18 @@ static void transform_weights(const void *job, Long index, float *scratch) {
             }
             masked |= (faint >= 3) & first_lanes(n - lane);
             BOTH_AXES(from_weight, v, 3, 4);
-            float *out = w->points + first * inputs + c * PANEL + lane;
+            Real *out = w->points + first * inputs + c * PANEL + lane;
             for (int i = 0; i < POINTS; i++) AT(out + i * weights_size(w)) = v[i];
         }
     }
     if (sum_of_lanes(choose(masked, splat(1), splat(0)))) w->unfit = 1;
 }
 
-static void convolve_band(const void *job, Long index, float *scratch) {
+static void convolve_band(const void *job, Long index, Real *scratch) {
     Winograd *w = (Winograd *)job;
     Work k = begin_band(w, index, scratch);
     Long inputs = w->in.channels, outputs = w->out.channels;
-    float *bias = memset(k.out_points + POINTS * point_size(w, w->out), 0, round_up(outputs, PANEL) * sizeof(float));
+    Real *bias = memset(k.out_points + POINTS * point_size(w, w->out), 0, round_up(outputs, PANEL) * sizeof(Real));
     if (w->bias) copy_row(bias, w->bias, outputs);
     Products p = {{k.in_points, round_up(inputs, PANEL), 1}, {w->points, PANEL, inputs * PANEL}, k.out_points,
                   .n = outputs, inputs, point_size(w, w->in), weights_size(w), point_size(w, w->out)};
@@ -224,7 +224,7 @@ static void convolve_band(const void *job, Long index, float *scratch) {
     store_band(&k.out);
 }
 
-static void weigh_bands(const void *job, Long index, float *scratch) {
+static void weigh_bands(const void *job, Long index, Real *scratch) {
     const Winograd *w = job;
     Long inputs = w->in.channels, outputs = w->out.channels, adds = 0;
     for (Long band = index * w->each; band < MIN(w->bands, (index + 1) * w->each); band++) {
@@ -243,15 +243,15 @@ static void weigh_bands(const void *job, Long index, float *scratch) {
 }
 
 // One number of the weight's gradient, by the direct sum.
-static float weigh_tap(const Winograd *w, Long input, Long output, int tap) {
+static Real weigh_tap(const Winograd *w, Long input, Long output, int tap) {
     Images in = w->in, out = w->out;
     Long down = tap / 3 - w->padding[0], right = tap % 3 - w->padding[1], end = MIN(out.width, in.width - right);
     double total = 0;
     for (Long image = 0; image < w->images; image++)
         for (Long y = MAX(-down, 0); y < MIN(out.height, in.height - down); y++) {
-            const float *x = in.data + ((image * in.channels + input) * in.height + y + down) * in.width;
-            const float *grad = out.data + ((image * out.channels + output) * out.height + y) * out.width;
-            float sum = 0;
+            const Real *x = in.data + ((image * in.channels + input) * in.height + y + down) * in.width;
+            const Real *grad = out.data + ((image * out.channels + output) * out.height + y) * out.width;
+            Real sum = 0;
 #pragma omp simd reduction(+ : sum) simdlen(4)
             for (Long i = MAX(-right, 0); i < end; i++) sum += x[i + right] * grad[i];
             total += sum;
@@ -261,12 +261,12 @@ static float weigh_tap(const Winograd *w, Long input, Long output, int tap) {
 
 // The tasks' sums for one input channel, added in a fixed order. A faint tap is summed again: it may be exactly zero,
 // and Adam would take full steps along the rounding. If many are, it is quicker to start again.
-static void finish_weights(const void *job, Long c, float *scratch) {
+static void finish_weights(const void *job, Long c, Real *scratch) {
     Winograd *w = (Winograd *)job;
     Long outputs = w->out.channels, tasks = pieces(w->bands, w->each), most = 9 * w->in.channels * outputs / 32;
     for (Long first = 0; first < outputs && !w->unfit; first += LANES) {
         Vector v[POINTS] = {0}, scale = {0};
-        const float *in = w->points + c * round_up(outputs, PANEL) + first;
+        const Real *in = w->points + c * round_up(outputs, PANEL) + first;
         for (Long task = 0; task < tasks; task++)
             for (int i = 0; i < POINTS; i++, in += weights_size(w)) v[i] += AT(in);
         for (int i = 0; i < POINTS; i++) scale += magnitude(v[i]);
@@ -274,9 +274,9 @@ static void finish_weights(const void *job, Long c, float *scratch) {
         BOTH_AXES(to_weight, v, 4, 3);
         for (int i = 0; i < 9; i++) AT(scratch + i * LANES) = v[i / 3 * 4 + i % 3];
         for (Long lane = 0; lane < MIN(LANES, outputs - first); lane++) {
-            float *out = w->grad_weight + ((first + lane) * w->in.channels + c) * 9, least = scale[lane] * FAINT;
+            Real *out = w->grad_weight + ((first + lane) * w->in.channels + c) * 9, least = scale[lane] * FAINT;
             for (int i = 0; i < 9; i++) {
-                if (!(fabsf(out[i] = scratch[i * LANES + lane]) < least)) continue;
+                if (!(LIBM(fabs)(out[i] = scratch[i * LANES + lane]) < least)) continue;
                 if (++w->faint_taps > most) w->unfit = 1;
                 else out[i] = weigh_tap(w, c, first + lane, i);
             }
@@ -312,7 +312,7 @@ static int run_bands(Task *task, const Winograd *w, Long count) {
 }
 
 // Writes `y`, or going backward the gradient `x`. This and the next may decline.
-static int winograd(const Array *x, const Array *weight, const float *bias, const Array *y, const Window *window,
+static int winograd(const Array *x, const Array *weight, const Real *bias, const Array *y, const Window *window,
                     int backward) {
     Winograd w;
     if (weight->shape[1] != x->shape[1] || !plan_bands(&w, x, y, weight->shape[0], window, backward)) return DECLINED;
@@ -326,7 +326,7 @@ static int winograd(const Array *x, const Array *weight, const float *bias, cons
     return w.unfit ? DECLINED : status;
 }
 
-static int winograd_weigh(const Array *x, const Array *grad, const Array *weight, float *grad_weight,
+static int winograd_weigh(const Array *x, const Array *grad, const Array *weight, Real *grad_weight,
                           const Window *window) {
     Winograd w;
     if (weight->shape[1] != x->shape[1] || !plan_bands(&w, x, grad, weight->shape[0], window, 0)) return DECLINED;

@@ -17,6 +17,8 @@ import numpy as np
 
 from ..._interface import Array, Backend, Shape
 from ..._program import Loop, Ref, Step, Storage, Term, row_major, variables
+from ..._registry import Kernel
+from .. import native, sums
 from ..elementwise import F32
 from ..kernels import CpuContext
 from . import loops
@@ -44,10 +46,12 @@ class _FakeBackend(SimpleNamespace):
 class CallRecorder(CpuContext):
     """A kernel context that notes what a kernel would do."""
 
+    exact = False  # whether the calls must give the bits of the plain ops
+
     def __init__(self, backend: Backend) -> None:
-        bind = functools.cache(self.bind)
+        super().__init__(F32)
         self._backend = backend
-        self._fake_backend = _FakeBackend(kernel=lambda kernel, dtype: bind(kernel), matmul=self._matmul)
+        self._fake_backend = _FakeBackend(kernel=self._kernel, matmul=self._matmul, reduce=self._reduce)
         self.renamed: dict[Storage, Storage] = {}  # a wrapper's buffer, to the result that it turned out to be
 
     def calls(self, step: Step) -> list[NativeCall]:
@@ -68,9 +72,22 @@ class CallRecorder(CpuContext):
                     return self._calls
         return [NativeCall(step, None, (*step.inputs, *step.outputs))]
 
-    def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
-        if len(self._step.outputs) != 1 or self._calls or not (a.dtype == F32 and a.size and b.size):
+    def _kernel(self, kernel: Kernel[Any, Any], dtype: np.dtype) -> Callable[..., Any] | None:
+        self.dtype = dtype
+        return self.bind(kernel)
+
+    def _reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
+        if not sums.has_kernel(name, array, axes):
             raise _NeedsPython
+        self.dtype = array.dtype
+        return sums.reduce(self, name, array, axes, keepdims)
+
+    def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
+        if len(self._step.outputs) != 1 or self._calls or not (a.dtype in native.REALS and a.size and b.size):
+            raise _NeedsPython
+        if like_numpy and self.exact:
+            raise _NeedsPython
+        self.dtype = a.dtype
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         out: Any = self._step.outputs[0]
         out = self._fake(out) if out.shape == shape else self._new(*shape)
@@ -85,23 +102,20 @@ class CallRecorder(CpuContext):
     def allocator(self) -> Callable[..., Array]:
         return self._new
 
-    def _new(self, *shape: int, dtype: np.dtype = F32) -> Array:
-        return self._fake(self._buffer(shape, dtype))
+    def _new(self, *shape: int, dtype: np.dtype | None = None) -> Array:
+        return self._fake(self._buffer(shape, self.dtype if dtype is None else dtype))
 
     def new_indices(self, *shape: int) -> Array:
         return self._new(*shape, dtype=np.dtype(np.int32))
 
     def assign(self, target: Array, source: Array) -> None:
-        self._transfer("copy", self._ref(source), self._ref(target))
+        self._copy(self._ref(source), self._ref(target))
 
     def dense(self, array: Array) -> Array:
         if array.flags.c_contiguous:
             return array
         self.assign(out := self._new(*array.shape, dtype=array.dtype), array)
         return out
-
-    def add_rows(self, out: Array, matrix: Array) -> None:
-        self._transfer("sum", self._ref(matrix), self._ref(out[None]))
 
     # Recording
 
@@ -131,11 +145,10 @@ class CallRecorder(CpuContext):
         self._calls.append(NativeCall(self._step, name, [*map(recorded, arguments)]))
         return True
 
-    def _transfer(self, name: str, source: Ref, target: Ref) -> None:
-        """A copy, or a sum over the axes where the target has size 1."""
-        if not source.size or not loops.can_loop("a", (source.dtype, target.dtype), source.size, name == "sum"):
+    def _copy(self, source: Ref, target: Ref) -> None:
+        if not source.size or not loops.can_loop("a", (source.dtype, target.dtype), source.size, False):
             raise _NeedsPython
-        loop = Loop(source.shape, (Term("a", (0,), source.dtype, target.dtype),), (1,), name)
+        loop = Loop(source.shape, (Term("a", (0,), source.dtype, target.dtype),), (1,), "copy")
         self._loop(Step(loop, self._backend, (source.broadcast(source.shape),), (target.broadcast(source.shape),)))
 
     def _loop(self, step: Step) -> None:
@@ -150,4 +163,4 @@ class CallRecorder(CpuContext):
         if own and alike and result.span() == result.storage.whole.span():
             self.renamed[result.storage] = out.storage
         else:
-            self._transfer("copy", result, out)
+            self._copy(result, out)

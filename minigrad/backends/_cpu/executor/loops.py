@@ -17,7 +17,7 @@ import numpy as np
 
 from ..._program import Number, Ref, Step, Storage
 from ..elementwise import CALL, F32, VECTOR_FUNCTIONS
-from ..native import primitive_name, primitives
+from ..native import REALS, primitive_name, primitives
 from .tables import Tables
 
 _F64, _I64 = np.dtype(np.float64), np.dtype(np.int64)
@@ -41,7 +41,7 @@ def can_loop(expression: str, dtypes: Sequence[np.dtype], size: int, summed: boo
     working, *operands, result = dtypes
     if not _primitive(working, result, expression) or not all(_primitive(x, working) for x in operands):
         return False
-    quick = _INSTRUCTIONS | VECTOR_FUNCTIONS.keys() if working == F32 else _INSTRUCTIONS
+    quick = _INSTRUCTIONS | VECTOR_FUNCTIONS.keys() if working in REALS else _INSTRUCTIONS
     return (result in _SUMS or not summed) and (size <= _SHORT or set(CALL.findall(expression)) <= quick)
 
 

@@ -11,7 +11,10 @@ import numpy as np
 from ..._program import Number, Ref, row_major
 from .. import native
 
-_CODES = {"float32": "f", "float64": "d", "int32": "i", "int64": "q", "uint8": "B", "bool": "?"}  # as in common.h
+_CODES = {  # as in common.h
+    "float16": "e", "bfloat16": "E", "float32": "f", "float64": "d", "int8": "b", "int16": "h", "int32": "i",
+    "int64": "q", "uint8": "B", "bool": "?",
+}  # fmt: skip
 _NONE, _CONTIGUOUS, _WRITABLE = ord("n"), 1, 2
 
 # Where a ref or a Number is: in an array that stays, or in one of the run's by its place. Then the offset there.

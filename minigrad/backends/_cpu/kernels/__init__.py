@@ -1,4 +1,4 @@
-"""The float32 kernels of `_kernels`. Each function here makes its arrays ready and calls its namesake in csrc/."""
+"""The kernels of `_kernels`. Each function here makes its arrays ready and calls its namesake in csrc/."""
 
 from . import layers, products, windows
 from .context import CpuContext

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._interface import Array
 from ..._registry import Kernel, Registry
-from .. import elementwise, native, sums
+from .. import elementwise, native
 
 
 class CpuContext:
@@ -19,15 +19,17 @@ class CpuContext:
 
     if TYPE_CHECKING:
 
-        def __getattr__(self, name: str) -> Any: ...  # the C functions, which `bind` adds
+        def __getattr__(self, name: str) -> Any: ...  # the C functions
 
-    def bind(self, kernel: Kernel[Any, Any], dtype: np.dtype = elementwise.F32) -> Callable[..., Any] | None:
-        """A kernel that works in this context, if there is one. From then on, `new` makes arrays of this dtype."""
-        if not native.kernels or kernel not in REGISTRY.implementations or dtype not in native.REALS:
-            return None
+    def __init__(self, dtype: np.dtype) -> None:
         self.dtype = dtype
         vars(self).update({name: self.launcher(name) for name in native.exports if not hasattr(self, name)})
         self.new = self.new_wide = self.allocator()
+
+    def bind(self, kernel: Kernel[Any, Any]) -> Callable[..., Any] | None:
+        """A kernel that works in this context, if there is one."""
+        if kernel not in REGISTRY.implementations or (self.dtype != elementwise.F32 and kernel in FLOAT32_ONLY):
+            return None
         return REGISTRY.bind(kernel, self)
 
     def launcher(self, name: str) -> Any:
@@ -36,15 +38,15 @@ class CpuContext:
 
     def allocator(self) -> Callable[..., Array]:
         """The function for `new`."""
-        return native.runtime.new
+        return native.runtime.allocator(self.dtype.num)
 
     def new_indices(self, *shape: int) -> Array:
         """See `Allocator`."""
         return np.empty(shape, np.int32)
 
     def add_rows(self, out: Array, matrix: Array) -> None:
-        """Store the sum of a matrix's rows."""
-        out[...] = sums.total(matrix, (0,), False)
+        """Store the sum of a contiguous matrix's rows."""
+        self.reduce(matrix, out, 1, *matrix.shape, 0)
 
     def optional(self, array: Array | None) -> Array | None:
         """`dense` for an array that may be absent."""
@@ -53,3 +55,4 @@ class CpuContext:
 
 REGISTRY = Registry[CpuContext]()
 implements = REGISTRY.implements
+FLOAT32_ONLY: set[Kernel[Any, Any]] = set()  # those whose C is not written in `Real`
