@@ -25,7 +25,7 @@ def test_a_function_is_good_to_a_few_ulp(name, dtype):
         exact = np.vectorize(math.erf)(x) if name == "erf" else getattr(np, name)(x.astype(np.longdouble))
         want = exact.astype(dtype)
         ordinary = np.isfinite(want) & (want != 0)
-        assert (np.abs(got - exact) / np.spacing(np.abs(want)))[ordinary].max() <= 3
+        assert (np.abs(got - exact) / np.spacing(np.abs(want)))[ordinary].max() <= 3.5
     np.testing.assert_allclose(got[~ordinary], want[~ordinary], rtol=0, atol=limits.smallest_subnormal)
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 

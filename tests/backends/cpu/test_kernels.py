@@ -629,7 +629,7 @@ def test_formula_in_c_is_its_numpy_function(op):
     specials = [0.0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 88.5, 88.7, 89, -0.9999999, -103, -200, 1e-30, 3e38]
     values = np.concatenate([specials, np.geomspace(1e-6, 90, 150), -np.geomspace(1e-6, 80, 150)]).astype("f")
     operands = [np.roll(grid, i // 2) for i, grid in enumerate([*np.meshgrid(values, values)] * 2)][: operand_count(op)]
-    if op.name == "binary_logits":
+    if op.name in ("binary_logits", "binary_cross_entropy"):
         operands[1] = operands[1].clip(0, 1)  # a probability
     got = elementwise.first_evaluation(op.formula, operands)
     with np.errstate(all="ignore"):
