@@ -59,7 +59,8 @@ def _formula_files() -> list[Path]:
 def inputs() -> list[Path]:
     """The files, besides those of csrc/, that the binary depends on."""
     scripts = [Path(__file__).resolve().with_name(name) for name in ("build_kernels.py", "generate_kernels.py")]
-    return [*scripts, PACKAGE / "backends" / "_cpu" / "elementwise.py", *_formula_files()]
+    backends = PACKAGE / "backends"
+    return [*scripts, backends / "_cpu" / "elementwise.py", *backends.glob("_expressions.py"), *_formula_files()]
 
 
 @functools.cache

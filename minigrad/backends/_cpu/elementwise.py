@@ -17,6 +17,7 @@ F32, F64 = np.dtype(np.float32), np.dtype(np.float64)
 VECTOR_FUNCTIONS = {name: f"vector_{name}" for name in ["exp", "expm1", "log", "log1p", "tanh", "erf", "sin", "cos"]}
 VECTOR_FUNCTIONS |= {name: f"LIBM({name})" for name in ["sqrt", "fabs", "copysign"]}
 CALL = re.compile(r"\b([a-z]\w*)\(")
+_SLOW_CALL = re.compile(r"\([a-z]\w+\)\(\(")  # of libm in double precision, as the special functions write it
 
 # For each formula, a function of its operands that gives the result, or None where NumPy should compute it.
 evaluators: dict[Formula | None, Callable[..., np.ndarray | None]] = {}
@@ -32,7 +33,7 @@ def first_evaluation(formula: Formula, operands: Sequence[Any]) -> np.ndarray | 
     names = [primitive_name(real, "bool" if formula.predicate else real, formula.c) for real in ("float32", "float64")]
     loops = [*map(primitives.get, names)]
     if all(loops) and vectorises(formula.c):
-        cost = 24 if CALL.search(formula.c) else 8
+        cost = 200 if _SLOW_CALL.search(formula.c) else 24 if CALL.search(formula.c) else 8
         evaluators[formula] = runtime.evaluator(*loops, formula.predicate, len(operands), cost)
     else:
         evaluators[formula] = lambda *operands: None

@@ -189,6 +189,14 @@ static int leading(const Array *x, Long count) {
     return lead;
 }
 
+static int fits(float number, Long half) {
+    uint16_t narrow;
+    float wide;
+    set->cast(F32, half)(1, &narrow, &number, NULL, NULL, NULL);
+    set->cast(half, F32)(1, &wide, &narrow, NULL, NULL, NULL);
+    return wide == number;
+}
+
 // A new array of a formula's values. Halves are worked on in float32. It gives None, for NumPy to do the work, if no
 // operand leads, or they are empty or do not broadcast.
 static PyObject *evaluate(PyObject *self, PyObject *const *given, Py_ssize_t count) {
@@ -202,9 +210,11 @@ static PyObject *evaluate(PyObject *self, PyObject *const *given, Py_ssize_t cou
     int lead = leading(arrays, count), order[MOST_AXES];
     if (lead < 0) return none();
     Long stored = arrays[lead].code, working = stored == F64 ? F64 : F32;
-    for (int i = 0; i < count; i++)
-        if (arrays[i].flags & NUMBER && working == F32)
-            singles[i] = numbers[i], arrays[i].data = singles + i, arrays[i].code = F32;
+    for (int i = 0; i < count; i++) {
+        if (!(arrays[i].flags & NUMBER) || working == F64) continue;
+        singles[i] = numbers[i], arrays[i].data = singles + i, arrays[i].code = F32;
+        if (formula->is_predicate && is_half(stored) && !fits(singles[i], stored)) return none();  // the op rounds it
+    }
     Map m, merged;
     if (!read_operands(&m, operands, count)) return none();
     for (int i = 0; i < count; i++) m.casts[i] = arrays[i].code == working ? NULL : set->cast(arrays[i].code, working);

@@ -3,6 +3,7 @@
 #include "functions.h"
 
 enum { STRETCH = 2048 };  // float32 sums run this far before they join a float64 one
+static const double SHRINK = BY_REAL(1, 0x1p-32);  // keeps a sum of huge losses finite
 
 INLINE Real largest(const Real *x, Long n) {
     Vector tops = splat(-INFINITY);
@@ -165,8 +166,8 @@ KERNEL cross_entropy(Array *logits, Array *target, Array *losses, Array *log_pro
     if (status != OK || is_none(mean)) return status;
     double total = 0;
 #pragma omp simd reduction(+ : total)
-    for (int64_t row = 0; row < r.rows; row++) total += r.losses[row];
-    *(Real *)mean->data = total / r.kept;
+    for (int64_t row = 0; row < r.rows; row++) total += r.losses[row] * SHRINK;
+    *(Real *)mean->data = total / r.kept / SHRINK;
     return OK;
 }
 
@@ -187,9 +188,9 @@ KERNEL nll(Array *log_probs, Array *target, Array *out, Long ignored) {
     for (Long row = 0; row < r.rows && status == OK; row++) {
         Real loss = r.target[row] == ignored ? 0 : 0 - *from(x, row, r.target[row]).data;
         if (out->ndim) ((Real *)out->data)[row] = loss;
-        total += loss;
+        total += loss * SHRINK;
     }
-    if (!out->ndim) *(Real *)out->data = total / r.kept;
+    if (!out->ndim) *(Real *)out->data = total / r.kept / SHRINK;
     return status;
 }
 
