@@ -60,7 +60,7 @@ def inputs() -> list[Path]:
     """The files, besides those of csrc/, that the binary depends on."""
     scripts = [Path(__file__).resolve().with_name(name) for name in ("build_kernels.py", "generate_kernels.py")]
     backends = PACKAGE / "backends"
-    return [*scripts, backends / "_cpu" / "elementwise.py", *backends.glob("_expressions.py"), *_formula_files()]
+    return [*scripts, backends / "_cpu" / "elementwise.py", backends / "_expressions.py", *_formula_files()]
 
 
 @functools.cache
