@@ -8,6 +8,7 @@ import numpy as np
 
 from .._base import dtypes
 from .._base.devices import DeviceLike
+from .._base.lacking import package_name
 from .._core import TensorBase, is_tensor
 from ..ops._creation import as_tensor, zeros
 from .interop import _as_class
@@ -77,7 +78,7 @@ TYPES = {f"{place}{prefix}Tensor": _make_type(prefix, place) for place in ("", "
 def tensor_type(self: Tensor, dtype: Any = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's type, such as "minigrad.FloatTensor"; or the tensor in a dtype or such a type."""
     if dtype is None:
-        return next(f"minigrad.{name}" for name, kind in TYPES.items() if isinstance(self, kind))
+        return next(f"{package_name()}.{name}" for name, kind in TYPES.items() if isinstance(self, kind))
     if isinstance(dtype, str):
         dtype = TYPES.get(dtype.partition(".")[2], dtype)  # whatever the package is called, so "torch." works too
     if isinstance(dtype, TensorType):

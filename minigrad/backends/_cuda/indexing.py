@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from .._determinism import varies
 from .._interface import Array, Shape
 from .launch import FLOAT32, INT32, INT64, is_float
 from .layouts import Layout, Walk, layout_of, overlap, row_major, strides_over, walk
@@ -62,6 +63,8 @@ def put(
     backend: CudaBackend, target: Array, axis: int, indices: Sequence[Array], values: Array, accumulate: bool
 ) -> None:
     """See `Backend.put`."""
+    if accumulate and is_float(target.dtype):
+        varies("index_add, scatter_add or the gradient of indexing or Embedding")
     if accumulate and target.itemsize < 4:  # too narrow to add atomically
         wide = backend.copy(target, FLOAT32 if is_float(target.dtype) else INT32)
         put(backend, wide, axis, indices, values, accumulate)
