@@ -124,14 +124,15 @@ def _undone_on_failure(modules: list[Module]) -> Iterator[None]:
     """Puts back the modules' attributes and the values of their tensors."""
     tables: list[Any] = [(table, table.copy()) for m in modules for table in (vars(m), m._kinds, m._unsaved_buffers)]
     tensors = {x: x.detach() for m in modules for _, x in m._parameters.present() + m._buffers.present()}
-    copies = [(x, memory, memory._version.count, memory.clone()) for x, memory in tensors.items()]
+    copies = [(x, type(x), memory, memory._version.count, memory.clone()) for x, memory in tensors.items()]
     try:
         yield
     except BaseException:
         for table, before in tables:
             table.clear()
             table.update(before)
-        for x, memory, count, values in copies:
+        for x, cls, memory, count, values in copies:
+            x.__class__ = cls  # loading gives a lazy layer's tensors their shape and their class
             if x._version is not memory._version:
                 x.data = memory
             if memory._version.count != count:

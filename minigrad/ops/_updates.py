@@ -52,6 +52,11 @@ class Update(ManyTensors):
         update(columns, self.numbers(*inputs[start:]))
 
 
+def as_real(x: Tensor) -> Tensor:
+    """A real tensor as it is, and a complex one as a view of pairs."""
+    return view_as_real(x) if x._array.dtype.kind == "c" else x
+
+
 def _has_kernel(kernel: Kernel[Any, Any], tensors: Sequence[Tensor], count: int) -> bool:
     """Whether the kernel takes these columns of `count` tensors, of which it writes all but the last."""
     backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
@@ -61,7 +66,7 @@ def _has_kernel(kernel: Kernel[Any, Any], tensors: Sequence[Tensor], count: int)
 
 def joint_norm(tensors: Sequence[Tensor], order: float) -> tuple[Tensor, Tensor]:
     """The norm of all their elements, on the first one's device; and it times `CLIP_SHRINK`, for if it overflows."""
-    tensors = [(view_as_real(x) if order == 2 else x.abs()) if x._array.dtype.kind == "c" else x for x in tensors]
+    tensors = [x.abs() if order != 2 and x.dtype.is_complex else as_real(x) for x in tensors]
     if order == 2 and _has_kernel(kernels.joint_norm, [*tensors] * 2, len(tensors)):
         return dispatch(ManyTensors(kernels.joint_norm), *tensors)
 
@@ -74,7 +79,7 @@ def joint_norm(tensors: Sequence[Tensor], order: float) -> tuple[Tensor, Tensor]
 
 def clip_(tensors: Sequence[Tensor], norm: Tensor, shrunken: Tensor, limit: float) -> None:
     """Scale tensors in place, so that their `joint_norm` is at most `limit`."""
-    tensors = [view_as_real(x) if x._array.dtype.kind == "c" else x for x in tensors]
+    tensors = [*map(as_real, tensors)]
     if _has_kernel(kernels.clip, [*tensors] * 2, len(tensors)):
         dispatch(ManyTensors(kernels.clip, len(tensors)), *tensors, norm, shrunken, limit)
         return

@@ -1,10 +1,15 @@
-"""Optimizers, and in `lr_scheduler` the schedules of their learning rates."""
+"""Optimizers, with schedules of their learning rates in `lr_scheduler`, and averages of weights in `swa_utils`."""
 
-from . import lr_scheduler
+from . import lr_scheduler, swa_utils
 from ._adam import Adam, AdamW
-from ._adaptive import Adadelta, Adagrad, RMSprop
+from ._adam_variants import Adamax, NAdam, RAdam
+from ._adaptive import Adadelta, Adagrad, RMSprop, Rprop
 from ._lbfgs import LBFGS
-from ._sgd import SGD
+from ._matrices import Adafactor, Muon
+from ._sgd import ASGD, SGD
 from .optimizer import Optimizer
 
-__all__ = ["LBFGS", "SGD", "Adadelta", "Adagrad", "Adam", "AdamW", "Optimizer", "RMSprop", "lr_scheduler"]
+__all__ = [
+    "ASGD", "LBFGS", "SGD", "Adadelta", "Adafactor", "Adagrad", "Adam", "AdamW", "Adamax", "Muon", "NAdam", "Optimizer",
+    "RAdam", "RMSprop", "Rprop", "lr_scheduler", "swa_utils",
+]  # fmt: skip

@@ -26,11 +26,6 @@ class Adam(FirstOrder):
             decoupled_weight_decay=decoupled_weight_decay,
         )  # fmt: skip
 
-    def _check_options(self, group: Group) -> None:
-        super()._check_options(group)
-        if len(betas := group["betas"]) != 2 or not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), got {betas}")
-
     def _buffers(self, group: Group) -> dict[str, float]:
         if group["amsgrad"]:
             return {"exp_avg": 0, "exp_avg_sq": 0, "max_exp_avg_sq": 0}

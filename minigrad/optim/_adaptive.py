@@ -1,17 +1,12 @@
-"""RMSprop, Adagrad and Adadelta, which scale each element's step by its past gradients."""
+"""RMSprop, Adagrad, Adadelta and Rprop, which scale each element's step by its past gradients."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from .._tensor import Tensor
-from ._first_order import FirstOrder, descent_gradient
+from ._first_order import FirstOrder, average_in, descent_gradient
 from .optimizer import Group, Params
-
-
-def _average_in(average: Tensor, value: Tensor, old: float, new: float) -> Tensor:
-    return average.copy_(average * old + value * new)
 
 
 class RMSprop(FirstOrder):
@@ -40,9 +35,9 @@ class RMSprop(FirstOrder):
         lr, decay, eps, momentum, *shares = numbers
         for param, grad, square, *others in zip(params, grads, *buffers):
             grad = descent_gradient(group, param, grad, decay)
-            spread = _average_in(square, grad.square(), *shares)
+            spread = average_in(square, grad.square(), *shares)
             if group["centered"]:  # rounding can take the variance of a steady gradient below zero
-                spread = (spread - _average_in(others[-1], grad, *shares).square()).clamp(min=0)
+                spread = (spread - average_in(others[-1], grad, *shares).square()).clamp(min=0)
             move = grad / (spread.sqrt() + eps)
             if group["momentum"]:
                 move = others[0].copy_(others[0] * momentum + move)
@@ -103,7 +98,39 @@ class Adadelta(FirstOrder):
         lr, decay, eps, *shares = numbers
         for param, grad, grad_square, move_square in zip(params, grads, *buffers):
             grad = descent_gradient(group, param, grad, decay)
-            _average_in(grad_square, grad.square(), *shares)
+            average_in(grad_square, grad.square(), *shares)
             move = (move_square + eps).sqrt() / (grad_square + eps).sqrt() * grad
-            _average_in(move_square, move.square(), *shares)
+            average_in(move_square, move.square(), *shares)
             param -= move * lr
+
+
+class Rprop(FirstOrder):
+    """Steps by the gradient's sign. Each element's step grows while that holds, and shrinks when it flips."""
+
+    _numbers = ("lr",)
+
+    def __init__(
+        self, params: Params, lr: float = 1e-2, etas: tuple[float, float] = (0.5, 1.2),
+        step_sizes: tuple[float, float] = (1e-6, 50), *, maximize: bool = False, **hints: bool | None,
+    ) -> None:  # fmt: skip
+        super().__init__(params, hints, lr=lr, etas=etas, step_sizes=step_sizes, maximize=maximize)
+
+    def _check_options(self, group: Group) -> None:
+        super()._check_options(group)
+        if len(etas := group.get("etas", ())) != 2 or not 0 < etas[0] < 1 < etas[1]:
+            raise ValueError(f"Rprop: etas must be a number in (0, 1) and one above 1, got {etas}")
+
+    def _buffers(self, group: Group) -> dict[str, float]:
+        return {"prev": 0, "step_size": group["lr"]}
+
+    def _coefficients(self, group: Group, count: float) -> Sequence[float]:
+        return *group["etas"], *group["step_sizes"]
+
+    def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        shrink, grow, least, most = numbers
+        for param, grad, before, size in zip(params, grads, *buffers):
+            grad = descent_gradient(group, param, grad, 0)
+            agreement = grad * before
+            flipped = agreement < 0
+            size.copy_((size * shrink).where(flipped, (size * grow).where(agreement > 0, size)).clamp(least, most))
+            param -= before.copy_(grad.masked_fill(flipped, 0)).sign() * size

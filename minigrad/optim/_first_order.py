@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from operator import itemgetter
 from typing import Any
 
 from .._base import dtypes
@@ -13,6 +12,7 @@ from .._core import assume, grad_mode, runtime_scalars
 from .._tensor import Tensor
 from ..backends._devices import CPU
 from ..ops._creation import filled
+from ..ops._pairs import view_as_real
 from .optimizer import Group, Optimizer, Params
 
 _HINTS = ("foreach", "fused", "capturable")
@@ -48,8 +48,23 @@ class FirstOrder(Optimizer):
         """The state tensors that each parameter of this group needs, and their first values."""
         raise NotImplementedError
 
+    def _shape(self, key: str, param: Tensor) -> Sequence[int] | None:
+        """The shape of one of a parameter's buffers, or None if it does without."""
+        return param.shape
+
+    def _tallies(self, group: Group) -> dict[str, float]:
+        """The numbers that each parameter's state holds beside its step count, and their first values."""
+        return {}
+
+    def _switches(self, group: Group) -> Any:
+        """All that `_update` asks of the options."""
+        return tuple(map(bool, map(group.get, _SWITCHES)))
+
     def _coefficients(self, group: Group, count: float) -> Sequence[float]:
-        """Every number that step number `count` multiplies or adds. A compiled step asks for them in each replay."""
+        """Every number that step number `count` multiplies or adds. A compiled step asks for them in each replay.
+
+        Any tallies follow `count`, as 0-d arrays to update.
+        """
         raise NotImplementedError
 
     def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
@@ -71,50 +86,72 @@ class FirstOrder(Optimizer):
         with grad_mode(False):
             for group in self.param_groups:
                 buffers = self._buffers(group)
-                for (count, backend, dtype), params in self._batches(group, buffers).items():
-                    grads: list[Any] = [param._grad for param in params]
-                    states = [*map(self.state.__getitem__, params)] if buffers else []
-                    columns = [[*map(itemgetter(key), states)] for key in buffers]
-                    counters = [state["step"]._array for state in states] if self._counts_steps else []
-                    assume("an optimizer's options or step counts", functools.partial(_outline, group, counters))
-                    numbers: Any = runtime_scalars(self._advance, group, counters, 0 if counters else count)
-                    if not self._update.__module__.startswith("minigrad."):
-                        numbers = [filled((), x, update_dtype(params[0].dtype), backend) for x in numbers]
-                    if dtype.itemsize > 2:
-                        self._update(group, numbers, params, grads, *columns)
-                        continue
-                    wide = [param.float() for param in params]
-                    self._update(group, numbers, wide, [grad.float() for grad in grads], *columns)
-                    for param, new in zip(params, wide):
-                        param.copy_(new)
+                tallies = {"step": 0, **self._tallies(group)} if self._counts_steps else {}
+                for (counts, _, _), params in self._batches(group, buffers, tallies).items():
+                    states = [*map(self.state.__getitem__, params)] if buffers or tallies else []
+                    columns = [[state.get(key) for state in states] for key in buffers]
+                    counters = [state[key]._array for key in tallies for state in states]
+                    assume("an optimizer's options or step counts", functools.partial(self._outline, group, counters))
+                    numbers = runtime_scalars(self._advance, group, counters, 0 if counters else counts[0])
+                    self._run(group, numbers, params, [param._grad for param in params], *columns)
         return loss
 
-    def _advance(self, group: Group, counters: Sequence[Any], count: float) -> tuple[float, ...]:
-        if counters:
-            count = counters[0].item() + 1
-            for counter in counters:
-                counter[()] = count
-        return tuple(map(float, self._coefficients(group, count)))
+    def _run(self, group: Group, numbers: Any, *columns: Any) -> None:
+        """`_update`, with complex numbers as pairs and halves in float32."""
+        if columns[0][0].dtype.is_complex:
+            columns = tuple([[*map(view_as_real, column)] for column in columns])
+        params, grads, *buffers = columns
+        dtype = update_dtype(params[0].dtype)
+        if not self._update.__module__.startswith("minigrad."):
+            numbers = [filled((), x, dtype, params[0]._backend) for x in numbers]
+        if dtype is params[0].dtype:
+            self._update(group, numbers, *columns)
+            return
+        wide = [param.float() for param in params]
+        self._update(group, numbers, wide, [grad.float() for grad in grads], *buffers)
+        for param, new in zip(params, wide):
+            param.copy_(new)
 
-    def _batches(self, group: Group, buffers: dict[str, float]) -> dict[tuple[float, Any, Any], list[Tensor]]:
-        """Make any state that is missing, and sort the parameters by step count, device and dtype."""
-        batches: dict[tuple[float, Any, Any], list[Tensor]] = {}
+    def _by_tally(self, group: Group, counters: Sequence[Any]) -> list[Sequence[Any]]:
+        size = len(counters) // (1 + len(self._tallies(group))) or 1
+        return [counters[start : start + size] for start in range(0, len(counters), size)]
+
+    def _outline(self, group: Group, counters: Sequence[Any]) -> Any:
+        """All that decides which ops an update runs."""
+        return [len({*map(float, column)}) for column in self._by_tally(group, counters)], self._switches(group)
+
+    def _advance(self, group: Group, counters: Sequence[Any], count: float) -> tuple[float, ...]:
+        columns = self._by_tally(group, counters)
+        if counters:
+            counters[0][()] = count = counters[0].item() + 1
+        numbers = tuple(map(float, self._coefficients(group, count, *[column[0] for column in columns[1:]])))
+        for column in columns:
+            value = column[0].item()
+            for counter in column:
+                counter[()] = value
+        return numbers
+
+    def _batches(self, group: Group, buffers: dict[str, float], tallies: dict[str, float]) -> dict[Any, list[Tensor]]:
+        """Make any state that is missing, and sort the parameters by their tallies, device and dtype."""
+        batches: dict[Any, list[Tensor]] = {}
         for param in dict.fromkeys(group["params"]):  # once each, though it be listed twice
             if param._grad is None:
                 continue
             count = 2.0  # without a counter, a step is known only as the first or a later one
-            state = self.state[param] if buffers or self._counts_steps else {}
+            state = self.state[param] if buffers or tallies else {}
             for key in buffers:
-                if state.get(key) is None:
-                    state[key] = filled(param.shape, buffers[key], update_dtype(param.dtype), param._backend)
-                    count = 1.0
-            if self._counts_steps:
-                count = _steps_taken(state)
-            batches.setdefault((count, param._backend, param._array.dtype), []).append(param)
+                if state.get(key) is None and (shape := self._shape(key, param)) is not None:
+                    first = float(buffers[key]) * (1 + 1j if param.dtype.is_complex else 1)
+                    state[key], count = filled(shape, first, update_dtype(param.dtype), param._backend), 1.0
+            counts = tuple([_tally(state, *item) for item in tallies.items()]) or (count,)
+            batches.setdefault((counts, param._backend, param._array.dtype), []).append(param)
         return batches
 
     def _check_options(self, group: Group) -> None:
         check_numbers(type(self).__name__, group, self._numbers)
+        betas = group.get("betas", ())
+        if "betas" in self.defaults and (len(betas) != 2 or not all(0 <= beta < 1 for beta in betas)):
+            raise ValueError(f"{type(self).__name__}: betas must be two numbers in [0, 1), got {betas}")
         if group.get("differentiable"):
             raise ValueError(f"{type(self).__name__}: differentiable=True is not supported; write the update with ops")
 
@@ -124,25 +161,28 @@ class FirstOrder(Optimizer):
 
     def _restored(self, value: Any, param: Tensor, key: object = None) -> Any:
         buffers = [name for group in [self.defaults, *self.param_groups] for name in self._buffers(group)]
-        if key in buffers and isinstance(value, Tensor) and value.shape != param.shape:
+        if key in buffers and isinstance(value, Tensor) and value.shape != self._shape(key, param):
             raise ShapeError(
                 f"{type(self).__name__}.load_state_dict: the saved {key} has shape {value.shape}, but its parameter "
                 f"has {param.shape}; give the optimizer the same parameters in the same order"
             )
+        if key in self._tallies(self.defaults):  # PyTorch's loading may have made it a half
+            key, value = "step", value.to(update_dtype(value.dtype)) if isinstance(value, Tensor) else value
         return super()._restored(value, param, key)
 
 
-def _steps_taken(state: dict[str, Any]) -> float:
-    """The step count. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
-    step = state.get("step", 0)
-    if not isinstance(step, Tensor) or step._backend is not CPU:
-        step = state["step"] = filled((), float(step), dtypes.float32, CPU)
-    return step._array.item()
+def _tally(state: dict[str, Any], key: str, first: float) -> float:
+    """A number in the state. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
+    tally = state.get(key, first)
+    if key not in state or not isinstance(tally, Tensor) or tally._backend is not CPU:
+        dtype = dtypes.float32 if key == "step" else update_dtype(dtypes.get_default_dtype())
+        tally = state[key] = filled((), float(tally), dtype, CPU)
+    return tally._array.item()
 
 
-def _outline(group: Group, counters: Sequence[Any]) -> Any:
-    """All that decides which ops an update runs."""
-    return len({*map(float, counters)}), [*map(bool, map(group.get, _SWITCHES))]
+def average_in(average: Tensor, value: Tensor, old: float, new: float) -> Tensor:
+    """Update a running average, and give it."""
+    return average.copy_(average * old + value * new)
 
 
 def descent_gradient(group: Group, param: Tensor, grad: Tensor, decay: float) -> Tensor:

@@ -11,6 +11,7 @@ from .._base import dtypes
 from .._core import grad_mode
 from .._tensor import Tensor
 from ..ops import cat
+from ..ops._updates import as_real
 from ._first_order import check_numbers, update_dtype
 from .optimizer import Group, Optimizer, Params
 
@@ -108,7 +109,7 @@ class LBFGS(Optimizer):
 
 
 def _common_dtype(params: list[Tensor]) -> dtypes.dtype:
-    return update_dtype(functools.reduce(dtypes.promote_types, [param.dtype for param in params]))
+    return update_dtype(functools.reduce(dtypes.promote_types, [param.dtype.to_real() for param in params]))
 
 
 class _Objective:
@@ -118,13 +119,14 @@ class _Objective:
         self.params, self.closure, self.evaluations = params, closure, 0
 
     def _flat(self, parts: list[Tensor]) -> Tensor:
-        return cat([part.reshape(-1) for part in parts]).to(_common_dtype(self.params))
+        return cat([as_real(part).reshape(-1) for part in parts]).to(_common_dtype(self.params))
 
     def position(self) -> Tensor:
         return self._flat(self.params)
 
     def move_to(self, position: Tensor) -> None:
-        for param, part in zip(self.params, position.split([param.numel() for param in self.params])):
+        params = [*map(as_real, self.params)]
+        for param, part in zip(params, position.split([param.numel() for param in params])):
             param.copy_(part.reshape(param.shape))
 
     def evaluate(self) -> tuple[Any, Tensor]:

@@ -13,11 +13,12 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, SupportsFloat
 
 from ._scheduler import LRScheduler, announce_step, set_option
-from .optimizer import Optimizer
+from .optimizer import Group, Optimizer
 
 __all__ = [
-    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "ExponentialLR",
-    "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "OneCycleLR", "ReduceLROnPlateau", "SequentialLR", "StepLR",
+    "ChainedScheduler", "ConstantLR", "CosineAnnealingLR", "CosineAnnealingWarmRestarts", "CyclicLR", "ExponentialLR",
+    "LRScheduler", "LambdaLR", "LinearLR", "MultiStepLR", "MultiplicativeLR", "OneCycleLR", "PolynomialLR",
+    "ReduceLROnPlateau", "SequentialLR", "StepLR",
 ]  # fmt: skip
 
 
@@ -124,6 +125,26 @@ class LinearLR(_Scaled):
         return _line(self.start_factor, self.end_factor, done)
 
 
+class PolynomialLR(_Scaled):
+    """Scales the rate by `(1 - epoch / total_iters) ** power`, until that is 0."""
+
+    _gradual = True
+
+    def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
+        self._require(total_iters > 0, f"total_iters must be positive, got {total_iters}")
+        self.total_iters, self.power = total_iters, power
+        super().__init__(optimizer, last_epoch)
+
+    def _factor(self, epoch: int) -> float:
+        return max(0, 1 - epoch / self.total_iters) ** self.power
+
+
+def _attributes(function: Any) -> dict[str, Any] | None:
+    """What is saved of a callable object. Functions are not saved."""
+    plain = types.FunctionType, types.MethodType, types.NoneType
+    return None if isinstance(function, plain) else dict(getattr(function, "__dict__", {}))
+
+
 class LambdaLR(LRScheduler):
     """Sets the rate to its first value times `lr_lambda(epoch)`. A list gives each group its own function."""
 
@@ -140,15 +161,21 @@ class LambdaLR(LRScheduler):
 
     def state_dict(self) -> dict[str, Any]:
         """As for any scheduler, with the attributes of callable objects. Functions are not saved."""
-        plain = types.FunctionType, types.MethodType
-        states = [None if isinstance(f, plain) else dict(getattr(f, "__dict__", {})) for f in self.lr_lambdas]
-        return {**super().state_dict(), "lr_lambdas": states}
+        return {**super().state_dict(), "lr_lambdas": [*map(_attributes, self.lr_lambdas)]}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         super().load_state_dict({**state_dict, "lr_lambdas": self.lr_lambdas})
         for function, state in zip(self.lr_lambdas, state_dict.get("lr_lambdas", ())):
             if state:
                 vars(function).update(state)
+
+
+class MultiplicativeLR(LambdaLR):
+    """Multiplies the rate by `lr_lambda(epoch)` every epoch."""
+
+    def get_lr(self) -> list[float]:
+        pairs = zip(self._rates(), self.lr_lambdas)
+        return [rate if self._is_initial else rate * function(self.last_epoch) for rate, function in pairs]
 
 
 def _line(start: float, end: float, done: float) -> float:
@@ -266,13 +293,79 @@ class OneCycleLR(LRScheduler):
 
     def _set(self, rates: Iterable[float]) -> None:
         super()._set(rates)
-        if not self.cycle_momentum:
-            return
-        groups, momenta = self.optimizer.param_groups, self._annealed(momentum=True)
-        if "betas" in groups[0]:
-            set_option(groups, "betas", [(first, *group["betas"][1:]) for group, first in zip(groups, momenta)])
-        else:
-            set_option(groups, "momentum", momenta)
+        if self.cycle_momentum:
+            _set_momenta(self.optimizer.param_groups, self._annealed(momentum=True))
+
+
+def _set_momenta(groups: Sequence[Group], momenta: Sequence[float]) -> None:
+    if "betas" in groups[0]:
+        set_option(groups, "betas", [(first, *group["betas"][1:]) for group, first in zip(groups, momenta)])
+    else:
+        set_option(groups, "momentum", momenta)
+
+
+class CyclicLR(LRScheduler):
+    """Takes the rate up to `max_lr` and back, again and again, with momentum going the other way. Step it every batch.
+
+    The height stays ("triangular"), halves with each cycle ("triangular2"), is `gamma ** step` ("exp_range"), or is
+    `scale_fn` of the cycle or, with `scale_mode="iterations"`, of the step.
+    """
+
+    def __init__(
+        self, optimizer: Optimizer, base_lr: float | Sequence[float], max_lr: float | Sequence[float],
+        step_size_up: int = 2000, step_size_down: int | None = None, mode: str = "triangular", gamma: float = 1.0,
+        scale_fn: Callable[[float], float] | None = None, scale_mode: str = "cycle", cycle_momentum: bool = True,
+        base_momentum: float | Sequence[float] = 0.8, max_momentum: float | Sequence[float] = 0.9, last_epoch: int = -1,
+    ) -> None:  # fmt: skip
+        building, groups = self._attach(optimizer), optimizer.param_groups
+        self._require(scale_fn or mode in ("triangular", "triangular2", "exp_range"), f"there is no mode {mode!r}")
+        down = step_size_up if step_size_down is None else step_size_down
+        self._require(step_size_up > 0 and down >= 0, f"cannot go up for {step_size_up} steps and down for {down}")
+        has_momentum = optimizer.defaults.keys() & {"momentum", "betas"}
+        self._require(has_momentum or not cycle_momentum, "this optimizer has no momentum; pass cycle_momentum=False")
+        self.total_size, self.step_ratio = float(step_size_up + down), step_size_up / (step_size_up + down)
+        self.mode, self.gamma, self.cycle_momentum, self._scale_fn_custom = mode, gamma, cycle_momentum, scale_fn
+        self.scale_mode = scale_mode if scale_fn else "iterations" if mode == "exp_range" else "cycle"
+        lowest, self.max_lrs = self._for_each_group("base_lr", base_lr), self._for_each_group("max_lr", max_lr)
+        if cycle_momentum:
+            self.use_beta1 = "betas" in has_momentum
+            self.base_momentums = self._for_each_group("base_momentum", base_momentum)
+            self.max_momentums = self._for_each_group("max_momentum", max_momentum)
+            for group, low, high in zip(groups, self.base_momentums, self.max_momentums):
+                group.update(base_momentum=low, max_momentum=high)
+        for group, rate in zip(groups, lowest):
+            group.setdefault("initial_lr", rate)
+        self.base_lrs, self.last_epoch = [*map(float, lowest)], last_epoch
+        self._initial_step()
+        building.finish(optimizer)
+
+    def scale_fn(self, x: float) -> float:
+        """The share of the full height in cycle `x`, or at step `x`."""
+        if self._scale_fn_custom:
+            return self._scale_fn_custom(x)
+        return self.gamma**x if self.mode == "exp_range" else 0.5 ** (x - 1) if self.mode == "triangular2" else 1
+
+    def _between(self, starts: Sequence[float], peaks: Sequence[float]) -> list[float]:
+        cycles, done = divmod(self.last_epoch / self.total_size, 1)
+        height = done / self.step_ratio if done <= self.step_ratio else (1 - done) / (1 - self.step_ratio)
+        height *= self.scale_fn(int(cycles) + 1 if self.scale_mode == "cycle" else self.last_epoch)
+        return [_line(start, peak, height) for start, peak in zip(starts, peaks)]
+
+    def get_lr(self) -> list[float]:
+        return self._between(self.base_lrs, self.max_lrs)
+
+    def _set(self, rates: Iterable[float]) -> None:
+        super()._set(rates)
+        if self.cycle_momentum:
+            _set_momenta(self.optimizer.param_groups, self._between(self.max_momentums, self.base_momentums))
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "_scale_fn_custom": _attributes(self._scale_fn_custom)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        super().load_state_dict({**state_dict, "_scale_fn_custom": self._scale_fn_custom})
+        if state := state_dict.get("_scale_fn_custom"):
+            vars(self._scale_fn_custom).update(state)
 
 
 class ReduceLROnPlateau(LRScheduler):

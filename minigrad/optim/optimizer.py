@@ -172,7 +172,9 @@ class Optimizer(RefusesUnread):
             return copy.deepcopy(value)
         if key == "step":
             return value.to("cpu", copy=True)
-        dtype = self._state_dtype(param, key) if value.dtype.is_floating_point else None
+        dtype = self._state_dtype(param, key) if value.dtype._differentiable else None
+        if dtype and dtype.is_complex != value.dtype.is_complex:
+            dtype = None
         return value.to(param.device, dtype or value.dtype, copy=True).contiguous()
 
 

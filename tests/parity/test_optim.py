@@ -19,11 +19,18 @@ OPTIONS = {
     "RMSprop": [{"alpha": 0.7, "eps": 0.1}, {"momentum": 0.8}, {"centered": True}, {"centered": True, "momentum": 0.5}],
     "Adagrad": [{"lr_decay": 0.2}, {"initial_accumulator_value": 2.0}, {"eps": 0.1}],
     "Adadelta": [{"rho": 0.5}, {"eps": 0.1}],
+    "RAdam": [{"betas": (0.5, 0.7), "eps": 0.1}, {"decoupled_weight_decay": True, "weight_decay": 0.2}],
+    "NAdam": [{"momentum_decay": 0.3, "eps": 0.1}, {"decoupled_weight_decay": True, "weight_decay": 0.2}],
+    "Adamax": ADAM[:2],
+    "ASGD": [{"lambd": 0.1, "alpha": 0.5, "t0": 4}],
+    "Rprop": [{"maximize": True}, {"etas": (0.3, 2), "step_sizes": (0.01, 0.5)}],
+    "Adafactor": [{"eps": (0.5, 2), "d": 1.1, "beta2_decay": -0.5}],
 }
+BRIEFLY = dict.fromkeys(["RAdam", "NAdam", "Adamax", "ASGD", "Adafactor"], slice(2, 3)) | {"Rprop": slice(0)}
 CASES = [
     pytest.param(name, options, id=f"{name}-{'-'.join(options)}")
     for name in OPTIONS
-    for options in COMMON + OPTIONS[name]
+    for options in COMMON[BRIEFLY.get(name, slice(None))] + OPTIONS[name]
 ]
 
 
@@ -77,8 +84,63 @@ def test_state_dicts_cross_over(name, first, second):
     resumed_optimizer.load_state_dict(converted(optimizer.state_dict(), second))
     train(params, optimizer, range(7, 14))
     train(resumed, resumed_optimizer, range(7, 14))
+    widened = second is torch and name in ("NAdam", "ASGD")  # PyTorch's loading changes its float32 scalars' dtype
     for got, want in zip(resumed, params):
+        assert_close(got, want, 1e-7 if widened else 1e-11)
+
+
+@pytest.mark.parametrize("name", [*sorted(OPTIONS.keys() - {"Adafactor"}), "LBFGS"])
+def test_complex_parameters_beside_real_ones(name):
+    found = []
+    for lib in mg, torch:
+        params = [lib.tensor(x, requires_grad=True) for x in (noise(3) + 1j * noise(3, seed=1), noise(2))]
+        options = OPTIONS.get(name, [{"max_iter": 2, "lr": 0.1}])[-1]
+        optimizer = getattr(lib.optim, name)(params, **options)
+
+        def closure(params=params, optimizer=optimizer):
+            optimizer.zero_grad()
+            (loss := sum((param - 1).abs().sin().sum() for param in params)).backward()
+            return loss
+
+        for _ in range(4):
+            optimizer.step(closure)
+            if lib is mg:
+                optimizer.load_state_dict(optimizer.state_dict())
+        found.append(params)
+    for got, want in zip(*found):
         assert_close(got, want, 1e-11)
+
+
+@pytest.mark.parametrize("options", [{}, {"nesterov": False, "ns_steps": 2, "adjust_lr_fn": "match_rms_adamw"}])
+def test_muon(options):
+    values = [noise(3, 4), noise(9, 2), noise(1, 1), noise(5, 5)]
+    ours, our_optimizer = build(mg, "Muon", options, "float32", values)
+    theirs, their_optimizer = build(torch, "Muon", options, "float32", values)
+    train(ours, our_optimizer, range(8))
+    train(theirs, their_optimizer, range(8))
+    assert our_optimizer.state_dict()["param_groups"] == their_optimizer.state_dict()["param_groups"]
+    for got, want, start in zip(ours, theirs, values):
+        assert_close(got, want, 5e-4)  # a sum in another order may round to another bfloat16
+        assert abs(host(got) - start).max() > 0.005
+
+
+@pytest.mark.parametrize("use_buffers", [False, True])
+@pytest.mark.parametrize("kind", ["", "swa_avg_fn", "ema_avg_fn", "ema_multi_avg_fn"])
+def test_averaged_models(kind, use_buffers):
+    states = []
+    for lib in mg, torch:
+        swa, model = lib.optim.swa_utils, lib.nn.BatchNorm1d(2).double()
+        options = {kind[4:]: getattr(swa, f"get_{kind}")(*[0.7] * ("ema" in kind))} if kind else {}
+        averaged = swa.AveragedModel(model, use_buffers=use_buffers, **options)
+        batches = [lib.tensor(noise(4, 2, seed=seed)) for seed in range(5)]
+        for batch in batches:
+            model.weight.data += model(batch)[0].detach()
+            averaged.update_parameters(model)
+        states.append([host(x) for x in averaged.state_dict().values()])
+        swa.update_bn([(batch, None) for batch in batches[:3]], averaged.eval())
+        states[-1] += [host(averaged(batches[0])), averaged.module.momentum]
+    for got, want in zip(*states, strict=True):
+        assert_close(got, want, 1e-12)
 
 
 def descend(params, optimizer, steps):
@@ -137,6 +199,10 @@ def warm_then_cosine(s, o):
     return s.SequentialLR(o, [s.LinearLR(o, 0.1, total_iters=4), s.CosineAnnealingLR(o, 16)], [4])
 
 
+def swa_utils(optimizer):
+    return (mg if isinstance(optimizer, mg.optim.Optimizer) else torch).optim.swa_utils
+
+
 SCHEDULES = {
     "step": lambda s, o: s.StepLR(o, 3, 0.5),
     "multi step": lambda s, o: s.MultiStepLR(o, [9, 0, 4, 4]),
@@ -155,6 +221,14 @@ SCHEDULES = {
     ),
     "three phases": lambda s, o: s.OneCycleLR(o, 0.1, 21, pct_start=0.25, anneal_strategy="linear", three_phase=True),
     "one cycle, steady momentum": lambda s, o: s.OneCycleLR(o, 0.1, 20, cycle_momentum=False),
+    "multiplicative": lambda s, o: s.MultiplicativeLR(o, lambda epoch: 1 - epoch / 50),
+    "polynomial": lambda s, o: s.PolynomialLR(o, 12, 1.5),
+    "cyclic": lambda s, o: s.CyclicLR(o, [0.01, 0.02], 0.1, 3, 5, "triangular2"),
+    "cyclic, shrinking": lambda s, o: s.CyclicLR(o, 0.01, 0.1, 4, mode="exp_range", gamma=0.9, cycle_momentum=False),
+    "cyclic, scaled": lambda s, o: s.CyclicLR(o, 0.01, 0.1, 2, scale_fn=lambda cycle: 1 / cycle),
+    "swa": lambda s, o: swa_utils(o).SWALR(o, [0.1, 0.001]),
+    "swa, linear": lambda s, o: swa_utils(o).SWALR(o, 0.1, 4, "linear"),
+    "swa at once": lambda s, o: swa_utils(o).SWALR(o, 0.1, 0),
     "sequential": warm_then_cosine,
     "three in sequence": lambda s, o: s.SequentialLR(
         o, [s.ConstantLR(o, 0.5, 9), s.StepLR(o, 2), s.LambdaLR(o, lambda epoch: 2 + epoch)], [3, 11]
@@ -208,6 +282,7 @@ def test_schedules_resume_from_torch(schedule, stop):
 
 @pytest.mark.parametrize("name, options", [
     ("StepLR", (2, 0.5)), ("StepLR", (3, 0.5)), ("MultiStepLR", ([4, 6], 0.5)), ("ExponentialLR", (0.9,)),
+    ("PolynomialLR", (9, 2.0)), ("MultiplicativeLR", (lambda epoch: 1 / (1 + epoch),)), ("CyclicLR", (0.01, 0.1, 4)),
     ("LinearLR", (0.2, 1.0, 8)), ("CosineAnnealingLR", (9, 0.0)), ("LambdaLR", (lambda epoch: 1 / (1 + epoch),)),
 ])  # fmt: skip
 @pytest.mark.filterwarnings("ignore::UserWarning")
