@@ -476,6 +476,12 @@ class Module(RefusesUnread):
         """Cast every parameter and buffer, integer ones too."""
         return self._apply(operator.methodcaller("type", dst_type))
 
+    def share_memory(self) -> Self:
+        """Move the parameters and buffers to memory that child processes share."""
+        for tensor in *self.parameters(), *self.buffers():
+            tensor.share_memory_()
+        return self
+
     def to_empty(self, *, device: DeviceLike | None, recurse: bool = True) -> Self:
         """Give the parameters and buffers new memory on a device, without their values."""
         return self._apply(lambda x: x.new_empty(x.shape, device=device or x.device), recurse)

@@ -139,10 +139,14 @@ def xavier_normal_(tensor: Tensor, gain: float = 1.0, generator: Generator | Non
     return normal_(tensor, 0, _xavier_std(tensor, gain), generator)
 
 
-def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
     fans = dict(zip(("fan_in", "fan_out"), _calculate_fan_in_and_fan_out(tensor)))
     check_choice("init", "mode", mode.lower(), fans)
-    return calculate_gain(nonlinearity, a) / math.sqrt(fans[mode.lower()] or 1)
+    return fans[mode.lower()]
+
+
+def _kaiming_std(tensor: Tensor, a: float, mode: str, nonlinearity: str) -> float:
+    return calculate_gain(nonlinearity, a) / math.sqrt(_calculate_correct_fan(tensor, mode) or 1)
 
 
 def kaiming_uniform_(
@@ -172,3 +176,9 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     q, r = np.linalg.qr(draws.numpy())
     q *= np.sign(np.diagonal(r)) * gain  # QR's own choice of signs is not uniform
     return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))
+
+
+# The names that older programs use
+constant, dirac, normal, orthogonal, uniform = constant_, dirac_, normal_, orthogonal_, uniform_
+kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
+xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_

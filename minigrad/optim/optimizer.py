@@ -17,6 +17,7 @@ __all__ = ["Optimizer", "required"]
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[tuple[str, Tensor]] | Iterable[Group]
+ParamsT: TypeAlias = Params  # PyTorch's name
 
 required: Any = ...  # as a default: every group must give its own value
 
