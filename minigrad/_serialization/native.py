@@ -19,6 +19,7 @@ from .._base import dtypes
 from .._base.devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
+from ..ops._pairs import view_as_real
 from .restore import MAX_DEPTH, Keys, Restorer, Unreadable, array_over, check_depth, plain_dtype, spell, trainable
 from .storages import address, chunks
 
@@ -30,6 +31,7 @@ _NOT_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _DTYPES = {
     "BOOL": "bool", "U8": "uint8", "U16": "uint16", "U32": "uint32", "U64": "uint64", "I8": "int8", "I16": "int16",
     "I32": "int32", "I64": "int64", "F16": "float16", "BF16": "bfloat16", "F32": "float32", "F64": "float64",
+    "C64": "complex64",
 }  # fmt: skip
 _CODES = {name: code for code, name in _DTYPES.items()}
 _SEQUENCES = {"list": list, "tuple": tuple, "set": set, "frozenset": frozenset, "size": Size}
@@ -134,13 +136,14 @@ class _Encoder:
 
     def _tensor(self, x: Tensor, keys: Keys) -> dict[str, Any]:
         view = x.device, address(x), x.shape, x._array.strides, x.dtype
+        as_pairs = x.dtype is dtypes.complex128  # safetensors has no such dtype
         name = self._names.get(view) if x.numel() else None
         if name is None:
-            name = self._names[view] = self._store(x.detach(), keys)
+            name = self._names[view] = self._store(view_as_real(x.detach()) if as_pairs else x.detach(), keys)
         elif self._flat and len(keys) == 1:  # other readers know nothing of ties, and need every key of a state_dict
             self._store(self.arrays[name], keys)
         tag = "parameter" if isinstance(x, Parameter) else "tensor"
-        return {tag: [name, str(x.device), x.requires_grad]}
+        return {tag: [name, str(x.device), x.requires_grad] + (["complex"] if as_pairs else [])}
 
     def _array(self, value: Any, keys: Keys) -> dict[str, Any]:
         array = np.asarray(value)
@@ -253,10 +256,13 @@ class _Decoder:
                 return int(digits, 16)
             case "float", "inf" | "-inf" | "nan":
                 return float(content)
-            case "tensor" | "parameter", [str(name), str(location), bool(requires_grad)]:
+            case "tensor" | "parameter", [str(name), str(place), bool(requires_grad), *pairs]:
                 if (array := self._array(name)).dtype.name not in dtypes.BY_NAME:
                     raise Unreadable(f"is damaged: {name!r} is called a tensor, and no tensor holds {array.dtype}")
-                x = trainable(self._restorer.tensor(array, name, location), requires_grad)
+                if pairs and (pairs, array.dtype, array.shape[-1:]) != (["complex"], np.float64, (2,)):
+                    raise Unreadable(f"is damaged: {name!r} is called complex, and does not hold pairs of float64")
+                array = array.view(np.complex128)[..., 0] if pairs else array
+                x = trainable(self._restorer.tensor(array, name, place), requires_grad)
                 return Parameter(x, requires_grad) if tag == "parameter" else x
             case "array" | "scalar", [str(name)]:
                 array = self._take(name)

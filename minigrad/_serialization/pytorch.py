@@ -26,12 +26,12 @@ LEGACY_MARK = b"\x8a\x0a" + 0x1950A86A20F9469CFC6C.to_bytes(10, "little")  # its
 STORAGES = {
     "BoolStorage": "bool", "ByteStorage": "uint8", "CharStorage": "int8", "ShortStorage": "int16",
     "IntStorage": "int32", "LongStorage": "int64", "HalfStorage": "float16", "BFloat16Storage": "bfloat16",
-    "FloatStorage": "float32", "DoubleStorage": "float64",
+    "FloatStorage": "float32", "DoubleStorage": "float64", "ComplexFloatStorage": "complex64",
+    "ComplexDoubleStorage": "complex128",
 }  # fmt: skip
 _OTHER_STORAGES = {
-    "ComplexFloatStorage": "complex64", "ComplexDoubleStorage": "complex128", "UntypedStorage": "uint8",
-    "QInt8Storage": "int8", "QUInt8Storage": "uint8", "QInt32Storage": "int32", "QUInt4x2Storage": "uint8",
-    "QUInt2x4Storage": "uint8",
+    "UntypedStorage": "uint8", "QInt8Storage": "int8", "QUInt8Storage": "uint8", "QInt32Storage": "int32",
+    "QUInt4x2Storage": "uint8", "QUInt2x4Storage": "uint8",
 }  # fmt: skip
 _UNTYPED = {f"torch.uint{bits}": np.dtype(f"uint{bits}") for bits in (16, 32, 64)}
 
@@ -125,6 +125,7 @@ class _Tensors:
     def __init__(self, content: Callable[[str, int], bytearray], restorer: Restorer) -> None:
         self._content, self._restorer = content, restorer
         self._values: dict[str, np.ndarray] = {}
+        self._conjugates: dict[str, np.ndarray] = {}
         self.makers: dict[str, Callable[..., Any]] = {
             f"{PERSISTENT}.storage": self._storage,
             "torch._utils._rebuild_tensor": self._tensor,
@@ -153,9 +154,13 @@ class _Tensors:
         counts((offset,))
         if not isinstance(storage, _PickledStorage) or len(counts(shape)) != len(counts(strides)):
             raise Unreadable("is damaged: a tensor lacks a storage, or a stride for each of its dimensions")
-        if flags:  # it is negated or conjugated lazily
+        values, key = storage.values, storage.key
+        if flags == {"conj": True} and values.size == self._values[key].size:  # PyTorch conjugates lazily
+            if key not in self._conjugates:
+                self._conjugates[key] = np.conjugate(self._values[key])
+            values = self._conjugates[key].view(values.dtype)
+        elif flags:  # and negates
             return NotImplemented
-        values = storage.values
         if 0 in shape:
             array = np.empty(shape, values.dtype)
         elif offset + sum((size - 1) * step for size, step in zip(shape, strides)) >= values.size:
@@ -170,7 +175,7 @@ class _Tensors:
             array = np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
         if array.dtype.name not in dtypes.BY_NAME:
             return array
-        return trainable(self._restorer.tensor(array, storage.key, storage.location), trains is True)
+        return trainable(self._restorer.tensor(array, (key, bool(flags)), storage.location), trains is True)
 
     def _untyped_tensor(
         self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, dtype: Any,

@@ -57,7 +57,7 @@ class TensorType(type):
 _PREFIXES = {
     "Bool": dtypes.bool, "Byte": dtypes.uint8, "Char": dtypes.int8, "Short": dtypes.int16, "Int": dtypes.int32,
     "Long": dtypes.int64, "Half": dtypes.float16, "BFloat16": dtypes.bfloat16, "Float": dtypes.float32,
-    "Double": dtypes.float64,
+    "Double": dtypes.float64, "ComplexFloat": dtypes.complex64, "ComplexDouble": dtypes.complex128,
 }  # fmt: skip
 
 
@@ -71,7 +71,7 @@ def _make_type(prefix: str, place: str) -> TensorType:
 TYPES = {f"{place}{prefix}Tensor": _make_type(prefix, place) for place in ("", "cuda.") for prefix in _PREFIXES}
 (
     BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor, HalfTensor, BFloat16Tensor, FloatTensor,
-    DoubleTensor,
+    DoubleTensor, *_,
 ) = (TYPES[f"{prefix}Tensor"] for prefix in _PREFIXES)  # fmt: skip
 
 

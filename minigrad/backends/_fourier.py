@@ -77,7 +77,9 @@ def _axis_by_axis(backend: Backend, x: Array, how: Transform, **into: Array) -> 
         if scale != 1 or how.mirrored != 1 or backend.xp is not np:
             x = backend.copy(x) if x is given else x
             for edge in _weigh(backend, x, how, scale):
-                backend.assign(edge[..., 1], 0)  # a real signal has none, and cuFFT does not promise to ignore it
+                backend.assign(
+                    as_pairs(edge)[..., 1], 0
+                )  # a real signal has none, and cuFFT does not promise to ignore it
         return fft.irfft(x, length, last, **options)
     x = getattr(fft, how.kind)(x, axis=last, **options)
     for axis in others:
@@ -87,10 +89,10 @@ def _axis_by_axis(backend: Backend, x: Array, how: Transform, **into: Array) -> 
 
 
 def _weigh(backend: Backend, spectrum: Array, how: Transform, scale: float) -> list[Array]:
-    """Apply the factors in place. Returns the bins with no mirror image, as pairs."""
-    pairs, length = as_pairs(spectrum), how.sizes[-1]
-    edges = [pairs[(slice(None),) * how.axes[-1] + (at,)] for at in ([0] if length % 2 else [0, length // 2])]
-    for part, factor in (pairs, scale * how.mirrored), *[(edge, 1 / how.mirrored) for edge in edges]:
+    """Apply the factors in place. Returns the bins with no mirror image."""
+    length, before = how.sizes[-1], (slice(None),) * how.axes[-1]
+    edges = [spectrum[*before, at, ...] for at in ([0] if length % 2 else [0, length // 2])]
+    for part, factor in (as_pairs(spectrum), scale * how.mirrored), *[(edge, 1 / how.mirrored) for edge in edges]:
         if factor != 1:
             backend.xp.multiply(part, factor, out=part)
     return edges

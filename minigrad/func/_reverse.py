@@ -16,6 +16,7 @@ from .._core.node import next_order
 from .._core.views import ARGUMENT
 from .._tensor import Tensor
 from ..ops import ones_like, zeros_like
+from ..ops._conversion import check_real
 from ._common import ArgNums, chosen, matching, split_aux, tensors_in
 
 
@@ -142,6 +143,7 @@ def _gradient(name: str, func: Callable[[Any], Any], primals: Any, has_aux: bool
             f"{name}: the function must return one 0-d tensor, not {got}; "
             "reduce it with sum(), pass has_aux=True, or use vjp or jacrev"
         )
+    check_real(name, run.output.dtype)
     return run.pull([ones_like(run.output)], retain_graph=False), run
 
 

@@ -85,6 +85,7 @@ DIV = _complex_too(
     "div", np.divide, "a / b", lambda grad, b: grad / b, lambda grad, a, b: -grad * (a / b / b), domain="float",
     scales=True,
 )  # fmt: skip
+MUL.runtime_scalar = DIV.runtime_scalar = float
 _NEG = _complex_too("neg", np.negative, "-a", lambda grad: -grad, domain="number")
 _SQUARE = _complex_too("square", np.square, "a * a", lambda grad, a: dispatch(_SQUARE_GRAD, grad, a), domain="number")
 _SQUARE_GRAD: Elementwise = _complex_too(

@@ -23,10 +23,18 @@ real_function = functools.partial(Elementwise, domain="float")
 analytic = functools.partial(real_function, takes_complex=True)
 _polynomial = functools.partial(Elementwise, takes_complex=True)
 
+
+def _complex_log1p(a: Any) -> Any:
+    """NumPy's loses a small real part. This corrects for the rounding of 1 + a, as Kahan did."""
+    total = 1 + a
+    return np.where(total == 1, a, np.where(total - 1 == a, np.log(total), np.log(total) * (a / (total - 1))))
+
+
 _EXP = analytic("exp", np.exp, "exp(a)", lambda grad, out: grad * out)
 _EXPM1 = analytic("expm1", np.expm1, "expm1(a)", lambda grad, a: grad * a.exp())
 _LOG = analytic("log", np.log, "log(a)", lambda grad, a: grad / a)
-_LOG1P = analytic("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
+_LOG1P = real_function("log1p", np.log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
+_COMPLEX_LOG1P = analytic("log1p", _complex_log1p, "log1p(a)", lambda grad, a: grad / (a + 1))
 _LOG2 = analytic("log2", np.log2, "log2(a)", lambda grad, a: grad / (a * math.log(2)))
 _LOG10 = analytic("log10", np.log10, "log10(a)", lambda grad, a: grad / (a * math.log(10)))
 _SQRT = analytic("sqrt", np.sqrt, "sqrt(a)", lambda grad, out: grad / (out * 2))
@@ -95,7 +103,7 @@ def log(input: Tensor) -> Tensor:
 @tensor_op(autocast=to_float32_on_gpu)
 def log1p(input: Tensor) -> Tensor:
     """`log(1 + input)`, accurate near 0."""
-    return dispatch(_LOG1P, input)
+    return dispatch(_COMPLEX_LOG1P if input._array.dtype.kind == "c" else _LOG1P, input)
 
 
 @tensor_op(autocast=to_float32_on_gpu)

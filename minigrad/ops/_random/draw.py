@@ -343,6 +343,7 @@ class DropoutOp(Fused):
 
     p: float
     kernel = kernels.dropout
+    runtime_scalar = int
     reads = ((1,),)
     floats = 1
     first_order_only = False
