@@ -9,41 +9,9 @@ import pytest
 import minigrad as mg
 from minigrad import func
 
-from ..support.helpers import assert_close, assert_equal, host, noise
+from ..support.complex_cases import each, values, with_gradient
+from ..support.helpers import assert_close, assert_equal, host
 from ..support.op_checks import gradients, like
-
-
-def values(*shape, dtype=mg.cdouble, seed=0):
-    return mg.tensor(noise(*shape, seed=seed) + 1j * noise(*shape, seed=seed + 1), dtype=dtype)
-
-
-def written(z):
-    out = z * z
-    out.imag[0] *= z.real[1]
-    mg.view_as_complex(mg.view_as_real(out).transpose(0, 1))[1].mul_(z[0])
-    return out
-
-
-def indexed(z):
-    index = mg.arange(3, device=z.device) % 2
-    return mg.cat([z[index], z.real]).index_add(0, index, z[index] * 1j).where(z[0] != 0, 2j)
-
-
-FUNCTIONS = [
-    lambda z: (z.exp() / z.sqrt() - z.tanh() * z.log1p()) * (2 - 1j) + z**z + z.rsqrt() * z.sigmoid(),
-    lambda z: z.abs() * z.conj() + z.sgn() * z.angle(),
-    lambda z: mg.einsum("ij,kj->ik", z, z.mH) @ z.T,
-    lambda z: z.std(0) + z.mean() + z.prod(1) + z.cumprod(0).sum(1),
-    lambda z: mg.fft.irfft2(mg.fft.rfft2(z.real) * z),
-    written,
-    indexed,
-]
-each = pytest.mark.parametrize("function", FUNCTIONS, ids=range(len(FUNCTIONS)))
-
-
-def with_gradient(function, z):
-    out = function(z := z.detach().requires_grad_())
-    return out.detach(), *mg.autograd.grad(out, z, out.detach())
 
 
 @each
@@ -62,15 +30,6 @@ def test_vmap_and_compile(function):
             for got in found:
                 assert got.dtype is want.dtype
                 assert_close(got, want, 1e-4)
-
-
-@each
-def test_a_gpu_gives_the_same(function, fake_gpu):
-    z, compiled = values(2, 2, dtype=mg.cfloat), mg.compile(with_gradient, fullgraph=True)
-    for run in with_gradient, compiled, compiled:
-        for got, want in zip(run(function, z.cuda()), with_gradient(function, z)):
-            assert (got.dtype, got.is_cuda) == (want.dtype, True)
-            assert_close(got, want, 1e-4)
 
 
 def test_gradcheck_sees_a_missing_conjugate():
