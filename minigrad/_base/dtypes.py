@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from .errors import DTypeError
+from .lacking import package_name
 
 BOOLEAN, INTEGER, FLOATING, COMPLEX = range(4)
 
@@ -52,7 +53,7 @@ class dtype:
         return complex128 if self.to_real() is float64 else complex64
 
     def __repr__(self) -> str:
-        return f"minigrad.{self._name}"
+        return f"{package_name()}.{self._name}"
 
     def __reduce__(self) -> str:
         return self._name  # pickled by name, so that `is` still compares dtypes

@@ -77,9 +77,7 @@ def _axis_by_axis(backend: Backend, x: Array, how: Transform, **into: Array) -> 
         if scale != 1 or how.mirrored != 1 or backend.xp is not np:
             x = backend.copy(x) if x is given else x
             for edge in _weigh(backend, x, how, scale):
-                backend.assign(
-                    as_pairs(edge)[..., 1], 0
-                )  # a real signal has none, and cuFFT does not promise to ignore it
+                backend.assign(as_pairs(edge)[..., 1], 0)  # cuFFT does not promise to ignore these
         return fft.irfft(x, length, last, **options)
     x = getattr(fft, how.kind)(x, axis=last, **options)
     for axis in others:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
@@ -11,7 +12,7 @@ import numpy as np
 from .._base import dtypes
 from .._base.devices import DeviceLike, get_default_device
 from .._base.dtypes import as_dtype, get_default_dtype
-from .._base.errors import DeviceError, DTypeError, ShapeError
+from .._base.errors import DeviceError, DTypeError, ShapeError, type_name
 from .._core import Op, dispatch, is_tensor, wrap
 from .._core.dispatch_modes import active_modes
 from .._core.tracers import active_interpreters
@@ -262,7 +263,13 @@ def from_dlpack(source: Any, /) -> Tensor:
 
 
 def _from_device(data: Any) -> Any:
-    """Another library's GPU array as a tensor, since NumPy cannot read it. Anything else stays as it is."""
+    """A PyTorch tensor, or another library's GPU array, as a tensor over its memory. Anything else stays as it is."""
+    if hasattr(data, "__torch_function__") and hasattr(data, "__dlpack__") and not is_tensor(data):
+        if data.requires_grad:
+            raise TypeError(f"tensor: gradients cannot flow back into this {type_name(data)}; pass its detach()")
+        if str(data.dtype) == "torch.bfloat16":  # which NumPy cannot take by DLPack
+            return from_dlpack(data.view(sys.modules["torch"].int16)).view(dtypes.bfloat16)
+        return from_dlpack(data.resolve_conj().resolve_neg())
     return from_dlpack(data) if not is_tensor(data) and hasattr(data, "__cuda_array_interface__") else data
 
 

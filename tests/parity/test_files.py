@@ -160,7 +160,9 @@ def test_tensors_with_attributes_in_both_directions():
 
 def test_values_that_are_pytorchs_alone():
     values = [torch.device("mps"), torch.device("xpu:1"), torch.__version__, torch.relu, torch.nn.functional.gelu]
-    assert through_pytorch(values) == ["mps", "xpu:1", str(torch.__version__), mg.relu, mg.nn.functional.gelu]
+    assert through_pytorch(values) == [
+        mg.device("mps"), mg.device("xpu:1"), str(torch.__version__), mg.relu, mg.nn.functional.gelu,
+    ]  # fmt: skip
     x = torch.arange(6).view(2, 3).to(torch.uint16).T
     assert_same(through_pytorch(x), x.numpy())
 
