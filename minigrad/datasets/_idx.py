@@ -6,7 +6,6 @@ import gzip
 import hashlib
 import io
 import math
-import os
 import struct
 import zlib
 from collections.abc import Sequence
@@ -14,9 +13,8 @@ from pathlib import Path
 
 import numpy as np
 
-from .._serialization.writing import when_free
+from . import _download
 
-_TIMEOUT_SECONDS = 30
 _LARGEST_DOWNLOAD = 1 << 26  # packed or unpacked
 _LARGEST_FILE = 1 << 33  # unpacked
 _MOST_GROWTH = 1032  # deflate's own limit
@@ -70,44 +68,10 @@ def checksum(content: bytes) -> str:
 
 def download(urls: Sequence[str], expected: str, target: Path) -> None:
     """Store the first of these files whose unpacked bytes have the checksum. `target` appears whole or not at all."""
-    from http.client import HTTPException
 
-    target.parent.mkdir(parents=True, exist_ok=True)
-    failures = []
-    for url in urls:
-        try:
-            content = _unpacked(_fetch(url, target.name), _LARGEST_DOWNLOAD, "the reply")
-            if checksum(content) == expected:
-                break
-            failures.append(f"{url}: wrong checksum")
-        except (OSError, HTTPException, ValueError) as error:
-            failures.append(f"{url}: {error}")
-    else:
-        raise OSError(
-            f"could not download {target.name} ({'; '.join(failures)}); get the files in another way and name their "
-            "folder, or pass another mirror"
-        )
-    partial = target.with_name(f".{target.name}.{os.urandom(6).hex()}")
-    try:
-        partial.write_bytes(content)
-        when_free(partial.replace, target)
-    finally:
-        partial.unlink(missing_ok=True)
+    def checked(reply: bytes) -> bytes:
+        if checksum(content := _unpacked(reply, _LARGEST_DOWNLOAD, "the reply")) != expected:
+            raise ValueError("wrong checksum")
+        return content
 
-
-def _fetch(url: str, label: str) -> bytes:
-    from urllib.request import urlopen
-
-    from tqdm.auto import tqdm
-
-    content = bytearray()
-    with (
-        urlopen(url, timeout=_TIMEOUT_SECONDS) as reply,
-        tqdm(desc=label, total=getattr(reply, "length", None), unit="B", unit_scale=True) as bar,
-    ):
-        while piece := reply.read(1 << 16):
-            content += piece
-            bar.update(len(piece))
-            if len(content) > _LARGEST_DOWNLOAD:
-                raise ValueError("the reply is far too long")
-    return bytes(content)
+    _download.download(urls, target, checked, _LARGEST_DOWNLOAD)

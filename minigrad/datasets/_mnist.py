@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -86,11 +87,17 @@ def _locate(
         folders = [_SYSTEM / source.name.lower(), cache / "minigrad" / "datasets" / source.name.lower()]
     else:  # the first is where torchvision puts them
         folders = [Path(root).expanduser() / source.name.replace("-", "") / "raw", Path(root).expanduser()]
+    mirrors = [mirror] if mirror else source.mirrors
+    return find_files(source, folders, mirrors, root is None if download is None else download)
+
+
+def find_files(source: Source, folders: list[Path], mirrors: Sequence[str], download: bool) -> list[Path]:
+    """The four files, from the first folder that has them all, or else downloaded to the last."""
     for folder in folders:
         paths = [_find(folder, name) for name in _FILES]
         if all(paths):
             break
-    if not all(paths) and not (root is None if download is None else download):
+    if not all(paths) and not download:
         missing = ", ".join(name for name, path in zip(_FILES, paths) if path is None)
         raise FileNotFoundError(
             f"{source.name}: {folder} lacks {missing} (gzipped or not); name the folder that holds them, "
@@ -98,7 +105,7 @@ def _locate(
         )
     for name, path, checksum in zip(_FILES, paths, source.checksums):
         if path is None:
-            urls = [f"{base.rstrip('/')}/{name}.gz" for base in ([mirror] if mirror else source.mirrors)]
+            urls = [f"{base.rstrip('/')}/{name}.gz" for base in mirrors]
             _idx.download(urls, checksum, folder / name)
     return [path or folder / name for name, path in zip(_FILES, paths)]
 
@@ -112,17 +119,22 @@ def _read(path: Path, ndim: int, verify: bool) -> tuple[np.ndarray, str | None]:
     return values, checksum.result() if checksum else None
 
 
+def check_paired(image_file: Path, images: np.ndarray, label_file: Path, labels: np.ndarray) -> None:
+    """Refuse files that do not have a label for each image."""
+    if len(images) != len(labels):
+        raise ValueError(
+            f"{image_file} has {len(images)} images, but {label_file} has {len(labels)} labels; they come from "
+            "different data sets"
+        )
+
+
 def _load(
     source: Source, paths: list[Path], verify: bool, device: DeviceLike | None
 ) -> tuple[TensorDataset, TensorDataset]:
     with ThreadPoolExecutor(2) as pool:  # zlib, hashlib and NumPy all release the GIL
         arrays, checksums = zip(*pool.map(_read, paths, (3, 1, 3, 1), [verify] * 4))
     for images, labels in (0, 1), (2, 3):
-        if len(arrays[images]) != len(arrays[labels]):
-            raise ValueError(
-                f"{paths[images]} has {len(arrays[images])} images, but {paths[labels]} has {len(arrays[labels])} "
-                "labels; they come from different data sets"
-            )
+        check_paired(paths[images], arrays[images], paths[labels], arrays[labels])
     for path, array, found, expected, count in zip(paths, arrays, checksums, source.checksums, _COUNTS):
         if verify and found != expected and len(array) == count:
             raise ValueError(
