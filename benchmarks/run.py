@@ -6,6 +6,7 @@ Each side has a process of its own. They take short turns at one model, so that 
 import argparse
 import contextlib
 import importlib
+import itertools
 import json
 import math
 import os
@@ -14,6 +15,7 @@ import subprocess
 import sys
 import time
 
+import written_out
 from models import MODELS, Problem
 
 SIDES = {  # the module, whether the step is compiled, and the environment
@@ -104,7 +106,7 @@ def main():
     parser.add_argument("--seconds", type=float, default=0.25, help="for each model, side and round")
     parser.add_argument("--no-kernels", action="store_true", help="also time minigrad without its C kernels")
     parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile, which takes minutes")
-    parser.add_argument("--chart", default="benchmark.png", help="where to draw the chart, which needs matplotlib")
+    parser.add_argument("--chart", help="where to draw the chart, which needs matplotlib")
     parser.add_argument("--serve", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.serve:
@@ -124,11 +126,13 @@ def main():
         for losses in zip(*(rounds[0][side]["losses"] for side in sides)):
             if not all(math.isclose(loss, losses[0], rel_tol=5e-3) for loss in losses):
                 differing.append(f"{name}: {losses}")
-    means = [f"{side} {statistics.geometric_mean(ratios.values()):.2f}" for side, ratios in speedups.items()]
-    print("\nGeometric mean of the speed-ups:", ", ".join(means))
+    for kind, names in itertools.groupby(results, lambda name: hasattr(written_out, name)):
+        means = map(statistics.geometric_mean, zip(*[[x[name] for x in speedups.values()] for name in names]))
+        print("\nGeometric mean,", "written out:" if kind else "of layers:", "{:.2f}, compiled {:.2f}".format(*means))
     if differing:
         sys.exit("The sides' losses differ, so the times mean nothing:\n" + "\n".join(differing))
-    draw(speedups, args.chart)
+    if args.chart:
+        draw(speedups, args.chart)
 
 
 if __name__ == "__main__":
