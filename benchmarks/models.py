@@ -234,3 +234,15 @@ def encoder(p):
     stack = p.nn.TransformerEncoder(layer, 3, enable_nested_tensor=False)
     model = p.module(lambda m, x: m.head(m.stack(x).mean(1)), stack=stack, head=p.nn.Linear(96, 10))
     return p.classify(model, p.normal(16, 50, 96), 10)
+
+
+@timed
+def by_hand(p):
+    """a transformer whose attention is written out, 3 layers of width 96, 10 x 80 tokens"""
+    future = p.T.ones(80, 80, device=p.device).triu(1).bool()
+
+    def attend(q, k, v):
+        weights = (q @ k.transpose(-2, -1) / math.sqrt(q.shape[-1])).masked_fill(future, -math.inf)
+        return weights.softmax(-1) @ v
+
+    return p.transformer(attend, 3, 96, 6, 10, 80)

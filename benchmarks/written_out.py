@@ -6,18 +6,6 @@ from models import timed
 
 
 @timed
-def by_hand(p):
-    """a transformer whose attention is written out, 3 layers of width 96, 10 x 80 tokens"""
-    future = p.T.ones(80, 80, device=p.device).triu(1).bool()
-
-    def attend(q, k, v):
-        weights = (q @ k.transpose(-2, -1) / math.sqrt(q.shape[-1])).masked_fill(future, -math.inf)
-        return weights.softmax(-1) @ v
-
-    return p.transformer(attend, 3, 96, 6, 10, 80)
-
-
-@timed
 def rotary(p):
     """RMS norm, rotary positions, einsum attention and a gated MLP, 2 layers of width 160, 8 x 96 tokens"""
     T, nn, width, heads, length = p.T, p.nn, 160, 5, 96
