@@ -13,7 +13,8 @@ from .trace import structural_key
 def simplify(program: Program) -> Program:
     """The same results and effects in fewer steps."""
     steps = [step for step in program.steps if not step.op.is_view]
-    steps = _eliminate_common_subexpressions(steps, program.outputs)
+    if not program.exact:  # whose inputs all count as different, so that it has few
+        steps = _eliminate_common_subexpressions(steps, program.outputs)
     return program._replace(steps=_eliminate_dead_code(steps, program.outputs))
 
 

@@ -156,7 +156,7 @@ class _Runner:
 
     def _stretch(self, calls: Sequence[NativeCall]) -> Action:
         stretch = Stretch([(call.kernel, call.arguments) for call in calls if call.kernel], self._locate)
-        replay, address = native.runtime.replay, stretch.address
+        replay, address, steps = native.runtime.replay, stretch.address, [call.step for call in calls]
 
         def run(arrays: list[Any]) -> None:
             try:
@@ -164,7 +164,7 @@ class _Runner:
                 return
             except IndexError as error:
                 failure = error
-            step = calls[stretch.latest].step  # the op itself says which index
+            step = steps[stretch.latest]  # the op itself says which index
             self.backend.run(step.forward, [self._reader(x)(arrays) for x in step.inputs])
             raise failure
 
