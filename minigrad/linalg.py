@@ -7,15 +7,30 @@ from typing import TYPE_CHECKING, Any
 from ._base import dtypes
 from ._base.errors import ShapeError
 from .ops._arguments import Dims, integers
+from .ops._conversion import check_differentiable
 from .ops._declare import tensor_op
-from .ops._linalg import LinAlgError as LinAlgError
-from .ops._linalg import cholesky, det, inv, matrix_norm, slogdet, solve, svdvals, vector_norm
+from .ops._linalg.cholesky import cholesky, cholesky_ex
+from .ops._linalg.eigen import eig, eigh, eigvals, eigvalsh
+from .ops._linalg.least_squares import cond, lstsq, matrix_rank, pinv
+from .ops._linalg.lu import inv_ex, lu, lu_factor, lu_factor_ex, lu_solve, solve_ex
+from .ops._linalg.matrices import LinAlgError as LinAlgError
+from .ops._linalg.norms import matrix_norm, vector_norm
+from .ops._linalg.powers import matrix_exp, matrix_power, multi_dot, vander
+from .ops._linalg.qr import qr
+from .ops._linalg.svd import svd, svdvals
+from .ops._linalg.systems import det, inv, slogdet, solve
+from .ops._linalg.triangular import solve_triangular
 from .ops._matmul.products import matmul
 
 if TYPE_CHECKING:
     from ._tensor import Tensor
 
-__all__ = ["cholesky", "det", "inv", "matmul", "matrix_norm", "norm", "slogdet", "solve", "svdvals", "vector_norm"]
+__all__ = [
+    "cholesky", "cholesky_ex", "cond", "cross", "det", "diagonal", "eig", "eigh", "eigvals", "eigvalsh", "inv",
+    "inv_ex", "lstsq", "lu", "lu_factor", "lu_factor_ex", "lu_solve", "matmul", "matrix_exp", "matrix_norm",
+    "matrix_power", "matrix_rank", "multi_dot", "norm", "pinv", "qr", "slogdet", "solve", "solve_ex",
+    "solve_triangular", "svd", "svdvals", "vander", "vecdot", "vector_norm",
+]  # fmt: skip
 
 
 @tensor_op()
@@ -31,3 +46,22 @@ def norm(
         return matrix_norm(input, ord, dims, keepdim, dtype=dtype)
     order: Any = 2 if ord is None else ord
     return vector_norm(input, order, dims, keepdim, dtype=dtype)
+
+
+@tensor_op()
+def cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
+    """The cross product of the 3-vectors along `dim`."""
+    return input.cross(other, dim)
+
+
+@tensor_op()
+def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
+    """The inner product of the vectors along `dim`, of which the first is conjugated. The other axes broadcast."""
+    check_differentiable("vecdot", x)
+    return (x.conj() * y).sum(dim)
+
+
+@tensor_op()
+def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """`minigrad.diagonal`, by default of the last two axes."""
+    return A.diagonal(offset, dim1, dim2)

@@ -331,7 +331,15 @@ linalg = types.SimpleNamespace(
     solve=lambda a, b: _solver("solve")(a, b),
     cholesky=lambda a: _solver("cholesky")(a),
     slogdet=lambda a: _solver("slogdet")(a),
-    svd=lambda a, full_matrices=True: _solver("svd")(a, full_matrices=full_matrices),
+    svd=lambda a, full_matrices=True, compute_uv=True: _solver("svd")(
+        a, full_matrices=full_matrices, compute_uv=compute_uv
+    ),
+    qr=lambda a, mode="reduced": _solver("qr")(a, mode=mode),
+    inv=lambda a: _solver("inv")(a),
+    det=lambda a: _solver("det")(a),
+    eig=lambda a: _solver("eig")(a),
+    eigh=lambda a: _solver("eigh")(a),
+    eigvalsh=lambda a: _solver("eigvalsh")(a),
 )
 
 

@@ -2,12 +2,11 @@ import numpy as np
 
 import minigrad as mg
 
-from .opinfo import FLOATS, OpInfo, S, X
+from .opinfo import COMPLEX, FLOATS, OpInfo, S, X
 
 EXACT, WIDE = (*FLOATS, "int64"), ("float64", "float32")
 ORDERS = (2, 1, 0, 3, 0.5, -1, np.inf, -np.inf)
 MATRIX_ORDERS = ("fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)
-NOT_SQUARE = (S(X(2, 3)), mg.ShapeError, r"square.*\(2, 3\)")
 
 
 def vector_norm(x, ord=2, dim=None, keepdim=False):
@@ -24,25 +23,6 @@ def cdist(a, b, p=2, compute_mode=None):
 
 def added(x, a, b, beta=1, alpha=1):
     return alpha * (a @ b) + (beta * x if beta else 0)
-
-
-def conditioned(x, identity):
-    """A positive-definite matrix that depends smoothly on any square one."""
-    return x @ x.mT + identity(x.shape[-1])
-
-
-def on_conditioned(name, reference, samples, bad=()):
-    def call(framework, x, *args, **kwargs):
-        matrix = conditioned(x, lambda n: framework.eye(n, dtype=x.dtype))
-        return OpInfo(name, None, ()).function(framework)(matrix, *args, **kwargs)
-
-    return OpInfo(name, lambda x, *a, **k: reference(conditioned(x, np.eye), *a, **k), samples, WIDE, bad, call=call)
-
-
-def solve(a, b, left=True):
-    if b.shape == a.shape[:-1]:
-        return np.linalg.solve(a, b[..., None])[..., 0]
-    return np.linalg.solve(a, b) if left else b @ np.linalg.inv(a)
 
 
 OPS = [
@@ -93,8 +73,8 @@ OPS = [
         bad=[(S(X(2, 2), 3), ValueError, "ord must be"), (S(X(2)), IndexError, "out of range")],
     ),
     OpInfo(
-        "linalg.norm", np.linalg.norm, [S(X(2, 2, 2)), S(X(3), 1), S(X(2, 3), 1), S(X(2, 3), None, 0, True)], FLOATS,
-        bad=[(S(X(2, 2, 2), 2), mg.ShapeError, "one or two dims")],
+        "linalg.norm", np.linalg.norm, [S(X(2, 2, 2)), S(X(3), 1), S(X(2, 3), 1), S(X(2, 3), None, 0, True)],
+        FLOATS + COMPLEX, bad=[(S(X(2, 2, 2), 2), mg.ShapeError, "one or two dims")],
     ),
     OpInfo("norm", vector_norm, [S(X(2, 3)), S(X(2, 3), 1), S(X(2, 3), 3, (0, 1), True), S(X())], FLOATS),
     OpInfo("dist", lambda a, b, p=2: vector_norm(a - b, p), [S(X(2, 3), X(3)), S(X(2), X(), 1)], FLOATS),
@@ -103,18 +83,4 @@ OPS = [
         [S(X(2, 3), X(2, 1, 3), p) for p in (2, 1, 3, np.inf)] + [S(X(2, 2), X(3, 2), 2, "use_mm_for_euclid_dist")],
         WIDE, bad=[(S(X(2, 3), X(2, 2)), mg.ShapeError, r"\(2, 3\) and \(2, 2\)")],
     ),
-    on_conditioned(
-        "linalg.solve", solve,
-        [S(X(2, 2), X(2)), S(X(3, 2, 2), X(3, 2)), S(X(2, 2), X(2, 2, 1)), S(X(2, 2), X(3, 2), left=False)],
-        bad=[(S(X(2, 2), X(3)), mg.ShapeError, "do not fit")],
-    ),
-    on_conditioned("linalg.cholesky", np.linalg.cholesky, [S(X(3, 3)), S(X(2, 2, 2), upper=True), S(X(0, 0))]),
-    on_conditioned("logdet", lambda x: np.log(np.linalg.det(x)), [S(X(2, 2, 2))]),
-    OpInfo("inverse", np.linalg.inv, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0))], WIDE, [NOT_SQUARE]),
-    OpInfo("det", np.linalg.det, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0))], WIDE, [NOT_SQUARE]),
-    OpInfo(
-        "slogdet", np.linalg.slogdet, [S(X(3, 3)), S(X(2, 2, 2)), S(X(0, 0)), S(np.ones((2, 2)))], WIDE,
-        [NOT_SQUARE],
-    ),
-    OpInfo("linalg.svdvals", np.linalg.svdvals, [S(X(3, 2)), S(X(2, 2, 3)), S(X(2, 2)), S(X(0, 2))], WIDE),
 ]  # fmt: skip

@@ -1,0 +1,141 @@
+"""What follows from singular values: ranks, condition numbers, pseudo-inverses and least squares."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+
+from ..._base import dtypes
+from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch, is_tensor
+from ..._core.modes import autocast_mode
+from ...backends._interface import Array, Backend
+from .._declare import tensor_op
+from .._rules import any_leading_axes
+from .eigen import eigh, eigvalsh
+from .lu import inv_ex
+from .matrices import holds_vectors, matrices, narrowed, same_batch, system
+from .norms import matrix_norm
+from .svd import svd, svdvals
+
+if TYPE_CHECKING:
+    from ..._tensor import Tensor
+
+Tolerance: TypeAlias = "float | Tensor | None"
+
+
+class PseudoInverse(Op):
+    """(A, X): X, with its derivative as the pseudo-inverse of an A that is not wide.
+
+    Unlike that of the singular vectors which X was made from, it is finite where singular values repeat or are zero.
+    """
+
+    name = "pinv"
+    reads = ((0, OUT),)
+    batch = any_leading_axes
+
+    def forward(self, backend: Backend, a: Array, x: Array) -> Array:
+        return backend.copy(x)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        a, adjoint = inputs[0], out.mH
+        outside, inside = grad.mH @ (out @ adjoint), out @ grad.mH
+        return (outside - a @ (out @ outside) + adjoint @ (inside - inside @ (out @ a) - grad @ adjoint),)
+
+    def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
+        a, tangent, adjoint = inputs[0], tangents[0], out.mH
+        outside, inside = out @ adjoint @ tangent.mH, tangent.mH @ adjoint
+        return outside + (inside - out @ a @ inside - out @ tangent - outside @ a) @ out
+
+
+def _significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
+    """Which singular values are not taken to be zero."""
+    if not sizes.numel():
+        return sizes > 0
+    absolute, relative = (x.unsqueeze(-1) if is_tensor(x) else x for x in (0.0 if atol is None else atol, rtol))
+    if relative is None:
+        relative = (absolute <= 0) * dtypes.finfo(sizes.dtype).eps * max(A.shape[-2:])
+    return (sizes > absolute) & (sizes > relative * sizes.amax(-1, keepdim=True))
+
+
+def _pseudo_inverse(a: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The pseudo-inverse, the singular values, and which of them count."""
+    if a.shape[-2] < a.shape[-1]:
+        inverse, s, kept = _pseudo_inverse(a.mH, atol, rtol, hermitian)
+        return inverse.mH, s, kept
+    if hermitian:
+        s, u = eigh(a.detach())
+        v = u
+    else:
+        u, s, v = svd(a.detach(), full_matrices=False)
+        v = v.mH
+    kept = _significant(s.abs(), a, atol, rtol)
+    return dispatch(PseudoInverse(), a, v * s.reciprocal().where(kept, 0).unsqueeze(-2) @ u.mH), s, kept
+
+
+@tensor_op()
+def pinv(
+    A: Tensor, rcond: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
+) -> Tensor:
+    """The Moore-Penrose inverse. Singular values up to `atol`, or `rtol` (`rcond`) times the largest, count as zero."""
+    with autocast_mode():
+        a = matrices("pinv", A, square=hermitian)
+        return narrowed(_pseudo_inverse(a, atol, rtol if rcond is None else rcond, hermitian)[0], A)
+
+
+@tensor_op()
+def matrix_rank(
+    A: Tensor, tol: Tolerance = None, hermitian: bool = False, *, atol: Tolerance = None, rtol: Tolerance = None
+) -> Tensor:
+    """How many singular values exceed both `atol` (`tol`) and `rtol` times the largest."""
+    a = matrices("matrix_rank", A.detach(), square=hermitian)
+    atol, rtol = (atol, rtol) if tol is None else (tol, 0.0)
+    return _significant(eigvalsh(a).abs() if hermitian else svdvals(a), a, atol, rtol).sum(-1)
+
+
+@tensor_op()
+def cond(A: Tensor, p: float | str | None = None) -> Tensor:
+    """The condition number: `matrix_norm(A, p) * matrix_norm(inv(A), p)`, by default for the 2-norm."""
+    a = matrices("cond", A, square=p not in (None, 2, -2))
+    if not a.numel():
+        return A.real.sum((-2, -1))
+    if p is None or p in (2, -2):
+        s = svdvals(a)
+        return narrowed(s[..., -1] / s[..., 0] if p == -2 else s[..., 0] / s[..., -1], A)
+    inverse, info = inv_ex(a)
+    singular = info > 0
+    product = matrix_norm(a, p) * matrix_norm(inverse.masked_fill(singular[..., None, None], 0), p)
+    return narrowed(product.masked_fill(singular, math.inf), A)
+
+
+class LeastSquares(NamedTuple):
+    """All but the solution are empty unless the driver computes them, as in PyTorch."""
+
+    solution: Tensor
+    residuals: Tensor
+    rank: Tensor
+    singular_values: Tensor
+
+
+@tensor_op()
+def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
+    """The shortest X that minimises the norm of `A @ X - B`. A need not have full rank, on any device.
+
+    `driver` only chooses the other results: "gelsy", the default, gives the rank; "gels" the residuals of a tall
+    system; "gelsd" and "gelss" both, and the singular values.
+    """
+    if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
+        raise ValueError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', got {driver!r}")
+    vectors, by_svd = holds_vectors(A, B), driver in ("gelsd", "gelss")
+    a, b = system("lstsq", A, B.unsqueeze(-1) if vectors else B, square=False)
+    if rcond is not None and rcond < 0:  # LAPACK's way to ask for the machine's precision
+        rcond = dtypes.finfo(a.dtype).eps
+    with autocast_mode():
+        inverse, s, kept = _pseudo_inverse(a, None, rcond, False)
+        x = inverse @ b
+        x = x + inverse.detach() @ (b.detach() - a.detach() @ x.detach())  # mends what an ill-conditioned A rounds off
+        has_residuals = a.shape[-2] > a.shape[-1] and (driver == "gels" or (by_svd and bool(kept.all())))
+        residuals = (a @ x - b).abs().square().sum(-2) if has_residuals else s.new_zeros(0)
+    batch = same_batch(a, b)[0].shape[:-2]
+    rank = kept.sum(-1).expand(batch) if driver != "gels" else s.new_zeros(0, dtype=dtypes.int64)
+    s = s.expand(*batch, -1) if by_svd else s.new_zeros(0)
+    return LeastSquares(narrowed(x.squeeze(-1) if vectors else x, A), narrowed(residuals, A), rank, narrowed(s, A))
