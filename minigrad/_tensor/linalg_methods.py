@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from .._base.errors import ShapeError
 from .._core import TensorBase
+
+if TYPE_CHECKING:
+    from . import Tensor
 
 
 class _LateMethod:
@@ -43,3 +47,25 @@ class LinalgMethods(TensorBase):
     qr = _classic()
     svd = _classic()
     triangular_solve = _classic()
+
+    def to_sparse(self: Any, sparse_dim: int | None = None) -> Tensor:
+        """The elements that are not zero, as a COO tensor: or such slices along leading axes. It waits for a GPU."""
+        from .sparse import assemble
+
+        dims = self.ndim if sparse_dim is None else sparse_dim
+        if not 0 < dims <= self.ndim:
+            raise ShapeError(f"to_sparse: a tensor of shape {self.shape} cannot have {dims} sparse dims")
+        indices = (self != 0).unsqueeze(-1).flatten(dims).any(-1).nonzero().T.contiguous()
+        return assemble(indices, self[indices.unbind()], self.shape, coalesced=True)
+
+    def to_sparse_coo(self: Any) -> Tensor:
+        """`to_sparse()`."""
+        return self.to_sparse()
+
+    def to_sparse_csr(self: Any) -> Tensor:
+        """The elements of a matrix that are not zero, in the CSR layout. It waits for a GPU."""
+        return self.to_sparse().to_sparse_csr()
+
+    def to_dense(self: Any) -> Tensor:
+        """The tensor itself, unless it is sparse."""
+        return self
