@@ -12,6 +12,7 @@ _MOVES = {
         "_devices _dtypes _engine _errors _hooks _interop _legacy _printing ops._arrange ops._convert ops._join "
         "ops._norms ops._random ops._reduce ops._sampling ops._scan ops._scatter ops._shape ops._softmax"
     ),
+    ("linalg", "ops._linalg.systems"): "ops._linalg",
     ("nn", "nn.functional"): (
         "nn._activations nn._attention nn._containers nn._convolution nn._linear nn._loss_layers nn._normalization "
         "nn._pooling nn._recurrent nn._resample nn._transformer"

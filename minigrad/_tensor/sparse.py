@@ -276,14 +276,21 @@ class SparseTensor(Tensor):
         """`t()`, unless the two dims are the same."""
         return self if axis_of("transpose", dim0, self.shape) == axis_of("transpose", dim1, self.shape) else self.t()
 
+    def _matmul(self, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:
+        """`matmul`, of which this is an operand."""
+        if self is a:
+            return self._product(b.mT if transpose_b and b.ndim > 1 else b, transpose_a)
+        out = self._product(a if transpose_a or a.ndim < 2 else a.mT, not transpose_b)
+        return out.mT.contiguous() if out.ndim > 1 else out
+
     def _product(self, other: Tensor, transposed: bool) -> Tensor:
-        """What `matmul` calls: this matrix or its transpose, times a dense vector, a matrix or a stack of them."""
+        """This matrix or its transpose, times a dense vector, a matrix or a stack of them."""
         self._check_matrix("matmul")
         if other._is_sparse:
             raise NotImplementedError("matmul: two sparse tensors cannot be multiplied; convert one with to_dense()")
         (height, depth), shape = self._array.shape[:: -1 if transposed else 1], other._array.shape
         if shape[-2:][:1] != (depth,):
-            raise ShapeError(f"matmul: the inner sizes of a sparse {self.shape} and a dense {shape} must be equal")
+            raise ShapeError(f"matmul: a sparse {self.shape} needs a dense operand of inner size {depth}, got {shape}")
         if self._array.dtype != other._array.dtype:
             raise DTypeError(f"matmul: expected one dtype, got {self.dtype} and {other.dtype}; convert with .to(dtype)")
         op, places = SparseMatMul(height), self._array.indices.unbind()[:: -1 if transposed else 1]

@@ -98,7 +98,7 @@ def embedding_bag(
         return out.index_reduce(0, bags, rows, "amax", include_self=False)[:size].clone()
     out = out.index_add_(0, bags, rows)[:size]
     if mode == "sum":
-        return out.to(weight.dtype, copy=True)
+        return out.clone()
     return out / bags.new_zeros(size + 1).index_add_(0, bags, bags.new_ones(bags.shape))[:size, None].clamp(min=1)
 
 

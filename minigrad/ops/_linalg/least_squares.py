@@ -13,7 +13,7 @@ from .._declare import tensor_op
 from .._rules import any_leading_axes
 from .eigen import eigh, eigvalsh
 from .lu import inv_ex
-from .matrices import holds_vectors, matrices, narrowed, same_batch, system
+from .matrices import matrices, narrowed, same_batch, system
 from .norms import matrix_norm
 from .svd import svd, svdvals
 
@@ -125,8 +125,8 @@ def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | Non
     """
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', got {driver!r}")
-    vectors, by_svd = holds_vectors(A, B), driver in ("gelsd", "gelss")
-    a, b = system("lstsq", A, B.unsqueeze(-1) if vectors else B, square=False)
+    a, b = system("lstsq", A, B, square=False, vectors=True)
+    vectors, by_svd = b.ndim > B.ndim, driver in ("gelsd", "gelss")
     if rcond is not None and rcond < 0:  # LAPACK's way to ask for the machine's precision
         rcond = dtypes.finfo(a.dtype).eps
     with autocast_mode():

@@ -15,9 +15,7 @@ from .._fused import Fused
 from .._indexing.scatter import require
 from .._rules import any_leading_axes, linear_jvp
 from .._shape.join import cat, stack
-from .matrices import (
-    LinAlgError, diagonals, first_true, holds_vectors, identities, matrices, narrowed, offsets, same_batch, system,
-)  # fmt: skip
+from .matrices import LinAlgError, diagonals, first_true, identities, matrices, narrowed, offsets, same_batch, system
 from .triangular import divide
 
 if TYPE_CHECKING:
@@ -218,11 +216,10 @@ def lu_solve(LU: Tensor, pivots: Tensor, B: Tensor, *, left: bool = True, adjoin
 @tensor_op()
 def solve_ex(A: Tensor, B: Tensor, *, left: bool = True, check_errors: bool = False) -> SolutionAndInfo:
     """`solve`, which reports a singular matrix in `info` instead of raising."""
-    vectors = left and holds_vectors(A, B)
-    a, b = system("solve_ex", A, B.unsqueeze(-1) if vectors else B, left)
+    a, b = system("solve_ex", A, B, left, vectors=left)
     packed, pivots = _factor("solve_ex", a, True, check_errors)
     x = _solve(packed, pivots, b) if left else _solve(packed, pivots, b.mT, transposed=True).mT
-    return SolutionAndInfo(narrowed(x.squeeze(-1) if vectors else x, A), first_true(diagonals(packed) == 0))
+    return SolutionAndInfo(narrowed(x.squeeze(-1) if b.ndim > B.ndim else x, A), first_true(diagonals(packed) == 0))
 
 
 @tensor_op()

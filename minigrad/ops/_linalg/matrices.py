@@ -61,21 +61,19 @@ def check_finite(name: str, x: Tensor) -> None:
     require(x.isfinite(), LinAlgError(f"{name}: {reason}"))
 
 
-def system(name: str, A: Tensor, B: Tensor, left: bool = True, square: bool = True) -> tuple[Tensor, Tensor]:
-    """The two sides of `A @ X = B`, or of `X @ A = B`, checked and widened."""
-    a = matrices(name, A, square)
+def system(
+    name: str, A: Tensor, B: Tensor, left: bool = True, square: bool = True, vectors: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The two sides of `A @ X = B`, or of `X @ A = B`. With `vectors`, one for all or for each becomes a column."""
+    a, b = matrices(name, A, square), widened(B)
     if A.dtype is not B.dtype:
         raise DTypeError(f"{name}: expected one dtype, got {A.dtype} and {B.dtype}; convert with .to(dtype)")
-    if B.ndim < 2 or B.shape[-2 if left else -1] != A.shape[-2]:
+    b = b.unsqueeze(-1) if vectors and (b.ndim == 1 or b.shape == a.shape[:-1]) else b
+    if b.ndim < 2 or b.shape[-2 if left else -1] != a.shape[-2]:
         raise ShapeError(f"{name}: shapes {A.shape} and {B.shape} do not fit {'A @ X' if left else 'X @ A'} = B")
-    if A.ndim + B.ndim > 4:
-        broadcast(name, A.shape[:-2], B.shape[:-2])
-    return a, widened(B)
-
-
-def holds_vectors(A: Tensor, B: Tensor) -> bool:
-    """Whether the right side of a system is a vector, or one for each matrix."""
-    return B.ndim == 1 or B.shape == A.shape[:-1]
+    if a.ndim + b.ndim > 4:
+        broadcast(name, a.shape[:-2], b.shape[:-2])
+    return a, b
 
 
 def same_batch(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:

@@ -8,9 +8,7 @@ from ..._core import OUT, Grads, Inputs, Needs, dispatch
 from .._declare import tensor_op
 from .._rules import total
 from .._shape.join import cat
-from .matrices import (
-    Routine, check_finite, check_phase, diagonals, has_derivative, identities, matrices, narrowed, offsets,
-)  # fmt: skip
+from .matrices import Routine, check_finite, check_phase, has_derivative, identities, matrices, narrowed, offsets
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -102,7 +100,7 @@ def svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = None) -> 
         factors = dispatch(Svd(full_matrices=bool(full_matrices)), a)
     else:
         (m, n), side = a.shape[-2:], None if full_matrices else min(a.shape[-2:])
-        factors = identities(a, m)[..., :side], diagonals(a).real.clone(), identities(a, n)[..., :side, :]
+        factors = identities(a, m)[..., :side], a.diagonal(0, -2, -1).real.clone(), identities(a, n)[..., :side, :]
     return SvdFactors(*[narrowed(x, A) for x in factors])
 
 

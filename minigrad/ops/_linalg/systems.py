@@ -11,7 +11,7 @@ from ...backends._interface import Array, Backend
 from .._conversion import cast
 from .._declare import tensor_op
 from .._rules import total
-from .matrices import Routine, holds_vectors, matrices, narrowed, same_batch, system
+from .matrices import Routine, matrices, narrowed, same_batch, system
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -96,9 +96,8 @@ class SignAndLogDet(NamedTuple):
 @tensor_op()
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X of `A @ X = B`, or of `X @ A = B` if not `left`. B may hold a vector for each matrix."""
-    vectors = left and holds_vectors(A, B)
-    a, b = same_batch(*system("solve", A, B.unsqueeze(-1) if vectors else B, left))
-    a, b = (a, b) if left else (a.mT, b.mT)
+    a, b = system("solve", A, B, left, vectors=left)
+    vectors, (a, b) = b.ndim > B.ndim, same_batch(a, b) if left else same_batch(a.mT, b.mT)
     x = cast(dispatch(Solve(), a, b) if b.numel() else a @ b, A.dtype)
     return x.squeeze(-1) if vectors else x if left else x.mT
 

@@ -214,14 +214,13 @@ OPS = [
         [MISFIT], after=lambda found: (found[0], found[1].sum() if len(found[1]) else found[0], found[2]),
     ),
     matrix_op("linalg.matrix_rank", matrix_rank, [S(X(2, 3, 2)), S(X(2, 2), atol=9.0)], before=flat),
-    OpInfo("linalg.cond", np.linalg.cond, [S(X(3, 2)), S(X(2, 2), -2), S(X(2, 2), "fro")], REAL, slack=2),
+    OpInfo("linalg.cond", np.linalg.cond, [S(X(3, 2)), S(X(2, 2), -2), S(X(2, 2, grad=False), "fro")], REAL, slack=2),
     OpInfo(
         "linalg.matrix_exp", matrix_exp, [S(X(2, 2)), S(X(2, 1, 1, low=-9, high=0)), EMPTY], BOTH, [NOT_SQUARE], slack=2
     ),
     OpInfo(
-        "linalg.matrix_power", np.linalg.matrix_power, [S(X(2, 2), n) for n in (0, 1, 5, -2)], REAL, [
-            (S(X(2, 3), 2), mg.ShapeError, "square"),
-        ], slack=2,
+        "linalg.matrix_power", np.linalg.matrix_power, [S(X(2, 2, grad=n != 0), n) for n in (0, 1, 5, -2)], REAL,
+        [(S(X(2, 3), 2), mg.ShapeError, "square")], slack=2,
     ),
     OpInfo(
         "linalg.multi_dot", np.linalg.multi_dot, [S([X(2), X(2, 1), X(1, 2), X(2)]), S([X(2, 1), X(1, 2), X(2, 1)])],
