@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Collection, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 from .._base.dtypes import dtype
 from .._base.errors import ShapeError
 
 DType: TypeAlias = dtype | None
 Sizes: TypeAlias = int | Sequence[int]
+R = TypeVar("R")
 
 
 class ArgumentError(RuntimeError, ValueError):
@@ -32,3 +34,31 @@ def check_choice(name: str, argument: str, value: Any, choices: Collection[Any])
     """Refuse a value that is not among the choices."""
     if value not in choices:
         raise ArgumentError(f"{name}: {argument} must be one of {', '.join(map(repr, choices))}, got {value!r}")
+
+
+def _is_plain(value: Any) -> bool:
+    return all(map(_is_plain, value)) if isinstance(value, tuple) else isinstance(value, int | float | str | None)
+
+
+def remembered(function: Callable[..., R]) -> Callable[..., R]:
+    """Keeps what a function makes of shapes and settings, so that a layer reads and checks them once.
+
+    Lists and tensors may change, so a call with one is not kept.
+    """
+    kept: dict[Any, R] = {}
+
+    @functools.wraps(function)
+    def call(*settings: Any) -> R:
+        key = settings, *map(type, settings)  # 2.0 equals 2, but is no size
+        try:
+            return kept[key]
+        except (KeyError, TypeError):
+            pass
+        found = function(*settings)
+        if _is_plain(settings):
+            if len(kept) >= 256:
+                kept.clear()
+            kept[key] = found
+        return found
+
+    return call

@@ -352,8 +352,6 @@ def test_data_parallel_moves_arguments_to_a_gpu_through_scatter(device):
 
 
 def test_image_layers_refuse_what_they_cannot_do():
-    with pytest.raises(ValueError, match="track_running_stats"):
-        nn.InstanceNorm2d(2, track_running_stats=True)
     for layer in nn.InstanceNorm2d(2), nn.PixelShuffle(2):
         with pytest.raises(mg.ShapeError, match=r"\(3, 2, 1, 1\)"):
             layer(mg.ones(3, 2, 1, 1))

@@ -315,7 +315,7 @@ def test_all_that_we_lack_is_listed_at_once():
     assert str(caught.value).splitlines()[1:] == [
         "  attributes: MaxPool's storage_order, ScatterND's reduction='max'",
         "  dtypes: float8e4m3fn, uint32, uint64",
-        "  ops: GridSample, MaxPool over 3 axes, NoSuchOp, Upsample, my.Magic",
+        "  ops: GridSample, NoSuchOp, Upsample, my.Magic",
         "  values that are not dense tensors: sequence",
     ]
     assert not backend.is_compatible(model)

@@ -78,6 +78,11 @@ def windows():
             yield case("MaxPool", 12, x, outputs=2, **geometry)
             yield case("LpPool", 18, x, p=3, **geometry)
             yield from (case("AveragePool", 19, x, count_include_pad=counts, **geometry) for counts in (0, 1))
+    volume, geometry = floats(2, 4, 5, 4, 3), {"strides": [2, 1, 2], "pads": [1, 0, 1, 0, 1, 1]}
+    yield case("Conv", 11, volume, floats(6, 2, 3, 2, 2), floats(6), group=2, **geometry)
+    yield case("ConvTranspose", 11, volume, floats(4, 3, 3, 2, 2), group=2, **geometry)
+    yield case("MaxPool", 12, volume, outputs=2, kernel_shape=[3, 2, 2], **geometry)
+    yield case("LpPool", 18, volume, p=3, kernel_shape=[3, 2, 2], **geometry)
     yield case("Conv", 11, line, floats(4, 1, 3), group=4, dilations=[2], pads=[4, 0])
     yield case("ConvTranspose", 11, line, floats(4, 2, 3), strides=[3], dilations=[2], pads=[1, 2], output_padding=[2])
     yield case("MaxPool", 12, line, outputs=2, kernel_shape=[3], dilations=[2], pads=[2, 1])

@@ -16,7 +16,8 @@ IMAGES, LINES, ROWS, STEPS = S(X(2, 4, 5, 6)), S(X(2, 4, 7)), S(X(3, 4)), S(X(5,
 PAIR, CHANCES = S(X(3, 4), X(3, 4)), S(X(3, 4, low=0.1, high=0.9), X(3, 4, low=0.1, high=0.9))
 LABELLED, WEIGHTS = S(X(3, 4), np.array([1, 3, 0])), X(4, low=0.5, grad=False)
 FUTURE, PADDING = np.triu(np.ones((3, 3), bool), 1), np.array([[False, False, True], [False, False, False]])
-SEQUENCE = X(3, 2, 4)
+SEQUENCE, VOLUMES = X(3, 2, 4), S(X(2, 2, 3, 4, 5))
+BY_AXES, SIGNS, TRIPLET = [(1, LINES), (2, IMAGES), (3, VOLUMES)], np.array([1, -1, -1]), S(*PAIR.args, X(3, 4))
 
 # The name, the constructor's arguments, and those of a call.
 LAYERS = [
@@ -62,6 +63,30 @@ LAYERS = [
     ("NLLLoss", S(WEIGHTS, ignore_index=0, reduction="sum"), LABELLED), ("MSELoss", S(reduction="none"), PAIR),
     ("L1Loss", S(), PAIR), ("SmoothL1Loss", S(beta=0.5), PAIR), ("HuberLoss", S("sum", 2.0), PAIR),
     ("BCELoss", S(WEIGHTS), CHANCES), ("BCEWithLogitsLoss", S(WEIGHTS, pos_weight=WEIGHTS), CHANCES),
+    *[(name, S(), ROWS) for name in ("SELU", "Hardswish", "Softsign", "Tanhshrink", "GLU")],
+    ("Hardsigmoid", S(), S(X(3, low=3.1, high=5))),  # on its slope, PyTorch has 1 / 6 in float32
+    ("CELU", S(0.5), ROWS), ("RReLU", S(0.2, 0.2), ROWS), ("Threshold", S(0.1, 3), ROWS), ("Hardshrink", S(1), ROWS),
+    ("Softshrink", S(), ROWS), ("Softmin", S(0), ROWS), ("Softmax2d", S(), IMAGES), ("Dropout3d", S(1.0), VOLUMES),
+    ("AlphaDropout", S(1.0), ROWS), ("FeatureAlphaDropout", S(1.0), IMAGES), ("LocalResponseNorm", S(2, 0.5), IMAGES),
+    ("Conv3d", S(2, 4, (2, 3, 1), (2, 1, 1), 1, groups=2, padding_mode="circular"), VOLUMES),
+    ("ConvTranspose3d", S(2, 4, 2, 2, (1, 0, 1), 1, 2), VOLUMES), ("Unfold", S(2, 2, 1, (1, 2)), IMAGES),
+    ("Fold", S((2, 8), 2), LINES), ("MaxPool3d", S(3, 2, 1, 1, True, True), VOLUMES), ("AvgPool3d", S(2, 1), VOLUMES),
+    ("AdaptiveAvgPool3d", S((2, None, 3)), VOLUMES), ("AdaptiveMaxPool3d", S(2, True), VOLUMES),
+    *[(f"MaxUnpool{n}d", S(2), S(X(*[1] * n, 2), np.array([1, 2]).reshape(*[1] * n, 2))) for n in (1, 2, 3)],
+    *[(f"LPPool{n}d", S(2, 2, ceil_mode=True), x) for n, x in BY_AXES],
+    *[(f"{kind}Pad{n}d", S(2), x) for kind in ("Zero", "Reflection", "Replication", "Circular") for n, x in BY_AXES],
+    *[(f"ConstantPad{n}d", S(1, 2.5), x) for n, x in BY_AXES],
+    *[(f"InstanceNorm{n}d", S(x.args[0].shape[1], 0.1, 0.3, True, True), x) for n, x in BY_AXES],
+    ("BatchNorm3d", S(2), VOLUMES), ("PixelUnshuffle", S(2), S(X(1, 2, 4))), ("ChannelShuffle", S(2), IMAGES),
+    ("UpsamplingNearest2d", S(7), IMAGES), ("UpsamplingBilinear2d", S(scale_factor=1.5), IMAGES),
+    ("CosineSimilarity", S(0), PAIR), ("PairwiseDistance", S(3, 0.1, True), PAIR),
+    ("PoissonNLLLoss", S(full=True), S(X(4), np.arange(4))), ("SoftMarginLoss", S(reduction="sum"), S(X(3), SIGNS)),
+    ("GaussianNLLLoss", S(full=True, eps=0.7), S(*PAIR.args, X(3, low=0.1))),
+    ("MarginRankingLoss", S(0.5), S(X(3), X(3), SIGNS)), ("HingeEmbeddingLoss", S(0.5), S(X(3), SIGNS)),
+    ("CosineEmbeddingLoss", S(-0.9), S(*PAIR.args, SIGNS)), ("MultiLabelSoftMarginLoss", S(WEIGHTS), CHANCES),
+    ("MultiMarginLoss", S(2, 0.5, WEIGHTS), LABELLED), ("MultiLabelMarginLoss", S(), S(X(3), np.array([2, -1, 0]))),
+    ("TripletMarginLoss", S(2, 1, swap=True), TRIPLET), ("TripletMarginWithDistanceLoss", S(margin=2), TRIPLET),
+    ("CTCLoss", S(3, zero_infinity=True), S(X(5, 2, 4), np.array([1, 1, 0, 2, 2]), (5, 2), (3, 2))),
     ("KLDivLoss", S(reduction="batchmean"), CHANCES), ("KLDivLoss", S(reduction="sum", log_target=True), PAIR),
 ]  # fmt: skip
 
@@ -104,7 +129,26 @@ def test_every_layer_is_compared():
     containers = {"Module", "Sequential", "ModuleList", "ModuleDict", "ParameterList", "ParameterDict", "DataParallel"}
     inside_transformer = {"TransformerEncoder", "TransformerDecoder"}
     layers = {name for name in mg.nn.__all__ if name[0].isupper()} - {"Parameter", "Buffer"}
-    assert layers == {name for name, _, _ in LAYERS} | containers | inside_transformer
+    layers -= {"UninitializedParameter", "UninitializedBuffer", "RNNBase", "RNNCellBase"}
+    assert layers == {name for name, _, _ in LAYERS + LAZY} | containers | inside_transformer
+
+
+LAZY = [
+    ("LazyLinear", S(3), LINES),
+    *[(f"Lazy{kind}{n}d", S(4, 2, groups=2), x) for kind in ("Conv", "ConvTranspose") for n, x in BY_AXES],
+    *[(f"Lazy{kind}Norm{n}d", S(), x) for kind in ("Batch", "Instance") for n, x in BY_AXES],
+]
+
+
+@pytest.mark.parametrize(("name", "settings", "call"), LAZY, ids=[name for name, _, _ in LAZY])
+def test_lazy_layer_becomes_what_pytorchs_does(name, settings, call):
+    def story(framework):
+        layer = built(framework, name, settings)
+        before = repr(layer), [(key, type(x).__name__) for key, x in layer.state_dict().items()]
+        out = layer(*arguments(framework, call, "float64")[0])
+        return before, repr(layer), out.shape, [(x.shape, x.element_size()) for x in layer.state_dict().values()]
+
+    assert story(mg) == story(torch)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +178,7 @@ def defaults(function):
 def test_signatures_match_pytorch(path):
     ours, theirs = (operator.attrgetter(path)(framework) for framework in (mg, torch))
     compared, wrong = 0, []
-    for name in set(ours.__all__) - {"PackedSequence"}:
+    for name in set(ours.__all__) - {"PackedSequence", "RNNBase"}:
         pairs = [(getattr(ours, name), getattr(theirs, name))]
         if getattr(pairs[0][0], "forward", mg.nn.Module.forward) is not mg.nn.Module.forward:
             pairs.append(tuple(layer.forward for layer in pairs[0]))

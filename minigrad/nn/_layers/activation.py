@@ -10,6 +10,7 @@ from .. import functional as F
 from .. import init
 from .._module import Module
 from ..functional._activation import check_probability
+from ..functional._conv import check_images
 from . import Device, DType, new_parameter, settings
 
 
@@ -52,6 +53,31 @@ class Mish(_Activation):
         return F.mish(input, self.inplace)
 
 
+class SELU(_Activation):
+    """See `functional.selu`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.selu(input, self.inplace)
+
+
+class _Hard(_Activation):
+    extra_repr = Module.extra_repr  # as in PyTorch
+
+
+class Hardsigmoid(_Hard):
+    """See `functional.hardsigmoid`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardsigmoid(input, self.inplace)
+
+
+class Hardswish(_Hard):
+    """See `functional.hardswish`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardswish(input, self.inplace)
+
+
 class Hardtanh(_Activation):
     """See `functional.hardtanh`."""
 
@@ -92,6 +118,48 @@ class ELU(_Activation):
 
     def extra_repr(self) -> str:
         return settings(self, "alpha", inplace=False)
+
+
+class CELU(_Activation):
+    """See `functional.celu`."""
+
+    def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.alpha = alpha
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.celu(input, self.alpha, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "alpha", inplace=False)
+
+
+class RReLU(_Activation):
+    """See `functional.rrelu`."""
+
+    def __init__(self, lower: float = 1 / 8, upper: float = 1 / 3, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.lower, self.upper = lower, upper
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "lower", "upper", inplace=False)
+
+
+class Threshold(_Activation):
+    """See `functional.threshold`."""
+
+    def __init__(self, threshold: float, value: float, inplace: bool = False) -> None:
+        super().__init__(inplace)
+        self.threshold, self.value = threshold, value
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.threshold(input, self.threshold, self.value, self.inplace)
+
+    def extra_repr(self) -> str:
+        return settings(self, "threshold", "value", inplace=False)
 
 
 class PReLU(Module):
@@ -163,6 +231,43 @@ class Tanh(Module):
         return input.tanh()
 
 
+class Tanhshrink(Module):
+    """See `functional.tanhshrink`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.tanhshrink(input)
+
+
+class Softsign(Module):
+    """See `functional.softsign`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softsign(input)
+
+
+class _Shrink(Module):
+    def __init__(self, lambd: float = 0.5) -> None:
+        super().__init__()
+        self.lambd = lambd
+
+    def extra_repr(self) -> str:
+        return str(self.lambd)
+
+
+class Hardshrink(_Shrink):
+    """See `functional.hardshrink`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.hardshrink(input, self.lambd)
+
+
+class Softshrink(_Shrink):
+    """See `functional.softshrink`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softshrink(input, self.lambd)
+
+
 class _AlongDim(Module):
     def __init__(self, dim: int | None = None) -> None:
         super().__init__()
@@ -186,7 +291,36 @@ class LogSoftmax(_AlongDim):
         return F.log_softmax(input, self.dim)
 
 
-class _Dropout(Module):
+class Softmin(_AlongDim):
+    """See `functional.softmin`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.softmin(input, self.dim)
+
+
+class Softmax2d(Module):
+    """Softmax over the channels of (N, C, H, W) or (C, H, W)."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_images("Softmax2d", input.shape, 2)
+        return F.softmax(input, -3)
+
+
+class GLU(Module):
+    """See `functional.glu`."""
+
+    def __init__(self, dim: int = -1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.glu(input, self.dim)
+
+    def extra_repr(self) -> str:
+        return settings(self, "dim")
+
+
+class _DropoutNd(Module):
     _function: ClassVar[Callable[..., Tensor]]
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
@@ -201,19 +335,37 @@ class _Dropout(Module):
         return settings(self, "p", "inplace")
 
 
-class Dropout(_Dropout):
+class Dropout(_DropoutNd):
     """See `functional.dropout`."""
 
     _function = F.dropout
 
 
-class Dropout1d(_Dropout):
+class Dropout1d(_DropoutNd):
     """See `functional.dropout1d`."""
 
     _function = F.dropout1d
 
 
-class Dropout2d(_Dropout):
+class Dropout2d(_DropoutNd):
     """See `functional.dropout2d`."""
 
     _function = F.dropout2d
+
+
+class Dropout3d(_DropoutNd):
+    """See `functional.dropout3d`."""
+
+    _function = F.dropout3d
+
+
+class AlphaDropout(_DropoutNd):
+    """See `functional.alpha_dropout`."""
+
+    _function = F.alpha_dropout
+
+
+class FeatureAlphaDropout(_DropoutNd):
+    """See `functional.feature_alpha_dropout`."""
+
+    _function = F.feature_alpha_dropout

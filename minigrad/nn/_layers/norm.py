@@ -12,7 +12,7 @@ from ...ops import empty
 from ...ops._arguments import integers
 from .. import functional as F
 from .. import init
-from .._arguments import ArgumentError, Sizes
+from .._arguments import Sizes
 from .._module import Module
 from . import Device, DType, new_parameter, settings
 
@@ -34,7 +34,9 @@ class _Norm(Module):
             init.zeros_(self.bias)
 
 
-class _BatchNorm(_Norm):
+class _NormBase(_Norm):
+    """A normalisation of channels, which may keep running statistics."""
+
     _ranks: ClassVar[tuple[int, ...]]
     _optional_state = ("num_batches_tracked",)  # many published checkpoints predate it
 
@@ -68,6 +70,14 @@ class _BatchNorm(_Norm):
             ranks = " or ".join(f"{rank}-D" for rank in self._ranks)
             raise ShapeError(f"{type(self).__name__}: expected a {ranks} input, (N, C, ...), got shape {input.shape}")
 
+    def extra_repr(self) -> str:
+        return (
+            f"{self.num_features}, {settings(self, 'eps', 'momentum', 'affine')}, bias={self.bias is not None}, "
+            f"track_running_stats={self.track_running_stats}"
+        )
+
+
+class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
         mean, variance, momentum, seen = self.running_mean, self.running_var, self.momentum, None
@@ -82,12 +92,6 @@ class _BatchNorm(_Norm):
             seen.add_(1)
         return out
 
-    def extra_repr(self) -> str:
-        return (
-            f"{self.num_features}, {settings(self, 'eps', 'momentum', 'affine')}, bias={self.bias is not None}, "
-            f"track_running_stats={self.track_running_stats}"
-        )
-
 
 class BatchNorm1d(_BatchNorm):
     """`functional.batch_norm` of (N, C) or (N, C, L). With `momentum=None` every batch counts equally."""
@@ -101,9 +105,13 @@ class BatchNorm2d(_BatchNorm):
     _ranks = (4,)
 
 
-class InstanceNorm2d(_BatchNorm):
-    """Normalises each channel of each image by itself. It keeps no running statistics."""
+class BatchNorm3d(_BatchNorm):
+    """`functional.batch_norm` of (N, C, D, H, W). With `momentum=None` every batch counts equally."""
 
+    _ranks = (5,)
+
+
+class _InstanceNorm(_NormBase):
     _unread: ClassVar[Mapping[str, str]] = {
         **Module._unread,
         **dict.fromkeys(["_apply_instance_norm", "_get_no_batch_dim", "_handle_no_batch_input"], "override forward"),
@@ -113,19 +121,34 @@ class InstanceNorm2d(_BatchNorm):
         self, num_features: int, eps: float = 1e-5, momentum: float | None = 0.1, affine: bool = False,
         track_running_stats: bool = False, device: Device = None, dtype: DType = None, *, bias: bool = True,
     ) -> None:  # fmt: skip
-        if track_running_stats:
-            raise ArgumentError("InstanceNorm2d: track_running_stats is not supported; BatchNorm2d keeps statistics")
-        super().__init__(num_features, eps, momentum, affine, False, device, dtype, bias=bias)
-
-    def _check_input_dim(self, input: Tensor) -> None:
-        if input.ndim not in (3, 4) or input.shape[-2:] == (1, 1):
-            raise ShapeError(f"InstanceNorm2d: expected ([N,] C, H, W) of more than one pixel, got shape {input.shape}")
+        super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        x = input[None] if input.ndim == 3 else input
-        out = F.group_norm(x, x.shape[1], self.weight, self.bias, self.eps)
+        x = input.unsqueeze(0) if input._array.ndim == self._ranks[0] else input
+        by_sample = self.training or not self.track_running_stats
+        out = F.instance_norm(
+            x, self.running_mean, self.running_var, self.weight, self.bias, by_sample, self.momentum or 0, self.eps
+        )
         return out if x is input else out.squeeze(0)
+
+
+class InstanceNorm1d(_InstanceNorm):
+    """`functional.instance_norm` of (N, C, L) or (C, L)."""
+
+    _ranks = (2, 3)
+
+
+class InstanceNorm2d(_InstanceNorm):
+    """`functional.instance_norm` of (N, C, H, W) or (C, H, W)."""
+
+    _ranks = (3, 4)
+
+
+class InstanceNorm3d(_InstanceNorm):
+    """`functional.instance_norm` of (N, C, D, H, W) or (C, D, H, W)."""
+
+    _ranks = (4, 5)
 
 
 class LayerNorm(_Norm):
@@ -185,3 +208,39 @@ class GroupNorm(_Norm):
     def extra_repr(self) -> str:
         shown = settings(self, "eps", "affine")
         return f"{self.num_groups}, {self.num_channels}, {shown}, bias={self.bias is not None}"
+
+
+class LocalResponseNorm(Module):
+    """See `functional.local_response_norm`."""
+
+    def __init__(self, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> None:
+        super().__init__()
+        self.size, self.alpha, self.beta, self.k = size, alpha, beta, k
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+    def extra_repr(self) -> str:
+        return f"{self.size}, {settings(self, 'alpha', 'beta', 'k')}"
+
+
+class CosineSimilarity(Module):
+    """See `functional.cosine_similarity`."""
+
+    def __init__(self, dim: int = 1, eps: float = 1e-8) -> None:
+        super().__init__()
+        self.dim, self.eps = dim, eps
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.cosine_similarity(x1, x2, self.dim, self.eps)
+
+
+class PairwiseDistance(Module):
+    """See `functional.pairwise_distance`."""
+
+    def __init__(self, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> None:
+        super().__init__()
+        self.norm, self.eps, self.keepdim = p, eps, keepdim
+
+    def forward(self, x1: Tensor, x2: Tensor) -> Tensor:
+        return F.pairwise_distance(x1, x2, self.norm, self.eps, self.keepdim)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
-from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from .. import functional as F
 from .._arguments import Sizes, per_axis
 from .._module import Module
+from . import settings
 
 
 class Upsample(Module):
@@ -36,46 +37,188 @@ class Upsample(Module):
         return f"{target}, mode={self.mode!r}"
 
 
-class _Pad2d(Module):
-    _mode: str
+class UpsamplingNearest2d(Upsample):
+    """`Upsample` in mode "nearest"."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
+        super().__init__(size, scale_factor)
+
+
+class UpsamplingBilinear2d(Upsample):
+    """`Upsample` in mode "bilinear", with the corners aligned."""
+
+    def __init__(self, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None) -> None:
+        super().__init__(size, scale_factor, "bilinear", True)
+
+
+class _PadNd(Module):
+    _axes: ClassVar[int]
+    _mode: ClassVar[str]
+    value = 0.0
 
     def __init__(self, padding: Sizes) -> None:
         super().__init__()
-        self.padding = per_axis(type(self).__name__, "padding", padding, 4)
+        amounts = len(padding) if isinstance(padding, Sequence) else 2 * self._axes  # PyTorch takes any pairs
+        self.padding = per_axis(type(self).__name__, "padding", padding, amounts)
 
     def forward(self, input: Tensor) -> Tensor:
-        return F.pad(input, self.padding, self._mode)
+        return F.pad(input, self.padding, self._mode, self.value)
 
     def extra_repr(self) -> str:
         return str(self.padding)
 
 
-class ZeroPad2d(_Pad2d):
-    """`functional.pad` with zeros: by one size, or by (left, right, top, bottom)."""
-
+class _ConstantPadNd(_PadNd):
     _mode = "constant"
 
+    def __init__(self, padding: Sizes, value: float) -> None:
+        super().__init__(padding)
+        self.value = value
 
-class ReflectionPad2d(_Pad2d):
-    """`functional.pad` with a mirror image: by one size, or by (left, right, top, bottom)."""
+    def extra_repr(self) -> str:
+        return settings(self, "padding", "value")
 
+
+class _ZeroPadNd(_ConstantPadNd):
+    extra_repr = _PadNd.extra_repr
+
+    def __init__(self, padding: Sizes) -> None:
+        super().__init__(padding, 0.0)
+
+
+class _ReflectionPadNd(_PadNd):
     _mode = "reflect"
 
 
+class _ReplicationPadNd(_PadNd):
+    _mode = "replicate"
+
+
+class _CircularPadNd(_PadNd):
+    _mode = "circular"
+
+
+class ConstantPad1d(_ConstantPadNd):
+    """`functional.pad` with a value: by one size, or by (left, right)."""
+
+    _axes = 1
+
+
+class ConstantPad2d(_ConstantPadNd):
+    """`functional.pad` with a value: by one size, or by (left, right, top, bottom)."""
+
+    _axes = 2
+
+
+class ConstantPad3d(_ConstantPadNd):
+    """`functional.pad` with a value: by one size, or by (left, right, top, bottom, front, back)."""
+
+    _axes = 3
+
+
+class ZeroPad1d(_ZeroPadNd, ConstantPad1d):
+    """`functional.pad` with zeros: by one size, or by (left, right)."""
+
+
+class ZeroPad2d(_ZeroPadNd, ConstantPad2d):
+    """`functional.pad` with zeros: by one size, or by (left, right, top, bottom)."""
+
+
+class ZeroPad3d(_ZeroPadNd, ConstantPad3d):
+    """`functional.pad` with zeros: by one size, or by (left, right, top, bottom, front, back)."""
+
+
+class ReflectionPad1d(_ReflectionPadNd):
+    """`functional.pad` with a mirror image: by one size, or by (left, right)."""
+
+    _axes = 1
+
+
+class ReflectionPad2d(_ReflectionPadNd):
+    """`functional.pad` with a mirror image: by one size, or by (left, right, top, bottom)."""
+
+    _axes = 2
+
+
+class ReflectionPad3d(_ReflectionPadNd):
+    """`functional.pad` with a mirror image: by one size, or by (left, right, top, bottom, front, back)."""
+
+    _axes = 3
+
+
+class ReplicationPad1d(_ReplicationPadNd):
+    """`functional.pad` with copies of the edge: by one size, or by (left, right)."""
+
+    _axes = 1
+
+
+class ReplicationPad2d(_ReplicationPadNd):
+    """`functional.pad` with copies of the edge: by one size, or by (left, right, top, bottom)."""
+
+    _axes = 2
+
+
+class ReplicationPad3d(_ReplicationPadNd):
+    """`functional.pad` with copies of the edge: by one size, or by (left, right, top, bottom, front, back)."""
+
+    _axes = 3
+
+
+class CircularPad1d(_CircularPadNd):
+    """`functional.pad` with the opposite side: by one size, or by (left, right)."""
+
+    _axes = 1
+
+
+class CircularPad2d(_CircularPadNd):
+    """`functional.pad` with the opposite side: by one size, or by (left, right, top, bottom)."""
+
+    _axes = 2
+
+
+class CircularPad3d(_CircularPadNd):
+    """`functional.pad` with the opposite side: by one size, or by (left, right, top, bottom, front, back)."""
+
+    _axes = 3
+
+
 class PixelShuffle(Module):
-    """Spreads (..., C * r * r, H, W) out to (..., C, H * r, W * r), where r is `upscale_factor`."""
+    """See `functional.pixel_shuffle`."""
 
     def __init__(self, upscale_factor: int) -> None:
         super().__init__()
         self.upscale_factor = upscale_factor
 
     def forward(self, input: Tensor) -> Tensor:
-        r = self.upscale_factor
-        if input.ndim < 3 or r < 1 or input.shape[-3] % (r * r):
-            raise ShapeError(f"PixelShuffle: expected (..., C * {r} * {r}, H, W), got shape {input.shape}")
-        *batch, channels, height, width = input.shape
-        blocks = input.unflatten(-3, (channels // (r * r), r, r)).movedim((-4, -3), (-3, -1))
-        return blocks.reshape(*batch, channels // (r * r), height * r, width * r, copy=True)
+        return F.pixel_shuffle(input, self.upscale_factor)
 
     def extra_repr(self) -> str:
-        return f"upscale_factor={self.upscale_factor}"
+        return settings(self, "upscale_factor")
+
+
+class PixelUnshuffle(Module):
+    """See `functional.pixel_unshuffle`."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = downscale_factor
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.pixel_unshuffle(input, self.downscale_factor)
+
+    def extra_repr(self) -> str:
+        return settings(self, "downscale_factor")
+
+
+class ChannelShuffle(Module):
+    """See `functional.channel_shuffle`."""
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.groups = groups
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.channel_shuffle(input, self.groups)
+
+    def extra_repr(self) -> str:
+        return settings(self, "groups")

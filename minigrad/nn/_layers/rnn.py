@@ -91,8 +91,8 @@ class _Recurrent(Module):
         super().__init__()
         self.mode, self.input_size, self.hidden_size, self.bias = mode, input_size, hidden_size, bias
 
-    def _add_weights(self, suffix: str, inputs: int, proj_size: int, device: Device, dtype: DType) -> None:
-        rows = _GATES[self.mode] * self.hidden_size
+    def _add_weights(self, suffix: str, gates: int, inputs: int, proj_size: int, device: Device, dtype: DType) -> None:
+        rows = gates * self.hidden_size
         bias = (rows,) if self.bias else None
         projection = (proj_size, self.hidden_size) if proj_size else None
         shapes = (rows, inputs), (rows, proj_size or self.hidden_size), bias, bias, projection
@@ -141,15 +141,27 @@ def _plain_mode(name: str, nonlinearity: str) -> str:
     return f"RNN_{nonlinearity.upper()}"
 
 
-class _Cell(_Recurrent):
-    _mode: ClassVar[str]
+class RNNCellBase(_Recurrent):
+    """The parameters of a cell with `num_chunks` gates."""
 
+    _mode = ""
+
+    def __init__(
+        self, input_size: int, hidden_size: int, bias: bool, num_chunks: int, device: Device = None, dtype: DType = None
+    ) -> None:
+        super().__init__(self._mode, input_size, hidden_size, bias)
+        self._add_weights("", num_chunks, input_size, 0, device, dtype)
+        self.reset_parameters()
+
+    def extra_repr(self) -> str:
+        return f"{self.input_size}, {self.hidden_size}, {settings(self, bias=True)}".removesuffix(", ")
+
+
+class _Cell(RNNCellBase):
     def __init__(
         self, input_size: int, hidden_size: int, bias: bool = True, device: Device = None, dtype: DType = None
     ) -> None:
-        super().__init__(self._mode, input_size, hidden_size, bias)
-        self._add_weights("", input_size, 0, device, dtype)
-        self.reset_parameters()
+        super().__init__(input_size, hidden_size, bias, _GATES[self._mode], device, dtype)
 
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """The next state, from (N, input_size) and the last one, which defaults to zeros."""
@@ -162,9 +174,6 @@ class _Cell(_Recurrent):
         state[0] = state[0].clone()  # backward reads h, which the caller may change in place
         state = [x.squeeze(0) for x in state] if input.ndim == 1 else state
         return tuple(state) if self.mode == "LSTM" else state[0]
-
-    def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}, {settings(self, bias=True)}".removesuffix(", ")
 
 
 class RNNCell(_Cell):
@@ -195,8 +204,9 @@ class LSTMCell(_Cell):
     _mode = "LSTM"
 
 
-class _Stacked(_Recurrent):
-    _mode: ClassVar[str]
+class RNNBase(_Recurrent):
+    """Layers of recurrent units. `mode` is "RNN_TANH", "RNN_RELU", "GRU" or "LSTM"."""
+
     _unread: ClassVar[Mapping[str, str]] = {
         **Module._unread,
         **dict.fromkeys(["check_input", "check_hidden_size", "check_forward_args"], "check in forward"),
@@ -204,12 +214,13 @@ class _Stacked(_Recurrent):
     }
 
     def __init__(
-        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True, batch_first: bool = False,
-        dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0, device: Device = None,
-        dtype: DType = None,
+        self, mode: str, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True,
+        batch_first: bool = False, dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0,
+        device: Device = None, dtype: DType = None,
     ) -> None:  # fmt: skip
-        super().__init__(self._mode, input_size, hidden_size, bias)
+        super().__init__(mode, input_size, hidden_size, bias)
         name = type(self).__name__
+        check_choice(name, "mode", mode, _GATES)
         if min(input_size, hidden_size, num_layers) < 1:
             raise ValueError(f"{name}: sizes and layers must be positive, got {input_size, hidden_size, num_layers}")
         if proj_size and (self.mode != "LSTM" or not 0 < proj_size < hidden_size):
@@ -224,7 +235,7 @@ class _Stacked(_Recurrent):
         for layer, suffixes in enumerate(self._suffixes):
             inputs = (proj_size or hidden_size) * len(directions) if layer else input_size
             for suffix in suffixes:
-                self._add_weights(suffix, inputs, proj_size, device, dtype)
+                self._add_weights(suffix, _GATES[mode], inputs, proj_size, device, dtype)
         self.reset_parameters()
 
     @property
@@ -280,6 +291,18 @@ class _Stacked(_Recurrent):
 
 def _reordered(state: HiddenState, order: Tensor | None) -> HiddenState:
     return state if order is None else [part.index_select(1, order) for part in state]
+
+
+class _Stacked(RNNBase):
+    _mode: ClassVar[str]
+
+    def __init__(
+        self, input_size: int, hidden_size: int, num_layers: int = 1, bias: bool = True, batch_first: bool = False,
+        dropout: float = 0.0, bidirectional: bool = False, proj_size: int = 0, device: Device = None,
+        dtype: DType = None,
+    ) -> None:  # fmt: skip
+        layout = num_layers, bias, batch_first, dropout, bidirectional, proj_size
+        super().__init__(self._mode, input_size, hidden_size, *layout, device, dtype)
 
 
 class RNN(_Stacked):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -12,11 +13,13 @@ from ..._base.dtypes import INTEGER, promote_types
 from ..._base.errors import DTypeError, ShapeError, mismatch
 from ..._core import dispatch, is_tensor
 from ..._tensor import Tensor
-from ...ops import stack
+from ...ops import as_tensor, stack
 from ...ops._arguments import broadcast
 from ...ops._conversion import cast, check_floating, widened
+from ...ops._creation import count
+from ...ops._ctc import ctc
 from ...ops._declare import tensor_op, to_float32
-from ...ops._indexing.scatter import require
+from ...ops._indexing.scatter import check_index, require
 from ...ops._loss import CrossEntropy, NegativeLikelihood, pick_labels
 from ...ops._norm import log_softmax
 from ...ops._pointwise.elementwise import Elementwise
@@ -24,6 +27,7 @@ from .._arguments import ArgumentError, check_choice
 from ._activation import hardtanh, logsigmoid
 
 Flag = bool | None
+Lengths = Tensor | Sequence[int]
 
 
 def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, *more: str) -> str:
@@ -37,7 +41,7 @@ def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, 
     return reduction
 
 
-def _reduced(losses: Tensor, reduction: str) -> Tensor:
+def reduced(losses: Tensor, reduction: str) -> Tensor:
     return losses.mean() if reduction == "mean" else losses.sum() if reduction == "sum" else losses
 
 
@@ -92,7 +96,7 @@ def _label_loss(
         spread = (scores if weight is None else scores * weight).mean(1).where(labels != ignore_index, 0)
         losses = losses * (1 - smoothing) - spread * smoothing
     if reduction != "mean":
-        out = _reduced(losses.reshape(wanted), reduction)
+        out = reduced(losses.reshape(wanted), reduction)
     elif weight is None:
         out = losses.mean() / (labels != ignore_index).mean(dtype=losses.dtype)
     else:
@@ -135,7 +139,7 @@ def cross_entropy(
     if weight is not None:
         shares = shares * weight.reshape(-1, *[1] * (input.ndim - 1 - axis))
     losses = -(log_softmax(widened(input), axis) * shares).sum(axis)
-    return _reduced(losses, reduction).to(promote_types(input.dtype, target.dtype))
+    return reduced(losses, reduction).to(promote_types(input.dtype, target.dtype))
 
 
 def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
@@ -155,13 +159,13 @@ def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
 
 def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
     if weight is None:
-        return _reduced(losses, reduction)
+        return reduced(losses, reduction)
     if weight.shape != losses.shape:
         raise ShapeError(
             f"{name}: the weight must have the input's shape {losses.shape}, got {weight.shape}, "
             f"where {mismatch(weight.shape, losses.shape)}"
         )
-    return (losses * weight).sum() / weight.sum() if reduction == "mean" else _reduced(losses * weight, reduction)
+    return (losses * weight).sum() / weight.sum() if reduction == "mean" else reduced(losses * weight, reduction)
 
 
 @tensor_op(autocast=to_float32)
@@ -201,7 +205,7 @@ def smooth_l1_loss(
     if beta < 0:
         raise ArgumentError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
     difference = _difference("smooth_l1_loss", input, target)
-    return _reduced(dispatch(_HUBER, difference, beta) / beta if beta else difference.abs(), reduction)
+    return reduced(dispatch(_HUBER, difference, beta) / beta if beta else difference.abs(), reduction)
 
 
 @tensor_op(autocast=to_float32)
@@ -213,7 +217,7 @@ def huber_loss(
     if delta <= 0:
         raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
     losses = dispatch(_HUBER, _difference("huber_loss", input, target), delta)
-    return _reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
+    return reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
 
 
 # A primitive, since a composite's gradient would be 0 * inf at a probability of 0 or 1.
@@ -256,7 +260,7 @@ def binary_cross_entropy(
     error = RuntimeError(f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits")
     require((both >= 0) & (both <= 1), error)
     losses = dispatch(_BINARY, widened(input), widened(target))
-    return _reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
+    return reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
 
 
 @tensor_op(autocast=to_float32)
@@ -273,7 +277,7 @@ def binary_cross_entropy_with_logits(
         losses = dispatch(_BINARY_LOGITS, x.clone(), widened(target))  # the caller may write to the logits
     else:
         losses = (1 - target) * -logsigmoid(-x) - target * pos_weight * logsigmoid(x)
-    losses = _reduced(losses if weight is None else losses * weight, reduction)
+    losses = reduced(losses if weight is None else losses * weight, reduction)
     return losses.to(promote_types(input.dtype, target.dtype))
 
 
@@ -294,4 +298,86 @@ def kl_div(
         losses = target * (target.masked_fill(target == 0, 1).log() - input)
     if reduction == "mean":
         warn("kl_div: reduction='mean' divides by every element; 'batchmean' gives the KL divergence")
-    return losses.sum() / (len(input) if input.ndim else 1) if reduction == "batchmean" else _reduced(losses, reduction)
+    return losses.sum() / (len(input) if input.ndim else 1) if reduction == "batchmean" else reduced(losses, reduction)
+
+
+@tensor_op(autocast=to_float32)
+def poisson_nll_loss(
+    input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Flag = None,
+    eps: float = 1e-8, reduce: Flag = None, reduction: str = "mean",
+) -> Tensor:  # fmt: skip
+    """`rate - target * log(rate)`, given the rate or its logarithm. `full` adds Stirling's `log(target!)`."""
+    reduction = read_reduction("poisson_nll_loss", size_average, reduce, reduction)
+    broadcast("poisson_nll_loss", input.shape, target.shape)
+    losses = input.exp() - target * input if log_input else input - target * (input + eps).log()
+    if full:
+        n = target.clamp(min=1)
+        losses = losses + (n * n.log() - n + (math.tau * n).log() / 2).masked_fill(target <= 1, 0)
+    return reduced(losses, reduction)
+
+
+@tensor_op()
+def gaussian_nll_loss(
+    input: Tensor, target: Tensor, var: Tensor | float, full: bool = False, eps: float = 1e-6, reduction: str = "mean"
+) -> Tensor:
+    """`(log(var) + (input - target) ** 2 / var) / 2`, with `var` at least `eps`. `full` adds the constant term."""
+    name = "gaussian_nll_loss"
+    reduction = read_reduction(name, None, None, reduction)
+    variance = input.new_full(input.shape, var) if isinstance(var, int | float) else var
+    if variance.shape != input.shape and variance.shape == input.shape[:-1]:
+        variance = variance.unsqueeze(-1)
+    if variance.ndim != input.ndim or [m for n, m in zip(input.shape, variance.shape) if m != n] not in ([], [1]):
+        raise ArgumentError(
+            f"{name}: var must have the input's shape {input.shape}, perhaps with one size 1 or without the last; "
+            f"got {variance.shape}"
+        )
+    broadcast(name, input.shape, target.shape)
+    require(~(variance < 0), ArgumentError(f"{name}: var cannot be negative; make it with softplus or exp"))
+    fixed = variance.detach()
+    variance = variance.where(fixed >= eps, variance - fixed + eps)  # the gradient passes the floor
+    losses = (variance.log() + (input - target).square() / variance) / 2
+    return reduced(losses + math.log(math.tau) / 2 if full else losses, reduction)
+
+
+def _lengths(argument: str, given: Lengths, log_probs: Tensor) -> Tensor:
+    lengths = as_tensor(given, device=log_probs.device)
+    check_index("ctc_loss", lengths)
+    if lengths.numel() != log_probs.shape[1]:
+        raise ShapeError(f"ctc_loss: (T, N, C) is {log_probs.shape}, so {argument} needs N sizes, not {lengths.shape}")
+    return lengths.flatten().long()
+
+
+@tensor_op(autocast=to_float32)
+def ctc_loss(
+    log_probs: Tensor, targets: Tensor, input_lengths: Lengths, target_lengths: Lengths, blank: int = 0,
+    reduction: str = "mean", zero_infinity: bool = False,
+) -> Tensor:  # fmt: skip
+    """Minus the log-probability of all the alignments of each target with (T, N, C) results of `log_softmax`.
+
+    The targets are padded, as (N, S), or joined end to end. "mean" first divides by each one's length. A target with
+    no alignment has an infinite loss, or with `zero_infinity` none, and either way no gradient.
+    """
+    name, reduction = "ctc_loss", read_reduction("ctc_loss", None, None, reduction)
+    check_floating(name, log_probs)
+    if log_probs.ndim not in (2, 3) or targets.ndim not in (1, 2) or not log_probs.numel():
+        raise ShapeError(
+            f"{name}: expected log_probs of (T, N, C) or (T, C) that are not empty, and targets of (N, S) or (S,); "
+            f"got {log_probs.shape} and {targets.shape}"
+        )
+    x = widened(log_probs if log_probs.ndim == 3 else log_probs.unsqueeze(1))
+    (_, batch, classes), labels = x.shape, targets.to(x.device).long()
+    steps, lengths = _lengths("input_lengths", input_lengths, x), _lengths("target_lengths", target_lengths, x)
+    if not 0 <= blank < classes:
+        raise ArgumentError(f"{name}: blank must be one of the {classes} classes, got {blank}")
+    if labels.ndim == 1:
+        sizes = lengths.tolist()
+        if sum(sizes) != len(labels) or min(sizes) < 0:
+            raise ShapeError(f"{name}: target_lengths {sizes} must add up to the {len(labels)} joined targets")
+        places = (lengths.cumsum(0) - lengths)[:, None] + count(max(sizes), x._backend)
+        labels = labels[places.clamp(max=len(labels) - 1)]
+    if len(labels) != batch:
+        raise ShapeError(f"{name}: (T, N, C) is {x.shape}, so the targets must be (N, S), not {labels.shape}")
+    losses = ctc(x, labels, steps, lengths, blank)
+    losses = losses.masked_fill(losses == math.inf, 0) if zero_infinity else losses
+    losses = losses / lengths.clamp(min=1) if reduction == "mean" else losses
+    return cast(reduced(losses if log_probs.ndim == 3 else losses.squeeze(0), reduction), log_probs.dtype)

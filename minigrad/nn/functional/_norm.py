@@ -9,13 +9,17 @@ from ..._base.dtypes import finfo, promote_types
 from ..._base.errors import DTypeError, ShapeError, mismatch
 from ..._core import dispatch, grad_mode
 from ..._tensor import Tensor
+from ...backends._interface import Window
+from ...ops import cdist, searchsorted, var_mean
 from ...ops._arguments import Dims, broadcast, integers
+from ...ops._conv import reduce_windows
 from ...ops._conversion import cast, check_floating, widened
+from ...ops._creation import count
 from ...ops._declare import tensor_op, to_float32_on_gpu
 from ...ops._norm import BatchNormOp, LayerNormOp, Normalize, RmsNormOp
 from ...ops._range import HEADROOM, scale_for, surely_within
 from ...ops._updates import track_
-from .._arguments import Sizes
+from .._arguments import ArgumentError, Sizes
 
 _LONG = 2.0**100
 
@@ -122,6 +126,43 @@ def group_norm(
     return cast(_scale_channels(out.reshape(x.shape), weight, bias), input.dtype)
 
 
+@tensor_op()
+def instance_norm(
+    input: Tensor, running_mean: Tensor | None = None, running_var: Tensor | None = None, weight: Tensor | None = None,
+    bias: Tensor | None = None, use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
+) -> Tensor:  # fmt: skip
+    """Normalise each channel of each sample of (N, C, ...). The running statistics follow the batch's average ones."""
+    shape = _channels("instance_norm", input)
+    x = _checked("instance_norm", input, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
+    if not use_input_stats:
+        if running_mean is None or running_var is None:
+            raise ArgumentError("instance_norm: without use_input_stats, pass running_mean and running_var")
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    if math.prod(x.shape[2:]) == 1:
+        raise ShapeError(f"instance_norm: each channel needs more than one value, got shape {x.shape}")
+    out = group_norm(x, shape[0] or 1, weight, bias, eps)
+    if x.numel() and (running_mean is not None or running_var is not None):
+        with grad_mode(False):
+            for old, new in zip((running_var, running_mean), var_mean(widened(x).detach().flatten(2), 2)):
+                if old is not None:
+                    old.copy_(old * (1 - momentum) + new.mean(0) * momentum)
+    return cast(out, input.dtype)
+
+
+@tensor_op()
+def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
+    """`input / (k + alpha * m) ** beta` of (N, C, L, ...), where m is the mean square of `size` nearby channels."""
+    check_floating("local_response_norm", input)
+    if input.ndim < 3 or size < 1:
+        raise ShapeError(f"local_response_norm: expected (N, C, L, ...) and a size above 0, got {input.shape}, {size}")
+    if not input.numel():
+        return input.clone()
+    x = widened(input)
+    squares = x.square().flatten(2).unsqueeze(1)
+    sums = reduce_windows(squares, Window((size, 1), (1, 1), (size // 2, 0), (1, 1), squares._array.shape[2:]))
+    return cast(x * (sums.reshape(x.shape) * (alpha / size) + k) ** -beta, input.dtype)
+
+
 @tensor_op(autocast=to_float32_on_gpu)
 def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = None, eps: float | None = None) -> Tensor:
     """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
@@ -158,3 +199,23 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)
     a, b = [normalize(widened(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2)]
     return (a * b).sum(dim).to(dtype)
+
+
+@tensor_op()
+def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last axis."""
+    broadcast("pairwise_distance", x1.shape, x2.shape)
+    return (x1 - x2 + float(eps)).norm(p, -1, keepdim=keepdim)
+
+
+@tensor_op(autocast=to_float32_on_gpu)
+def pdist(input: Tensor, p: float = 2.0) -> Tensor:
+    """The distance between each two rows of a matrix: the part of `cdist` above the diagonal, row by row."""
+    check_floating("pdist", input)
+    if input.ndim != 2:
+        raise ShapeError(f"pdist: expected (N, features), got shape {input.shape}")
+    rows = len(input)
+    pairs = count(rows * (rows - 1) // 2, input._backend)
+    ends = (rows - 1 - count(rows, input._backend)).cumsum(0)  # how many pairs the rows so far have
+    first = searchsorted(ends, pairs, right=True)
+    return cdist(input, input, p, "donot_use_mm_for_euclid_dist")[first, pairs - ends[first] + rows]

@@ -1,46 +1,58 @@
-"""Pooling in one and two dimensions."""
+"""Pooling, and its partial inverse."""
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from ..._base.errors import ShapeError
-from ..._core import dispatch
 from ..._tensor import Tensor
-from ...backends._interface import Window
-from ...ops._conv import Unfold, max_pool, window_over
+from ...backends._interface import Shape, Window
+from ...ops._conv import check_covered, max_pool, reduce_windows, window_over
 from ...ops._conversion import check_floating, widened
 from ...ops._creation import count
 from ...ops._declare import tensor_op
-from .._arguments import Sizes, per_axis
-from ._conv import check_images, lifted, lowered, pair
+from .._arguments import ArgumentError, Sizes, per_axis, remembered
+from ._conv import check_images, transposed_size
 from ._resample import average_to, spans
 
 OutputSize = int | Sequence[int | None] | None
 
 
+def _geometry(name: str, axes: int, kernel_size: Sizes, stride: Sizes | None, padding: Sizes) -> tuple[Shape, ...]:
+    size = per_axis(name, "kernel_size", kernel_size, axes)
+    unset = stride is None or (isinstance(stride, tuple | list) and not stride)
+    return size, size if unset else per_axis(name, "stride", stride, axes), per_axis(name, "padding", padding, axes)
+
+
+@remembered
 def _window(
-    name: str, axes: int, x: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
+    kind: str, axes: int, shape: Shape, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, dilation: Sizes,
     ceil_mode: bool,
 ) -> Window:  # fmt: skip
-    size, margins = pair(name, "kernel_size", kernel_size, axes), pair(name, "padding", padding, axes, 0)
-    unset = stride is None or (isinstance(stride, tuple | list) and not stride)
-    steps = size if unset else pair(name, "stride", stride, axes)
-    if 2 * margins[0] > size[0] or 2 * margins[1] > size[1]:
+    name = f"{kind}_pool{axes}d"
+    check_images(name, shape, axes)
+    size, steps, margins = _geometry(name, axes, kernel_size, stride, padding)
+    if any(2 * margin > taps for margin, taps in zip(margins, size)):
         raise ShapeError(f"{name}: padding {padding} must be at most half of the kernel size {kernel_size}")
-    if not x._array.shape[1]:
+    if not shape[-axes - 1]:
         raise ShapeError(f"{name}: the input has no channels; only the batch may be empty")
-    gaps = pair(name, "dilation", dilation, axes)
-    return window_over(name, x._array.shape, size, steps, margins, gaps, ceil_mode=ceil_mode)
+    gaps = per_axis(name, "dilation", dilation, axes)
+    window = window_over(name, shape, size, steps, margins, gaps, ceil_mode=ceil_mode)
+    check_covered(name, shape, window)
+    return window
 
 
 def _max_pool(axes: int, input: Tensor, return_indices: bool, *geometry: Any) -> Any:
-    name = f"max_pool{axes}d"
-    x = lifted(name, input, axes)
-    out, places = max_pool(name, x, _window(name, axes, x, *geometry))
-    out = lowered(out, input, axes)
-    return (out, lowered(places.long(), input, axes)) if return_indices else out
+    shape = input._array.shape
+    window = _window("max", axes, shape, *geometry)
+    if len(shape) == axes + 2:
+        out, places = max_pool(input, window, return_indices)
+        return (out, places) if return_indices else out
+    out, places = max_pool(input.unsqueeze(0), window, return_indices)
+    return (out.squeeze(0), places.squeeze(0)) if return_indices else out.squeeze(0)
 
 
 @tensor_op()
@@ -61,11 +73,82 @@ def max_pool2d(
     return _max_pool(2, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
 
 
-def _covered(x: Tensor, window: Window, axis: int, count_include_pad: bool) -> Tensor:
-    """For each window, how many of its taps along H or W count towards the mean."""
-    margin = window.padding[axis] if count_include_pad else 0
-    starts = count(window.out[axis], x._backend) * window.stride[axis] - window.padding[axis]
-    return (starts + window.size[axis]).clamp(max=x.shape[2 + axis] + margin) - starts.clamp(min=-margin)
+@tensor_op()
+def max_pool3d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, dilation: Sizes = 1,
+    ceil_mode: bool = False, return_indices: bool = False,
+) -> Any:  # fmt: skip
+    """The maximum of each window over (N, C, D, H, W), and if asked its place in the flattened volume."""
+    return _max_pool(3, input, return_indices, kernel_size, stride, padding, dilation, ceil_mode)
+
+
+def _max_unpool(
+    axes: int, input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes,
+    output_size: Sequence[int] | None,
+) -> Tensor:  # fmt: skip
+    name = f"max_unpool{axes}d"
+    check_images(name, input.shape, axes)
+    if indices.shape != input.shape:
+        raise ShapeError(f"{name}: the indices must have the input's shape {input.shape}, got {indices.shape}")
+    size, steps, margins = _geometry(name, axes, kernel_size, stride, padding)
+    lengths = usual = tuple(map(transposed_size, input.shape[-axes:], size, steps, margins, [1] * axes, [0] * axes))
+    if output_size is not None:
+        lengths = per_axis(name, "output_size", output_size[-axes:] if len(output_size) > axes else output_size, axes)
+    if min(lengths) < 1 or any(abs(length - near) >= step for length, near, step in zip(lengths, usual, steps)):
+        raise ArgumentError(f"{name}: the size {lengths} must be positive, and nearer to {usual} than {steps}")
+    if not input.numel():
+        return input.new_zeros(*input.shape[:-axes], *lengths) + input.sum()  # so that it stays in the graph
+    zeros = input.new_zeros(*input.shape[:-axes], math.prod(lengths))
+    try:
+        return zeros.scatter_(-1, indices.flatten(-axes), input.flatten(-axes)).unflatten(-1, lengths)
+    except IndexError:
+        raise IndexError(f"{name}: an index is out of range for the size {lengths}; pass output_size") from None
+
+
+@tensor_op()
+def max_unpool1d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Zeros, with the maxima of `max_pool1d` back in their places."""
+    return _max_unpool(1, input, indices, kernel_size, stride, padding, output_size)
+
+
+@tensor_op()
+def max_unpool2d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Zeros, with the maxima of `max_pool2d` back in their places."""
+    return _max_unpool(2, input, indices, kernel_size, stride, padding, output_size)
+
+
+@tensor_op()
+def max_unpool3d(
+    input: Tensor, indices: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+) -> Tensor:  # fmt: skip
+    """Zeros, with the maxima of `max_pool3d` back in their places."""
+    return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
+
+
+def _counted(steps: Any, length: int, taps: int, stride: int, padding: int, include_pad: bool) -> Any:
+    """For each of the windows along one axis, how many of its taps count towards the mean."""
+    margin, starts = padding if include_pad else 0, steps * stride - padding
+    return (starts + taps).clip(max=length + margin) - starts.clip(min=-margin)
+
+
+def _window_means(window: Window, ragged: bool, include_pad: bool, divisor: Any, x: Tensor) -> Tensor:
+    axes, taps = len(window.size), math.prod(window.size)
+    if divisor is None and ragged:
+        counts = [
+            _counted(count(places, x._backend), length, size, stride, padding, include_pad)
+            for length, size, stride, padding, _, places in zip(x.shape[-axes:], *window)
+        ]
+        divisor = functools.reduce(lambda outer, inner: outer[..., None] * inner, counts).to(x.dtype)
+    shrink = 0.5 ** (taps - 1).bit_length()  # it rounds nothing, and keeps the sum of a window finite
+    sums = reduce_windows((x if x.ndim == axes + 2 else x.unsqueeze(0)) * shrink, window)
+    return (sums if x.ndim == axes + 2 else sums.squeeze(0)) / ((taps if divisor is None else divisor) * shrink)
 
 
 def _avg_pool(
@@ -74,19 +157,11 @@ def _avg_pool(
 ) -> Tensor:  # fmt: skip
     name = f"avg_pool{axes}d"
     check_floating(name, input)
-    x = widened(lifted(name, input, axes))
-    window = _window(name, axes, x, kernel_size, stride, padding, 1, ceil_mode)
+    window = _window("avg", axes, input._array.shape, kernel_size, stride, padding, 1, ceil_mode)
     if divisor == 0:
         raise ShapeError(f"{name}: divisor_override cannot be zero")
-    taps = window.size[0] * window.size[1]
-    if divisor is None and (ceil_mode or (any(window.padding) and not count_include_pad)):
-        divisor = _covered(x, window, 0, count_include_pad)[:, None] * _covered(x, window, 1, count_include_pad)
-        divisor = divisor.to(x.dtype)
-    elif divisor is None:
-        divisor = taps
-    shrink = 0.5 ** (taps - 1).bit_length()  # it rounds nothing, and keeps the sum of a window finite
-    means = dispatch(Unfold(window), x * shrink).sum((2, 3)) / (divisor * shrink)
-    return lowered(means.to(input.dtype), input, axes)
+    ragged = ceil_mode or (any(window.padding) and not count_include_pad)
+    return _window_means(window, ragged, count_include_pad, divisor, widened(input)).to(input.dtype)
 
 
 @tensor_op()
@@ -107,8 +182,54 @@ def avg_pool2d(
     return _avg_pool(2, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
 
 
+@tensor_op()
+def avg_pool3d(
+    input: Tensor, kernel_size: Sizes, stride: Sizes | None = None, padding: Sizes = 0, ceil_mode: bool = False,
+    count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Tensor:  # fmt: skip
+    """The mean of each window over (N, C, D, H, W). The stride defaults to the kernel size."""
+    return _avg_pool(3, input, kernel_size, stride, padding, ceil_mode, count_include_pad, divisor_override)
+
+
+def _lp_pool(axes: int, input: Tensor, p: float, kernel_size: Sizes, stride: Sizes | None, ceil_mode: bool) -> Tensor:
+    check_floating(f"lp_pool{axes}d", input)
+    window = _window("lp", axes, input._array.shape, kernel_size, stride, 0, 1, ceil_mode)
+    if not p:
+        raise ArgumentError(f"lp_pool{axes}d: norm_type cannot be zero")
+    if p in (math.inf, -math.inf):
+        sign = math.copysign(1, p)
+        return _max_pool(axes, input.abs() * sign, False, kernel_size, stride, 0, 1, ceil_mode) * sign
+    means = _avg_pool(axes, widened(input) ** p, kernel_size, stride, 0, ceil_mode, True, None)
+    means = means.masked_fill(means == 0, 0)  # there the root's slope is infinite, and counts as zero
+    return ((means * math.prod(window.size)) ** (1 / p)).to(input.dtype)
+
+
+@tensor_op()
+def lp_pool1d(
+    input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` of each window over (N, C, L)."""
+    return _lp_pool(1, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+@tensor_op()
+def lp_pool2d(
+    input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` of each window over (N, C, H, W)."""
+    return _lp_pool(2, input, norm_type, kernel_size, stride, ceil_mode)
+
+
+@tensor_op()
+def lp_pool3d(
+    input: Tensor, norm_type: float, kernel_size: Sizes, stride: Sizes | None = None, ceil_mode: bool = False
+) -> Tensor:
+    """`sum(x ** norm_type) ** (1 / norm_type)` of each window over (N, C, D, H, W)."""
+    return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)
+
+
 def _output_sizes(name: str, axes: int, x: Tensor, output_size: OutputSize) -> tuple[int, ...]:
-    check_images(name, x, axes)
+    check_images(name, x.shape, axes)
     lengths = x.shape[-axes:]
     if isinstance(output_size, Sequence) and len(output_size) == axes:
         output_size = [length if size is None else size for length, size in zip(lengths, output_size)]
@@ -136,18 +257,23 @@ def adaptive_avg_pool2d(input: Tensor, output_size: OutputSize) -> Tensor:
     return _adaptive_avg_pool(2, input, output_size)
 
 
+@tensor_op()
+def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
+    """The means of `output_size` windows that cover (N, C, D, H, W). A size of None keeps the input's."""
+    return _adaptive_avg_pool(3, input, output_size)
+
+
 def _adaptive_max_pool(axes: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
-    name = f"adaptive_max_pool{axes}d"
-    rows, columns = pair(name, "output_size", _output_sizes(name, axes, input, output_size), axes)
-    x = lifted(name, input, axes)
-    height, width = x.shape[2:]
-    places = spans(height, rows, x)[0][:, None, :, None] * width + spans(width, columns, x)[0][:, None, :]
-    places = places.flatten(2)
-    out, taps = x.flatten(2)[:, :, places].max(-1)
+    sizes = _output_sizes(f"adaptive_max_pool{axes}d", axes, input, output_size)
+    lengths = input.shape[-axes:]
+    places = spans(lengths[0], sizes[0], input)[0]
+    for length, size in zip(lengths[1:], sizes[1:]):  # each row lists the places in one window
+        places = (places[:, None, :, None] * length + spans(length, size, input)[0][:, None]).flatten(2).flatten(0, 1)
+    out, taps = input.flatten(-axes)[..., places].max(-1)
     if not return_indices:
-        return lowered(out, input, axes)
-    places = places.expand(*x.shape[:2], -1, -1, -1).gather(-1, taps[..., None]).squeeze(-1)
-    return lowered(out, input, axes), lowered(places, input, axes)
+        return out.unflatten(-1, sizes)
+    places = places.expand(*taps.shape, -1).gather(-1, taps[..., None]).squeeze(-1)
+    return out.unflatten(-1, sizes), places.unflatten(-1, sizes)
 
 
 @tensor_op()
@@ -160,3 +286,9 @@ def adaptive_max_pool1d(input: Tensor, output_size: OutputSize, return_indices: 
 def adaptive_max_pool2d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
     """The maxima of `output_size` windows that cover (N, C, H, W), and if asked their places."""
     return _adaptive_max_pool(2, input, output_size, return_indices)
+
+
+@tensor_op()
+def adaptive_max_pool3d(input: Tensor, output_size: OutputSize, return_indices: bool = False) -> Any:
+    """The maxima of `output_size` windows that cover (N, C, D, H, W), and if asked their places."""
+    return _adaptive_max_pool(3, input, output_size, return_indices)

@@ -181,3 +181,42 @@ def interpolate(
         else:
             out = _nearest(out, axis, wanted, step, 0.5 if mode == "nearest-exact" else 0)
     return out.to(input.dtype)
+
+
+@tensor_op()
+def upsample(
+    input: Tensor, size: Sizes | None = None, scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest", align_corners: bool | None = None,
+) -> Tensor:  # fmt: skip
+    """The old name of `interpolate`."""
+    return interpolate(input, size, scale_factor, mode, align_corners)
+
+
+@tensor_op()
+def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
+    """Spread (..., C * r * r, H, W) out to (..., C, H * r, W * r), where r is `upscale_factor`."""
+    r = upscale_factor
+    if input.ndim < 3 or r < 1 or input.shape[-3] % (r * r):
+        raise ShapeError(f"pixel_shuffle: expected (..., C * {r} * {r}, H, W), got shape {input.shape}")
+    *batch, channels, height, width = input.shape
+    blocks = input.unflatten(-3, (channels // (r * r), r, r)).movedim((-4, -3), (-3, -1))
+    return blocks.reshape(*batch, channels // (r * r), height * r, width * r, copy=True)
+
+
+@tensor_op()
+def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
+    """The inverse of `pixel_shuffle`."""
+    r = downscale_factor
+    if input.ndim < 3 or r < 1 or input.shape[-2] % r or input.shape[-1] % r:
+        raise ShapeError(f"pixel_unshuffle: expected (..., C, H * {r}, W * {r}), got shape {input.shape}")
+    *batch, channels, height, width = input.shape
+    blocks = input.reshape(*batch, channels, height // r, r, width // r, r).movedim((-3, -1), (-4, -3))
+    return blocks.reshape(*batch, channels * r * r, height // r, width // r, copy=True)
+
+
+@tensor_op()
+def channel_shuffle(input: Tensor, groups: int) -> Tensor:
+    """Interleave the `groups` groups of channels of (N, C, ...)."""
+    if input.ndim < 3 or groups < 1 or input.shape[1] % groups:
+        raise ShapeError(f"channel_shuffle: expected (N, C * {groups}, L, ...), got shape {input.shape}")
+    return input.unflatten(1, (groups, input.shape[1] // groups)).transpose(1, 2).reshape(input.shape, copy=True)

@@ -66,6 +66,8 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
     "gelu": lambda a: a * ((a / math.sqrt(2)).erf() + 1) * 0.5,  # in the order that runtimes recognise
     "elu": lambda a, b: ops.where(a > 0, a, a.clamp(max=0).expm1() * b),
     "hardtanh": ops.clamp,
+    "hardsigmoid": lambda a: (a + 3).clamp(0, 6) / 6,
+    "hardswish": lambda a: a * ((a + 3).clamp(0, 6) / 6),
     "softplus": lambda a, b, c: ops.where(a * b > c, a, ((a * b).clamp(min=0) + _log1p((-(a * b).abs()).exp())) / b),
     "huber": lambda a, b: ops.where(a.abs() < b, a * a / 2, b * (a.abs() - b / 2)),
     "binary_logits": lambda a, b: ops.where(a < 0, -a * b, a * (1 - b)) + _log1p((-a.abs()).exp()),

@@ -8,14 +8,14 @@ from typing import Any, Literal
 from ... import ops, quant
 from ..._base import dtypes
 from ..._base.errors import ShapeError
-from ..._core import dispatch
 from ..._tensor import Tensor
-from ...backends._interface import Window
+from ...backends._interface import Shape, Window
 from ...nn import functional
-from ...nn.functional._conv import lifted, lowered, pair
+from ...nn._arguments import per_axis
+from ...nn.functional._conv import convolve_transposed
 from ...nn.functional._resample import _along, _filter
-from ...ops._conv import Unfold, conv, max_pool, window_over
-from ...ops._conversion import widened
+from ...ops._conv import check_covered, check_filters, conv, max_pool, reduce_windows, window_over
+from ...ops._conversion import check_floating, widened
 from ...ops._linalg import vector_norm
 from ...ops._rnn import gru, lstm
 from .rules import DTypeAttribute, Host, rule
@@ -145,7 +145,7 @@ def _local_response_norm(x: Tensor, *, size: int, alpha: float, beta: float, bia
     return (x / (bias + alpha / size * total) ** beta).to(x.dtype)
 
 
-# Windows, over one axis or two
+# Windows
 
 
 def _halves(totals: list[int], auto_pad: str) -> list[int]:
@@ -155,19 +155,19 @@ def _halves(totals: list[int], auto_pad: str) -> list[int]:
 
 def _window(
     x: Tensor, kernel: Any, auto_pad: str, pads: Any, strides: Any, dilations: Any, ceil_mode: int = 0
-) -> tuple[Tensor, Window, tuple[int, int]]:
-    """`x` as (N, C, H, W), the window, and the padding after H and W."""
+) -> tuple[Window, Shape]:
+    """The window, and the padding after each axis."""
     axes = len(kernel)
-    if x.ndim != axes + 2 or axes > 2:
-        raise ShapeError(f"onnx: a kernel of {tuple(kernel)} does not fit shape {x.shape}, or has more than 2 axes")
+    if x.ndim != axes + 2 or not axes:
+        raise ShapeError(f"onnx: a kernel of {tuple(kernel)} does not fit shape {x.shape}")
     strides, dilations, pads = strides or [1] * axes, dilations or [1] * axes, pads or [0] * 2 * axes
     if auto_pad.startswith("SAME"):
         geometry = zip(x.shape[2:], kernel, strides, dilations)
         pads = _halves([max((taps - 1) * gap - (n - 1) % step, 0) for n, taps, step, gap in geometry], auto_pad)
-    size, steps, gaps = [pair("onnx", "each size", values, axes) for values in (list(kernel), strides, dilations)]
-    before, after = [pair("onnx", "pads", values, axes, 0) for values in (pads[:axes], pads[axes:])]
-    x, rounds_up = lifted("onnx", x, axes), bool(ceil_mode) and auto_pad == "NOTSET"
-    return x, window_over("onnx", x.shape, size, steps, before, gaps, padding_after=after, ceil_mode=rounds_up), after
+    given = list(kernel), strides, dilations, pads[:axes], pads[axes:]
+    size, steps, gaps, before, after = [per_axis("onnx", "each size", values, axes) for values in given]
+    rounds_up = bool(ceil_mode) and auto_pad == "NOTSET"
+    return window_over("onnx", x.shape, size, steps, before, gaps, padding_after=after, ceil_mode=rounds_up), after
 
 
 @rule("Conv")
@@ -175,8 +175,10 @@ def _conv(
     x: Tensor, weight: Tensor, bias: Any = None, *, group: int, auto_pad: AutoPad, kernel_shape: Any = None,
     pads: Any = None, strides: Any = None, dilations: Any = None,
 ) -> Tensor:  # fmt: skip
-    images, window, _ = _window(x, weight.shape[2:], auto_pad, pads, strides, dilations)
-    return lowered(conv("Conv", images, lifted("Conv", weight, x.ndim - 2), bias, window, group), x, x.ndim - 2)
+    window = _window(x, weight.shape[2:], auto_pad, pads, strides, dilations)[0]
+    check_floating("Conv", x)
+    check_filters("Conv", x.shape, weight.shape, None if bias is None else bias.shape, group)
+    return conv(x, weight, bias, window, group)
 
 
 @rule("ConvTranspose")
@@ -186,8 +188,7 @@ def _conv_transpose(
 ) -> Tensor:  # fmt: skip
     axes = x.ndim - 2
     strides, extras = strides or [1] * axes, output_padding or [0] * axes
-    spread = functional.conv_transpose1d if axes == 1 else functional.conv_transpose2d
-    out = spread(x, weight, stride=strides, groups=group, dilation=dilations or 1)
+    out = convolve_transposed(axes, x, weight, None, strides, 0, 0, group, dilations or 1)
     if output_shape or auto_pad.startswith("SAME"):
         wanted = output_shape[-axes:] if output_shape else [n * step for n, step in zip(x.shape[2:], strides)]
         totals = [n + extra - size for n, extra, size in zip(out.shape[2:], extras, wanted)]
@@ -203,12 +204,13 @@ def _max_pool(
     x: Tensor, *, kernel_shape: Any, auto_pad: AutoPad, ceil_mode: int, pads: Any = None, strides: Any = None,
     dilations: Any = None, outputs: int,
 ) -> list[Tensor]:  # fmt: skip
-    images, window, _ = _window(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    out, places = max_pool("MaxPool", images, window)
-    if outputs > 1:  # ONNX counts through the whole tensor, not through each plane
-        planes = ops.arange(math.prod(x.shape[:2]), device=x.device).reshape(*x.shape[:2], 1, 1)
-        places = places + planes * math.prod(x.shape[2:])
-    return [lowered(part, x, x.ndim - 2) for part in (out, places)[:outputs]]
+    window = _window(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)[0]
+    check_covered("MaxPool", x.shape, window)
+    out, places = max_pool(x, window, outputs > 1)
+    if outputs == 1:
+        return [out]
+    planes = ops.arange(math.prod(x.shape[:2]), device=x.device).reshape(*x.shape[:2], *[1] * (x.ndim - 2))
+    return [out, places + planes * math.prod(x.shape[2:])]  # ONNX counts through the whole tensor
 
 
 @rule("AveragePool", "LpPool")
@@ -216,15 +218,14 @@ def _sum_pool(
     x: Tensor, *, kernel_shape: Any, auto_pad: AutoPad, ceil_mode: int = 0, pads: Any = None, strides: Any = None,
     dilations: Any = None, count_include_pad: int = 0, p: int | None = None,
 ) -> Tensor:  # fmt: skip
-    images, window, after = _window(widened(x), kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
-    patches = dispatch(Unfold(window), images)
+    images, (window, after) = widened(x), _window(x, kernel_shape, auto_pad, pads, strides, dilations, ceil_mode)
     if p is not None:
-        return lowered(vector_norm(patches, p, (2, 3)).to(x.dtype), x, x.ndim - 2)
-    counted = list(images.shape[2:])
+        return reduce_windows(images, window, lambda patches: vector_norm(patches, p, (2, 3))).to(x.dtype)
+    sums, counted = reduce_windows(images, window), list(x.shape[2:])
     if count_include_pad:  # but not what `ceil_mode` adds to it
-        counted, window = list(map(sum, zip(counted, window.padding, after))), window._replace(padding=(0, 0))
-    counts = dispatch(Unfold(window), images.new_ones(1, 1, *counted)).sum((2, 3))
-    return lowered((patches.sum((2, 3)) / counts).to(x.dtype), x, x.ndim - 2)
+        counted = list(map(sum, zip(counted, window.padding, after)))
+        window = window._replace(padding=(0,) * len(after))
+    return (sums / reduce_windows(images.new_ones(1, 1, *counted), window)).to(x.dtype)
 
 
 rule("GlobalAveragePool")(lambda x: x.mean(tuple(range(2, x.ndim)), keepdim=True))

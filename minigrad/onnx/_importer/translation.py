@@ -36,7 +36,6 @@ DTYPES: dict[int, dtypes.dtype] = {
     TensorProto.DOUBLE: dtypes.float64,
 }  # fmt: skip
 _STANDARD, _UNKNOWN = ("", "ai.onnx"), "minigrad.unknown"  # domains
-_WINDOWED = {"Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "MaxPool", "AveragePool", "LpPool"}
 _CHANGED_MEANING = {"PRelu": 7, "Resize": 11}  # in this opset, and in a way that ONNX's converter misses
 
 Rename = Callable[[str], str]
@@ -162,10 +161,6 @@ class Translator:
             attributes.update({name: fact for name, fact in facts.items() if name in RULES[op].parameters})
             if self._first_opset < _CHANGED_MEANING.get(op, 0):
                 attributes["old_meaning"] = True
-            if op in _WINDOWED:
-                ranks = [len(self.sizes(name) or ()) for name in inputs]
-                if (axes := max([len(attributes.get("kernel_shape", ())) + 2, *ranks]) - 2) > 2:
-                    self.lacking["ops"].add(f"{op} over {axes} axes")
             return [Instruction(op, f"{node.name or ', '.join(outputs)!r} ({op})", inputs, outputs, attributes)]
         has_body = schema.has_context_dependent_function  # type: ignore[attr-defined]
         if has_body and self.lacking and not all(self._type(name).tensor_type.elem_type for name in inputs if name):
