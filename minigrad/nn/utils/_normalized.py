@@ -8,7 +8,7 @@ from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from ...autograd import no_grad
 from ...ops import randn
-from .._layers.conv import _ConvTranspose
+from .._layers.conv import _ConvTransposeNd
 from .._module import Module
 from ..functional import normalize
 from ..parameter import Parameter
@@ -25,7 +25,7 @@ def lengths(v: Tensor, dim: int) -> Tensor:
 
 def output_dim(module: Module, dim: int | None) -> int:
     """`dim`, or else the axis of a layer's weight that its outputs lie along."""
-    return int(isinstance(module, _ConvTranspose)) if dim is None else dim
+    return int(isinstance(module, _ConvTransposeNd)) if dim is None else dim
 
 
 def _as_matrix(weight: Tensor, dim: int) -> Tensor:
