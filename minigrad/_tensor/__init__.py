@@ -24,6 +24,7 @@ from ..ops._planning import backward as planned_backward
 from ..ops._pointwise.elementwise import Operand
 from ..ops._reduction.reduce import sum_to_shape
 from . import copying, interop, legacy
+from .compat_methods import CompatMethods
 from .complex_methods import ComplexMethods
 from .linalg_methods import LinalgMethods
 from .methods import OpMethods
@@ -63,7 +64,7 @@ def _cast_to(dtype: dtypes.dtype) -> Callable[..., Tensor]:
     return method
 
 
-class Tensor(OpMethods, ComplexMethods, LinalgMethods):
+class Tensor(OpMethods, ComplexMethods, LinalgMethods, CompatMethods):
     """An array on a device that records the ops applied to it. Make one with `minigrad.tensor`."""
 
     __slots__ = ()

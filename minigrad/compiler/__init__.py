@@ -15,8 +15,15 @@ from .._core import modes
 from ..nn._module import Module
 from ._function import Compiled, Options
 from ..ops._planning.trace import CompileError, Trace
+from ._hints import (
+    allow_in_graph, assume_constant_result, cudagraph_mark_step_begin, disable, is_dynamo_compiling, is_exporting,
+    list_backends, reset,
+)  # fmt: skip
 
-__all__ = ["CompileError", "compile", "is_compiling"]
+__all__ = [
+    "CompileError", "allow_in_graph", "assume_constant_result", "compile", "cudagraph_mark_step_begin", "disable",
+    "is_compiling", "is_dynamo_compiling", "is_exporting", "list_backends", "reset",
+]  # fmt: skip
 
 M = TypeVar("M", bound=Module)
 

@@ -24,9 +24,10 @@ LAYERS = [
     [
         "_debug", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
         "fft", "optim", "serialization", "signal", "sparse", "special", "utils",
+        "_compat", "cpu", "jit", "mps", "multiprocessing", "profiler", "random", "testing", "types", "version", "xpu",
     ],
-    ["datasets", "onnx", "quant", "vision", "viz"],
-    ["__init__", "__main__", "_old_pickles"],
+    ["datasets", "hub", "onnx", "quant", "vision", "viz"],
+    ["__init__", "__main__", "_alias", "_einops", "_old_pickles"],
 ]  # fmt: skip
 LAYER = {package: number for number, packages in enumerate(LAYERS) for package in packages}
 
