@@ -45,6 +45,8 @@ def imported(node, package):
 
 
 def package_of(path):
+    if path == PACKAGE / "autograd/functional.py":  # which is imported on first use, and built on `func`
+        return "func"
     if path == PACKAGE / "autograd" / "functional.py":  # loaded on first use, and built on the transforms
         return "func"
     return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
