@@ -14,7 +14,8 @@ from ..ops._inplace import in_place, view_in_place
 from ..ops._pointwise import arithmetic, comparison
 from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise
 from ..ops._random import draw, sampling
-from ..ops._shape import arrange, diagonals, views
+from ..ops._reduction import statistics
+from ..ops._shape import arrange, diagonals, strided, views
 
 if TYPE_CHECKING:
     from . import Tensor
@@ -40,29 +41,36 @@ class OpMethods(TensorBase):
     acos = arccos = ops.acos
     acosh = arccosh = ops.acosh
     add = ops.add
+    addbmm = ops.addbmm
     addcdiv = ops.addcdiv
     addcmul = ops.addcmul
     addmm = ops.addmm
+    addmv = ops.addmv
+    addr = ops.addr
     all = ops.all
     allclose = ops.allclose
     amax = ops.amax
     amin = ops.amin
+    aminmax = ops.aminmax
     any = ops.any
     argmax = ops.argmax
     argmin = ops.argmin
     argsort = ops.argsort
     argwhere = ops.argwhere
+    as_strided = ops.as_strided
     asin = arcsin = ops.asin
     asinh = arcsinh = ops.asinh
     atan = arctan = ops.atan
     atan2 = arctan2 = ops.atan2
-    atanh = ops.atanh
+    atanh = arctanh = ops.atanh
     baddbmm = ops.baddbmm
     bernoulli = ops.bernoulli
     bincount = ops.bincount
     bitwise_and = ops.bitwise_and
+    bitwise_left_shift = ops.bitwise_left_shift
     bitwise_not = ops.bitwise_not
     bitwise_or = ops.bitwise_or
+    bitwise_right_shift = ops.bitwise_right_shift
     bitwise_xor = ops.bitwise_xor
     bmm = ops.bmm
     broadcast_to = ops.broadcast_to
@@ -74,22 +82,30 @@ class OpMethods(TensorBase):
     clone = ops.clone
     contiguous = _conversion.contiguous
     copysign = ops.copysign
+    corrcoef = ops.corrcoef
     cos = ops.cos
     cosh = ops.cosh
     count_nonzero = ops.count_nonzero
+    cov = ops.cov
     cross = ops.cross
+    cummax = ops.cummax
+    cummin = ops.cummin
     cumprod = ops.cumprod
     cumsum = ops.cumsum
+    deg2rad = ops.deg2rad
     det = ops.det
     detach = ops.detach
     diag = ops.diag
     diag_embed = ops.diag_embed
+    diagflat = ops.diagflat
     diagonal = ops.diagonal
+    diagonal_scatter = ops.diagonal_scatter
     diff = ops.diff
     digamma = ops.digamma
     dist = ops.dist
     div = divide = true_divide = ops.div
     dot = ops.dot
+    dsplit = ops.dsplit
     eq = ops.eq
     equal = ops.equal
     erf = ops.erf
@@ -102,19 +118,30 @@ class OpMethods(TensorBase):
     expm1 = ops.expm1
     flatten = ops.flatten
     flip = ops.flip
+    fliplr = ops.fliplr
+    flipud = ops.flipud
+    float_power = ops.float_power
     floor = ops.floor
     floor_divide = ops.floor_divide
+    fmax = ops.fmax
+    fmin = ops.fmin
     fmod = ops.fmod
     frac = ops.frac
+    frexp = ops.frexp
     gather = ops.gather
     ge = greater_equal = ops.ge
     gt = greater = ops.gt
+    heaviside = ops.heaviside
+    histc = ops.histc
+    histogram = ops.histogram
+    hsplit = ops.hsplit
     hypot = ops.hypot
     i0 = ops.i0
     index_add = ops.index_add
     index_copy = ops.index_copy
     index_fill = ops.index_fill
     index_put = ops.index_put
+    index_reduce = ops.index_reduce
     index_select = ops.index_select
     inner = ops.inner
     inverse = ops.inverse
@@ -124,7 +151,11 @@ class OpMethods(TensorBase):
     isfinite = ops.isfinite
     isinf = ops.isinf
     isnan = ops.isnan
+    isneginf = ops.isneginf
+    isposinf = ops.isposinf
+    kron = ops.kron
     kthvalue = ops.kthvalue
+    ldexp = ops.ldexp
     le = less_equal = ops.le
     lerp = ops.lerp
     lgamma = ops.lgamma
@@ -134,6 +165,8 @@ class OpMethods(TensorBase):
     log2 = ops.log2
     log_softmax = ops.log_softmax
     logaddexp = ops.logaddexp
+    logaddexp2 = ops.logaddexp2
+    logcumsumexp = ops.logcumsumexp
     logdet = ops.logdet
     logical_and = ops.logical_and
     logical_not = ops.logical_not
@@ -143,6 +176,7 @@ class OpMethods(TensorBase):
     logsumexp = ops.logsumexp
     lt = less = ops.lt
     masked_fill = ops.masked_fill
+    masked_scatter = ops.masked_scatter
     masked_select = ops.masked_select
     matmul = ops.matmul
     max = ops.max
@@ -152,28 +186,37 @@ class OpMethods(TensorBase):
     min = ops.min
     minimum = ops.minimum
     mm = ops.mm
+    mode = ops.mode
     movedim = moveaxis = ops.movedim
+    msort = ops.msort
     mul = multiply = ops.mul
     multinomial = ops.multinomial
     mv = ops.mv
     mvlgamma = ops.mvlgamma
     nan_to_num = ops.nan_to_num
     nanmean = ops.nanmean
+    nanmedian = ops.nanmedian
+    nanquantile = ops.nanquantile
     nansum = ops.nansum
     narrow = ops.narrow
     ne = not_equal = ops.ne
     neg = negative = ops.neg
+    nextafter = ops.nextafter
     nonzero = ops.nonzero
     norm = ops.norm
-    outer = ops.outer
+    outer = ger = ops.outer
     permute = ops.permute
+    positive = ops.positive
     pow = ops.pow
     prod = ops.prod
+    put = ops.put
     quantile = ops.quantile
+    rad2deg = ops.rad2deg
     ravel = ops.ravel
     reciprocal = ops.reciprocal
     relu = ops.relu
     remainder = ops.remainder
+    renorm = ops.renorm
     repeat = arrange.repeat
     repeat_interleave = ops.repeat_interleave
     reshape = ops.reshape
@@ -184,12 +227,16 @@ class OpMethods(TensorBase):
     rsqrt = ops.rsqrt
     scatter = ops.scatter
     scatter_add = ops.scatter_add
+    scatter_reduce = ops.scatter_reduce
     select = ops.select
+    select_scatter = ops.select_scatter
     sigmoid = ops.sigmoid
     sign = ops.sign
+    signbit = ops.signbit
     sin = ops.sin
     sinc = ops.sinc
     sinh = ops.sinh
+    slice_scatter = ops.slice_scatter
     slogdet = ops.slogdet
     softmax = ops.softmax
     sort = ops.sort
@@ -197,8 +244,10 @@ class OpMethods(TensorBase):
     square = ops.square
     squeeze = ops.squeeze
     std = ops.std
+    storage_offset = strided.storage_offset
     sub = subtract = ops.sub
     sum = ops.sum
+    sum_to_size = statistics.sum_to_size
     swapaxes = ops.swapaxes
     t = ops.t
     take = ops.take
@@ -213,17 +262,23 @@ class OpMethods(TensorBase):
     transpose = swapdims = ops.transpose
     tril = ops.tril
     triu = ops.triu
-    trunc = ops.trunc
+    trunc = fix = ops.trunc
     type_as = _conversion.type_as
     unbind = ops.unbind
     unflatten = ops.unflatten
     unfold = views.unfold
     unique = ops.unique
+    unique_consecutive = ops.unique_consecutive
     unsqueeze = ops.unsqueeze
     var = ops.var
     view = views.view
     view_as = arrange.view_as
+    vsplit = ops.vsplit
     xlogy = ops.xlogy
+
+    def polygamma(self: Any, n: int) -> Tensor:
+        """`minigrad.polygamma`, whose arguments are the other way round."""
+        return ops.polygamma(n, self)
 
     # In-place ops
 
@@ -231,19 +286,24 @@ class OpMethods(TensorBase):
     acos_ = arccos_ = in_place(acos)
     acosh_ = arccosh_ = in_place(acosh)
     add_ = in_place(add)
+    addbmm_ = in_place(addbmm)
     addcdiv_ = in_place(addcdiv)
     addcmul_ = in_place(addcmul)
     addmm_ = in_place(addmm)
+    addmv_ = in_place(addmv)
+    addr_ = in_place(addr)
     asin_ = arcsin_ = in_place(asin)
     asinh_ = arcsinh_ = in_place(asinh)
     atan2_ = arctan2_ = in_place(atan2)
     atan_ = arctan_ = in_place(atan)
-    atanh_ = in_place(atanh)
+    atanh_ = arctanh_ = in_place(atanh)
     baddbmm_ = in_place(baddbmm)
     bernoulli_ = sampling.bernoulli_
     bitwise_and_ = in_place(bitwise_and)
+    bitwise_left_shift_ = in_place(bitwise_left_shift)
     bitwise_not_ = in_place(bitwise_not)
     bitwise_or_ = in_place(bitwise_or)
+    bitwise_right_shift_ = in_place(bitwise_right_shift)
     bitwise_xor_ = in_place(bitwise_xor)
     ceil_ = in_place(ceil)
     clamp_ = clip_ = in_place(clamp)
@@ -255,6 +315,7 @@ class OpMethods(TensorBase):
     cosh_ = in_place(cosh)
     cumprod_ = in_place(cumprod)
     cumsum_ = in_place(cumsum)
+    deg2rad_ = in_place(deg2rad)
     digamma_ = in_place(digamma)
     div_ = divide_ = true_divide_ = in_place(div)
     eq_ = in_place(eq)
@@ -267,18 +328,22 @@ class OpMethods(TensorBase):
     exponential_ = sampling.exponential_
     fill_ = _inplace.fill_
     fill_diagonal_ = diagonals.fill_diagonal_
+    float_power_ = in_place(float_power)
     floor_ = in_place(floor)
     floor_divide_ = in_place(floor_divide)
     fmod_ = in_place(fmod)
     frac_ = in_place(frac)
     ge_ = greater_equal_ = in_place(ge)
     gt_ = greater_ = in_place(gt)
+    heaviside_ = in_place(heaviside)
     hypot_ = in_place(hypot)
     i0_ = in_place(i0)
     index_add_ = _scatter.index_add_
     index_copy_ = _scatter.index_copy_
     index_fill_ = _scatter.index_fill_
     index_put_ = _scatter.index_put_
+    index_reduce_ = in_place(index_reduce)
+    ldexp_ = in_place(ldexp)
     le_ = less_equal_ = in_place(le)
     lerp_ = in_place(lerp)
     lgamma_ = in_place(lgamma)
@@ -293,21 +358,28 @@ class OpMethods(TensorBase):
     logit_ = in_place(logit)
     lt_ = less_ = in_place(lt)
     masked_fill_ = in_place(masked_fill)
+    masked_scatter_ = in_place(masked_scatter)
     mul_ = multiply_ = in_place(mul)
     mvlgamma_ = in_place(mvlgamma)
     nan_to_num_ = in_place(nan_to_num)
     ne_ = not_equal_ = in_place(ne)
     neg_ = negative_ = in_place(neg)
+    nextafter_ = in_place(nextafter)
     normal_ = draw.normal_
+    polygamma_ = in_place(polygamma)
     pow_ = in_place(pow)
+    put_ = in_place(put)
+    rad2deg_ = in_place(rad2deg)
     random_ = sampling.random_
     reciprocal_ = in_place(reciprocal)
     relu_ = in_place(relu)
     remainder_ = in_place(remainder)
+    renorm_ = in_place(renorm)
     round_ = in_place(round)
     rsqrt_ = in_place(rsqrt)
     scatter_ = _scatter.scatter_
     scatter_add_ = _scatter.scatter_add_
+    scatter_reduce_ = in_place(scatter_reduce)
     sigmoid_ = in_place(sigmoid)
     sign_ = in_place(sign)
     sin_ = in_place(sin)
@@ -324,7 +396,7 @@ class OpMethods(TensorBase):
     transpose_ = swapdims_ = view_in_place(transpose)
     tril_ = in_place(tril)
     triu_ = in_place(triu)
-    trunc_ = in_place(trunc)
+    trunc_ = fix_ = in_place(trunc)
     uniform_ = draw.uniform_
     unsqueeze_ = view_in_place(unsqueeze)
     xlogy_ = in_place(xlogy)
@@ -363,8 +435,10 @@ class OpMethods(TensorBase):
     __ixor__ = bitwise_xor_
     __lshift__ = _operator(comparison.LEFT_SHIFT)
     __rlshift__ = _operator(comparison.LEFT_SHIFT, reflected=True)
+    __ilshift__ = bitwise_left_shift_
     __rshift__ = _operator(comparison.RIGHT_SHIFT)
     __rrshift__ = _operator(comparison.RIGHT_SHIFT, reflected=True)
+    __irshift__ = bitwise_right_shift_
     __eq__ = _operator(comparison.EQ)  # type: ignore[assignment]
     __ne__ = _operator(comparison.NE)  # type: ignore[assignment]
     __lt__ = _operator(comparison.LT)

@@ -3,9 +3,13 @@
 from . import _complex, _linalg, _sparse
 from ._complex import *  # noqa: F403
 from ._conversion import clone, detach, is_complex, is_floating_point, numel
+from ._counting import histc, histogram, isin, mode
 from ._creation import (
     arange, as_tensor, empty, empty_like, eye, from_dlpack, from_numpy, full, full_like, linspace, ones, ones_like,
     tensor, zeros, zeros_like,
+)  # fmt: skip
+from ._indexing.merge import (
+    diagonal_scatter, index_reduce, masked_scatter, put, scatter_reduce, select_scatter, slice_scatter,
 )  # fmt: skip
 from ._indexing.scatter import (
     argwhere, gather, index_add, index_copy, index_fill, index_put, index_select, masked_select, scatter, scatter_add,
@@ -15,6 +19,7 @@ from ._indexing.subscript import nonzero
 from ._linalg import *  # noqa: F403
 from ._matmul.contractions import addmm, baddbmm, cross, einsum, inner, outer, tensordot
 from ._matmul.products import bmm, dot, matmul, mm, mv
+from ._matmul.updates import addbmm, addmv, addr
 from ._norm import log_softmax, softmax
 from ._pointwise.activation import relu
 from ._pointwise.arithmetic import (
@@ -26,7 +31,10 @@ from ._pointwise.comparison import (
     logical_and, logical_not, logical_or, logical_xor, lt, masked_fill, nan_to_num, ne, where,
 )  # fmt: skip
 from ._pointwise.elementwise import result_type
-from ._pointwise.floats import acosh, asinh, copysign, hypot
+from ._pointwise.floats import (
+    acosh, asinh, bitwise_left_shift, bitwise_right_shift, copysign, deg2rad, float_power, fmax, fmin, frexp, heaviside,
+    hypot, isneginf, isposinf, ldexp, logaddexp2, nextafter, positive, rad2deg, rsub, signbit,
+)  # fmt: skip
 from ._pointwise.special import digamma, erfc, erfinv, i0, lgamma, mvlgamma, polygamma, sinc, xlogy
 from ._pointwise.transcendental import (
     acos, asin, atan, atan2, atanh, cos, cosh, erf, exp, exp2, expm1, log, log10, log1p, log2, logaddexp, logit, rsqrt,
@@ -38,26 +46,40 @@ from ._reduction.reduce import (
     all, amax, amin, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, nanmean, nansum, std, std_mean, sum,
     var, var_mean,
 )  # fmt: skip
-from ._reduction.scan import cumprod, cumsum, diff, prod
+from ._reduction.scan import cummax, cummin, cumprod, cumsum, diff, logcumsumexp, prod
+from ._reduction.statistics import aminmax, corrcoef, cov, cumulative_trapezoid, gradient, renorm, trapezoid
 from ._shape.arrange import (
-    atleast_1d, atleast_2d, broadcast_shapes, broadcast_tensors, column_stack, flip, hstack, meshgrid, ravel,
-    repeat_interleave, roll, rot90, select, swapaxes, t, tensor_split, tile, unflatten, vstack,
+    atleast_1d, atleast_2d, atleast_3d, broadcast_shapes, broadcast_tensors, column_stack, dsplit, dstack, flip, fliplr,
+    flipud, hsplit, hstack, meshgrid, ravel, repeat_interleave, roll, rot90, select, swapaxes, t, tensor_split, tile,
+    unflatten, vsplit, vstack,
 )  # fmt: skip
-from ._shape.diagonals import diag, diag_embed, diagonal, trace, tril, triu
+from ._shape.diagonals import diag, diag_embed, diagflat, diagonal, trace, tril, triu
+from ._shape.grids import (
+    block_diag, cartesian_prod, combinations, kron, logspace, tril_indices, triu_indices, unravel_index,
+)  # fmt: skip
 from ._shape.join import cat, chunk, split, stack, unbind
+from ._shape.strided import as_strided
 from ._shape.views import broadcast_to, flatten, movedim, narrow, permute, reshape, squeeze, transpose, unsqueeze
-from ._sort import argsort, bincount, bucketize, kthvalue, median, quantile, searchsorted, sort, topk, unique
+from ._sort import (
+    argsort, bincount, bucketize, kthvalue, median, msort, nanmedian, nanquantile, quantile, searchsorted, sort, topk,
+    unique, unique_consecutive,
+)  # fmt: skip
 from ._sparse import *  # noqa: F403
 
 # Other names for the same functions
 absolute = abs
 arccos = acos
+arccosh = acosh
 arcsin = asin
+arcsinh = asinh
 arctan = atan
 arctan2 = atan2
+arctanh = atanh
 concat = concatenate = cat
 clip = clamp
 divide = true_divide = div
+fix = trunc
+ger = outer
 greater_equal = ge
 greater = gt
 less_equal = le
@@ -66,33 +88,43 @@ moveaxis = movedim
 multiply = mul
 not_equal = ne
 negative = neg
+row_stack = vstack
 subtract = sub
 swapdims = transpose
+trapz = trapezoid
 
 __all__ = [
-    "abs", "absolute", "acos", "acosh", "add", "addcdiv", "addcmul", "addmm", "all", "allclose", "amax", "amin", "any",
-    "arange", "arccos", "arcsin", "arctan", "arctan2", "argmax", "argmin", "argsort", "argwhere", "as_tensor", "asin",
-    "asinh", "atan", "atan2", "atanh", "atleast_1d", "atleast_2d", "baddbmm", "bernoulli", "bincount", "bitwise_and",
-    "bitwise_not", "bitwise_or", "bitwise_xor", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to",
-    "bucketize", "cat", "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "concat",
-    "concatenate", "copysign", "cos", "cosh", "count_nonzero", "cross", "cumprod", "cumsum", "detach", "diag",
-    "diag_embed", "diagonal", "diff", "digamma", "div", "divide", "dot", "einsum", "empty", "empty_like", "eq", "equal",
-    "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "flatten", "flip", "floor", "floor_divide", "fmod", "frac",
-    "from_dlpack", "from_numpy", "full", "full_like", "gather", "ge", "greater", "greater_equal", "gt", "hstack",
-    "hypot", "i0", "index_add", "index_copy", "index_fill", "index_put", "index_select", "inner", "is_complex",
-    "is_floating_point", "isclose", "isfinite", "isinf", "isnan", "kthvalue", "le", "lerp", "less", "less_equal",
-    "lgamma", "linspace", "log", "log1p", "log2", "log10", "log_softmax", "logaddexp", "logical_and", "logical_not",
-    "logical_or", "logical_xor", "logit", "logsumexp", "lt", "masked_fill", "masked_select", "matmul", "max", "maximum",
-    "mean", "median", "meshgrid", "min", "minimum", "mm", "moveaxis", "movedim", "mul", "multinomial", "multiply", "mv",
-    "mvlgamma", "nan_to_num", "nanmean", "nansum", "narrow", "ne", "neg", "negative", "nonzero", "normal", "not_equal",
-    "numel", "ones", "ones_like", "outer", "permute", "polygamma", "pow", "prod", "quantile", "rand", "rand_like",
-    "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder",
-    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "rsqrt", "scatter", "scatter_add",
-    "searchsorted", "select", "sigmoid", "sign", "sin", "sinc", "sinh", "softmax", "sort", "split", "sqrt", "square",
-    "squeeze", "stack", "std", "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take",
-    "take_along_dim", "tan", "tanh", "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose",
-    "tril", "triu", "true_divide", "trunc", "unbind", "unflatten", "unique", "unsqueeze", "var", "var_mean", "vstack",
-    "where", "xlogy", "zeros", "zeros_like",
+    "abs", "absolute", "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "all",
+    "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
+    "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_strided", "as_tensor", "asin", "asinh", "atan",
+    "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "baddbmm", "bernoulli", "bincount", "bitwise_and",
+    "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor", "block_diag", "bmm",
+    "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat", "ceil", "chunk",
+    "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "combinations", "concat", "concatenate",
+    "copysign", "corrcoef", "cos", "cosh", "count_nonzero", "cov", "cross", "cummax", "cummin", "cumprod", "cumsum",
+    "cumulative_trapezoid", "deg2rad", "detach", "diag", "diag_embed", "diagflat", "diagonal", "diagonal_scatter",
+    "diff", "digamma", "div", "divide", "dot", "dsplit", "dstack", "einsum", "empty", "empty_like", "eq", "equal",
+    "erf", "erfc", "erfinv", "exp", "exp2", "expm1", "eye", "fix", "flatten", "flip", "fliplr", "flipud", "float_power",
+    "floor", "floor_divide", "fmax", "fmin", "fmod", "frac", "frexp", "from_dlpack", "from_numpy", "full", "full_like",
+    "gather", "ge", "ger", "gradient", "greater", "greater_equal", "gt", "heaviside", "histc", "histogram", "hsplit",
+    "hstack", "hypot", "i0", "index_add", "index_copy", "index_fill", "index_put", "index_reduce", "index_select",
+    "inner", "is_complex", "is_floating_point", "isclose", "isfinite", "isin", "isinf", "isnan", "isneginf", "isposinf",
+    "kron", "kthvalue", "ldexp", "le", "lerp", "less", "less_equal", "lgamma", "linspace", "log", "log1p", "log2",
+    "log10", "log_softmax", "logaddexp", "logaddexp2", "logcumsumexp", "logical_and", "logical_not", "logical_or",
+    "logical_xor", "logit", "logspace", "logsumexp", "lt", "masked_fill", "masked_scatter", "masked_select", "matmul",
+    "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm", "mode", "moveaxis", "movedim", "msort",
+    "mul", "multinomial", "multiply", "mv", "mvlgamma", "nan_to_num", "nanmean", "nanmedian", "nanquantile", "nansum",
+    "narrow", "ne", "neg", "negative", "nextafter", "nonzero", "normal", "not_equal", "numel", "ones", "ones_like",
+    "outer", "permute", "polygamma", "positive", "pow", "prod", "put", "quantile", "rad2deg", "rand", "rand_like",
+    "randint", "randint_like", "randn", "randn_like", "randperm", "ravel", "reciprocal", "relu", "remainder", "renorm",
+    "repeat_interleave", "reshape", "result_type", "roll", "rot90", "round", "row_stack", "rsqrt", "rsub", "scatter",
+    "scatter_add", "scatter_reduce", "searchsorted", "select", "select_scatter", "sigmoid", "sign", "signbit", "sin",
+    "sinc", "sinh", "slice_scatter", "softmax", "sort", "split", "sqrt", "square", "squeeze", "stack", "std",
+    "std_mean", "sub", "subtract", "sum", "swapaxes", "swapdims", "t", "take", "take_along_dim", "tan", "tanh",
+    "tensor", "tensor_split", "tensordot", "tile", "topk", "trace", "transpose", "trapezoid", "trapz", "tril",
+    "tril_indices", "triu", "triu_indices", "true_divide", "trunc", "unbind", "unflatten", "unique",
+    "unique_consecutive", "unravel_index", "unsqueeze", "var", "var_mean", "vsplit", "vstack", "where", "xlogy",
+    "zeros", "zeros_like",
 ]  # fmt: skip
 __all__ += _complex.__all__
 __all__ += _linalg.__all__

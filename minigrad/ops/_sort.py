@@ -11,11 +11,11 @@ from .._base.errors import DTypeError, ShapeError
 from .._core import Op, dispatch, is_tensor
 from ..backends._interface import Array, Backend
 from ._arguments import axes_of, axis_of, integers, kept_shape, length_of
-from ._conversion import check_floating, widened
+from ._conversion import check_floating, check_real, widened
 from ._creation import count, filled
 from ._declare import tensor_op
 from ._indexing.scatter import check_index, require
-from ._indexing.subscript import Take, gather
+from ._indexing.subscript import gather
 from ._pointwise.elementwise import Operand
 from ._reduction.reduce import ValuesAndIndices, picked
 from ._rules import next_axis
@@ -39,6 +39,7 @@ class Order(Op):
 
 
 def _order(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
+    check_real(name, x.dtype)
     x, axis = widened(x.detach()), axis_of(name, dim, x.shape)
     if not x.ndim or not x.numel():
         shape = [count if i == axis and count is not None else n for i, n in enumerate(x.shape)]
@@ -56,6 +57,12 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool = False) -> ValuesAndIndices:
     """The elements in order along `dim`, and where they were. Equal elements always keep their order."""
     return picked(input, dim, _order("sort", input, dim, descending))
+
+
+@tensor_op()
+def msort(input: Tensor) -> Tensor:
+    """The elements in order along the first axis."""
+    return sort(input, 0).values
 
 
 @tensor_op()
@@ -96,24 +103,50 @@ def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
 
 
 @tensor_op()
+def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
+    """`median`, leaving out NaN."""
+    if not input.numel() or not input.dtype.is_floating_point:
+        return median(input, dim, keepdim)
+    if dim is None:
+        middle = nanmedian(input.detach().flatten(), 0).values
+        return input.masked_fill(~(input <= middle) & ~middle.isnan(), -math.inf).amax()  # ties share the gradient
+    ranks = ((~input.isnan()).sum(dim, True) - 1).clamp(min=0) // 2
+    return picked(input, dim, gather(_order("nanmedian", input, dim, False), dim, ranks), keepdim)
+
+
+@tensor_op()
 def quantile(
     input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
 ) -> Tensor:
     """The value that a fraction `q` of the elements along `dim` lie below. A vector `q` adds a leading axis."""
-    check_floating("quantile", input)
-    fractions = q.double() if is_tensor(q) else input.new_full((), q, dtype=dtypes.float64)
-    if not input.numel() or fractions.ndim > 1:
-        raise ShapeError(f"quantile: expected elements, and a number or vector q; got {input.shape}, {fractions.shape}")
+    return _quantile("quantile", input, q, dim, keepdim, interpolation)
+
+
+@tensor_op()
+def nanquantile(
+    input: Tensor, q: Operand, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
+) -> Tensor:
+    """`quantile`, leaving out NaN."""
+    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)
+
+
+def _quantile(name: str, x: Tensor, q: Operand, dim: int | None, keepdim: bool, interpolation: str) -> Tensor:
+    check_floating(name, x)
+    fractions = q.double() if is_tensor(q) else x.new_full((), q, dtype=dtypes.float64)
+    if not x.numel() or fractions.ndim > 1:
+        raise ShapeError(f"{name}: expected elements, and a number or vector q; got {x.shape}, {fractions.shape}")
     if interpolation not in _ROUNDINGS:
-        raise ValueError(f"quantile: interpolation must be one of {', '.join(_ROUNDINGS)}, got {interpolation!r}")
-    require((fractions >= 0) & (fractions <= 1), ValueError("quantile: q must be between 0 and 1"))
-    axes = axes_of("quantile", dim, input.shape)
-    rows = sort(input.movedim(axes[0], 0) if len(axes) == 1 else input.flatten(), 0).values
-    rank = _ROUNDINGS[interpolation](fractions * (len(rows) - 1))
-    low, high = (dispatch(Take(0, 1), rows, whole.long()) for whole in (rank.floor(), rank.ceil()))
-    out = low.lerp(high, rank.frac().to(input.dtype).reshape(rank.shape + (1,) * (rows.ndim - 1)))
-    out = out.where(~rows[-1].isnan(), math.nan)
-    return out.reshape(*rank.shape, *kept_shape(input.shape, axes)) if keepdim else out
+        raise ValueError(f"{name}: interpolation must be one of {', '.join(_ROUNDINGS)}, got {interpolation!r}")
+    require((fractions >= 0) & (fractions <= 1), ValueError(f"{name}: q must be between 0 and 1"))
+    axes = axes_of(name, dim, x.shape)
+    rows = sort(x.movedim(axes[0], 0) if len(axes) == 1 else x.flatten(), 0).values
+    last = len(rows) - 1 if name == "quantile" else ((~rows.isnan()).sum(0) - 1).clamp(min=0)
+    rank = _ROUNDINGS[interpolation](fractions.reshape(fractions.numel(), *[1] * (rows.ndim - 1)) * last)
+    low, high = (rows.take_along_dim(whole.long(), 0) for whole in (rank.floor(), rank.ceil()))
+    out = low.lerp(high, rank.frac().to(x.dtype))
+    if name == "quantile":
+        out = out.where(~rows[-1].isnan(), math.nan)
+    return out.reshape(fractions.shape + (kept_shape(x.shape, axes) if keepdim else rows.shape[1:]))
 
 
 _ROUNDINGS: dict[str, Callable[[Any], Tensor]] = {
@@ -133,6 +166,7 @@ def searchsorted(
     """Where each value would go in a sorted vector, or in its own row of a stack: before its equals, or after."""
     if side not in (None, "left", "right") or (right and side == "left"):
         raise ValueError(f"searchsorted: side must be 'left' or 'right' and agree with right={right}, got {side!r}")
+    check_real("searchsorted", sorted_sequence.dtype)
     rows, shape = sorted_sequence.detach(), input.shape if is_tensor(input) else ()
     if not rows.ndim or (rows.ndim > 1 and shape[:-1] != rows.shape[:-1]):
         raise ShapeError(f"searchsorted: shape {rows.shape} must be a vector, or match {shape} but for the last dim")
@@ -186,11 +220,33 @@ def unique(
     order = count(len(rows), x._backend)
     for column in rows.unbind(1)[::-1]:  # each stable sort keeps the order of the less significant columns
         order = order[argsort(column[order])]
-    rows, first = rows[order], filled(order.shape, True, dtypes.bool, x._backend)
-    first[1:] = (rows[1:] != rows[:-1]).any(1)
+    first = _run_starts(rows[order])
     groups, found = first.cumsum(0) - 1, [x.index_select(axis, order[first])]
     if return_inverse:
         found.append(groups.index_copy(0, order, groups).reshape(input.shape if dim is None else order.shape))
+    if return_counts:
+        found.append(bincount(groups))
+    return tuple(found) if len(found) > 1 else found[0]
+
+
+def _run_starts(rows: Tensor) -> Tensor:
+    """Whether each row of a matrix differs from the one before."""
+    first = filled(rows.shape[:1], True, dtypes.bool, rows._backend)
+    first[1:] = (rows[1:] != rows[:-1]).any(1)
+    return first
+
+
+@tensor_op()
+def unique_consecutive(
+    input: Tensor, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None
+) -> Any:
+    """`unique` that merges only neighbours, and so keeps their order. It waits for a GPU."""
+    x = input.flatten() if dim is None or not input.ndim else input
+    axis = axis_of("unique_consecutive", dim or 0, x.shape)
+    first = _run_starts(x.detach().movedim(axis, 0)[..., None].flatten(1))
+    groups, found = first.cumsum(0) - 1, [x.index_select(axis, first.nonzero(as_tuple=True)[0])]
+    if return_inverse:
+        found.append(groups.reshape(input.shape if dim is None else first.shape))
     if return_counts:
         found.append(bincount(groups))
     return tuple(found) if len(found) > 1 else found[0]

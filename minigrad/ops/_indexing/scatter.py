@@ -16,6 +16,7 @@ from .._arguments import axis_of, broadcast, kept_shape, length_of
 from .._declare import tensor_op
 from .._pointwise.elementwise import Operand
 from .._rules import any_leading_axes
+from .._shape.join import cat
 from . import subscript
 from .subscript import Put, Take
 
@@ -76,7 +77,8 @@ def _with_axis(x: Tensor) -> Tensor:
     return x if x.ndim else x.view(1)
 
 
-def _check_source(name: str, target: Tensor, source: Tensor) -> None:
+def check_source(name: str, target: Tensor, source: Tensor) -> None:
+    """Refuse values of another dtype than their target."""
     if source.dtype is not target.dtype:
         raise DTypeError(f"{name}: cannot write {source.dtype} into {target.dtype}; convert with .to(dtype)")
 
@@ -146,24 +148,27 @@ def _scatter(name: str, target: Tensor, dim: int, index: Tensor, source: Operand
         places = _with_axis(places)
         coordinates = subscript.coordinates(name, x, dim, places)
         if is_tensor(source):
-            _check_source(name, target, source := _with_axis(source))
+            check_source(name, target, source := _with_axis(source))
             if source.ndim != places.ndim or any(n < m for n, m in zip(source.shape, places.shape)):
                 raise ShapeError(f"{name}: src of shape {source.shape} must cover the index of shape {index.shape}")
             values = source[tuple(map(slice, places.shape))]
         else:
             values = x.new_full((), source)
         if reduce == "multiply":
-            values = _with_products(x, dim, places, values)
+            places, values = _running_products(dim, places, values.expand(places.shape))
+            values, coordinates[dim] = values * subscript.gather(x, dim, places), places
         dispatch(Put(0, x.ndim, accumulate=reduce == "add"), x, values, *coordinates)
     return target
 
 
-def _with_products(x: Tensor, dim: int, places: Tensor, values: Tensor) -> Tensor:
-    """For each place, the element of `x` times all its values. No place repeats within one slice along `dim`."""
-    products = x.clone()
-    for at, factors in zip(places.split(1, dim), values.expand(places.shape).split(1, dim)):
-        scatter_(products, dim, at, gather(products, dim, at) * factors)
-    return gather(products, dim, places)
+def _running_products(dim: int, places: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    """The places in order along `dim`, each with the product of its values so far. The last one written stays."""
+    places, order = places.movedim(dim, 0).sort(0)
+    values, reach = subscript.gather(values.movedim(dim, 0), 0, order), 1
+    while reach < len(places):
+        earlier = values[:-reach].where(places[reach:] == places[:-reach], values.new_ones(()))
+        values, reach = cat([values[:reach], values[reach:] * earlier]), reach * 2
+    return places.movedim(0, dim), values.movedim(0, dim)
 
 
 def scatter_(
@@ -202,7 +207,7 @@ def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 def _write_slices(name: str, target: Tensor, dim: int, index: Tensor, source: Tensor, accumulate: bool) -> Tensor:
     x, index = _with_axis(target), _as_vector(name, index)
     axis = axis_of(name, dim, x.shape)
-    _check_source(name, target, source)
+    check_source(name, target, source)
     if _with_axis(source).shape != (expected := (*x.shape[:axis], len(index), *x.shape[axis + 1 :])):
         raise ShapeError(
             f"{name}: the source must have shape {expected}, a slice for each index, not {source.shape}, "
@@ -253,7 +258,7 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Operand) -> Tensor
 
 def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: bool = False) -> Tensor:
     """`input[indices] = values`. With `accumulate` the values are added, and repeated indices add up."""
-    _check_source("index_put_", input, values)
+    check_source("index_put_", input, values)
     if not accumulate:
         input[tuple(indices)] = values
         return input

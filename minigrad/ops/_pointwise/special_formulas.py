@@ -92,7 +92,8 @@ def erfinv_guess(m: Any, y: Any) -> Any:
 
 
 def erfinv_step(m: Any, y: Any, x: Any) -> Any:
-    return m.copysign(_refined(m, m.fmin(m.fabs(x), 6), m.log1p(-m.fabs(y))), y)
+    size = _refined(m, m.fmin(m.fabs(x), 6), m.log1p(-m.fabs(y)))
+    return m.where(m.fabs(y) < 1e-9, y * (ROOT_PI / 2), m.copysign(size, y))
 
 
 def ndtri_guess(m: Any, p: Any) -> Any:

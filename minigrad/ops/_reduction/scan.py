@@ -1,19 +1,24 @@
-"""Running sums and products, and their relatives `prod` and `diff`."""
+"""Running sums, products and extremes, and their relatives `prod` and `diff`."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend
-from .._arguments import axes_of, axis_of, kept_shape
+from .._arguments import axes_of, axis_of, kept_shape, length_of
+from .._conversion import cast, check_floating, check_real, widened
+from .._creation import count
 from .._declare import tensor_op, to_float32, to_float32_on_gpu
+from .._pointwise.arithmetic import maximum, minimum
+from .._pointwise.transcendental import logaddexp
 from .._rules import linear_jvp, next_axis
-from .._shape.join import cat
+from .._shape.join import cat, stack
 from .._shape.views import along
-from .reduce import Reduction, accumulator
+from .reduce import Reduction, ValuesAndIndices, accumulator, picked
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -107,6 +112,50 @@ def cumsum(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Ten
 def cumprod(input: Tensor, dim: int, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The running product along `dim`. Integers and bool give int64."""
     return _scan(CumProd, input, dim, dtype)
+
+
+def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
+    """The running result of any associative function along the first axis: that of the pairs gives every other one."""
+    if (n := len(x)) < 2:
+        return x
+    odd = _scanned(combine, combine(x[: n - 1 : 2], x[1::2]))
+    even = cat([x[:1], combine(odd[: (n - 1) // 2], x[2::2])])
+    woven = stack([even[: n // 2], odd], 1).flatten(0, 1)
+    return cat([woven, even[-1:]]) if n % 2 else woven
+
+
+def _running_extreme(name: str, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> ValuesAndIndices:
+    check_real(name, x.dtype)
+    axis = axis_of(name, dim, x.shape)
+    if not x.ndim or not x.numel():
+        return ValuesAndIndices(x.clone(), x.new_zeros(x.shape, dtype=dtypes.int64))
+    rows = x.detach().movedim(axis, 0).contiguous()
+    is_record = (rows == _scanned(combine, rows)) | rows.isnan()
+    places = count(len(rows), x._backend).reshape(-1, *[1] * (x.ndim - 1)).where(is_record, 0)
+    return picked(x, axis, _scanned(maximum, places).movedim(0, axis).contiguous())
+
+
+@tensor_op()
+def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The largest element so far along `dim`, and where it last was. NaN wins."""
+    return _running_extreme("cummax", maximum, input, dim)
+
+
+@tensor_op()
+def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
+    """The smallest element so far along `dim`, and where it last was. NaN wins."""
+    return _running_extreme("cummin", minimum, input, dim)
+
+
+@tensor_op()
+def logcumsumexp(input: Tensor, dim: int) -> Tensor:
+    """`log(cumsum(exp(input)))` along `dim`, without overflow or underflow."""
+    check_floating("logcumsumexp", input)
+    axis = axis_of("logcumsumexp", dim, input.shape)
+    if length_of("logcumsumexp", dim, input.shape) < 2:
+        return input.clone()
+    out = _scanned(logaddexp, widened(input).movedim(axis, 0).contiguous())
+    return cast(out.movedim(0, axis).contiguous(), input.dtype)
 
 
 @tensor_op(autocast=to_float32)

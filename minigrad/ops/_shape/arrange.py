@@ -130,6 +130,22 @@ def flip(input: Tensor, *axes: Any, dims: Dims = None) -> Tensor:
 
 
 @tensor_op()
+def fliplr(input: Tensor) -> Tensor:
+    """`flip` along dim 1."""
+    if input.ndim < 2:
+        raise ShapeError(f"fliplr: expected at least two axes, got shape {input.shape}")
+    return flip(input, 1)
+
+
+@tensor_op()
+def flipud(input: Tensor) -> Tensor:
+    """`flip` along dim 0."""
+    if not input.ndim:
+        raise ShapeError("flipud: a 0-d tensor has no axis to flip")
+    return flip(input, 0)
+
+
+@tensor_op()
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     """The elements moved on along `dims`, or in row-major order. Those that fall off the end come back at the start."""
     steps, axes = integers("roll", [shifts]), integers("roll", [() if dims is None else dims])
@@ -179,6 +195,8 @@ def meshgrid(*tensors: Any, indexing: str | None = None) -> tuple[Tensor, ...]:
 
 def _at_least(ndim: int, tensors: Sequence[Any]) -> Any:
     if len(tensors) == 1 and is_tensor(x := tensors[0]):
+        if ndim == 3 > x.ndim:
+            return _at_least(2, [x])[..., None]
         return x[(None,) * (ndim - x.ndim)] if x.ndim < ndim else x
     return tuple(_at_least(ndim, [x]) for x in (tensors[0] if len(tensors) == 1 else tensors))
 
@@ -191,6 +209,17 @@ def atleast_1d(*tensors: Any) -> Any:
 def atleast_2d(*tensors: Any) -> Any:
     """Each tensor, with leading axes added until it has two."""
     return _at_least(2, tensors)
+
+
+def atleast_3d(*tensors: Any) -> Any:
+    """Each tensor as `atleast_2d` gives it, with a last axis added if it then has two."""
+    return _at_least(3, tensors)
+
+
+@tensor_op()
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Tensors joined along dim 2, after `atleast_3d`."""
+    return cat(atleast_3d(list(tensors)), 2)
 
 
 @tensor_op()
@@ -223,3 +252,29 @@ def tensor_split(input: Tensor, indices_or_sections: Any, dim: int = 0) -> tuple
         length, longer = divmod(input.shape[axis], cuts)
         cuts = [i * length + min(i, longer) for i in range(1, cuts)]
     return tuple(dispatch(along(axis, slice(*ends)), input) for ends in itertools.pairwise([0, *cuts, None]))
+
+
+def _split_evenly(name: str, x: Tensor, cuts: int | Sequence[int], axis: int, least: int) -> tuple[Tensor, ...]:
+    if x.ndim < least:
+        raise ShapeError(f"{name}: expected at least {least} axes, got shape {x.shape}")
+    if not isinstance(cuts, Sequence) and (cuts < 1 or x.shape[axis] % cuts):
+        raise ShapeError(f"{name}: dim {axis} of shape {x.shape} has no {cuts} equal pieces; use tensor_split")
+    return tensor_split(x, cuts, axis)
+
+
+@tensor_op()
+def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`tensor_split` along dim 1, or along a vector. A number of pieces must divide it evenly."""
+    return _split_evenly("hsplit", input, indices_or_sections, int(input.ndim > 1), 1)
+
+
+@tensor_op()
+def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`hsplit`, but along dim 0."""
+    return _split_evenly("vsplit", input, indices_or_sections, 0, 2)
+
+
+@tensor_op()
+def dsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
+    """`hsplit`, but along dim 2."""
+    return _split_evenly("dsplit", input, indices_or_sections, 2, 3)

@@ -61,6 +61,12 @@ def diag(input: Tensor, diagonal: int = 0) -> Tensor:
     return diag_embed(input, diagonal) if input.ndim == 1 else input.diagonal(diagonal).clone()
 
 
+@tensor_op()
+def diagflat(input: Tensor, offset: int = 0) -> Tensor:
+    """The matrix with all the elements on a diagonal."""
+    return diag_embed(input.flatten(), offset)
+
+
 @tensor_op(autocast=to_float32)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
