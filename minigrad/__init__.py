@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from . import autograd, backends, ops, _old_pickles
+from . import autograd, backends, ops, _einops, _old_pickles
 from ._base.devices import device, get_default_device, set_default_device
 from ._base.dtypes import (
     bfloat16, bool, complex64, complex128, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8,
@@ -36,8 +36,12 @@ if _typing.TYPE_CHECKING:
         accelerator, amp, compiler, cuda, datasets, distributed, distributions, fft, func, linalg, nn, onnx, optim,
         quant, serialization, sparse, special, utils, vision, viz,
     )  # fmt: skip
+    from . import cpu, jit, mps, multiprocessing, profiler, random, testing, types, version, xpu
+    from ._alias import as_torch
+    from ._compat import *  # noqa: F403
     from ._debug import profile
     from ._serialization import load, save
+    from .amp import GradScaler
     from .amp._autocast import autocast, get_autocast_dtype, is_autocast_enabled
     from .backends._cpu.threads import get_num_threads, set_num_threads
     from .compiler import compile
@@ -46,7 +50,10 @@ _LAZY = (
     "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "fft", "func", "linalg",
     "nn", "onnx", "optim", "quant", "serialization", "sparse", "special", "utils", "vision", "viz",
 )  # fmt: skip
+_SURROUNDINGS = ("cpu", "jit", "mps", "multiprocessing", "profiler", "random", "testing", "types", "version", "xpu")
 _LAZY_FUNCTIONS = {
+    "GradScaler": "amp",
+    "as_torch": "_alias",
     "autocast": "amp",
     "compile": "compiler",
     "get_autocast_dtype": "amp._autocast",
@@ -65,11 +72,13 @@ if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt n
     __all__ = sorted(_names - {"compile", "complex", "distributed", "onnx", "profile", "vision", "viz"})
 
     def __dir__() -> list[str]:
-        return [*_names, "__version__"]
+        return [*_names, *_SURROUNDINGS, *_importlib.import_module("._compat", __name__).__all__, "__version__"]
 
     def __getattr__(name: str) -> _typing.Any:
-        if name in _LAZY:
+        if name in _LAZY or name in _SURROUNDINGS:
             return _importlib.import_module(f".{name}", __name__)
         if name in _LAZY_FUNCTIONS:
             return getattr(_importlib.import_module(f".{_LAZY_FUNCTIONS[name]}", __name__), name)
+        if not name.startswith("_") and name in (compat := _importlib.import_module("._compat", __name__)).__all__:
+            return getattr(compat, name)
         raise AttributeError(f"module 'minigrad' has no attribute {name!r}")

@@ -15,7 +15,7 @@ from ..ops._pointwise import arithmetic, comparison
 from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise
 from ..ops._random import draw, sampling
 from ..ops._reduction import statistics
-from ..ops._shape import arrange, diagonals, strided, views
+from ..ops._shape import arrange, diagonals, views
 
 if TYPE_CHECKING:
     from . import Tensor
@@ -244,7 +244,6 @@ class OpMethods(TensorBase):
     square = ops.square
     squeeze = ops.squeeze
     std = ops.std
-    storage_offset = strided.storage_offset
     sub = subtract = ops.sub
     sum = ops.sum
     sum_to_size = statistics.sum_to_size

@@ -143,7 +143,7 @@ def test_jvp_is_the_transpose_of_the_gradient(info):
 
 
 # The shape of the result depends on the values of these operands, so vmap refuses to map over them.
-SHAPE_FROM_ANY = {"argwhere", "bincount", "nonzero", "unique"}
+SHAPE_FROM_ANY = {"argwhere", "bincount", "nonzero", "unique", "unique_consecutive"}
 SHAPE_FROM_MASK = {"masked_select", "where", "index_put", "Tensor.__getitem__", "Tensor.__setitem__"}
 SHAPE_FROM_INTEGERS = {"repeat_interleave", "nn.functional.one_hot"}
 

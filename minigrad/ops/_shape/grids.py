@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
@@ -10,10 +11,10 @@ import numpy as np
 from ..._base import dtypes
 from ..._base.errors import ShapeError
 from .._arguments import integers, sizes
-from .._creation import TensorOptions, as_number, finished, linspace, read_options, tensor
+from .._creation import TensorOptions, as_number, count, finished, linspace, read_options, zeros
 from .._declare import tensor_op
 from .._indexing.scatter import check_index
-from .arrange import atleast_2d, meshgrid
+from .arrange import atleast_2d, meshgrid, repeat_interleave
 from .join import cat, stack
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ def block_diag(*tensors: Tensor) -> Tensor:
     """The matrix with these matrices along its diagonal, and zeros elsewhere. A vector counts as a row."""
     if any(x.ndim > 2 for x in tensors):
         raise ShapeError(f"block_diag: expected at most two axes in each, got shapes {[x.shape for x in tensors]}")
-    blocks = atleast_2d(list(tensors)) or [tensor([[]])]
+    blocks = atleast_2d(list(tensors)) or [zeros(1, 0)]
     starts = [0, *itertools.accumulate(x.shape[1] for x in blocks)]
     return cat([
         cat([x.new_zeros(len(x), start), x, x.new_zeros(len(x), starts[-1] - end)], 1)
@@ -51,26 +52,35 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
     return stack(meshgrid(tensors), -1).flatten(0, -2) if len(tensors) > 1 else tensors[0]
 
 
+def _runs(starts: Tensor, lengths: Tensor, total: int) -> tuple[Tensor, Tensor]:
+    """Runs of consecutive numbers, end to end: which run each number is in, and the numbers."""
+    runs = repeat_interleave(lengths, output_size=total)
+    return runs, count(total, starts._backend) + (starts + lengths - lengths.cumsum(0))[runs]
+
+
 @tensor_op()
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
     """A row for each way to pick `r` elements of a vector, in their order."""
     if input.ndim != 1 or r < 0:
         raise ShapeError(f"combinations: expected a vector and r >= 0, got shape {input.shape} and {r}")
-    choose = itertools.combinations_with_replacement if with_replacement else itertools.combinations
-    places = np.fromiter(itertools.chain.from_iterable(choose(range(len(input)), r)), np.int64)
-    return input[places.reshape(-1, r) if r else places]
+    n, gap = len(input), int(not with_replacement)
+    if not r or not n or r * gap > n:
+        return input[:0, None].expand(0, r).clone() if r else input[:0].clone()
+    places, starts = input.new_zeros(1, 0, dtype=dtypes.int64), count(1, input._backend)
+    for k in range(1, r + 1):
+        end = n - (r - k) * gap  # leave room for the picks to come
+        runs, last = _runs(starts, end - starts, math.comb(n + k - 1 - (r - 1) * gap, k))
+        places, starts = cat([places[runs], last[:, None]], 1), last + gap
+    return input[places]
 
 
 def _triangle_indices(name: str, row: int, col: int, offset: int, options: TensorOptions) -> Tensor:
     dtype, backend = read_options(name, options, dtypes.int64)
-    row, col = sizes(name, [row, col])
-    # Each row has one run of columns, so the work follows the result and not the matrix.
-    diagonal = np.arange(row) + integers(name, [offset])[0]
-    starts = diagonal.clip(0, col) if name == "triu_indices" else np.zeros(row, np.int64)
-    lengths = col - starts if name == "triu_indices" else (diagonal + 1).clip(0, col)
-    rows = np.arange(row).repeat(lengths)
-    columns = np.arange(len(rows)) + (starts + lengths - lengths.cumsum())[rows]
-    return finished(tensor(np.stack([rows, columns]), dtype=dtype, device=backend.device), options)
+    (row, col), upper = sizes(name, [row, col]), name == "triu_indices"
+    shift = integers(name, [offset])[0] + (not upper)
+    edges, lower = (count(row, backend) + shift).clamp(0, col), int((np.arange(row) + shift).clip(0, col).sum())
+    found = _runs(edges, col - edges, row * col - lower) if upper else _runs(edges * 0, edges, lower)
+    return finished(stack(found).to(dtype), options)
 
 
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[TensorOptions]) -> Tensor:

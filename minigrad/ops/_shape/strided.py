@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._base.errors import ShapeError
 from ..._core import Grads, Inputs, Needs, Op, dispatch, graph_break, node_of
-from ..._core.tracers import sample_of
+from ..._core.tracers import sample_of, untraced
 from ..._core.views import replay
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import integers, sizes
@@ -58,11 +58,6 @@ def _base(x: Tensor) -> tuple[Tensor, int]:
     return x._view.base, (backend.address(replay(x._view.steps, backend, whole)) - backend.address(whole)) // x.itemsize
 
 
-def storage_offset(input: Tensor) -> int:
-    """How many elements into its base a view starts."""
-    return _base(input)[1]
-
-
 @tensor_op()
 def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storage_offset: int | None = None) -> Tensor:
     """A view of the memory of `input`, or of the tensor that it is a view of. By default it starts where `input` does.
@@ -75,7 +70,7 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
     span = 1 + sum([(n - 1) * step for n, step in zip(shape, strides)]) if math.prod(shape) else 0
     memory, start = _in_memory_order(input), 0
     if storage_offset is not None:
-        start = integers("as_strided", [storage_offset])[0] - _base(input)[1]
+        start = integers("as_strided", [storage_offset])[0] - untraced(input).storage_offset()
     if memory is None or not 0 <= start <= len(memory) - span:
         base, offset = _base(input)
         memory, start = _in_memory_order(base), start + offset

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..._base.dtypes import dtype
+from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend, Shape
@@ -140,9 +140,10 @@ class Reinterpret(Op):
         return x.view(self.dtype)
 
 
-def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: Any = None) -> Tensor:
     """`reshape` that never copies. Given a dtype, the same bytes read as that dtype, cut off from the graph."""
-    if len(sizes) == 1 and type(sizes[0]) is dtype:
+    sizes = sizes if dtype is None else (*sizes, dtype)
+    if len(sizes) == 1 and type(sizes[0]) is dtypes.dtype:
         try:
             return detach(dispatch(Reinterpret(sizes[0]._numpy), input))
         except ValueError:

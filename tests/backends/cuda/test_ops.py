@@ -16,7 +16,7 @@ from ...support.op_table.opinfo import COMPLEX, FLOATS, arguments, results, tole
 pytestmark = pytest.mark.usefixtures("fake_gpu")
 
 # The ops that must wait for the device: their result is a Python value, or its shape depends on the values.
-WAITING = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique"}
+WAITING = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique", "unique_consecutive"}
 UPLOADING = {"tensor", "as_tensor", "Tensor.__getitem__", "Tensor.__setitem__"}  # when given a list
 ON_ANY_DEVICE = [info for info in OPS if info.name != "from_numpy"]
 
