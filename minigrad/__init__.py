@@ -11,6 +11,7 @@ from ._base.dtypes import (
     int16, int32, int64, promote_types, set_default_dtype, uint8,
 )  # fmt: skip
 from ._base.errors import AnomalyError, DeviceError, DTypeError, GradientError, OutOfMemoryError, ShapeError
+from ._base.unknown import unknown_name as _unknown_name
 from ._core import is_tensor
 from ._tensor import Size, Tensor
 from ._tensor.legacy import (
@@ -22,6 +23,7 @@ from .autograd import enable_grad, inference_mode, is_anomaly_enabled, is_grad_e
 from .backends._precision import get_float32_matmul_precision, set_float32_matmul_precision
 from .ops import *  # noqa: F403
 from .ops._conversion import channels_last, contiguous_format, preserve_format
+from .ops._out import with_out as _with_out
 from .ops._random.draw import Generator, default_generator, manual_seed
 from .ops._random.sampling import get_rng_state, initial_seed, seed, set_rng_state
 
@@ -67,6 +69,15 @@ _LAZY_FUNCTIONS = {
 }
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt name
+    # A `tensor_op` takes `out=` already. The other ops gain it here, and keep their types.
+    _TAKING_OUT = """
+        abs acosh add arange asinh atan atan2 bitwise_and bitwise_left_shift bitwise_or bitwise_right_shift bitwise_xor
+        copysign cos digamma div empty eq erf erfc eye floor_divide fmod ge gt hypot i0 le lgamma linspace logical_not
+        logspace lt maximum minimum mul ne neg normal ones rand randint randn randperm remainder sigmoid sin sinc sqrt
+        sub tanh xlogy zeros
+    """.split()  # noqa: SIM905
+    _wrapped = {name: _with_out(getattr(ops, name)) for name in _TAKING_OUT}
+    globals().update({n: _wrapped[_own] for n in ops.__all__ if (_own := getattr(ops, n).__name__) in _wrapped})
     _names = {*(name for name in globals() if not name.startswith("_")), *_LAZY, *_LAZY_FUNCTIONS}
     # `import *` leaves out what needs an extra, and what would hide a builtin or another package.
     __all__ = sorted(_names - {"compile", "complex", "distributed", "onnx", "profile", "vision", "viz"})
@@ -81,4 +92,8 @@ if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt n
             return getattr(_importlib.import_module(f".{_LAZY_FUNCTIONS[name]}", __name__), name)
         if not name.startswith("_") and name in (compat := _importlib.import_module("._compat", __name__)).__all__:
             return getattr(compat, name)
-        raise AttributeError(f"module 'minigrad' has no attribute {name!r}")
+        if name.startswith("_foreach_"):
+            loops, op = _importlib.import_module(".ops._foreach", __name__), name.removeprefix("_foreach_")
+            if op in loops.OPS:
+                return globals().setdefault(name, loops.foreach(op))
+        raise _unknown_name(__name__, name)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import ops
 from .._core import TensorBase, dispatch
-from ..ops import _conversion, _inplace
+from ..ops import _conversion, _inplace, _out
 from ..ops._indexing import scatter as _scatter
 from ..ops._indexing import subscript
 from ..ops._inplace import in_place, view_in_place
@@ -20,6 +20,7 @@ from ..ops._shape import arrange, diagonals, views
 if TYPE_CHECKING:
     from . import Tensor
 
+_Subclass = TypeVar("_Subclass", bound="Tensor")
 _OPERANDS = (TensorBase, *OPERAND_TYPES)
 
 
@@ -275,6 +276,18 @@ class OpMethods(TensorBase):
     vsplit = ops.vsplit
     xlogy = ops.xlogy
 
+    def split_with_sizes(self: Any, split_sizes: Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
+        """`split` into pieces of these lengths."""
+        return ops.split(self, list(split_sizes), dim)
+
+    def as_subclass(self: Any, cls: type[_Subclass]) -> _Subclass:
+        """A view of the whole tensor as an instance of a subclass of Tensor. Ops on it give plain tensors."""
+        if not (isinstance(cls, type) and issubclass(cls, OpMethods)):
+            raise TypeError(f"as_subclass: expected a subclass of Tensor, got {cls!r}")
+        view = self[...]
+        view.__class__ = cls
+        return view
+
     def polygamma(self: Any, n: int) -> Tensor:
         """`minigrad.polygamma`, whose arguments are the other way round."""
         return ops.polygamma(n, self)
@@ -374,6 +387,8 @@ class OpMethods(TensorBase):
     relu_ = in_place(relu)
     remainder_ = in_place(remainder)
     renorm_ = in_place(renorm)
+    resize_ = _out.resize_
+    resize_as_ = _out.resize_as_
     round_ = in_place(round)
     rsqrt_ = in_place(rsqrt)
     scatter_ = _scatter.scatter_

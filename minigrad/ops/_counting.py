@@ -43,6 +43,7 @@ def isin(elements: Operand, test_elements: Operand, *, assume_unique: bool = Fal
     if not is_tensor(test_elements):
         return (elements.ne if invert else elements.eq)(test_elements)  # type: ignore[union-attr]
     dtype = common_dtype(elements, test_elements)
+    check_real("isin", dtype)
     x = cast(elements.detach(), dtype) if is_tensor(elements) else test_elements.new_tensor(elements, dtype=dtype)
     tests = cast(test_elements.detach(), dtype).flatten()
     if len(tests) <= 8:

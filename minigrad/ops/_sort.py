@@ -242,6 +242,7 @@ def unique_consecutive(
 ) -> Any:
     """`unique` that merges only neighbours, and so keeps their order. It waits for a GPU."""
     x = input.flatten() if dim is None or not input.ndim else input
+    check_real("unique_consecutive", x.dtype)
     axis = axis_of("unique_consecutive", dim or 0, x.shape)
     first = _run_starts(x.detach().movedim(axis, 0)[..., None].flatten(1))
     groups, found = first.cumsum(0) - 1, [x.index_select(axis, first.nonzero(as_tuple=True)[0])]

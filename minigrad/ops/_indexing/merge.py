@@ -40,6 +40,7 @@ def _extremes(x: Tensor, dim: int, index: Tensor, src: Tensor, largest: bool, in
 def _reduced(name: str, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, include_self: bool) -> Tensor:
     if reduce not in _REDUCTIONS:
         raise ValueError(f"{name}: reduce must be one of {', '.join(_REDUCTIONS)}, got {reduce!r}")
+    check_real(name, x.dtype)
     check_index(name, index)
     check_source(name, x, src)
     if not index.numel():
@@ -50,13 +51,12 @@ def _reduced(name: str, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce:
         raise ShapeError(f"{name}: src of shape {src.shape} must cover the index of shape {index.shape}")
     src = src[tuple(map(slice, index.shape))]
     if reduce in ("amax", "amin"):
-        check_real(name, x.dtype)
         return _extremes(x, dim, index, src, reduce == "amax", include_self).reshape(shape)
     start = x if include_self else scatter(x, dim, index, int(reduce == "prod"))
     out = scatter(widened(start), dim, index, widened(src), reduce="multiply" if reduce == "prod" else "add")
     if reduce == "mean":
         counts = scatter(index.new_full(x.shape, int(include_self), dtype=dtypes.int64), dim, index, 1, reduce="add")
-        out = out / counts.clamp(min=1) if x.dtype._differentiable else out // counts.clamp(min=1)
+        out = out / counts.clamp(min=1) if x.dtype.is_floating_point else out // counts.clamp(min=1)
     return cast(out, x.dtype).reshape(shape)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..._core import dispatch, is_tensor
-from .._conversion import cast, widened
+from .._conversion import cast, check_real, widened
 from .._declare import tensor_op, to_float32_on_gpu
 from . import special_formulas as formulas
 from .comparison import where
@@ -105,6 +105,7 @@ def polygamma(n: int, input: Tensor) -> Tensor:
         raise ValueError(f"polygamma: n must be from 0 to 170, got {n}")
     if n < 2:
         return dispatch(_TRIGAMMA if n else _DIGAMMA, input)
+    check_real("polygamma", input.dtype)
     scale = float(math.factorial(n) * (-1) ** (n + 1))
     return cast(dispatch(_ZETA, input.double(), n + 1.0) * scale, common_dtype(input, 1.0))
 
@@ -124,6 +125,7 @@ def erfc(input: Tensor) -> Tensor:
     return dispatch(_ERFC, input)
 
 
+@tensor_op()
 def erfcx(input: Tensor) -> Tensor:
     """`exp(input ** 2) * erfc(input)`, without overflow."""
     return dispatch(_ERFCX, input)
@@ -138,9 +140,11 @@ def erfinv(input: Tensor) -> Tensor:
 @tensor_op()
 def ndtr(input: Tensor) -> Tensor:
     """The probability that a standard normal number is below each element."""
+    check_real("ndtr", input.dtype)
     return cast(erfc(input.double() / -ROOT_TWO) / 2, common_dtype(input, 1.0))
 
 
+@tensor_op()
 def log_ndtr(input: Tensor) -> Tensor:
     """The logarithm of `ndtr`, accurate in both tails."""
     return dispatch(_LOG_NDTR, input)
@@ -157,16 +161,19 @@ def i0(input: Tensor) -> Tensor:
     return dispatch(_I0, input)
 
 
+@tensor_op()
 def i0e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i0(input)`, without overflow."""
     return dispatch(_I0E, input)
 
 
+@tensor_op()
 def i1(input: Tensor) -> Tensor:
     """The modified Bessel function of the first kind and order 1."""
     return dispatch(_I1, input)
 
 
+@tensor_op()
 def i1e(input: Tensor) -> Tensor:
     """`exp(-abs(input)) * i1(input)`, without overflow."""
     return dispatch(_I1E, input)
@@ -177,6 +184,7 @@ def sinc(input: Tensor) -> Tensor:
     return dispatch(_SINC, input)
 
 
+@tensor_op()
 def entr(input: Tensor) -> Tensor:
     """`-input * log(input)`: 0 at 0, and -inf below."""
     return dispatch(_ENTR, input)
@@ -187,6 +195,7 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
     return dispatch(_XLOGY, input, other)
 
 
+@tensor_op()
 def xlog1py(input: Operand, other: Operand) -> Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0."""
     return dispatch(_XLOG1PY, input, other)

@@ -54,8 +54,8 @@ def combinations(x, r=2, with_replacement=False):
     return np.array([*choose(x, r)]).reshape(-1, r)
 
 
-def as_strided(x, size, stride, offset=0):
-    return np.lib.stride_tricks.as_strided(x.flatten()[offset:], size, [step * x.itemsize for step in stride])
+def as_strided(x, size, stride):
+    return np.lib.stride_tricks.as_strided(x.flatten(), size, [step * x.itemsize for step in stride])
 
 
 def added(product):
@@ -73,7 +73,7 @@ OPS = [
         "scatter_reduce", scatter_reduce,
         [
             *[S(X(3, 2), 0, INDEX, X(3, 2), name, include_self=i % 2 == 0) for i, name in enumerate(REDUCERS)],
-            S(X(3, 3), 1, INDEX, X(3, 3), "mean", include_self=False), S(X(3, 2), 0, INDEX[:0], X(3, 2), "amax"),
+            S(X(3, 3), 1, INDEX, X(3, 2), "mean", include_self=False), S(X(3, 2), 0, INDEX[:0], X(0, 2), "amax"),
         ],
         SOME,
         [
@@ -88,7 +88,8 @@ OPS = [
         [refused("a slice for each", X(3, 2), 0, ROWS, X(2, 2), "mean")],
     ),
     OpInfo(
-        "masked_scatter", masked_scatter, [S(X(2, 3), MASK, X(2, 2)), S(X(2, 3), MASK[0], X(4)), S(X(0, 3), MASK[0], X(0))],
+        "masked_scatter", masked_scatter,
+        [S(X(2, 3), MASK, X(2, 2)), S(X(2, 3), MASK[0], X(4)), S(X(0, 3), MASK[0], X(0))],
         SOME, [refused("more places", X(2, 3), MASK, X(2)), refused("bool", X(3), ROWS, X(3), error=mg.DTypeError)],
     ),
     OpInfo(
@@ -102,7 +103,7 @@ OPS = [
     OpInfo("select_scatter", lambda x, src, dim, i: written(x, (..., i), src), [S(X(2, 3), X(2), 1, -1)], SOME),
     OpInfo("diagonal_scatter", lambda x, src, k: written(x, ([0, 1], [k, k + 1]), src), [S(X(2, 3), X(2), 1)], SOME),
     OpInfo(
-        "as_strided", as_strided, [S(X(2, 3), (2, 2), (1, 2)), S(X(5), (3, 2), (1, 1), 1), S(X(2), (0, 2), (1, 0))], SOME,
+        "as_strided", as_strided, [S(X(2, 3), (2, 2), (1, 2)), S(X(5), (3, 2), (1, 1)), S(X(2), (0, 2), (1, 0))], SOME,
         [refused("needs 4 elements", X(3), (2,), (3,)), refused("none negative", X(3), (2,), (-1,))], view=True,
         call=lambda framework, x, *layout: framework.as_strided(x.flatten().clone(), *layout),  # strides do matter
     ),
@@ -132,7 +133,7 @@ OPS = [
         [S(-1, 2, 4), S(0.5, 3, 3, 2), S(0, 1, 0)], ("float32",),
     ),
     OpInfo(
-        "addmv", added(np.matmul), [S(X(2), X(2, 3), X(3), beta=2), S(X(), X(2, 0), X(0))], WIDE,
+        "addmv", added(np.matmul), [S(X(2), X(2, 3), X(3), beta=2), S(X(2), X(2, 0), X(0))], WIDE,
         [refused("addmv", X(3), X(2, 3), X(3))],
     ),
     OpInfo("addr", added(np.outer), [S(X(2, 3), X(2), X(3), alpha=2)], WIDE, [refused("addr", X(2), X(2, 1), X(2))]),

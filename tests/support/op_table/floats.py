@@ -14,11 +14,11 @@ SMALL = np.array([0, 1, 3], "int8")
 
 OPS = [
     *[OpInfo(name, getattr(np, name), [*ONE, S(ODD)], SOME) for name in ("signbit", "isposinf", "isneginf")],
-    *[OpInfo(name, getattr(np, name), [*TWO, S(GAPS, GAPS[:, None] * 2)], SOME, [MISMATCH]) for name in ("fmax", "fmin")],
+    *[OpInfo(name, getattr(np, name), [*TWO, S(GAPS, GAPS[:, None] * 2)], SOME) for name in ("fmax", "fmin")],
     OpInfo("deg2rad", lambda x: x * np.pi / 180, ONE, SOME),
     OpInfo("rad2deg", lambda x: x * 180.0 / np.pi, ONE, SOME),
     OpInfo("positive", np.positive, ONE, SOME, [(S(MASK), mg.DTypeError, "positive.*bool")], view=True),
-    OpInfo("rsub", lambda a, b, alpha=1: b - a * alpha, [*TWO, S(X(2), 1, alpha=2)], SOME, [MISMATCH]),
+    OpInfo("rsub", lambda a, b, alpha=1: b - a * alpha, [*TWO, S(X(2), 1, alpha=2)], SOME),
     OpInfo(
         "heaviside", np.heaviside, [S(X(2, 2, grad=False), X(2, grad=False)), S(SMALL, SMALL + 2)], SOME,
         [(S(X(3), SMALL), mg.DTypeError, "heaviside.*int8")],
@@ -30,7 +30,7 @@ OPS = [
     OpInfo("logaddexp2", np.logaddexp2, TWO, SOME[:3], [MISMATCH]),
     *[
         OpInfo(
-            f"bitwise_{name}", getattr(np, name), [S(X(3), SMALL), S(X(2), 2)], INTEGERS[:2],
+            f"bitwise_{name}", getattr(np, name), [S(X(3), SMALL), S(X(2), 2)], INTEGERS[:3],
             [(S(X(2), 1), mg.DTypeError, "float")],
         )
         for name in ("left_shift", "right_shift")

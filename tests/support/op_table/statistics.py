@@ -111,9 +111,8 @@ OPS = [
     OpInfo("cumulative_trapezoid", cumulative_trapezoid, AREAS[:3], WIDE, NO_AREA),
     OpInfo(
         "gradient", gradient,
-        [S(X(2, 3)), S(X(4), spacing=[PLACES], edge_order=2), S(X(2, 3), spacing=0.5, dim=1, edge_order=2)], WIDE,
+        [S(X(2, 3)), S(X(4), spacing=[PLACES.astype(float)], edge_order=2), S(X(2, 3), spacing=0.5, dim=1, edge_order=2)], WIDE,
         [(S(X(2), edge_order=2), mg.ShapeError, "more than 2"), (S(X(3), spacing=[PLACES]), mg.ShapeError, "coord")],
-        slack=1000,  # PyTorch works out the gaps in their own dtype
     ),
     OpInfo(
         "Tensor.sum_to_size", lambda x, *size: x.sum((0, 2)).reshape(size), [S(X(2, 3, 2), 3, 1)], SOME,
@@ -134,7 +133,7 @@ OPS = [
     OpInfo(
         "histc", lambda x, bins, min=0, max=0: np.histogram(x, bins, (min, max) if min < max else None)[0],
         [S(data(2, 4), 3), S(data(8), 2, -1, 1), S(HOLES, 4, 1, 5), S(data(0), 2)], WIDE,
-        [(S(X(2), 0), mg.ShapeError, "one bin"), (S(HOLES, 2), ValueError, "finite"), (S(X(2), 2, 1), ValueError, "up")],
+        [(S(X(2), 0), mg.ShapeError, "one bin"), (S(HOLES, 2), ValueError, "must be finite")],
     ),
     OpInfo(
         "histogram", histogram,

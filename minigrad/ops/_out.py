@@ -1,0 +1,91 @@
+"""The `out=` keyword, for every op: the plain op, and then a write of its result. Also the `resize_` that it needs."""
+
+from __future__ import annotations
+
+import functools
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import DeviceError, DTypeError, GradientError
+from .._core import graph_break, is_tensor, modes
+from ._arguments import sizes
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def resize_(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
+    """Give a tensor another shape. Elements keep their row-major order, and any new ones are arbitrary.
+
+    It keeps its memory unless it grows or is not contiguous.
+    """
+    wanted = sizes("resize_", shape if size is None else [size])
+    if wanted == input.shape:
+        return input
+    if input.requires_grad:
+        raise GradientError("resize_: a tensor that requires grad cannot be resized; use reshape, or detach() it")
+    graph_break("resize_, or an out= of another shape", "give the tensor its shape beforehand")
+    flat, length = input.detach().contiguous().view(-1), math.prod(wanted)
+    if length > len(flat):
+        flat, old = flat.new_empty(length), flat
+        flat[: len(old)] = old
+    input.data = flat[:length].view(wanted)
+    return input
+
+
+def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return resize_(input, the_template.shape)
+
+
+def _check_target(name: str, target: Tensor, result: Tensor) -> None:
+    if modes.grad_enabled and (result.requires_grad or target.requires_grad):
+        raise GradientError(f"{name}: out= records no gradient, yet a tensor requires one; drop it, or use no_grad")
+    if result.dtype._kind > target.dtype._kind:
+        raise DTypeError(f"{name}: a result of {result.dtype} cannot be stored in an `out` of {target.dtype}")
+    if result.device != target.device:
+        raise DeviceError(f"{name}: the result is on {result.device} but `out` is on {target.device}; move it there")
+
+
+def call_into(function: Callable[..., Any], out: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """Call an op, and store what it gives in `out`: a tensor, or one for each result."""
+    if out is None:
+        return function(*args, **kwargs)
+    name, targets = function.__name__, out if isinstance(out, tuple | list) else [out]
+    if not all(map(is_tensor, targets)):
+        raise TypeError(f"{name}: out must be a Tensor, or a tuple of them; got {type(out).__name__}")
+    parameters, as_leaf = getattr(function, "__annotations__", {}), kwargs.pop("requires_grad", False)
+    if is_tensor(out):  # what makes a tensor, or accumulates in a dtype, follows `out`
+        if "options" in parameters:
+            kwargs = {"device": out.device, **kwargs}
+        if ("options" in parameters or "dtype" in parameters) and "norm" not in name:
+            kwargs["dtype"] = kwargs.get("dtype") or out.dtype
+    found = function(*args, **kwargs)
+    results = found if isinstance(found, tuple) else [found]
+    if len(results) != len(targets) or not all(map(is_tensor, results)):
+        raise TypeError(f"{name}: out must hold a Tensor for each of {len(results)} results, not {len(targets)}")
+    for target, result in zip(targets, results):
+        _check_target(name, target, result)
+    for target, result in zip(targets, results):
+        if target.numel() and target.shape != result.shape:
+            warnings.warn(f"{name}: `out` of shape {target.shape} was resized to {result.shape}", stacklevel=3)
+        resize_(target, result.shape).copy_(result)
+    if isinstance(found, tuple):
+        return getattr(found, "_make", tuple)(targets)
+    return targets[0].requires_grad_() if as_leaf else targets[0]
+
+
+def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The top-level form of an op that is no `tensor_op`. Methods and operators keep calling the bare one."""
+
+    def general(*args: Any, out: Any = None, **kwargs: Any) -> Any:
+        return function(*args, **kwargs) if out is None else call_into(function, out, args, kwargs)
+
+    def unary(input: Any, *, out: Any = None) -> Any:  # without stars, the extra call costs a third as much
+        return function(input) if out is None else call_into(function, out, [input], {})
+
+    op = functools.wraps(function)(unary if [*function.__annotations__] == ["input", "return"] else general)
+    op.__module__ = "minigrad"  # where pickle finds it
+    return op
