@@ -26,6 +26,7 @@ LAYERS = [
     ("PReLU", S(4, 0.1), IMAGES), ("Softplus", S(2, 1), ROWS), ("Softmax", S(1), IMAGES), ("LogSoftmax", S(-1), ROWS),
     ("Dropout", S(1.0), ROWS), ("Dropout1d", S(1.0), LINES), ("Dropout2d", S(1.0), IMAGES),
     ("Flatten", S(), IMAGES), ("Unflatten", S(1, (2, -1)), IMAGES),
+    ("Bilinear", S(4, 4, 2), PAIR), ("EmbeddingBag", S(5, 3), S(np.array([[4, 1], [1, 0]]))),
     ("Linear", S(4, 3), STEPS), ("Linear", S(4, 3, False), ROWS),
     ("Embedding", S(5, 3, -1), S(np.array([[4, 1], [1, 0]]))),
     ("Embedding", S(5, 3, max_norm=1.0, norm_type=1.0), S(np.array([2, 1, 2]))),

@@ -204,7 +204,7 @@ OPS = [
         [
             (S(IDS, X(2, 2)), IndexError, OUTSIDE), (S(-IDS, X(3, 2)), IndexError, OUTSIDE),
             (S(X(2), X(3, 2)), mg.DTypeError, "long"), (S(IDS, X(3, 2), 3), ValueError, "padding_idx"),
-            (S(IDS, X(3, 2), sparse=True), NotImplementedError, "sparse"),
+            (S(IDS, X(3, 2), sparse=True, scale_grad_by_freq=True), NotImplementedError, "sparse"),
         ],
     ),
     layer(
