@@ -1,18 +1,21 @@
-"""Discrete Fourier transforms, by NumPy's or CuPy's routines for one axis."""
+"""Discrete Fourier transforms, one axis at a time: by NumPy's or CuPy's routines, or for many short signals in C."""
 
 from __future__ import annotations
 
+import functools
 import math
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
 from ._complex import as_pairs
-from ._cpu.threads import get_num_threads
+from ._cpu import native
+from ._cpu.elementwise import dense
 from ._interface import Array, Backend, Shape
 
-_FEW = 1 << 10  # elements, up to which exact sums of whole numbers are worth more than speed
-_SLAB = 1 << 16  # elements that go through every axis while they are in the cache
+Kind = Literal["fft", "ifft", "rfft", "irfft"]  # as numbered in fourier.c
+_KINDS = get_args(Kind)
+_FEWEST, _LONGEST, _MOST_RADIX = 4, 1 << 13, 127  # signals, points and prime factors for which C is the quicker
 
 
 class Transform(NamedTuple):
@@ -22,7 +25,7 @@ class Transform(NamedTuple):
     image is multiplied by `mirrored`, which makes "rfft" and "irfft" each other's adjoints.
     """
 
-    kind: Literal["fft", "ifft", "rfft", "irfft"]
+    kind: Kind
     axes: Shape
     sizes: Shape  # of the signal
     scale: float
@@ -31,66 +34,56 @@ class Transform(NamedTuple):
 
 def transform(backend: Backend, x: Array, how: Transform) -> Array:
     """The transform of an array, in its own precision."""
-    shape, dtype = list(x.shape), x.dtype
-    if how.kind == "rfft":
-        shape[how.axes[-1]], dtype = how.sizes[-1] // 2 + 1, np.dtype(f"c{2 * x.itemsize}")
-    elif how.kind == "irfft":
-        shape[how.axes[-1]], dtype = how.sizes[-1], np.dtype(f"f{x.itemsize // 2}")
-    if not x.size:
-        return backend.empty(tuple(shape), dtype)
-    axis = next((axis for axis, n in enumerate(shape) if n > 1 and axis not in how.axes), None)
-    if backend.xp is not np or axis is None or x.size < 2 * _SLAB:
-        return _axis_by_axis(backend, x, how)
-
-    from concurrent.futures import ThreadPoolExecutor  # which is slow to import
-
-    out, step = backend.empty(tuple(shape), dtype), -(-_SLAB * shape[axis] // x.size)
-    slabs = iter([(slice(None),) * axis + (slice(at, at + step),) for at in range(0, shape[axis], step)])
-
-    def work(backend: Backend) -> None:
-        for slab in slabs:
-            _axis_by_axis(backend, x[slab], how, out=out[slab])
-
-    # NumPy's routines use one thread, but let others run. These end with the call, so a fork never meets them.
-    helpers = min(get_num_threads(), x.size // _SLAB) - 1
-    with ThreadPoolExecutor(helpers or 1) as pool:
-        jobs = [pool.submit(backend.run, work) for _ in range(helpers)]
-        work(backend)
-    for job in jobs:
-        job.result()
-    return out
-
-
-def _axis_by_axis(backend: Backend, x: Array, how: Transform, **into: Array) -> Array:
-    """NumPy's routines write `into` the result if there is one. CuPy's take no such keyword."""
-    fft, (*others, last), length = backend.xp.fft, how.axes, how.sizes[-1]
-    inverse = how.kind in ("ifft", "irfft")
-    # With no factor to apply, NumPy computes in float64 at a third of the speed. So a long pass always divides.
-    mean = 1 / math.prod(how.sizes)
-    divides = how.scale == mean or (backend.xp is np and x.size > _FEW)
-    options: dict[str, Any] = {"norm": "backward" if divides == inverse else "forward", **into}
-    scale = how.scale / mean if divides else how.scale
-    if how.kind == "irfft":
-        given = x
-        for axis in others:
-            x = fft.ifft(x, axis=axis, norm=options["norm"])
-        if scale != 1 or how.mirrored != 1 or backend.xp is not np:
-            x = backend.copy(x) if x is given else x
-            for edge in _weigh(backend, x, how, scale):
-                backend.assign(as_pairs(edge)[..., 1], 0)  # cuFFT does not promise to ignore these
-        return fft.irfft(x, length, last, **options)
-    x = getattr(fft, how.kind)(x, axis=last, **options)
-    for axis in others:
-        x = (fft.ifft if inverse else fft.fft)(x, axis=axis, **options)
-    _weigh(backend, x, how, scale)
+    (*others, last), given = zip(how.axes, how.sizes), x
+    plain: Kind = "ifft" if how.kind in ("ifft", "irfft") else "fft"
+    passes = [(how.kind, *last, how.scale, how.mirrored), *[(plain, *other, 1, 1) for other in others]]
+    for kind, axis, n, scale, mirrored in reversed(passes) if how.kind == "irfft" else passes:
+        is_single = x.dtype.char in "fF" and backend.xp is np and native.kernels
+        if not x.size:
+            x = backend.empty(*_result(x, kind, axis, n))
+        elif is_single and x.size >= _FEWEST * x.shape[axis] and (roots := _roots(n)) is not None:
+            x = _in_c(x, kind, axis, roots, scale, mirrored, reuses=x is not given)
+        else:
+            x = _by_library(backend, x, kind, axis, n, scale, mirrored)
     return x
 
 
-def _weigh(backend: Backend, spectrum: Array, how: Transform, scale: float) -> list[Array]:
-    """Apply the factors in place. Returns the bins with no mirror image."""
-    length, before = how.sizes[-1], (slice(None),) * how.axes[-1]
-    edges = [spectrum[*before, at, ...] for at in ([0] if length % 2 else [0, length // 2])]
-    for part, factor in (as_pairs(spectrum), scale * how.mirrored), *[(edge, 1 / how.mirrored) for edge in edges]:
-        if factor != 1:
-            backend.xp.multiply(part, factor, out=part)
-    return edges
+def _result(x: Array, kind: Kind, axis: int, n: int) -> tuple[Shape, np.dtype]:
+    shape = (*x.shape[:axis], n // 2 + 1 if kind == "rfft" else n, *x.shape[axis + 1 :])
+    return shape, np.dtype(x.dtype.char.lower() if kind == "irfft" else x.dtype.char.upper())
+
+
+@functools.lru_cache(64)
+def _roots(n: int) -> np.ndarray | None:
+    """Those of unity, if the kernel takes this length."""
+    if n > _LONGEST or pow(math.factorial(_MOST_RADIX), n.bit_length(), n):  # 0 if no prime factor is larger
+        return None
+    return as_pairs(np.exp(np.arange(n) * (-2j * np.pi / n)).astype(np.complex64))
+
+
+def _in_c(x: Array, kind: Kind, axis: int, roots: Array, scale: float, mirrored: float, reuses: bool) -> Array:
+    is_real = kind in ("rfft", "irfft")
+    at = x.ndim - 1 if is_real else axis
+    x = dense(x.swapaxes(axis, at))
+    out = x if reuses and not is_real else np.empty(*_result(x, kind, at, len(roots)))
+    sizes = math.prod(x.shape[:at]), len(roots), math.prod(x.shape[at + 1 :])
+    native.kernels.fourier(x.view(np.float32), out.view(np.float32), roots, *sizes, _KINDS.index(kind), scale, mirrored)
+    return out.swapaxes(axis, at)
+
+
+def _by_library(backend: Backend, x: Array, kind: Kind, axis: int, n: int, scale: float, mirrored: float) -> Array:
+    def weigh(spectrum: Array) -> list[Array]:
+        """Apply the factors in place. Returns the bins with no mirror image."""
+        edges = [spectrum[(slice(None),) * axis + (at, ...)] for at in ([0] if n % 2 else [0, n // 2])]
+        for part, factor in (as_pairs(spectrum), scale * mirrored), *[(edge, 1 / mirrored) for edge in edges]:
+            if factor != 1:
+                backend.xp.multiply(part, factor, out=part)
+        return edges
+
+    routine = functools.partial(getattr(backend.xp.fft, kind), n=n, axis=axis)
+    if kind != "irfft":
+        weigh(out := routine(x, norm="forward" if kind == "ifft" else "backward"))
+        return out
+    for edge in weigh(x := backend.copy(x)):
+        backend.assign(as_pairs(edge)[..., 1], 0)  # cuFFT does not promise to ignore these
+    return routine(x, norm="forward")
