@@ -10,7 +10,7 @@ import numpy as np
 
 from ._complex import as_pairs
 from ._cpu import native
-from ._cpu.elementwise import dense
+from ._cpu.elementwise import F32, dense
 from ._interface import Array, Backend, Shape
 
 Kind = Literal["fft", "ifft", "rfft", "irfft"]  # as numbered in fourier.c
@@ -32,43 +32,57 @@ class Transform(NamedTuple):
     mirrored: float = 1
 
 
+class _Pass(NamedTuple):
+    """The part of a transform along one axis."""
+
+    kind: Kind
+    axis: int
+    n: int
+    scale: float
+    mirrored: float
+    shape: Shape  # of the result
+    dtype: np.dtype
+    roots: np.ndarray | None  # of unity, if C is the quicker
+
+
 def transform(backend: Backend, x: Array, how: Transform) -> Array:
     """The transform of an array, in its own precision."""
-    (*others, last), given = zip(how.axes, how.sizes), x
-    plain: Kind = "ifft" if how.kind in ("ifft", "irfft") else "fft"
-    passes = [(how.kind, *last, how.scale, how.mirrored), *[(plain, *other, 1, 1) for other in others]]
-    for kind, axis, n, scale, mirrored in reversed(passes) if how.kind == "irfft" else passes:
-        is_single = x.dtype.char in "fF" and backend.xp is np and native.kernels
+    given = x
+    for step in _passes(x.shape, x.dtype, how):
         if not x.size:
-            x = backend.empty(*_result(x, kind, axis, n))
-        elif is_single and x.size >= _FEWEST * x.shape[axis] and (roots := _roots(n)) is not None:
-            x = _in_c(x, kind, axis, roots, scale, mirrored, reuses=x is not given)
+            x = backend.empty(step.shape, step.dtype)
+        elif backend.xp is np and native.kernels and step.roots is not None:
+            x = _in_c(x, step, reuses=x is not given)
         else:
-            x = _by_library(backend, x, kind, axis, n, scale, mirrored)
+            x = _by_library(backend, x, *step[:5])
     return x
 
 
-def _result(x: Array, kind: Kind, axis: int, n: int) -> tuple[Shape, np.dtype]:
-    shape = (*x.shape[:axis], n // 2 + 1 if kind == "rfft" else n, *x.shape[axis + 1 :])
-    return shape, np.dtype(x.dtype.char.lower() if kind == "irfft" else x.dtype.char.upper())
+@functools.lru_cache(128)
+def _passes(shape: Shape, dtype: np.dtype, how: Transform) -> list[_Pass]:
+    *others, last = zip(how.axes, how.sizes)
+    plain: Kind = "ifft" if how.kind in ("ifft", "irfft") else "fft"
+    parts, passes = [(how.kind, *last, how.scale, how.mirrored), *[(plain, *other, 1, 1) for other in others]], []
+    for kind, axis, n, *factors in reversed(parts) if how.kind == "irfft" else parts:
+        shape = (*shape[:axis], n // 2 + 1 if kind == "rfft" else n, *shape[axis + 1 :])
+        dtype, roots = np.dtype(dtype.char.lower() if kind == "irfft" else dtype.char.upper()), None
+        is_smooth = not pow(math.factorial(_MOST_RADIX), n.bit_length(), n)  # no prime factor is larger
+        if dtype.char in "fF" and is_smooth and n <= _LONGEST and math.prod(shape) >= _FEWEST * shape[axis]:
+            roots = as_pairs(np.exp(np.arange(n) * (-2j * np.pi / n)).astype(np.complex64))
+        passes.append(_Pass(kind, axis, n, factors[0], factors[1], shape, dtype, roots))
+    return passes
 
 
-@functools.lru_cache(64)
-def _roots(n: int) -> np.ndarray | None:
-    """Those of unity, if the kernel takes this length."""
-    if n > _LONGEST or pow(math.factorial(_MOST_RADIX), n.bit_length(), n):  # 0 if no prime factor is larger
-        return None
-    return as_pairs(np.exp(np.arange(n) * (-2j * np.pi / n)).astype(np.complex64))
-
-
-def _in_c(x: Array, kind: Kind, axis: int, roots: Array, scale: float, mirrored: float, reuses: bool) -> Array:
-    is_real = kind in ("rfft", "irfft")
-    at = x.ndim - 1 if is_real else axis
-    x = dense(x.swapaxes(axis, at))
-    out = x if reuses and not is_real else np.empty(*_result(x, kind, at, len(roots)))
-    sizes = math.prod(x.shape[:at]), len(roots), math.prod(x.shape[at + 1 :])
-    native.kernels.fourier(x.view(np.float32), out.view(np.float32), roots, *sizes, _KINDS.index(kind), scale, mirrored)
-    return out.swapaxes(axis, at)
+def _in_c(x: Array, step: _Pass, reuses: bool) -> Array:
+    kind, axis, n, scale, mirrored, shape, dtype, roots = step
+    is_real, inner = kind in ("rfft", "irfft"), math.prod(shape[axis + 1 :])
+    if is_real and inner > 1:
+        turned = (*shape[:axis], shape[-1], *shape[axis + 1 : -1], shape[axis])
+        return _in_c(x.swapaxes(axis, -1), step._replace(axis=x.ndim - 1, shape=turned), reuses).swapaxes(axis, -1)
+    x, outer = dense(x), math.prod(shape[:axis])
+    out = x if reuses and not is_real else np.empty(shape, dtype)
+    native.kernels.fourier(x.view(F32), out.view(F32), roots, outer, n, inner, _KINDS.index(kind), scale, mirrored)
+    return out
 
 
 def _by_library(backend: Backend, x: Array, kind: Kind, axis: int, n: int, scale: float, mirrored: float) -> Array:

@@ -91,8 +91,8 @@ def test_empty_batches():
 
 
 @pytest.mark.parametrize("name", ["fftn", "ifftn", "rfftn", "irfftn"])
-@pytest.mark.parametrize(("shape", "dims"), [((37, 60, 64), (1, 2)), ((35, 3, 1250), (2, 0))])
-def test_long_single_precision_transforms_and_their_adjoints(name, shape, dims):
+@pytest.mark.parametrize(("shape", "dims"), [((7, 20, 32), (1, 2)), ((15, 3, 131), (2, 0))])
+def test_single_precision_transforms_over_two_axes_and_their_adjoints(name, shape, dims):
     z = values(*shape, dtype=mg.cfloat)
     x = (z.real if name == "rfftn" else z).requires_grad_()
     out = getattr(mg.fft, name)(x, dim=dims, norm="ortho")

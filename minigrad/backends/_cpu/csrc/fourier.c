@@ -2,7 +2,7 @@
 #include "common.h"
 
 enum { FFT, IFFT, RFFT, IRFFT, MOST_RADIX = 127 };
-typedef struct { Vector re, im; } Point;
+typedef struct __attribute__((may_alias)) { Vector re, im; } Point;
 typedef struct { float re, im; } Root;
 typedef struct { float *x, *out; const Root *roots; Long lines, n, inner, kind; float scale, mirrored; } Job;
 
@@ -65,7 +65,8 @@ static void exchange(const Job *j, float *memory, Point *points, Long first, Lon
                 else memory[lane * width + at] = lanes[at * LANES + lane];
         return;
     }
-    for (Long k = 0; !loads && k < j->n; k++) points[k] = zipped(points[k].re, points[k].im);
+    int is_whole = first % inner + LANES <= inner;
+    for (Long k = 0; !loads && !is_whole && k < j->n; k++) points[k] = zipped(points[k].re, points[k].im);
     for (Long lane = 0, run; lane < count; lane += run) {  // each run of signals that lie side by side
         Long column = (first + lane) % inner;
         float *top = memory + (first + lane - column) * width + 2 * column;
@@ -73,11 +74,14 @@ static void exchange(const Job *j, float *memory, Point *points, Long first, Lon
         for (Long k = 0; k < j->n; k++) {
             float *next = top + (inner < 256 ? inner * width + 2 * k * inner : 2 * (k * inner + LANES));
             for (Long i = 0; i < 2 * run; i += 16) __builtin_prefetch(next + i);
-            if (loads) copy_row(lanes + 2 * (k * LANES + lane), top + 2 * k * inner, 2 * run);
-            else copy_row(top + 2 * k * inner, lanes + 2 * (k * LANES + lane), 2 * run);
+            float *row = top + 2 * k * inner;
+            if (is_whole && loads) points[k] = unzipped(AT(row), AT(row + LANES));
+            else if (is_whole) *(Point *)row = zipped(points[k].re, points[k].im);
+            else if (loads) copy_row(lanes + 2 * (k * LANES + lane), row, 2 * run);
+            else copy_row(row, lanes + 2 * (k * LANES + lane), 2 * run);
         }
     }
-    for (Long k = 0; loads && k < j->n; k++) points[k] = unzipped(points[k].re, points[k].im);
+    for (Long k = 0; loads && !is_whole && k < j->n; k++) points[k] = unzipped(points[k].re, points[k].im);
 }
 
 // One of Stockham's passes, from `s` transforms of `radix * m` points to `radix * s` of `m`.
@@ -110,6 +114,11 @@ INLINE void pass(Point *restrict y, const Point *x, Long radix, Long m, Long s, 
         }
 }
 
+// Between the spectrum of a real signal and that of its even points plus i times its odd ones, but for a factor of 2.
+INLINE Point untangled(Point own, Point mirror, Root w) {
+    return plus(plus(own, mirror), over_i(times(minus(own, mirror), w)));
+}
+
 static Long radix_of(Long n) {
     for (Long radix = 2; radix <= MOST_RADIX; radix++)
         if (n % radix == 0) return n % 4 ? radix : 4;
@@ -119,21 +128,17 @@ static Long radix_of(Long n) {
 static void transform_lines(const void *job, Long index, float *scratch) {
     const Job *j = job;
     Long n = j->n, half = n / 2, kind = j->kind, bins = kind >= RFFT ? half + 1 : n;
-    // A real signal of even length goes as a complex one of half that. An inverse is a conjugate on each side.
+    // A real signal of even length goes as a complex one of half that. An inverse reads the result backwards.
     Long is_packed = kind >= RFFT && n % 2 == 0, length = is_packed ? half : n;
-    float sign = kind == IFFT || kind == IRFFT ? -1 : 1;
     Point *x = (Point *)scratch, *y = x + n + 1, *spare;
 #define SWAP() (spare = x, x = y, y = spare)
-#define WEIGHT(k) ((k) == 0 || 2 * (k) == n ? 1 : j->mirrored)
+#define WEIGHT(k) ((k) == 0 || 2 * (k) == n ? 1.f : j->mirrored)
     exchange(j, j->x, x, index * LANES, kind == RFFT ? n : 2 * bins, 1);
-    for (Long k = 0; sign < 0 && k < bins; k++) {
-        x[k] = scaled(x[k], WEIGHT(k), -WEIGHT(k));
-        if (kind == IRFFT && (k == 0 || 2 * k == n)) x[k].im = splat(0);
-    }
+    if (kind == IRFFT) x[0].im = x[is_packed ? half : 0].im = splat(0);
     for (Long k = 0; kind == IRFFT && k < length; k++) {
-        if (!is_packed) y[k] = k <= half ? x[k] : scaled(x[n - k], 1, -1);
-        Point mirror = scaled(x[is_packed ? half - k : 0], 1, -1);
-        if (is_packed) y[k] = plus(plus(x[k], mirror), over_i(times(minus(x[k], mirror), j->roots[k])));
+        Point bin = k <= half ? x[k] : scaled(x[n - k], 1, -1);
+        if (is_packed) bin = scaled(untangled(scaled(bin, 1, -1), x[half - k], j->roots[k]), 1, -1);
+        y[k] = scaled(bin, WEIGHT(k), WEIGHT(k));
     }
     for (Long k = 0; kind == RFFT && !is_packed && k < n; k++) y[k] = (Point){((Vector *)x)[k], splat(0)};
     if (kind == IRFFT || (kind == RFFT && !is_packed)) SWAP();
@@ -148,17 +153,14 @@ static void transform_lines(const void *job, Long index, float *scratch) {
         else pass(y, x, radix, m, s, j->roots, apart);
     }
 
+    if (kind == FFT && j->scale == 1) return exchange(j, j->out, x, index * LANES, 2 * n, 0);
     for (Long k = 0; k < (kind == RFFT ? bins : length); k++) {
-        float scale = j->scale * (kind == RFFT ? WEIGHT(k) : 1);
-        if (kind == RFFT && is_packed) {
-            Point own = x[k < half ? k : 0], mirror = scaled(x[k ? half - k : 0], 1, -1);
-            y[k] = scaled(plus(plus(own, mirror), over_i(times(minus(own, mirror), j->roots[k]))), scale / 2, scale / 2);
-        } else if (kind == IRFFT && !is_packed) {
-            ((Vector *)y)[k] = x[k].re * scale;
-        } else {
-            y[k] = scaled(x[k], scale, sign * scale);
-        }
-        if (kind == RFFT && (k == 0 || 2 * k == n)) y[k].im = splat(0);
+        float scale = j->scale * (kind == RFFT ? WEIGHT(k) / (1 + is_packed) : 1);
+        Point bin = x[k == 0 || k == length ? 0 : kind == FFT || kind == RFFT ? k : length - k];
+        if (kind == RFFT && is_packed) bin = untangled(bin, scaled(x[k ? half - k : 0], 1, -1), j->roots[k]);
+        if (kind == RFFT && (k == 0 || 2 * k == n)) bin.im = splat(0);
+        if (kind == IRFFT && !is_packed) ((Vector *)y)[k] = bin.re * scale;
+        else y[k] = scaled(bin, scale, scale);
     }
     exchange(j, j->out, y, index * LANES, kind == IRFFT ? n : 2 * bins, 0);
 }
