@@ -48,6 +48,11 @@ if _typing.TYPE_CHECKING:
     from .backends._cpu.threads import get_num_threads, set_num_threads
     from .compiler import compile
     from .func import vmap
+    from .ops._linalg.classic import (
+        cholesky, cholesky_inverse, cholesky_solve, lu, lu_solve, lu_unpack, matrix_exp, matrix_power, pca_lowrank,
+        pinverse, qr, svd, svd_lowrank, triangular_solve,
+    )  # fmt: skip
+    from .sparse import sparse_coo, sparse_coo_tensor, sparse_csr, sparse_csr_tensor, spmm
 _LAZY = (
     "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "fft", "func", "linalg",
     "nn", "onnx", "optim", "quant", "serialization", "sparse", "special", "utils", "vision", "viz",
@@ -66,7 +71,12 @@ _LAZY_FUNCTIONS = {
     "save": "_serialization",
     "set_num_threads": "backends._cpu.threads",
     "vmap": "func",
-}
+    **dict.fromkeys(["sparse_coo", "sparse_coo_tensor", "sparse_csr", "sparse_csr_tensor", "spmm"], "sparse"),
+    **dict.fromkeys([
+        "cholesky", "cholesky_inverse", "cholesky_solve", "lu", "lu_solve", "lu_unpack", "matrix_exp", "matrix_power",
+        "pca_lowrank", "pinverse", "qr", "svd", "svd_lowrank", "triangular_solve",
+    ], "ops._linalg.classic"),
+}  # fmt: skip
 
 if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt name
     # A `tensor_op` takes `out=` already. The other ops gain it here, and keep their types.

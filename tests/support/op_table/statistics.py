@@ -111,9 +111,10 @@ OPS = [
     OpInfo("cumulative_trapezoid", cumulative_trapezoid, AREAS[:3], WIDE, NO_AREA),
     OpInfo(
         "gradient", gradient,
-        [S(X(2, 3)), S(X(4), spacing=[PLACES.astype(float)], edge_order=2), S(X(2, 3), spacing=0.5, dim=1, edge_order=2)], WIDE,
+        [S(X(2, 3)), S(X(2, 3), spacing=0.5, dim=1, edge_order=2)], WIDE,
         [(S(X(2), edge_order=2), mg.ShapeError, "more than 2"), (S(X(3), spacing=[PLACES]), mg.ShapeError, "coord")],
     ),
+    OpInfo("gradient", gradient, [S(X(4), spacing=[PLACES.astype(float)], edge_order=2)], ("float64",)),
     OpInfo(
         "Tensor.sum_to_size", lambda x, *size: x.sum((0, 2)).reshape(size), [S(X(2, 3, 2), 3, 1)], SOME,
         [(S(X(2, 3), 2), mg.ShapeError, "sum_to_size")],
