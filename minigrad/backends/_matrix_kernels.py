@@ -20,6 +20,18 @@ def lu_factor(a: Allocator, matrices: Array) -> Two:
 
 
 @Kernel
+def lu_solve(a: Allocator, packed: Array, pivots: Array, b: Array, transposed: bool) -> Array:
+    """The X of `A @ X = b`, or of `A.mT @ X = b`, from the factors of A. A backend with `lu_factor` has this too."""
+    return a.new(*b.shape)
+
+
+@Kernel
+def log_det(a: Allocator, packed: Array, pivots: Array) -> Two:
+    """The logarithm of each determinant's size, and its sign. A backend with `lu_factor` has this too."""
+    return a.new(*packed.shape[:-2]), a.new(*packed.shape[:-2])
+
+
+@Kernel
 def swap_rows(a: Allocator, x: Array, pivots: Array, undo: bool) -> Array:
     """Each matrix with row i and row `pivots[i] - 1` exchanged for each i in turn: with `undo`, from the last."""
     return a.new(*x.shape)

@@ -88,11 +88,16 @@ class Eigenpairs(NamedTuple):
     eigenvectors: Tensor
 
 
+@tensor_op(planned=True)
+def _finite_or_unread(a: Tensor) -> Tensor:
+    return a.isfinite() | (offsets(a) > 0)
+
+
 def _hermitian(name: str, A: Tensor, UPLO: str) -> Tensor:
     if UPLO not in ("L", "U", "l", "u"):
         raise ValueError(f"{name}: UPLO must be 'L' or 'U', got {UPLO!r}")
     a = matrices(name, A) if UPLO in "Ll" else matrices(name, A).mH
-    check_finite(name, a.detach().where(offsets(a) <= 0, 0))
+    check_finite(name, _finite_or_unread(a.detach()))
     return a
 
 
@@ -115,7 +120,8 @@ def eigvalsh(A: Tensor, UPLO: str = "L") -> Tensor:
 @tensor_op()
 def eig(A: Tensor) -> Eigenpairs:
     """The complex eigenvalues of a square matrix, in no particular order, and its eigenvectors of length 1."""
-    check_finite("eig", a := matrices("eig", A))
+    a = matrices("eig", A)
+    check_finite("eig", a.isfinite())
     if a.numel():
         return Eigenpairs(*dispatch(Eig(), a))
     a = cast(a, a.dtype.to_complex())

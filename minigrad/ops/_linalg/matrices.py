@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..._base import dtypes
 from ..._base.errors import DTypeError, ShapeError
-from ..._core import Op, modes
+from ..._core import Op, dispatch, modes
 from ...backends._interface import Array, Backend
 from .._arguments import broadcast
 from .._conversion import cast, check_differentiable, widened
 from .._creation import count, eye
+from .._declare import tensor_op
 from .._indexing.scatter import require
 from .._rules import any_leading_axes
+from .._shape.diagonals import Diagonal
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -55,10 +58,10 @@ def check_shape(name: str, x: Tensor, square: bool = True) -> None:
         raise ShapeError(f"{name}: expected a {'square ' * square}matrix or a stack of them, got shape {x.shape}")
 
 
-def check_finite(name: str, x: Tensor) -> None:
+def check_finite(name: str, finite: Tensor) -> None:
     """Iterative routines may hang on a NaN or an infinity, or return numbers that look right."""
     reason = "the algorithm failed to converge because the input matrix contained non-finite values (infs or NaNs)"
-    require(x.isfinite(), LinAlgError(f"{name}: {reason}"))
+    require(finite, LinAlgError(f"{name}: {reason}"))
 
 
 def system(
@@ -82,6 +85,12 @@ def same_batch(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
         return a, b
     batch = broadcast("linalg", first, second)
     return a.expand(*batch, -1, -1), b.expand(*batch, -1, -1)
+
+
+def side_by_side(solve: Callable[[Tensor], Tensor], b: Tensor) -> Tensor:
+    """Solve for a stack of right sides as one wide matrix, so that no sample needs a copy of the system."""
+    columns = b.movedim(-2, 0)
+    return solve(columns.flatten(1)).reshape(columns.shape).movedim(0, -2)
 
 
 def narrowed(x: Tensor, like: Tensor) -> Tensor:
@@ -108,9 +117,10 @@ def offsets(x: Tensor) -> Tensor:
 
 def diagonals(x: Tensor) -> Tensor:
     """The main diagonal of each matrix."""
-    return x.diagonal(0, -2, -1)
+    return dispatch(Diagonal(), x) if x._array.shape[-1] == x._array.shape[-2] else x.diagonal(0, -2, -1)
 
 
+@tensor_op(planned=True)
 def first_true(mask: Tensor) -> Tensor:
     """LAPACK's `info`: the first place along the last axis that holds, counted from 1, or 0."""
     before = (mask.cumsum(-1) == 0).sum(-1)

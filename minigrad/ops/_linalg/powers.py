@@ -44,8 +44,9 @@ class MatrixExp(Op):
         return dispatch(self, blocks)[..., :n, n:] * size
 
 
-def _scale_and_square(a: Tensor) -> Tensor:
-    """Taylor's series of each matrix halved until its norm is at most 1, and then squared as often."""
+@tensor_op(planned=True)
+def _of_halved(a: Tensor) -> tuple[Any, Tensor]:
+    """Taylor's series of each matrix halved until its norm is at most 1, and how many halvings that took."""
     halvings = a.abs().sum(-2, keepdim=True).amax(-1, keepdim=True).log2().ceil().clamp(min=0).nan_to_num(0, 0)
     x = a * (-halvings).exp2()
     powers = [identity(a), x, x @ x]
@@ -53,7 +54,11 @@ def _scale_and_square(a: Tensor) -> Tensor:
     for degree in range(17 if a.dtype.to_real() is dtypes.float64 else 11, -1, -1):  # Horner's rule in the cube
         power, factor = powers[degree % 3], 1 / math.factorial(degree)
         out = power * factor if out is None else (out @ cube if degree % 3 == 2 else out).add(power, alpha=factor)
-    assert out is not None
+    return out, halvings
+
+
+def _scale_and_square(a: Tensor) -> Tensor:
+    out, halvings = _of_halved(a)
     fewest, most = int(halvings.min()), int(halvings.max())
     for turn in range(most):
         out = out @ out if turn < fewest else (out @ out).where(halvings > turn, out)

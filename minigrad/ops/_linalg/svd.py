@@ -88,7 +88,8 @@ class SvdFactors(NamedTuple):
 def _matrices(name: str, A: Tensor, driver: str | None) -> Tensor:
     if driver is not None:
         raise NotImplementedError(f"{name}: the routine cannot be chosen, got driver={driver!r}; leave it out")
-    check_finite(name, a := matrices(name, A, square=False))
+    a = matrices(name, A, square=False)
+    check_finite(name, a.isfinite())
     return a
 
 

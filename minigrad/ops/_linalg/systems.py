@@ -2,42 +2,91 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._base import dtypes
-from ..._core import OUT, Grads, Inputs, Needs, dispatch
+from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch
+from ...backends import _matrix_kernels as kernels
 from ...backends._interface import Array, Backend
 from .._conversion import cast
 from .._declare import tensor_op
-from .._rules import total
-from .matrices import Routine, matrices, narrowed, same_batch, system
+from .._rules import any_leading_axes, total
+from .matrices import LinAlgError, Routine, matrices, narrowed, same_batch, side_by_side, system
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
+_LARGEST_FACTORED = 512  # beyond this side, LAPACK's threads are worth more than reusing the factors
+
+
+class Elimination(Op):
+    """The LU factors and pivots, with no derivative: the ops that are given them are given the matrix too."""
+
+    name = "lu_factor"
+    differentiable = 0
+    batch = any_leading_axes
+
+    def forward(self, backend: Backend, a: Array) -> Any:
+        return _kernel(backend, kernels.lu_factor, a)
+
+
+def _kernel(backend: Backend, kernel: Any, first: Array, *rest: Any) -> Any:
+    return backend.kernel(kernel, first.dtype)(first, *rest)  # type: ignore[misc]
+
+
+def _factors(a: Tensor) -> tuple[Tensor, ...]:
+    """What forward and backward can share, where there is a kernel. Without it they call the library's routine."""
+    if a._array.shape[-1] > _LARGEST_FACTORED or not a._backend.kernel(kernels.lu_factor, a._array.dtype):
+        return ()
+    return dispatch(Elimination(), a.detach())
+
 
 class Solve(Routine):
-    """(A, B) with the same batch axes: the X of A @ X = B."""
+    """(A, B, *factors of A) with the same batch axes: the X of A @ X = B, or with `adjoint` of A.mH @ X = B."""
 
     name = "solve"
-    reads = ((0, OUT), (0,))
     refusal = "the solver failed because the input matrix is singular; use lstsq or pinv"
 
+    def __init__(self, factors: int = 0, adjoint: bool = False) -> None:
+        self.options, self.adjoint, places = (), adjoint, range(2, 2 + factors)
+        self.reads = (0, OUT, *places), (0, *places)
+
+    def forward(self, backend: Backend, *arrays: Array) -> Any:
+        if len(arrays) == 2:
+            return super().forward(backend, *arrays)
+        _, b, packed, pivots = arrays
+        backend.require(packed.diagonal(0, -2, -1) != 0, LinAlgError(f"{self.name}: {self.refusal}"))
+        return _kernel(backend, kernels.lu_solve, packed, pivots, b, self.adjoint)
+
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        grad_b = dispatch(self, inputs[0].mH, grad)
-        return -(grad_b @ out.mH) if needs[0] else None, grad_b
+        a, _, *factors = inputs
+        grad_b = dispatch(Solve(2, not self.adjoint), a, grad, *factors) if factors else dispatch(self, a.mH, grad)
+        if not needs[0]:
+            return None, grad_b
+        return -out @ grad_b.mH if self.adjoint else -grad_b @ out.mH, grad_b
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
-        return dispatch(self, inputs[0], total(None if tangents[0] is None else -(tangents[0] @ out), tangents[1]))
+        moved = None if tangents[0] is None else (tangents[0].mH if self.adjoint else tangents[0]) @ -out
+        return dispatch(self, inputs[0], total(moved, tangents[1]), *inputs[2:])
 
 
-class Inverse(Routine):
-    """The inverse, whose derivatives need only products."""
+class Inverse(Solve):
+    """(A, *factors of A): the inverse, whose derivatives need only products."""
 
     name = "inv"
-    reads = ((OUT,),)
     refusal = "the inversion could not be completed because the input matrix is singular; use pinv"
+
+    def __init__(self) -> None:
+        self.options, self.adjoint, self.reads = (), False, ((OUT,),)
+
+    def forward(self, backend: Backend, *arrays: Array) -> Any:
+        a, *factors = arrays
+        if not factors:
+            return Routine.forward(self, backend, a)
+        identities = backend.broadcast(backend.xp.eye(a.shape[-1], dtype=a.dtype), a.shape)
+        return super().forward(backend, a, identities, *factors)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         adjoint = out.mH
@@ -48,24 +97,23 @@ class Inverse(Routine):
 
 
 class SlogDet(Routine):
-    """The logarithm of the determinant's size, and its sign, which has a derivative only if it is complex."""
+    """(A, *factors of A): the logarithm of the determinant's size, and its sign, which has a derivative if complex."""
 
     name = "slogdet"
-    reads = ((0, OUT - 1),)
 
-    def __init__(self, is_complex: bool) -> None:
-        self.options, self.differentiable = (), 1 + is_complex
+    def __init__(self, factors: int, is_complex: bool) -> None:
+        self.options, self.differentiable, self.reads = (), 1 + is_complex, ((*range(1 + factors), OUT - 1),)
 
     def forward(self, backend: Backend, *arrays: Array) -> Any:
-        return super().forward(backend, *arrays)[::-1]
+        return _kernel(backend, kernels.log_det, *arrays[1:]) if arrays[1:] else super().forward(backend, *arrays)[::-1]
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         if self.differentiable == 2:
             grad = total(grad[0], None if grad[1] is None else (grad[1] * out[1].conj()).imag * 1j)
-        return (grad[..., None, None] * inv(inputs[0]).mH,)
+        return (grad[..., None, None] * dispatch(Inverse(), *inputs).mH,)
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
-        trace = (tangents[0] * inv(inputs[0]).mT).sum((-2, -1))
+        trace = (tangents[0] * dispatch(Inverse(), *inputs).mT).sum((-2, -1))
         return (trace.real, trace.imag * 1j * out[1]) if self.differentiable == 2 else trace
 
 
@@ -93,20 +141,29 @@ class SignAndLogDet(NamedTuple):
     logabsdet: Tensor
 
 
+def _solve(a: Tensor, b: Tensor) -> Tensor:
+    if a.ndim == 2 < b.ndim:
+        return side_by_side(functools.partial(_solve, a), b)
+    a, b = same_batch(a, b)
+    if not b.numel():
+        return a @ b
+    factors = _factors(a)
+    return dispatch(Solve(len(factors)), a, b, *factors)
+
+
 @tensor_op()
 def solve(A: Tensor, B: Tensor, *, left: bool = True) -> Tensor:
     """The X of `A @ X = B`, or of `X @ A = B` if not `left`. B may hold a vector for each matrix."""
     a, b = system("solve", A, B, left, vectors=left)
-    vectors, (a, b) = b.ndim > B.ndim, same_batch(a, b) if left else same_batch(a.mT, b.mT)
-    x = cast(dispatch(Solve(), a, b) if b.numel() else a @ b, A.dtype)
-    return x.squeeze(-1) if vectors else x if left else x.mT
+    x = cast(_solve(a, b) if left else _solve(a.mT, b.mT).mT, A.dtype)
+    return x.squeeze(-1) if b.ndim > B.ndim else x
 
 
 @tensor_op()
 def inv(A: Tensor) -> Tensor:
     """The inverse of each matrix."""
     a = matrices("inv", A)
-    return narrowed(dispatch(Inverse(), a) if a.numel() else a.clone(), A)
+    return narrowed(dispatch(Inverse(), a, *_factors(a)) if a.numel() else a.clone(), A)
 
 
 @tensor_op()
@@ -114,7 +171,8 @@ def slogdet(A: Tensor) -> SignAndLogDet:
     """The sign of each determinant, and the logarithm of its size."""
     a = matrices("slogdet", A)
     if a.numel():
-        size, sign = dispatch(SlogDet(a.dtype.is_complex), a)
+        factors = _factors(a)
+        size, sign = dispatch(SlogDet(len(factors), a.dtype.is_complex), a, *factors)
     else:
         size, sign = a.real.sum((-2, -1)), a.new_ones(a.shape[:-2])
     return SignAndLogDet(narrowed(sign, A), narrowed(size, A))

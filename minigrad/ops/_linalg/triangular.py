@@ -10,7 +10,7 @@ from ...backends import _matrix_kernels as kernels
 from .._declare import tensor_op
 from .._fused import Fused
 from .._rules import any_leading_axes, total
-from .matrices import diagonals, identity, narrowed, offsets, same_batch, system
+from .matrices import diagonals, identity, narrowed, offsets, same_batch, side_by_side, system
 from .systems import Solve
 
 if TYPE_CHECKING:
@@ -57,9 +57,8 @@ def divide(a: Tensor, b: Tensor, upper: bool, left: bool = True, unit: bool = Fa
     """`solve_triangular` of arguments that have been checked."""
     if not left:
         return divide(a.mT, b.mT, not upper, True, unit).mT
-    if a.ndim == 2 < b.ndim:  # one wide system, whose gradient needs no matrix for each sample
-        columns = b.movedim(-2, 0)
-        return divide(a, columns.flatten(1), upper, True, unit).reshape(columns.shape).movedim(0, -2)
+    if a.ndim == 2 < b.ndim:
+        return side_by_side(lambda columns: divide(a, columns, upper, True, unit), b)
     return dispatch(TriangularSolve(upper, unit), *same_batch(a, b))
 
 

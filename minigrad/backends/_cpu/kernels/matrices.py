@@ -20,6 +20,23 @@ def _lu_factor(c: CpuContext, results: Two, matrices: Array) -> None:
     c.lu_factor(*results)
 
 
+@implements(kernels.lu_solve)
+def _lu_solve(c: CpuContext, out: Array, packed: Array, pivots: Array, b: Array, transposed: bool) -> None:
+    c.assign(out, b)
+    if not transposed:
+        c.swap_rows(out, c.dense(pivots), False)
+    triangles = packed.swapaxes(-1, -2) if transposed else packed
+    c.solve_triangular(triangles, out, False, not transposed)
+    c.solve_triangular(triangles, out, True, transposed)
+    if transposed:
+        c.swap_rows(out, c.dense(pivots), True)
+
+
+@implements(kernels.log_det)
+def _log_det(c: CpuContext, results: Two, packed: Array, pivots: Array) -> None:
+    c.log_det(c.dense(packed), c.dense(pivots), *results)
+
+
 @implements(kernels.swap_rows)
 def _swap_rows(c: CpuContext, out: Array, x: Array, pivots: Array, undo: bool) -> None:
     c.assign(out, x)
