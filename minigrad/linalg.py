@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from ._base import dtypes
 from ._base.errors import ShapeError
+from ._base.unknown import refuse_unknown
 from .ops._arguments import Dims, integers
 from .ops._conversion import check_differentiable
 from .ops._declare import tensor_op
@@ -65,3 +66,7 @@ def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
 def diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """`minigrad.diagonal`, by default of the last two axes."""
     return A.diagonal(offset, dim1, dim2)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import ops
 from ._base import dtypes
@@ -11,6 +11,7 @@ from ._base.devices import DeviceLike
 from ._base.errors import ShapeError
 from ._base.layouts import sparse_coo as sparse_coo
 from ._base.layouts import sparse_csr as sparse_csr
+from ._base.unknown import refuse_unknown
 from ._core import is_tensor
 from ._tensor import Tensor
 from ._tensor.sparse import assemble
@@ -96,3 +97,7 @@ spmm = mm
 def sum(input: Tensor, dim: Dims = None, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over some dims, or over all. It is sparse unless no sparse dim is left."""
     return input.sum(dim, dtype=dtype)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

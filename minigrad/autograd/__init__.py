@@ -5,6 +5,7 @@ import typing
 
 from .._core.engine import backward, grad
 from .._base.errors import AnomalyError
+from .._base.unknown import unknown_name
 from .._tensor.legacy import Variable
 from ..ops import matmul, reshape, transpose
 from ._anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
@@ -19,10 +20,11 @@ __all__ = [
 ]  # fmt: skip
 
 if typing.TYPE_CHECKING:
+    from . import function as function
     from . import functional as functional
 else:
 
     def __getattr__(name: str) -> typing.Any:
-        if name == "functional":  # it loads the transforms, so only on first use
-            return importlib.import_module(".functional", __name__)
-        raise AttributeError(f"module 'minigrad.autograd' has no attribute {name!r}")
+        if name in ("function", "functional"):  # the second loads the transforms, so only on first use
+            return importlib.import_module(f".{name}", __name__)
+        raise unknown_name(__name__, name)

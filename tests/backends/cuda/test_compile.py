@@ -175,7 +175,7 @@ def test_a_late_fault_is_raised_and_costs_nothing_otherwise(cuda, launched):
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (lambda x, scale: mg.linalg.inv(x), "solve waits"),
+        (lambda x, scale: mg.linalg.inv(x), "inv waits"),
         (lambda x, scale: x.sort().values, "argsort waits"),
         (lambda x, scale: x * scale, "(through the host|several devices)"),
         (lambda x, scale: x.cpu().neg().to(x.device), "several devices"),

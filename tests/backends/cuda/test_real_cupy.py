@@ -104,6 +104,7 @@ VARIANTS = {
     ],
     "require.cu": [{"S": BOOL}],
     "softmax.cu": [{"S": dtype} for dtype in FLOATS],
+    "sparse.cu": [{"S": dtype} for dtype in FLOATS],
     "updates.cu": [{"S": dtype, "LENGTH": updates.LENGTH, "WIDTH": 2 if dtype == F64 else 4} for dtype in FLOATS],
     "windows.cu": [{"S": dtype} for dtype in DTYPES.values()],
 }
