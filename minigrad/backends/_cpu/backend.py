@@ -13,7 +13,7 @@ from ..._base.devices import device
 from ..._base.dtypes import NUMPY_HALVES
 from .._interface import Array, Backend, Formula, Shape
 from .._registry import Kernel, P, R
-from . import elementwise, indexing, native, products, random, sums
+from . import elementwise, indexing, linalg, native, products, random, sums
 from .elementwise import F32, evaluators
 from .kernels import CpuContext
 from .native import REALS
@@ -87,6 +87,9 @@ class NumpyBackend(Backend):
 
     def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         return products.matmul(a, b, like_numpy, layout)
+
+    def linalg(self, name: str, *arrays: Array, **options: Any) -> Any:
+        return linalg.call(name, *arrays, **options)
 
     def can_update(self, arrays: list[Array], count: int) -> bool:
         return native.kernels.can_update(arrays, count)

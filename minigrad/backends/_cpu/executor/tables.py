@@ -60,7 +60,7 @@ class Stretch(Tables):
         if kind == "l":
             return self.store([len(x), self.store([*map(self._array, x)])])
         if isinstance(x, Tables):
-            self.kept.append(x)
+            self.kept.append(x.kept)  # and not the plan that filled them
             x = x.address  # type: ignore[attr-defined]
         return self._fixed_address(*self._locate(x)) if type(x) is Number else self.store([x], kind)
 
