@@ -11,7 +11,9 @@ from PIL import Image
 from ... import ops
 from ..._base import dtypes
 from ..._base.errors import DTypeError, ShapeError
+from ..._core import modes
 from ..._tensor import Tensor
+from ...ops._conversion import cast
 
 # A Pillow image, or a tensor of shape (..., C, H, W). A function gives the kind that it got, which no union can say.
 Picture: TypeAlias = Any
@@ -31,10 +33,15 @@ def is_pillow(name: str, img: Picture) -> bool:
     return False
 
 
+def is_plain(img: Tensor) -> bool:
+    """Whether NumPy or Pillow may work on the memory: no graph, trace or transform needs to see the ops."""
+    return not (modes.dispatch_modes or modes.transforms or img.requires_grad) and img.is_cpu
+
+
 def get_dimensions(img: Picture) -> list[int]:
     """[channels, height, width]."""
     if is_pillow("get_dimensions", img):
-        return [len(img.getbands()), img.height, img.width]
+        return [len(img.getbands()), *img.size[::-1]]
     return [1, *img.shape][-3:]
 
 
@@ -57,7 +64,7 @@ def _planes(name: str, pic: Image.Image | np.ndarray) -> np.ndarray:
         raise ShapeError(f"{name}: expected an array of shape (H, W) or (H, W, C), got {array.shape}")
     if array.dtype == bool:
         array = array.view(np.uint8) != 0  # Pillow stores True as 255
-    elif array.dtype.name == "uint16":
+    elif array.dtype.char == "H":
         array = array.astype(np.int32)
     return array[None] if array.ndim == 2 else array.transpose(2, 0, 1)
 
@@ -70,7 +77,7 @@ def to_tensor(pic: Image.Image | np.ndarray) -> Tensor:
     dtype = dtypes.get_default_dtype()
     values = planes.copy().astype(np.float64 if dtype is dtypes.float64 else np.float32)
     values /= 255
-    return ops.from_numpy(values).to(dtype)
+    return cast(ops.from_numpy(values), dtype)
 
 
 def pil_to_tensor(pic: Image.Image) -> Tensor:
@@ -132,8 +139,16 @@ def normalize(tensor: Tensor, mean: Sequence[float], std: Sequence[float], inpla
         raise DTypeError(f"normalize: expected a floating-point tensor, got {got}; put ToTensor or ToDtype first")
     if tensor.ndim < 3:
         raise ShapeError(f"normalize: expected an image of shape (..., C, H, W), got {tensor.shape}")
-    if not (all(std) if isinstance(std, Sequence) else ops.as_tensor(std).all()):
+    listed = isinstance(mean, list | tuple) and isinstance(std, list | tuple)
+    if not (all(std) if listed else ops.as_tensor(std).all()):
         raise ValueError(f"normalize: std cannot be zero, got {std}")
+    if listed and not inplace and tensor.dtype is dtypes.float32 and is_plain(tensor):
+        array = tensor._array
+        if len(mean) == len(std) in (1, array.shape[-3]):  # for a small image, ops take three times as long
+            low, spread = np.array([mean, std], np.float32).reshape(2, len(mean), 1, 1)
+            out = array - low
+            out /= spread
+            return ops.from_numpy(out)
     shift, scale = per_channel("normalize", mean, tensor), per_channel("normalize", std, tensor)
     return tensor.sub_(shift).div_(scale) if inplace else (tensor - shift) / scale
 

@@ -11,14 +11,15 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from ... import ops
+from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from ...nn import functional as F
-from ._convert import Picture, as_floats, get_dimensions, is_pillow, per_channel, restored
+from ._convert import Picture, as_floats, get_dimensions, is_pillow, is_plain, per_channel, restored
 
 
 class InterpolationMode(enum.Enum):
-    """How to find a value between pixels. The last three are for PIL images only."""
+    """How to find a value between pixels."""
 
     NEAREST = "nearest"
     NEAREST_EXACT = "nearest-exact"
@@ -53,7 +54,9 @@ def _pillow_color(fill: Any, img: Image.Image) -> Any:
 
 def listed(values: Any) -> list[Any]:
     """A sequence, or a single number, as a list."""
-    return list(values) if isinstance(values, Sequence) else np.ravel(values).tolist()
+    if isinstance(values, list | tuple):
+        return list(values)
+    return [values] if type(values) is int else np.ravel(values).tolist()
 
 
 def pair(name: str, size: Any) -> tuple[int, int]:
@@ -93,6 +96,11 @@ def resize(
         return img.resize(new[::-1], _pillow_filter(interpolation))
     mode = InterpolationMode(interpolation).value
     smooth = bool(antialias) and not mode.startswith("nearest")
+    if smooth and img.dtype in (dtypes.uint8, dtypes.float32) and img.numel() and is_plain(img):
+        # Pillow has the same filters, and is many times quicker. In bytes it would clip a cubic's first pass.
+        planes = (img if mode == "bilinear" else img.float()).numpy().reshape(-1, height, width)
+        out = ops.from_numpy(np.stack([resize(Image.fromarray(plane), new, mode) for plane in planes]))
+        return out.reshape(*img.shape[:-2], *new) if out.dtype is img.dtype else restored(out, img)
     return restored(F.interpolate(as_floats(img), new, mode=mode, antialias=smooth), img)
 
 
@@ -109,10 +117,13 @@ def pad(img: Picture, padding: Sizes, fill: Fill = 0, padding_mode: str = "const
     if padding_mode == "constant":
         if is_pillow("pad", img):
             return ImageOps.expand(img, border, _pillow_color(fill, img))
-        color = per_channel("pad", fill or 0, img)
         shape = *img.shape[:-2], top + height + bottom, left + width + right
-        out = (color if img.ndim > 2 else color[0]).expand(shape).clone()
-        out[..., top : top + height, left : left + width] = img
+        inside = ..., slice(top, top + height), slice(left, left + width)
+        if fill in (0, None) and is_plain(img):
+            (array := np.zeros(shape, img._array.dtype))[inside] = img._array
+            return ops.from_numpy(array)
+        color = per_channel("pad", fill or 0, img)
+        (out := (color if img.ndim > 2 else color[0]).expand(shape).clone())[inside] = img
         return out
     mode: Any = padding_mode
     rows, columns = np.pad(np.arange(height), (top, bottom), mode), np.pad(np.arange(width), (left, right), mode)
@@ -131,9 +142,11 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
     """A rectangle of the image. What lies outside it is black."""
     if is_pillow("crop", img):
         return img.crop((left, top, left + width, top + height))
-    border = [max(n, 0) for n in (-left, -top, left + width - img.shape[-1], top + height - img.shape[-2])]
-    top, left = max(top, 0), max(left, 0)
-    return (pad(img, border) if any(border) else img)[..., top : top + height, left : left + width]
+    rows, columns = img._array.shape[-2:]
+    y, x = max(top, 0), max(left, 0)
+    if top < 0 or left < 0 or top + height > rows or left + width > columns:
+        img = pad(img, (x - left, y - top, max(left + width - columns, 0), max(top + height - rows, 0)))
+    return img[..., y : y + height, x : x + width]
 
 
 def center_crop(img: Picture, output_size: Sizes) -> Picture:
@@ -197,7 +210,7 @@ def _warp(img: Picture, source: np.ndarray, size: Sequence[int], interpolation: 
     places = points[..., :2] / points[..., 2:] / img.shape[:-3:-1] * 2 - 1
     grid = ops.as_tensor(places[None], batch.dtype, img.device)
     out = F.grid_sample(batch, grid.expand(len(batch), -1, -1, -1), mode, align_corners=False)
-    if fill is not None:
+    if fill is not None and (mode, fill) != ("nearest", 0):
         inside = F.grid_sample(batch.new_ones(1, 1, *img.shape[-2:]), grid, mode, align_corners=False)
         out = out * inside + (1 - inside) * per_channel("fill", fill, batch)
     return restored(out, img)

@@ -143,9 +143,10 @@ class RandomCrop(Transform):
         return {"border": border, "box": _placed(height + 2 * y, width + 2 * x, *self.size)}
 
     def transform(self, inpt: Picture, params: Params) -> Any:
-        if any(params["border"]):
-            inpt = F.pad(inpt, params["border"], self.fill, self.padding_mode)
-        return F.crop(inpt, *params["box"])
+        border, (top, left, height, width) = params["border"], params["box"]
+        if not any(border) or (self.fill, self.padding_mode) == (0, "constant"):  # a crop pads with black itself
+            return F.crop(inpt, top - border[1], left - border[0], height, width)
+        return F.crop(F.pad(inpt, border, self.fill, self.padding_mode), top, left, height, width)
 
 
 class RandomResizedCrop(Transform):
