@@ -23,7 +23,7 @@ from ..._base.pytree import map_leaves
 from ..._core import is_tensor
 from ...nn import Module
 from ...ops._conversion import widened
-from ._graph import GraphRecorder
+from ._pytorch_graph import graph
 
 __all__ = ["SummaryWriter"]
 
@@ -168,11 +168,7 @@ class SummaryWriter:
         self, model: Module, input_to_model: Any = None, verbose: bool = False, use_strict_trace: bool = True
     ) -> None:
         """The ops of one call of the model in eval mode, grouped by layer. The model is left as it was."""
-        arguments = input_to_model if isinstance(input_to_model, tuple | list) else [input_to_model]
-        graph = GraphRecorder().record(model, arguments)
-        if verbose:
-            print(graph)
-        self._write("", graph_def=graph.SerializeToString())
+        self._write("", graph_def=graph(model, input_to_model, verbose)[0].SerializeToString())
 
     def add_embedding(
         self, mat: Any, metadata: Any = None, label_img: Any = None, global_step: int | None = None,

@@ -1,4 +1,4 @@
-"""A model's ops as the graph that TensorBoard draws."""
+"""A model's ops as the graph that TensorBoard draws. tensorboardX imports `graph` from a module of this name."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
+from google.protobuf.empty_pb2 import Empty
 from tensorboardX.proto.graph_pb2 import GraphDef
 
 from ..._base.pytree import flatten
@@ -15,7 +16,15 @@ from ...nn import Module
 from ...ops._random.draw import default_generator
 
 
-class GraphRecorder(Undo):
+def graph(model: Module, args: Any, verbose: bool = False, use_strict_trace: bool = True) -> tuple[Any, Any]:
+    """The GraphDef of one call of the model in eval mode, and timings, of which there are none."""
+    drawn = _GraphRecorder().record(model, args if isinstance(args, tuple | list) else [args])
+    if verbose:
+        print(drawn)
+    return drawn, Empty()
+
+
+class _GraphRecorder(Undo):
     """Makes a node of each op that runs, and then undoes the run."""
 
     def record(self, model: Module, arguments: Any) -> Any:
