@@ -54,6 +54,11 @@ def test_a_random_crop_pads_as_pad_does():
             assert np.array_equal(T.RandomCrop(size, padding)(image), padded)
 
 
+def test_under_vmap():
+    steps, batch = T.Compose([T.Pad(1), T.Resize(8), T.Normalize([0.5] * 3, [0.2] * 3)]), mg.stack([FLOATS, -FLOATS])
+    assert_close(mg.vmap(steps)(batch), steps(batch).numpy(), 1e-5)
+
+
 def test_in_a_compiled_model():
     model = nn.Sequential(T.Resize(8), T.CenterCrop(6), T.Normalize([0.5] * 3, [0.2] * 3))
     compiled, flip = mg.compile(model, fullgraph=True), mg.compile(lambda x: T.RandomHorizontalFlip()(x) + 0)

@@ -6,7 +6,6 @@ import collections
 from collections.abc import Callable
 from typing import Any
 
-from google.protobuf.empty_pb2 import Empty
 from tensorboardX.proto.graph_pb2 import GraphDef
 
 from ..._base.pytree import flatten
@@ -21,7 +20,7 @@ def graph(model: Module, args: Any, verbose: bool = False, use_strict_trace: boo
     drawn = _GraphRecorder().record(model, args if isinstance(args, tuple | list) else [args])
     if verbose:
         print(drawn)
-    return drawn, Empty()
+    return drawn, GraphDef()  # any empty message is spelt the same
 
 
 class _GraphRecorder(Undo):
@@ -48,6 +47,9 @@ class _GraphRecorder(Undo):
     def op(self, proceed: Callable[[], Any], op: Op, inputs: Inputs) -> Any:
         self.add(f"{self.scopes[-1]}/{op.name}", op.name, inputs, out := super().op(proceed, op, inputs))
         return out
+
+    def graph_break(self, proceed: Callable[[], Any], what: str, way_out: str) -> Any:
+        return proceed()  # a mode that has this counts as a trace, so no short cut hides an op from it
 
     def add(self, name: str, kind: str, inputs: Inputs, out: Any) -> None:
         self.counts[name] += 1

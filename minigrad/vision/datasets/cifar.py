@@ -66,7 +66,7 @@ class CIFAR10(VisionDataset):
         folder, files = Path(self.root).expanduser() / self.base_folder, self.train_list if train else self.test_list
         if missing := [name for name, _ in (*files, self._meta) if not (folder / name).is_file()]:
             self._unpack(folder, missing, download)
-        parts, self.train, self.targets = [], train, []
+        parts, self.train, self.targets = [], train, list[int]()
         for name, checksum in files:
             pixels, labels = _read(folder / name, checksum, "data", f"{self._labels}s")
             if not isinstance(pixels, np.ndarray) or pixels.dtype != np.uint8 or pixels.shape != (len(labels), 3072):

@@ -11,9 +11,10 @@ from PIL import Image
 from ... import ops
 from ..._base import dtypes
 from ..._base.errors import DTypeError, ShapeError
-from ..._core import modes
+from ..._core.interpreters import innermost
 from ..._tensor import Tensor
 from ...ops._conversion import cast
+from ...ops._range import is_traced
 
 # A Pillow image, or a tensor of shape (..., C, H, W). A function gives the kind that it got, which no union can say.
 Picture: TypeAlias = Any
@@ -35,7 +36,7 @@ def is_pillow(name: str, img: Picture) -> bool:
 
 def is_plain(img: Tensor) -> bool:
     """Whether NumPy or Pillow may work on the memory: no graph, trace or transform needs to see the ops."""
-    return not (modes.dispatch_modes or modes.transforms or img.requires_grad) and img.is_cpu
+    return not (is_traced() or innermost([img]) or img.requires_grad) and img.is_cpu
 
 
 def get_dimensions(img: Picture) -> list[int]:
@@ -75,7 +76,7 @@ def to_tensor(pic: Image.Image | np.ndarray) -> Tensor:
     if planes.dtype != np.uint8:
         return ops.from_numpy(planes.copy())
     dtype = dtypes.get_default_dtype()
-    values = planes.copy().astype(np.float64 if dtype is dtypes.float64 else np.float32)
+    values: np.ndarray = planes.copy().astype(np.float64 if dtype is dtypes.float64 else np.float32)
     values /= 255
     return cast(ops.from_numpy(values), dtype)
 

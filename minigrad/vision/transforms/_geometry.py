@@ -142,7 +142,7 @@ def crop(img: Picture, top: int, left: int, height: int, width: int) -> Picture:
     """A rectangle of the image. What lies outside it is black."""
     if is_pillow("crop", img):
         return img.crop((left, top, left + width, top + height))
-    rows, columns = img._array.shape[-2:]
+    rows, columns = img.shape[-2:]
     y, x = max(top, 0), max(left, 0)
     if top < 0 or left < 0 or top + height > rows or left + width > columns:
         img = pad(img, (x - left, y - top, max(left + width - columns, 0), max(top + height - rows, 0)))
