@@ -2,74 +2,88 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
 from .. import ops
+from .._base import dtypes
 from .._base.errors import ShapeError
-from .._core import grad_mode
+from .._core import dispatch
 from .._tensor import Tensor
-from .distribution import Distribution, _inside, _one_of
+from ..ops._declare import tensor_op
+from ..ops._loss import NegativeLikelihood
+from ..ops._random.draw import draw
+from . import constraints
+from .distribution import Distribution, formula
+from .utils import lazy_property, probs_to_logits
 
 __all__ = ["Categorical"]
+
+_PICK = NegativeLikelihood(-(1 << 63), False)  # it ignores no label, and is much quicker than `gather`
+_NIL = -800.0  # a log-probability whose probability is 0 in every dtype, but not -inf, which times 0 is NaN
+
+
+@tensor_op(planned=True)
+def _entropy(logits: Tensor, probs: Tensor) -> Tensor:
+    return -(probs * logits.clamp(min=_NIL)).sum(-1)
 
 
 class Categorical(Distribution):
     """An index along the last axis of `probs` or of `logits`. Neither needs to be normalised."""
 
+    has_enumerate_support = True
+    arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
+    support = constraints.dependent_property(lambda self: constraints.integer_interval(0, self.param_shape[-1] - 1))
+    probs = lazy_property(lambda self: self.logits.exp())
+    logits = lazy_property(lambda self: probs_to_logits(self.probs))
+    param_shape = formula(lambda self: vars(self)[self._parameters[0]].shape)
+    mean = variance = formula(lambda self: self.probs.new_full(self.batch_shape, math.nan))  # categories have no order
+    mode = formula(lambda self: self.probs.argmax(-1))
+
     def __init__(
         self, probs: Tensor | None = None, logits: Tensor | None = None, validate_args: bool | None = None
     ) -> None:
-        name, given = _one_of("Categorical", probs, logits)
-        if not given.ndim or not given.shape[-1]:
-            raise ShapeError(f"Categorical: {name} needs a last axis with an element a category, got {given.shape}")
+        name, given = self._one_of(probs, logits)
+        if not (shape := given._array.shape) or not shape[-1]:
+            raise ShapeError(f"Categorical: {name} needs a last axis with an element a category, got {shape}")
+        super().__init__(shape[:-1], validate_args=validate_args)
         normalised = given / given.sum(-1, keepdim=True) if name == "probs" else given.log_softmax(-1)
-        self._parameters, vars(self)[name] = (name,), normalised
-        super().__init__(given.shape[:-1], validate_args=validate_args)
-        if name == "probs":
+        vars(self)[name] = normalised
+        if self._validate_args:
+            self._check(given, normalised)
+
+    def _check(self, given: Tensor, normalised: Tensor) -> None:
+        if self._parameters == ("probs",):
             rule = "probs must be finite and not negative, with one above 0 in each row; else pass them as logits"
-            self._check(rule, lambda: (given >= 0) & ~normalised.isnan())
+            self._require((given >= 0) & (normalised >= 0), rule)
         else:
-            self._check("logits cannot be NaN or inf, or all -inf in a row", lambda: ~normalised.isnan())
-
-    @functools.cached_property
-    def probs(self) -> Tensor:
-        """The probabilities, which sum to 1 along the last axis."""
-        with grad_mode(True):  # it is kept, and may first be asked for under no_grad
-            return self.logits.exp()
-
-    @functools.cached_property
-    def logits(self) -> Tensor:
-        """The logarithms of the probabilities."""
-        with grad_mode(True):
-            return _inside(self.probs).log()
-
-    @property
-    def mean(self) -> Tensor:
-        """NaN, because categories have no order."""
-        return self.probs.new_full(self.batch_shape, math.nan)
-
-    variance = mean
-
-    @property
-    def mode(self) -> Tensor:
-        return self.probs.argmax(-1)
+            self._require(normalised == normalised, "logits cannot be NaN or inf, or all -inf in a row")
 
     def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        shape, rows = self._extended_shape(sample_shape), self.probs.detach().reshape(-1, self.probs.shape[-1])
-        if not shape.numel():
-            return rows.new_zeros(shape).long()
-        return ops.multinomial(rows, math.prod(sample_shape), replacement=True).T.reshape(shape)
+        shape, probs = self._extended_shape(sample_shape), self.probs.detach()
+        if not math.prod(shape):
+            return probs.new_zeros(shape).long()
+        if sample_shape:
+            rows = probs.reshape(-1, probs.shape[-1])
+            return ops.multinomial(rows, math.prod(sample_shape), replacement=True).T.reshape(shape)
+        if not self._validate_args:  # a NaN would win the race
+            self._check(probs, probs)
+        # A race, in which each category arrives at a rate of its probability.
+        return (probs.double() / draw(probs._array.shape, dtypes.float64, probs._backend, None).log()).argmin(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        count = self.logits.shape[-1]
-        self._check_value(
-            value, f"a whole number from 0 to {count - 1}",
-            lambda: (value.long() == value) & (value.long() >= 0) & (value.long() < count),
-        )  # fmt: skip
-        shape = ops.broadcast_shapes(value.shape, self.batch_shape)
-        return self.logits.expand((*shape, count)).gather(-1, value.long().expand(shape)[..., None])[..., 0]
+        picks, logits = self._checked(value).long(), self.logits
+        if (shape := picks._array.shape) != self._batch_shape:
+            # By place in the flat logits, so that the gradient is no larger than they are.
+            rows = ops.arange(0, logits.numel(), logits.shape[-1], device=logits.device).view(self._batch_shape)
+            inside = picks.where((picks >= 0) & (picks < logits.shape[-1]), logits.numel())
+            return logits.take(rows + inside)
+        if len(shape) == 1:
+            return -dispatch(_PICK, logits, picks.contiguous())
+        return -dispatch(_PICK, logits.reshape(-1, logits.shape[-1]), picks.reshape(-1).contiguous()).view(shape)
 
     def entropy(self) -> Tensor:
-        return -(self.probs * self.logits.where(self.logits > -math.inf, 0)).sum(-1)
+        return _entropy(self.logits, self.probs)
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        return self._enumerated(ops.arange(self.param_shape[-1], device=self.probs.device), expand)

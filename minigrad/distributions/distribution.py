@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, Self
 
-from .. import ops
-from .._base import dtypes
+from .._base.errors import ShapeError
 from .._core import grad_mode
 from .._tensor import Size, Tensor
 from ..ops._indexing.scatter import require
+from .constraints import is_dependent
+from .utils import _floats, lazy_property
 
 __all__ = ["Distribution"]
+
+formula: Any = property  # for a property in one line, such as `mean = formula(lambda self: 1 / self.rate)`
 
 
 class Distribution:
@@ -20,9 +23,11 @@ class Distribution:
     Parameters and values outside their range are a ValueError, unless `validate_args` is False.
     """
 
-    has_rsample = False
+    has_rsample = has_enumerate_support = False
+    arg_constraints: Any = {}  # the constraint on each parameter, by the name of its attribute
+    support: Any = None  # the constraint on values
     _validate_args = True
-    _parameters: tuple[str, ...] = ()  # the attributes that define it, in the order of the constructor's arguments
+    _unbatched: tuple[str, ...] = ()  # tensors that `expand` leaves as they are
 
     def __init__(
         self, batch_shape: Sequence[int] = (), event_shape: Sequence[int] = (), validate_args: bool | None = None
@@ -30,6 +35,10 @@ class Distribution:
         self._batch_shape, self._event_shape = Size(batch_shape), Size(event_shape)
         if validate_args is not None:
             self._validate_args = validate_args
+        for name, constraint in self.arg_constraints.items() if self._validate_args else ():
+            if not is_dependent(constraint) and self._has(name):
+                self._require(constraint.check(getattr(self, name)), f"{name} must be {constraint}")
+        super().__init__()
 
     @staticmethod
     def set_default_validate_args(value: bool) -> None:
@@ -83,6 +92,14 @@ class Distribution:
         """The probability of a draw at or below `value`."""
         raise self._lacks("cdf")
 
+    def icdf(self, value: Tensor) -> Tensor:
+        """The inverse of `cdf`."""
+        raise self._lacks("icdf")
+
+    def enumerate_support(self, expand: bool = True) -> Tensor:
+        """Every possible value along a new first axis. Without `expand`, the batch axes have size 1."""
+        raise self._lacks("enumerate_support")
+
     def entropy(self) -> Tensor:
         """The entropy in nats."""
         raise self._lacks("entropy")
@@ -91,19 +108,28 @@ class Distribution:
         """`entropy().exp()`."""
         return self.entropy().exp()
 
-    def expand(self, batch_shape: Sequence[int]) -> Self:
+    def expand(self, batch_shape: Sequence[int], _instance: Any = None) -> Self:
         """The same distributions, broadcast to a larger batch."""
-        if not self._parameters:
+        if not any(cls.__module__.startswith(__package__) for cls in type(self).__mro__ if cls is not Distribution):
             raise self._lacks("expand")
-        new = object.__new__(type(self))
-        vars(new).update(vars(self), _batch_shape=Size(batch_shape))
-        for name, value in vars(self).items():
-            if isinstance(value, Tensor):
-                setattr(new, name, value.expand((*batch_shape, *value.shape[len(self.batch_shape) :])))
+        new, kept = self._get_checked_instance(type(self), _instance), len(self.batch_shape)
+        for name, value in {**vars(self), "_batch_shape": Size(batch_shape)}.items():
+            if isinstance(value, Distribution):
+                value = value.expand((*batch_shape, *value.batch_shape[kept:]))
+            elif isinstance(value, Tensor) and name not in self._unbatched:
+                value = value.expand((*batch_shape, *value.shape[kept:]))
+            vars(new).setdefault(name, value)
         return new
 
+    def _get_checked_instance(self, cls: type, _instance: Any = None) -> Any:
+        return object.__new__(type(self)) if _instance is None else _instance
+
+    def _has(self, name: str) -> bool:
+        """Whether a parameter can be read without working it out from another."""
+        return name in vars(self) or not isinstance(getattr(type(self), name, None), lazy_property)
+
     def __repr__(self) -> str:
-        values = {name: getattr(self, name) for name in self._parameters}
+        values = {name: getattr(self, name) for name in self.arg_constraints if self._has(name)}
         parts = [f"{name}: {x.item() if x.numel() == 1 else x.shape}" for name, x in values.items()]
         return f"{type(self).__name__}({', '.join(parts)})"
 
@@ -111,41 +137,34 @@ class Distribution:
         return NotImplementedError(f"{type(self).__name__} has no {name}")
 
     def _extended_shape(self, sample_shape: Sequence[int] = ()) -> Size:
-        if not isinstance(sample_shape, Sequence):
+        if not isinstance(sample_shape, tuple | Sequence):
             raise TypeError(f"{type(self).__name__}: sample_shape must be a tuple such as (3,), got {sample_shape!r}")
-        return Size((*sample_shape, *self.batch_shape, *self.event_shape))
+        return Size((*sample_shape, *self._batch_shape, *self._event_shape))
 
-    def _check(self, rule: str, holds: Callable[[], Tensor]) -> None:
-        if self._validate_args:
-            with grad_mode(False):
-                require(holds(), ValueError(f"{type(self).__name__}: {rule}"))
+    def _require(self, holds: Tensor, rule: str) -> None:
+        require(holds, ValueError(f"{type(self).__name__}: {rule}"))
 
-    def _check_value(self, value: Tensor, rule: str, holds: Callable[[], Tensor]) -> None:
+    def _validate_sample(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
             raise TypeError(f"{type(self).__name__}: the value must be a Tensor, got {type(value).__name__}")
-        self._check(f"the value must be {rule}", holds)
+        if (event := self._event_shape) and value.shape[-len(event) :] != event:
+            raise ShapeError(f"{type(self).__name__}: the value's shape {value.shape} must end with {event}")
+        if (support := self.support) is not None:
+            self._require(support.check(value), f"the value must be {support}")
 
+    def _checked(self, value: Tensor) -> Tensor:
+        if self._validate_args:
+            self._validate_sample(value)
+        return value
 
-def _broadcast(*values: Any) -> tuple[Tensor, ...]:
-    """Tensors and numbers as floating-point tensors of one shape. Numbers take the dtype and device of the tensors."""
-    like = next((x for x in values if isinstance(x, Tensor)), None)
-    dtype = like.dtype if like is not None and like.dtype.is_floating_point else dtypes.get_default_dtype()
-    device = None if like is None else like.device
-    tensors = [
-        (x if x.dtype.is_floating_point else x.to(dtype)) if isinstance(x, Tensor)
-        else ops.tensor(x, dtype=dtype, device=device)
-        for x in values
-    ]  # fmt: skip
-    return tuple(tensors) if len({x.shape for x in tensors}) == 1 else ops.broadcast_tensors(*tensors)
+    def _enumerated(self, values: Tensor, expand: bool) -> Tensor:
+        """What `enumerate_support` gives for these values."""
+        values = values.view(len(values), *[1] * len(self.batch_shape), *self.event_shape)
+        return values.expand(self._extended_shape((len(values),))) if expand else values
 
-
-def _one_of(name: str, probs: Any, logits: Any) -> tuple[str, Tensor]:
-    if (probs is None) == (logits is None):
-        raise ValueError(f"{name}: give either probs or logits, but not both")
-    return ("logits", _broadcast(logits)[0]) if probs is None else ("probs", _broadcast(probs)[0])
-
-
-def _inside(probs: Tensor) -> Tensor:
-    """Probabilities kept from 0 and 1, so that their logarithms and gradients are finite."""
-    eps = dtypes.finfo(probs.dtype).eps
-    return probs.clamp(eps, 1 - eps)
+    def _one_of(self, probs: Any, logits: Any, *others: Any) -> tuple[Any, ...]:
+        """The name of the one that is given, and it and the others as floats of one shape."""
+        if (probs is None) == (logits is None):
+            raise ValueError(f"{type(self).__name__}: give either probs or logits, but not both")
+        self._parameters = ("logits",) if probs is None else ("probs",)
+        return *self._parameters, *_floats(logits if probs is None else probs, *others)

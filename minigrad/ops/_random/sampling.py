@@ -18,7 +18,7 @@ from .._declare import tensor_op
 from .._indexing.scatter import require
 from .._pointwise.elementwise import Operand, common_dtype
 from .._sort import searchsorted
-from .draw import Generator, default_generator, draw, fill_in_parts_, randint, randn
+from .draw import Generator, NormalDraw, default_generator, draw, fill_in_parts_, randint, randn
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -84,6 +84,40 @@ def exponential_(input: Tensor, lambd: float = 1, *, generator: Generator | None
         return ((-draw(shape, dtypes.float64, input._backend, generator)).log1p() / -lambd).clamp(min=least)
 
     return fill_in_parts_(input, make)
+
+
+def cauchy_(input: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None) -> Tensor:
+    """Fill with Cauchy numbers, half of which lie within `sigma` of `median`."""
+    check_floating("cauchy_", input)
+    if not sigma > 0:
+        raise ValueError(f"cauchy_: sigma must be positive, got {sigma}")
+
+    def make(shape: Shape) -> Tensor:
+        return ((draw(shape, dtypes.float64, input._backend, generator) - 0.5) * math.pi).tan() * sigma + median
+
+    return fill_in_parts_(input, make)
+
+
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the number of the first trial to succeed, counting from 1, if each does with probability `p`."""
+    if not 0 < p < 1:
+        raise ValueError(f"geometric_: p must be above 0 and below 1, got {p}")
+
+    def make(shape: Shape) -> Tensor:
+        return ((-draw(shape, dtypes.float64, input._backend, generator)).log1p() / math.log1p(-p)).floor() + 1
+
+    return fill_in_parts_(input, make)
+
+
+def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None) -> Tensor:
+    """Fill with numbers whose logarithms are normal, with this mean and deviation."""
+    check_floating("log_normal_", input)
+    if not std > 0:
+        raise ValueError(f"log_normal_: std must be positive, got {std}")
+    dtype = dtypes.promote_types(input.dtype, dtypes.float32)
+    return fill_in_parts_(
+        input, lambda shape: (draw(shape, dtype, input._backend, generator, NormalDraw) * std + mean).exp()
+    )
 
 
 def normal(
