@@ -21,6 +21,7 @@ _RARE_HOOKS = (
     "_backward_hooks", "_backward_pre_hooks", "_state_dict_hooks", "_state_dict_pre_hooks",
     "_load_state_dict_pre_hooks", "_load_state_dict_post_hooks",
 )  # fmt: skip
+_FOREIGN = "_foreign_hooks"  # where a placeholder keeps those that PyTorch saved, so that they never run
 _UNUSED = "_is_full_backward_hook", "_compiled_call_impl"
 _LAYOUT = {*_MEMBERS, *_HOOK_TABLES, *_UNUSED, "_non_persistent_buffers_set"}
 
@@ -91,6 +92,7 @@ def state_of(module: nn.Module, attributes: dict[str, Any]) -> dict[str, Any]:
     taken = set(vars(nn.Module())).union(*(state[table] for table in _MEMBERS)) - {"training"}
     state |= {name: value for name, value in attributes.items() if name not in taken}
     state |= {table: OrderedDict(zip(numbers, state[table].values())) for table in _RARE_HOOKS}
+    state |= state.pop(_FOREIGN, {})
     state["_is_full_backward_hook"] = bool(state["_backward_hooks"]) or None
     for cls, extras in _THEIRS.items():
         if isinstance(module, cls):
@@ -118,8 +120,12 @@ def attributes_of(cls: type, state: dict[str, Any], budget: Budget) -> dict[str,
     plain = nn.Module()
     attributes, bookkeeping = vars(plain), set(vars(plain)) - {"training"}
     for name, value in state.items():
-        is_idle = name in _RARE_HOOKS and type(value) in (dict, OrderedDict) and not value
-        if name not in _LAYOUT and name not in bookkeeping and not is_idle:
+        if name in _RARE_HOOKS:
+            if not all(type(key) is int and key < 0 for key in budget.pay(_table(state, name))):
+                attributes.setdefault(_FOREIGN, {})[name] = value
+            elif value:
+                setattr(plain, name, value)
+        elif name not in _LAYOUT and name not in bookkeeping and name != _FOREIGN:
             attributes[name] = value
     for table, kind in _MEMBERS.items():
         for name, member in budget.pay(_table(state, table)).items():

@@ -107,9 +107,9 @@ class Dirichlet(Distribution):
 
     @property
     def mode(self) -> Tensor:
-        """Where every concentration is below 1, the corner of the largest."""
-        excess, places = (self.concentration - 1).clamp(min=0), ops.arange(self.event_shape[0], device=self.mean.device)
-        corner = self.concentration.argmax(-1, keepdim=True) == places
+        """Where every concentration is below 1, each corner is one, and this is the first."""
+        excess = (self.concentration - 1).clamp(min=0)
+        corner = ops.arange(self.event_shape[0], device=excess.device) == 0
         excess = excess + (corner & (self.concentration < 1).all(-1, keepdim=True))
         return excess / excess.sum(-1, keepdim=True)
 

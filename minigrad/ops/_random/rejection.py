@@ -67,7 +67,7 @@ class LogGammaDraw(SeededDraw):
 class QuantileSlope(Op):
     """(a, digamma(a), y): how the logarithm y of a gamma variable moves with its shape a, at a fixed quantile.
 
-    That is the integral of `(t - digamma(a)) p(t) / p(y)` from y outwards, where p is y's density. It has no derivative.
+    That is the integral of `(t - digamma(a)) p(t) / p(y)` from y outwards, with p the density of y.
     """
 
     name = "the gradient of a gamma draw"
