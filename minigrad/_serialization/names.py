@@ -94,10 +94,15 @@ def public_name(obj: Any) -> tuple[str, str] | None:
         return module.replace("pathlib._local", "pathlib"), obj.__qualname__
     above = module.partition("._")[0]
     for path, home in *_SHARED.items(), *((path, sys.modules[path]) for path in (above, "minigrad")):
-        names = [name for name in home.__all__ if vars(home).get(name) is obj]
+        names = [name for name in home.__all__ if vars(home).get(name) is obj or _offered(home).get(name) is obj]
         if names:
             return path, obj.__name__ if obj.__name__ in names else names[0]
     return None
+
+
+def _offered(home: types.ModuleType) -> dict[str, Any]:
+    """A namespace as users see it. `minigrad` offers some ops in a wrapper that takes `out=`."""
+    return vars(sys.modules["minigrad"] if home is ops else home)
 
 
 def is_plain_type(obj: Any) -> bool:
@@ -156,7 +161,7 @@ def shared(node: Pickled) -> Any:
     """Our layer or function on tensors for a name of PyTorch's, or None."""
     path = next((path for pattern, path in _DEFINED_IN.items() if re.fullmatch(pattern, node.module)), node.module)
     name = re.sub(r"^_VariableFunctions(Class)?\.", "", _RENAMED.get(node.name, node.name))
-    return getattr(_SHARED[path], name) if path in _SHARED and name in _SHARED[path].__all__ else None
+    return _offered(_SHARED[path]).get(name) if path in _SHARED and name in _SHARED[path].__all__ else None
 
 
 def _is_its_attributes(cls: type) -> bool:

@@ -1,5 +1,8 @@
 """Probability distributions over tensors, to sample from and to differentiate."""
 
+from typing import TYPE_CHECKING
+
+from .._base.unknown import refuse_unknown
 from .._base.aliases import add_submodules as _add_submodules
 from . import _transformed, constraints, transforms, utils
 from ._counts import Binomial, Geometric, Multinomial, OneHotCategorical, OneHotCategoricalStraightThrough, Poisson
@@ -37,3 +40,6 @@ _add_submodules(
     "relaxed_categorical studentT transformed_distribution",
     {name: x for name, x in {**vars(_transformed), **globals()}.items() if isinstance(x, type)},
 )
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

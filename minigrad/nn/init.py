@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from .._base.caller import warn
 from .._base.dtypes import finfo, float64
 from .._base.errors import ShapeError
+from .._base.unknown import refuse_unknown
 from .._tensor import Tensor
 from ..autograd import no_grad
 from ..ops import eye, from_numpy, rand, randn
@@ -182,3 +184,6 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
 constant, dirac, normal, orthogonal, uniform = constant_, dirac_, normal_, orthogonal_, uniform_
 kaiming_normal, kaiming_uniform = kaiming_normal_, kaiming_uniform_
 xavier_normal, xavier_uniform = xavier_normal_, xavier_uniform_
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

@@ -48,6 +48,7 @@ class Adagrad(FirstOrder):
     """Divides the gradient by the root of the sum of all its squares so far."""
 
     _numbers = ("lr", "lr_decay", "weight_decay", "initial_accumulator_value", "eps")
+    _takes_sparse = True
 
     def __init__(
         self, params: Params, lr: float = 1e-2, lr_decay: float = 0, weight_decay: float = 0,

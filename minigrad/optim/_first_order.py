@@ -38,6 +38,7 @@ class FirstOrder(Optimizer):
 
     _numbers: tuple[str, ...]  # the options that cannot be negative
     _counts_steps = True
+    _takes_dense, _takes_sparse = True, False  # gradients
 
     def __init__(self, params: Params, hints: dict[str, Any], **defaults: Any) -> None:
         if unknown := hints.keys() - {*_HINTS, "differentiable"}:
@@ -87,14 +88,28 @@ class FirstOrder(Optimizer):
             for group in self.param_groups:
                 buffers = self._buffers(group)
                 tallies = {"step": 0, **self._tallies(group)} if self._counts_steps else {}
-                for (counts, _, _), params in self._batches(group, buffers, tallies).items():
+                for (counts, _, _, sparse), params in self._batches(group, buffers, tallies).items():
                     states = [*map(self.state.__getitem__, params)] if buffers or tallies else []
                     columns = [[state.get(key) for state in states] for key in buffers]
                     counters = [state[key]._array for key in tallies for state in states]
                     assume("an optimizer's options or step counts", functools.partial(self._outline, group, counters))
                     numbers = runtime_scalars(self._advance, group, counters, 0 if counters else counts[0])
-                    self._run(group, numbers, params, [param._grad for param in params], *columns)
+                    run = self._run_sparse if sparse else self._run
+                    run(group, numbers, params, [param._grad for param in params], *columns)
         return loss
+
+    def _run_sparse(self, group: Group, numbers: Any, *columns: Any) -> None:
+        """`_run` on the rows that have a gradient: or on all of them, if momentum or decay moves the others too."""
+        for param, grad, *buffers in zip(*columns):
+            if group.get("momentum") or group.get("weight_decay"):
+                self._run(group, numbers, *[[x] for x in (param, grad.to_dense(), *buffers)])
+                continue
+            grad = grad.coalesce()
+            rows = grad.indices().unbind()
+            parts = [x[rows] for x in (param, *buffers)]
+            self._run(group, numbers, *[[x] for x in (parts[0], grad.values(), *parts[1:])])
+            for whole, part in zip((param, *buffers), parts):
+                whole[rows] = part
 
     def _run(self, group: Group, numbers: Any, *columns: Any) -> None:
         """`_update`, with complex numbers as pairs and halves in float32."""
@@ -137,6 +152,9 @@ class FirstOrder(Optimizer):
         for param in dict.fromkeys(group["params"]):  # once each, though it be listed twice
             if param._grad is None:
                 continue
+            if not (self._takes_sparse if (sparse := param._grad._is_sparse) else self._takes_dense):
+                kind, other = ("sparse", "SparseAdam, SGD or Adagrad") if sparse else ("dense", "Adam")
+                raise RuntimeError(f"{type(self).__name__} does not support {kind} gradients; use {other} for them")
             count = 2.0  # without a counter, a step is known only as the first or a later one
             state = self.state[param] if buffers or tallies else {}
             for key in buffers:
@@ -144,7 +162,7 @@ class FirstOrder(Optimizer):
                     first = float(buffers[key]) * (1 + 1j if param.dtype.is_complex else 1)
                     state[key], count = filled(shape, first, update_dtype(param.dtype), param._backend), 1.0
             counts = tuple([_tally(state, *item) for item in tallies.items()]) or (count,)
-            batches.setdefault((counts, param._backend, param._array.dtype), []).append(param)
+            batches.setdefault((counts, param._backend, param._array.dtype, sparse), []).append(param)
         return batches
 
     def _check_options(self, group: Group) -> None:

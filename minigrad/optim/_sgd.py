@@ -15,7 +15,7 @@ class SGD(FirstOrder):
     """Gradient descent, with optional momentum: Polyak's, or Nesterov's."""
 
     _numbers = ("lr", "momentum", "weight_decay", "nesterov")
-    _counts_steps = False
+    _counts_steps, _takes_sparse = False, True
 
     def __init__(
         self, params: Params, lr: float = 1e-3, momentum: float = 0, dampening: float = 0, weight_decay: float = 0,

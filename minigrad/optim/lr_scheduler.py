@@ -10,8 +10,9 @@ import math
 import types
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, ClassVar, SupportsFloat
+from typing import TYPE_CHECKING, Any, ClassVar, SupportsFloat
 
+from .._base.unknown import refuse_unknown
 from ._scheduler import LRScheduler, announce_step, set_option
 from .optimizer import Group, Optimizer
 
@@ -502,3 +503,7 @@ class SequentialLR(_Combined):
         else:
             scheduler.step()
         self._last_lr = self._rates()
+
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

@@ -1,5 +1,8 @@
 """Gradient clipping, weights that are computed from other parameters, and batches of sequences."""
 
+from typing import TYPE_CHECKING
+
+from ..._base.unknown import refuse_unknown
 from . import parametrizations, parametrize, rnn
 from ._parameters import (
     clip_grad_norm_, clip_grad_value_, clip_grads_with_norm_, get_total_norm, parameters_to_vector, skip_init,
@@ -15,3 +18,6 @@ __all__ = [
     "parametrizations", "parametrize", "remove_spectral_norm", "remove_weight_norm", "rnn", "skip_init",
     "spectral_norm", "vector_to_parameters", "weight_norm",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)
