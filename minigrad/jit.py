@@ -8,17 +8,24 @@ import typing
 from collections.abc import Callable
 from typing import Any, Final, NoReturn, TypeVar
 
+from ._base.aliases import add_submodules
 from .nn import Module
 
 __all__ = [
-    "Final", "ScriptModule", "annotate", "export", "freeze", "ignore", "interface", "is_scripting", "is_tracing",
-    "isinstance", "load", "optimize_for_inference", "optimized_execution", "save", "script", "script_if_tracing",
-    "script_method", "trace", "unused",
+    "Attribute", "Final", "ScriptModule", "annotate", "export", "freeze", "ignore", "interface", "is_scripting",
+    "is_tracing", "isinstance", "load", "optimize_for_inference", "optimized_execution", "save", "script",
+    "script_if_tracing", "script_method", "trace", "unused",
 ]  # fmt: skip
 
 T = TypeVar("T")
+add_submodules(__name__, "annotations", {name: getattr(typing, name) for name in ("Dict", "List", "Optional", "Tuple")})
 
 _NO_FILES = "minigrad has no TorchScript files; save the state_dict, or use onnx.export and onnx.load"
+
+
+def Attribute(value: T, type: Any) -> T:
+    """The value itself, as a scripted module would hold it."""
+    return value
 
 
 class ScriptModule(Module):

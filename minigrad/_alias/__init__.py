@@ -26,7 +26,7 @@ _FILES = {
     "": "functional",
     "amp": "amp.autocast_mode amp.grad_scaler",
     "autograd": "autograd.anomaly_mode autograd.grad_mode autograd.variable",
-    "cuda.amp": "cuda.amp.autocast_mode cuda.amp.grad_scaler",
+    "func": "nn.utils.stateless",
     "distributed": "distributed.distributed_c10d",
     "nn.parallel": "nn.parallel.data_parallel",
     "nn.utils": "nn.utils.clip_grad nn.utils.convert_parameters",
@@ -86,6 +86,8 @@ def _ours(name: str) -> str:
 def _alias(name: str) -> None:
     module = sys.modules[name] = importlib.import_module(_ours(name))
     if not hasattr(module, "__path__"):  # Python asks no finder for what lies under a plain module
+        inner = [path for path in list(sys.modules) if path.startswith(f"{_ours(name)}.")]
+        sys.modules.update({name + path.removeprefix(_ours(name)): sys.modules[path] for path in inner})
         sys.modules.update({file: module for file in _HOMES if file.startswith(f"{name}.")})
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from .._base import pytree
 from .._base.devices import device
-from .._tensor import Size, Tensor
+from .._tensor import Size
 from ..ops._random.draw import Generator
 
 
@@ -35,25 +34,6 @@ def _assert(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
-def _foreach(method: str) -> Callable[..., Any]:
-    """A method applied to each tensor of a list. Any other argument is one for all, or a list with one for each."""
-
-    def apply(tensors: Sequence[Tensor], *args: Any, **kwargs: Any) -> Any:
-        columns = [arg if isinstance(arg, list | tuple) else [arg] * len(tensors) for arg in args]
-        if any(len(column) != len(tensors) for column in columns):
-            raise ValueError(f"_foreach_{method}: the lists differ in length: {[*map(len, (tensors, *columns))]}")
-        if method.startswith("addc") and len(columns) == 3:  # whose `value` is only a keyword
-            results = [getattr(x, method)(a, b, value=value) for x, a, b, value in zip(tensors, *columns)]
-        else:
-            results = [getattr(x, method)(*rest, **kwargs) for x, *rest in zip(tensors, *columns)]
-        return tensors if method.endswith("_") else tuple(results)
-
-    return apply
-
-
-_FOREACH = "abs add addcdiv addcmul clamp_max clamp_min div exp lerp log mul neg pow reciprocal rsqrt sign sqrt sub"
-_METHODS = [*_FOREACH.split(), *(f"{name}_" for name in _FOREACH.split()), "copy_", "zero_", "norm", "maximum"]
-
 # Their settings tune PyTorch's compiler, and change no result.
 _dynamo_config = _module("_dynamo.config", suppress_errors=False, cache_size_limit=8, recompile_limit=8)
 _inductor_config = _module("_inductor.config", triton=SimpleNamespace(), cpp=SimpleNamespace())
@@ -70,4 +50,3 @@ _pytree = _module(
 
 MODULES = _dynamo, _dynamo_config, _inductor, _inductor_config, _C, _pytree
 NAMES = {"_dynamo": _dynamo, "_inductor": _inductor, "_C": _C, "_assert": _assert}
-NAMES |= {f"_foreach_{method}": _foreach(method) for method in _METHODS}

@@ -14,6 +14,8 @@ _ADVICE = {
     "distributed.fsdp distributed.tensor distributed.rpc distributed.pipelining distributed.optim "
     "distributed.checkpoint distributed.device_mesh": "use nn.parallel.DistributedDataParallel",
     "distributed.run distributed.launch distributed.elastic": "start the job with mpiexec",
+    "utils.dlpack": "use minigrad.from_dlpack, and give other libraries the tensor itself",
+    "overrides": "a subclass of Tensor cannot intercept ops; wrap the tensor, or use a module's hooks",
     "utils.mobile_optimizer": "use minigrad.onnx.export",
     "utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
     "torchvision.ops torchvision.models.detection torchvision.models.segmentation torchvision.models.video "

@@ -59,6 +59,11 @@ def get_autocast_gpu_dtype() -> dtypes.dtype:
     return get_autocast_dtype("cuda")
 
 
+def is_inference_mode_enabled() -> bool:
+    """False: `inference_mode` is `no_grad` here, and makes ordinary tensors."""
+    return False
+
+
 def typename(obj: Any, /) -> str:
     """A tensor's `type()`, and the full name of anything else's class."""
     if is_tensor(obj):

@@ -13,6 +13,7 @@ from .. import ops
 from .._base import devices, dtypes
 from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
 from .._base.hooks import RemovableHandle
+from .._base.lacking import package_name
 from .._core import Node, Op, dispatch, node_of, set_tensor_class
 from .._core.engine import backward
 from .._core.interpreters import innermost
@@ -55,6 +56,9 @@ class Size(tuple[int, ...]):
 
     __rmul__ = __mul__
 
+    def __repr__(self) -> str:
+        return f"torch.Size({list(self)})" if package_name() == "torch" else tuple.__repr__(self)
+
 
 def _cast_to(dtype: dtypes.dtype) -> Callable[..., Tensor]:
     def method(self: Tensor, *, memory_format: _conversion.memory_format | None = None) -> Tensor:
@@ -71,8 +75,10 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods, CompatMethods):
     __array_priority__ = 1000  # so that NumPy leaves `array * tensor` to us
     _frozen_node: Node | None = None  # a leaf's node while `requires_grad` is off, kept for its hooks
 
-    def __new__(cls, *data_or_sizes: Any, device: devices.DeviceLike | None = None) -> Tensor:
-        return legacy.construct(cls, *data_or_sizes, device=device)
+    def __new__(
+        cls, *data_or_sizes: Any, size: Sequence[builtins.int] = (), device: devices.DeviceLike | None = None
+    ) -> Tensor:
+        return legacy.construct(cls, *data_or_sizes, *size, device=device)
 
     # What it holds
 
@@ -146,8 +152,10 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods, CompatMethods):
         strides = tuple(step // self._array.itemsize for step in self._array.strides)
         return strides if dim is None else strides[axis_of("stride", dim, self.shape)]
 
-    def is_contiguous(self) -> builtins.bool:
-        """Whether the elements lie in row-major order without gaps."""
+    def is_contiguous(self, memory_format: _conversion.memory_format = _conversion.contiguous_format) -> builtins.bool:
+        """Whether the elements lie in row-major order without gaps, or for `channels_last` would as NHWC."""
+        if memory_format is _conversion.channels_last:
+            return self.ndim == 4 and self._array.transpose(0, 2, 3, 1).flags.c_contiguous
         return self._array.flags.c_contiguous
 
     def __len__(self) -> builtins.int:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .._base import dtypes
+from .._base import devices, dtypes
+from .._base.caller import warn
 from .._base.devices import DeviceLike
+from .._base.errors import DeviceError
 from .._base.lacking import package_name
 from .._core import TensorBase, is_tensor
 from ..ops._creation import as_tensor, zeros
@@ -47,8 +50,11 @@ class TensorType(type):
     dtype: dtypes.dtype
     is_cuda: bool
 
-    def __call__(cls, *args: Any) -> Tensor:
-        return _from_data_or_sizes(args, cls.dtype, "cuda" if cls.is_cuda else "cpu")
+    def __call__(cls, *args: Any, size: Sequence[int] = (), device: DeviceLike | None = None) -> Tensor:
+        kind = "cuda" if cls.is_cuda else "cpu"
+        if device is not None and devices.device(device).type != kind:
+            raise DeviceError(f"{cls.__name__}: this type is for {kind}, not {device}; use minigrad.tensor")
+        return _from_data_or_sizes((*args, *size), cls.dtype, kind if device is None else device)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return is_tensor(instance) and (instance.dtype, instance.is_cuda) == (cls.dtype, cls.is_cuda)
@@ -95,7 +101,9 @@ class _AnyTensor(type):
 class Variable(metaclass=_AnyTensor):
     """`Variable(x, requires_grad)` is `x.detach().requires_grad_(requires_grad)`, and every tensor is an instance."""
 
-    def __new__(cls, data: Tensor, requires_grad: bool = False) -> Any:
+    def __new__(cls, data: Tensor, requires_grad: bool = False, volatile: bool = False) -> Any:
+        if volatile:
+            warn("Variable: volatile has no effect, as in PyTorch since 0.4; use `with no_grad():`")
         if not is_tensor(data):
             raise TypeError(f"Variable: expected a Tensor, got {type(data).__name__}; wrap it with minigrad.tensor")
         return data.detach().requires_grad_(requires_grad)

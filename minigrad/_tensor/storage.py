@@ -42,8 +42,8 @@ class UntypedStorage:
         return UntypedStorage(self._array.ravel("K").view(np.uint8)[key], self.device)
 
     def untyped(self) -> UntypedStorage:
-        """The storage itself."""
-        return self
+        """The same memory, as bytes."""
+        return UntypedStorage(self._array, self.device)
 
     def data_ptr(self) -> int:
         """The address of the first byte."""
@@ -53,13 +53,38 @@ class UntypedStorage:
         """The number of bytes."""
         return self._array.nbytes
 
-    size = __len__ = nbytes
+    def size(self) -> int:
+        """The number of bytes."""
+        return self.nbytes()
+
+    def __len__(self) -> int:
+        return self.size()
 
 
 def untyped_storage(self: Tensor) -> UntypedStorage:
     """The memory that this tensor views all or part of."""
     graph_break("asking for a tensor's storage")
     return UntypedStorage(_owner(self._array), self.device)
+
+
+class TypedStorage(UntypedStorage):
+    """The older kind, which counts its size in elements."""
+
+    def __init__(self, x: Tensor) -> None:
+        super().__init__(untyped_storage(x)._array, x.device)
+        self.dtype = x.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        raise NotImplementedError("storage: its elements cannot be indexed; index the tensor, or use as_strided")
+
+    def size(self) -> int:
+        """The number of elements."""
+        return self.nbytes() // self.dtype.itemsize
+
+
+def typed_storage(self: Tensor) -> TypedStorage:
+    """`untyped_storage`, with a size in elements."""
+    return TypedStorage(self)
 
 
 def storage_offset(self: Tensor) -> int:

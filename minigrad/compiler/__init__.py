@@ -42,6 +42,7 @@ def compile(model: None = None, **options: Any) -> Callable[[Callable[..., Any]]
 def compile(  # type: ignore[misc]
     model: Any = None, *, fullgraph: bool | None = None, mode: str | None = None, dynamic: bool | None = None,
     backend: str | None = None, disable: bool = False, check: bool = False, max_traces: int = 16,
+    options: dict[str, Any] | None = None,
 ) -> Any:  # fmt: skip
     """A function or a Module with the same results and effects, faster. The function may be a whole training step.
 
@@ -51,7 +52,7 @@ def compile(  # type: ignore[misc]
     With `check`, nothing is replayed: each call is traced again, and a difference from its first trace is an error.
     After `max_traces` traces, calls that fit none of them run eagerly. On a GPU a trace becomes a CUDA graph where that
     is safe and pays; `mode="reduce-overhead"` warns where it cannot, and "max-autotune-no-cudagraphs" makes none.
-    `dynamic` and `backend` are hints: every shape gets its own trace, and there is one backend.
+    `dynamic`, `backend` and `options` are hints: every shape gets its own trace, and there is one backend.
     """
     if mode not in _MODES:
         raise ValueError(f"compile: mode must be one of {tuple(_MODES)}, got {mode!r}")

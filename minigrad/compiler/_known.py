@@ -20,7 +20,8 @@ from .._base.caller import PACKAGE
 # Our code that reads only what it is given, and calls `graph_break` for anything that a replay would leave out.
 _TRUSTED = (
     "_base", "_core", "_tensor", "amp", "autograd", "compiler", "distributed._collectives", "distributions", "fft",
-    "func", "linalg", "nn", "onnx._importer", "ops", "optim", "quant", "sparse", "special", "utils.checkpoint",
+    "func", "jit", "linalg", "nn", "onnx._importer", "ops", "optim", "quant", "sparse", "special",
+    "utils.checkpoint",
 )  # fmt: skip
 _QUERIES = ("device_count", "is_available", "is_bf16_supported")  # of `cuda`, whose answers stay the same
 # Code whose objects hold nothing that changes, or as a random generator does, only what a replay reads again.

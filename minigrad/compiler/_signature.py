@@ -14,13 +14,17 @@ from .._base.devices import get_default_device
 from .._base.dtypes import get_default_dtype
 from .._base.pytree import own_attributes
 from .._core import TensorBase, modes, node_of
+from ..backends._determinism import are_deterministic_algorithms_enabled
 from ..backends._precision import get_float32_matmul_precision
 from ..nn._module import Module
 from ..optim.optimizer import Optimizer
 from ._guards import is_value
 
 # What messages call the items of `current_modes()`, and those of a tensor's entry in `signature`.
-_MODE_NAMES = ("grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision")
+_MODE_NAMES = (
+    "grad mode", "autocast", "the default dtype", "the default device", "the float32 matmul precision",
+    "use_deterministic_algorithms",
+)  # fmt: skip
 _TENSOR_ASPECTS = ("shape", "dtype", "device", "strides", "requires_grad", "is_leaf", "hooks", "sharing", "class")
 
 
@@ -36,7 +40,8 @@ class CacheKey(NamedTuple):
 def current_modes() -> tuple[Any, ...]:
     """The settings that decide which ops run, and how."""
     autocast = tuple(modes.autocast.items())
-    return modes.grad_enabled, autocast, get_default_dtype(), get_default_device(), get_float32_matmul_precision()
+    precision, deterministic = get_float32_matmul_precision(), are_deterministic_algorithms_enabled()
+    return modes.grad_enabled, autocast, get_default_dtype(), get_default_device(), precision, deterministic
 
 
 def is_state(x: Any) -> bool:

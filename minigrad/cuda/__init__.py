@@ -172,6 +172,10 @@ def device(device: DeviceLike | None) -> Iterator[None]:
         set_device(before)
 
 
+memory_cached, max_memory_cached = memory_reserved, max_memory_reserved
+reset_max_memory_allocated = reset_peak_memory_stats
+
+
 def initial_seed() -> int:
     """The seed of the default generator."""
     return sampling.initial_seed()

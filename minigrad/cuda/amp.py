@@ -6,8 +6,9 @@ from typing import Any
 
 from .. import amp
 from .._base import dtypes
+from .._base.aliases import add_submodules
 
-__all__ = ["GradScaler", "autocast"]
+__all__ = ["GradScaler", "autocast", "custom_bwd", "custom_fwd"]
 
 
 class autocast(amp.autocast):
@@ -22,3 +23,16 @@ class GradScaler(amp.GradScaler):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__("cuda", *args, **kwargs)
+
+
+def custom_fwd(fwd: Any = None, *, cast_inputs: dtypes.dtype | None = None) -> Any:
+    """`amp.custom_fwd` for "cuda"."""
+    return amp.custom_fwd(fwd, device_type="cuda", cast_inputs=cast_inputs)
+
+
+def custom_bwd(bwd: Any) -> Any:
+    """`amp.custom_bwd` for "cuda"."""
+    return amp.custom_bwd(bwd, device_type="cuda")
+
+
+add_submodules(__name__, "autocast_mode grad_scaler", {name: globals()[name] for name in __all__})

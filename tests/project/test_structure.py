@@ -24,7 +24,8 @@ LAYERS = [
     [
         "_debug", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
         "fft", "optim", "serialization", "signal", "sparse", "special", "utils",
-        "_compat", "cpu", "jit", "mps", "multiprocessing", "profiler", "random", "testing", "types", "version", "xpu",
+        "_compat", "cpu", "jit", "mps", "multiprocessing", "profiler", "quasirandom", "random", "testing", "types",
+        "version", "xpu",
     ],
     ["datasets", "hub", "onnx", "quant", "vision", "viz"],
     ["__init__", "__main__", "_alias", "_einops", "_old_pickles"],
