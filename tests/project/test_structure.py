@@ -89,7 +89,7 @@ def test_no_class_name_means_two_things():
             if isinstance(node, ast.ClassDef):
                 homes[node.name.lstrip("_")].add(path.relative_to(PACKAGE).as_posix())
     assert len(homes) > 200
-    named_by_others = {"Backend", "GradScaler", "autocast"}  # ONNX's, and PyTorch's in both amp and cuda.amp
+    named_by_others = {"Backend", "GradScaler", "Transform", "autocast", "profile"}  # ONNX, PyTorch, torchvision
     assert {name for name, paths in homes.items() if len(paths) > 1} == named_by_others
 
 
