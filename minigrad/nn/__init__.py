@@ -1,5 +1,8 @@
 """Layers and losses as modules. Each file holds one family, with its `functional` forms beside it."""
 
+from typing import TYPE_CHECKING
+
+from .._base.unknown import refuse_unknown
 from . import attention, functional, init, parallel, parameter, utils
 from ._layers.activation import (
     AlphaDropout, CELU, Dropout, Dropout1d, Dropout2d, Dropout3d, ELU, FeatureAlphaDropout, GELU, GLU, Hardshrink,
@@ -71,3 +74,6 @@ __all__ = [
     "UpsamplingNearest2d", "ZeroPad1d", "ZeroPad2d", "ZeroPad3d", "attention", "functional", "init", "modules",
     "parallel", "parameter", "utils",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

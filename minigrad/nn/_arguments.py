@@ -43,13 +43,16 @@ def _is_plain(value: Any) -> bool:
 def remembered(function: Callable[..., R]) -> Callable[..., R]:
     """Keeps what a function makes of shapes and settings, so that a layer reads and checks them once.
 
-    Lists and tensors may change, so a call with one is not kept.
+    A tensor may change, so a call with one is not kept.
     """
     kept: dict[Any, R] = {}
 
     @functools.wraps(function)
     def call(*settings: Any) -> R:
-        key = settings, *map(type, settings)  # 2.0 equals 2, but is no size
+        kinds = (*map(type, settings),)  # 2.0 equals 2, but is no size
+        if list in kinds:
+            settings = tuple([tuple(x) if type(x) is list else x for x in settings])
+        key = settings, kinds
         try:
             return kept[key]
         except (KeyError, TypeError):

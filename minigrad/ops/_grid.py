@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from .._core import dispatch
+from .._core import Grads, Inputs, Needs, dispatch
+from ..backends import _layer_kernels as kernels
 from ._conversion import widened
 from ._creation import count
+from ._fused import Fused
 from ._indexing.subscript import Take
 from ._pointwise.activation import hardtanh
+from ._rules import into_first_axis
 from ._shape.join import stack
 
 if TYPE_CHECKING:
@@ -42,21 +46,34 @@ def _taps(at: Tensor, length: int, mode: str, padding: str, align_corners: bool)
     return places, stack([far * (1 - t), *near, far * t], 1)
 
 
-def grid_sample(x: Tensor, grid: Tensor, mode: str, padding: str, align_corners: bool) -> Tensor:
-    """(N, C, *lengths) and (N, *places, axes) to (N, C, *places). The last axis is the first coordinate."""
-    lengths, points = x.shape[2:], widened(grid).flatten(1, -2)
-    found: list[Any] = []
-    for at, length in zip(reversed(points.unbind(2)), lengths):
-        places, weights = _taps(at, length, mode, padding, align_corners)
-        inside = (places >= 0) & (places < length)
-        taps = [places.where(inside, 0).long(), weights, inside]
-        if found:
-            index, share, seen = [part[:, :, None] for part in found]
-            taps = [index * length + taps[0][:, None], share * weights[:, None], seen & inside[:, None]]
-            taps = [part.flatten(1, 2) for part in taps]
-        found = taps
-    index, share, seen = found
-    pixels = widened(x).reshape(*x.shape[:2], math.prod(lengths)).transpose(1, 2)
-    values = dispatch(Take(0, 2), pixels, count(len(x), x._backend)[:, None, None], index)
-    out = (values.where(seen[..., None], 0) * share[..., None]).sum(1).transpose(1, 2)
-    return out.contiguous().reshape(*x.shape[:2], *grid.shape[1:-1]).to(x.dtype)
+@dataclass(eq=False)
+class GridSample(Fused):
+    """(x, grid): (N, C, *lengths) and (N, *places, axes) to (N, C, *places). The first coordinate is the last axis."""
+
+    mode: str
+    padding: str
+    align_corners: bool
+    kernel, backward_kernel = kernels.grid_sample, kernels.grid_sample_backward
+    reads = ((0, 1), (0, 1))
+    batch = into_first_axis
+
+    def decompose(self, x: Tensor, grid: Tensor) -> Tensor:
+        lengths, points = x.shape[2:], widened(grid).flatten(1, -2)
+        found: list[Any] = []
+        for at, length in zip(reversed(points.unbind(2)), lengths):
+            places, weights = _taps(at, length, *self.static)
+            inside = (places >= 0) & (places < length)
+            taps = [places.where(inside, 0).long(), weights, inside]
+            if found:
+                index, share, seen = [part[:, :, None] for part in found]
+                taps = [index * length + taps[0][:, None], share * weights[:, None], seen & inside[:, None]]
+                taps = [part.flatten(1, 2) for part in taps]
+            found = taps
+        index, share, seen = found
+        pixels = widened(x).reshape(*x.shape[:2], math.prod(lengths)).transpose(1, 2)
+        values = dispatch(Take(0, 2), pixels, count(len(x), x._backend)[:, None, None], index)
+        out = (values.where(seen[..., None], 0) * share[..., None]).sum(1).transpose(1, 2)
+        return out.contiguous().reshape(*x.shape[:2], *grid.shape[1:-1]).to(x.dtype)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return self.backward(grad, *inputs, static=(*self.static, tuple(needs)))

@@ -1,5 +1,8 @@
 """The layers and losses as functions, which are given their parameters and keep no state."""
 
+from typing import TYPE_CHECKING
+
+from ..._base.unknown import refuse_unknown
 from ...ops import sigmoid, tanh
 from ...ops._matmul.products import linear
 from ._activation import (
@@ -50,3 +53,6 @@ __all__ = [
     "softmax", "softmin", "softplus", "softshrink", "softsign", "tanh", "tanhshrink", "threshold", "threshold_",
     "triplet_margin_loss", "triplet_margin_with_distance_loss", "unfold", "upsample",
 ]  # fmt: skip
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

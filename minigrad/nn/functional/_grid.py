@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from ..._base.errors import DTypeError, ShapeError
 from ..._core import dispatch
 from ..._tensor import Tensor
-from ...ops import _grid, stack
+from ...ops import stack
 from ...ops._arguments import integers
 from ...ops._conversion import check_floating, widened
 from ...ops._creation import count
 from ...ops._declare import tensor_op, to_float32
+from ...ops._grid import GridSample
 from ...ops._matmul.products import MatMul
 from .._arguments import check_choice
 
@@ -37,10 +38,10 @@ def grid_sample(
     check_floating("grid_sample", input)
     if grid.dtype is not input.dtype:
         raise DTypeError(f"grid_sample: the input is {input.dtype} but the grid is {grid.dtype}; use .to(dtype)")
-    return _grid.grid_sample(input, grid, mode, padding_mode, bool(align_corners))
+    return dispatch(GridSample(mode, padding_mode, bool(align_corners)), input, grid)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def affine_grid(theta: Tensor, size: Sequence[int], align_corners: bool | None = None) -> Tensor:
     """The grid for `grid_sample` that (N, 2, 3) matrices make of `size`, (N, C, H, W). In 3-D they are (N, 3, 4)."""
     check_floating("affine_grid", theta)

@@ -377,7 +377,7 @@ def ctc_loss(
         labels = labels[places.clamp(max=len(labels) - 1)]
     if len(labels) != batch:
         raise ShapeError(f"{name}: (T, N, C) is {x.shape}, so the targets must be (N, S), not {labels.shape}")
-    losses = ctc(x, labels, steps, lengths, blank)
+    losses = ctc(x, labels, steps, lengths, int(blank))
     losses = losses.masked_fill(losses == math.inf, 0) if zero_infinity else losses
     losses = losses / lengths.clamp(min=1) if reduction == "mean" else losses
     return cast(reduced(losses if log_probs.ndim == 3 else losses.squeeze(0), reduction), log_probs.dtype)

@@ -8,15 +8,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._base.errors import ShapeError
+from ..._core import dispatch
 from ..._tensor import Tensor
-from ...backends._interface import Shape, Window
+from ...backends._interface import Backend, Shape, Window
 from ...ops._conv import check_covered, max_pool, reduce_windows, window_over
 from ...ops._conversion import check_floating, widened
 from ...ops._creation import count
 from ...ops._declare import tensor_op
+from ...ops._resample import Resample
 from .._arguments import ArgumentError, Sizes, per_axis, remembered
 from ._conv import check_images, transposed_size
-from ._resample import average_to, spans
+from ._resample import averaging, spans
 
 OutputSize = int | Sequence[int | None] | None
 
@@ -132,36 +134,50 @@ def max_unpool3d(
     return _max_unpool(3, input, indices, kernel_size, stride, padding, output_size)
 
 
-def _counted(steps: Any, length: int, taps: int, stride: int, padding: int, include_pad: bool) -> Any:
-    """For each of the windows along one axis, how many of its taps count towards the mean."""
-    margin, starts = padding if include_pad else 0, steps * stride - padding
-    return (starts + taps).clip(max=length + margin) - starts.clip(min=-margin)
+def _counted(window: Window, axis: int, length: int, include_pad: bool, backend: Backend) -> tuple[Tensor, Tensor]:
+    """Where each window starts along one axis, and how many of its taps count towards the mean."""
+    taps, stride, padding, _, places = [values[axis] for values in window]
+    margin, starts = padding if include_pad else 0, count(places, backend) * stride - padding
+    return starts, (starts + taps).clamp(max=length + margin) - starts.clamp(min=-margin)
 
 
-def _window_means(window: Window, ragged: bool, include_pad: bool, divisor: Any, x: Tensor) -> Tensor:
-    axes, taps = len(window.size), math.prod(window.size)
+def _mean_taps(window: Window, axis: int, length: int, include_pad: bool, divisor: Any, backend: Backend) -> Any:
+    starts, counts = _counted(window, axis, length, include_pad, backend)
+    places = starts[:, None] + count(window.size[axis], backend)
+    weights = 1 / counts[:, None].double() if divisor is None else 1 if axis else 1 / divisor
+    return places.where(places < length, -1), weights
+
+
+def _window_means(window: Window, ragged: bool, include_pad: bool, divisor: Any, input: Tensor) -> Tensor:
+    x, axes, taps = widened(input), len(window.size), math.prod(window.size)
     if divisor is None and ragged:
-        counts = [
-            _counted(count(places, x._backend), length, size, stride, padding, include_pad)
-            for length, size, stride, padding, _, places in zip(x.shape[-axes:], *window)
-        ]
+        counts = [_counted(window, axis, x.shape[axis], include_pad, x._backend)[1] for axis in range(-axes, 0)]
         divisor = functools.reduce(lambda outer, inner: outer[..., None] * inner, counts).to(x.dtype)
     shrink = 0.5 ** (taps - 1).bit_length()  # it rounds nothing, and keeps the sum of a window finite
     sums = reduce_windows((x if x.ndim == axes + 2 else x.unsqueeze(0)) * shrink, window)
-    return (sums if x.ndim == axes + 2 else sums.squeeze(0)) / ((taps if divisor is None else divisor) * shrink)
+    means = (sums if x.ndim == axes + 2 else sums.squeeze(0)) / ((taps if divisor is None else divisor) * shrink)
+    return means.to(input.dtype)
 
 
-def _avg_pool(
-    axes: int, input: Tensor, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool,
-    count_include_pad: bool, divisor: Any,
-) -> Tensor:  # fmt: skip
-    name = f"avg_pool{axes}d"
-    check_floating(name, input)
-    window = _window("avg", axes, input._array.shape, kernel_size, stride, padding, 1, ceil_mode)
+@remembered
+def _avg_pool_op(
+    axes: int, shape: Shape, kernel_size: Sizes, stride: Sizes | None, padding: Sizes, ceil_mode: bool,
+    include_pad: bool, divisor: Any,
+) -> Resample:  # fmt: skip
+    window = _window("avg", axes, shape, kernel_size, stride, padding, 1, ceil_mode)
     if divisor == 0:
-        raise ShapeError(f"{name}: divisor_override cannot be zero")
-    ragged = ceil_mode or (any(window.padding) and not count_include_pad)
-    return _window_means(window, ragged, count_include_pad, divisor, widened(input)).to(input.dtype)
+        raise ShapeError(f"avg_pool{axes}d: divisor_override cannot be zero")
+    ragged = ceil_mode or (any(window.padding) and not include_pad)
+    maps = [
+        (length, window.out[axis], functools.partial(_mean_taps, window, axis, length, include_pad, divisor))
+        for axis, length in enumerate(shape[-axes:])
+    ]
+    return Resample(functools.partial(_window_means, window, ragged, include_pad, divisor), maps)
+
+
+def _avg_pool(axes: int, input: Tensor, *settings: Any) -> Tensor:
+    check_floating(f"avg_pool{axes}d", input)
+    return dispatch(_avg_pool_op(axes, input._array.shape, *settings), input)
 
 
 @tensor_op()
@@ -228,21 +244,25 @@ def lp_pool3d(
     return _lp_pool(3, input, norm_type, kernel_size, stride, ceil_mode)
 
 
-def _output_sizes(name: str, axes: int, x: Tensor, output_size: OutputSize) -> tuple[int, ...]:
-    check_images(name, x.shape, axes)
-    lengths = x.shape[-axes:]
+def _output_sizes(name: str, axes: int, shape: Shape, output_size: OutputSize) -> Shape:
+    check_images(name, shape, axes)
+    lengths = shape[-axes:]
     if isinstance(output_size, Sequence) and len(output_size) == axes:
         output_size = [length if size is None else size for length, size in zip(lengths, output_size)]
     sizes = per_axis(name, "output_size", output_size, axes)
     if min(*sizes, *lengths) < 1:
-        raise ShapeError(f"{name}: cannot pool shape {x.shape} to {sizes}; the sizes must be positive")
+        raise ShapeError(f"{name}: cannot pool shape {shape} to {sizes}; the sizes must be positive")
     return sizes
 
 
+@remembered
+def _adaptive_avg_op(axes: int, shape: Shape, output_size: OutputSize) -> Resample:
+    return averaging(shape[-axes:], _output_sizes(f"adaptive_avg_pool{axes}d", axes, shape, output_size))
+
+
 def _adaptive_avg_pool(axes: int, input: Tensor, output_size: OutputSize) -> Tensor:
-    name = f"adaptive_avg_pool{axes}d"
-    check_floating(name, input)
-    return average_to(input, _output_sizes(name, axes, input, output_size))
+    check_floating(f"adaptive_avg_pool{axes}d", input)
+    return dispatch(_adaptive_avg_op(axes, input._array.shape, output_size), input)
 
 
 @tensor_op()
@@ -264,11 +284,12 @@ def adaptive_avg_pool3d(input: Tensor, output_size: OutputSize) -> Tensor:
 
 
 def _adaptive_max_pool(axes: int, input: Tensor, output_size: OutputSize, return_indices: bool) -> Any:
-    sizes = _output_sizes(f"adaptive_max_pool{axes}d", axes, input, output_size)
+    sizes = _output_sizes(f"adaptive_max_pool{axes}d", axes, input.shape, output_size)
     lengths = input.shape[-axes:]
-    places = spans(lengths[0], sizes[0], input)[0]
+    places = spans(lengths[0], sizes[0], input._backend)[0]
     for length, size in zip(lengths[1:], sizes[1:]):  # each row lists the places in one window
-        places = (places[:, None, :, None] * length + spans(length, size, input)[0][:, None]).flatten(2).flatten(0, 1)
+        along = spans(length, size, input._backend)[0]
+        places = (places[:, None, :, None] * length + along[:, None]).flatten(2).flatten(0, 1)
     out, taps = input.flatten(-axes)[..., places].max(-1)
     if not return_indices:
         return out.unflatten(-1, sizes)
