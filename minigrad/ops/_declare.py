@@ -10,10 +10,12 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 from .._base.dtypes import dtype, float32, float64
 from .._base.pytree import flatten
 from .._core import is_tensor, modes
+from ._out import call_into
 from ._planning.functions import call_composite
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_HANDLED_HERE = frozenset({"axis", "keepdims", "out"})
 
 # From autocast's dtype for each type of device to the dtype that an op's floats take there.
 Autocast: TypeAlias = Callable[[Mapping[str, dtype]], Mapping[str, dtype]]
@@ -45,6 +47,7 @@ def tensor_op(
     autocast: Autocast | None = None, uncast: str = "", planned: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Marks a function of tensors. A list or an array in place of one gets a clear error, and `axis` means `dim`.
+    It also takes `out=`.
 
     Under autocast its arguments, but for the one named `uncast`, are first cast as `autocast` says. The casts are
     recorded, so backward needs to know nothing of them.
@@ -59,8 +62,11 @@ def tensor_op(
 
         @functools.wraps(function)
         def op(*args: Any, **kwargs: Any) -> R:
-            if kwargs and ("axis" in kwargs or "keepdims" in kwargs) and "dim" in names:
-                _rename_numpy_keywords(function.__name__, kwargs)
+            if kwargs and not _HANDLED_HERE.isdisjoint(kwargs):
+                if "out" in kwargs and "out" not in names:
+                    return call_into(op, kwargs.pop("out"), args, kwargs)
+                if "dim" in names:
+                    _rename_numpy_keywords(function.__name__, kwargs)
             if autocast and modes.autocast:
                 dtypes, kept = autocast(modes.autocast), names.index(uncast) if uncast else None
                 args = tuple([x if place == kept else cast_float(x, dtypes) for place, x in enumerate(args)])
