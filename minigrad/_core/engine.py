@@ -272,8 +272,8 @@ class BackwardPass:
                         continue
                     if (total := owner._grad) is None:  # read once, since another thread may clear it
                         owner._grad = grad if self.is_replayed else self.own(grad)
-                    elif self.create_graph or grad._is_sparse or total._version in self.shared:  # it may be a seed
-                        owner._grad = total + grad
+                    elif self.create_graph or total._version in self.shared or total._is_sparse is not grad._is_sparse:
+                        owner._grad = total + grad  # a shared one may be a seed still to be added
                     else:
                         total.add_(grad)
             finally:
