@@ -17,17 +17,19 @@ def _tables(taps: Taps | None) -> tuple[Array, Array]:
 
 @implements(kernels.resample)
 def _resample(c: CpuContext, out: Array, x: Array, maps: tuple[Taps | None, ...]) -> None:
-    """The last two axes go together. Each one before them is then the height of planes whose rows stay whole."""
+    """A pass takes the last two axes, or one before them as the height of planes whose rows stay whole."""
     x, (*earlier, down, across) = c.dense(x), (None,) * (2 - len(maps)) + maps
     if x.ndim == 1:
         x, out = x[None], out[None]
-    passes = [(x.ndim - 2, down, across)] + [
-        (x.ndim - 3 - i, taps, None) for i, taps in enumerate(earlier[::-1]) if taps
-    ]
-    for axis, down, across in passes:
-        result = out if axis == passes[-1][0] else c.new(*x.shape[:axis], *out.shape[axis:])
-        planes = [y.reshape(-1, y.shape[axis], math.prod(y.shape[axis + 1 :])) for y in (x, result)]
-        c.resample(*planes, *_tables(down), *_tables(across))
+    grows = down and across and down.size > 1.5 * down.length and x.size > 4096  # taps across cost most: do them first
+    passes = [(-2, None, across), (-2, down, None)] if grows else [(-2, down, across)]
+    passes += [(-3 - i, taps, None) for i, taps in enumerate(reversed(earlier)) if taps]
+    for number, (axis, down, across) in enumerate(passes, 1):
+        outer, height, inner = x.shape[:axis], down.size if down else x.shape[axis], out.shape[axis + 1 :]
+        result = out if number == len(passes) else c.new(*outer, height, *inner)
+        planes = math.prod(outer)
+        both = x.reshape(planes, x.shape[axis], -1), result.reshape(planes, height, -1)
+        c.resample(*both, *_tables(down), *_tables(across))
         x = result
 
 
