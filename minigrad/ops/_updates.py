@@ -109,8 +109,8 @@ def track_(running: Sequence[Any], latest: Sequence[Tensor], momentum: Any, samp
             old.copy_(old * keep + new)
 
 
-def _fused(kernel: Kernel[Any, Any], columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:
-    """Run the kernel if it can take these tensors, and say whether it did."""
+def run_kernel(kernel: Kernel[Any, Any], columns: Sequence[Sequence[Tensor]], step: AdamStep | SgdStep) -> bool:
+    """Run an optimizer's kernel if it can take these tensors, and say whether it did."""
     if not columns[0]:
         return True
     tensors, count = [*itertools.chain(*columns)], len(columns[0])
@@ -132,7 +132,7 @@ def adam(
     step: AdamStep,
 ) -> None:  # fmt: skip
     """One step of Adam or AdamW, in place."""
-    if _fused(kernels.adam, (params, means, squares, grads), step):
+    if run_kernel(kernels.adam, (params, means, squares, grads), step):
         return
     for param, mean, square, grad in zip(params, means, squares, grads):
         grad = _gradient(param, grad, step)
@@ -143,7 +143,7 @@ def adam(
 
 def sgd(params: Sequence[Tensor], velocities: Sequence[Tensor], grads: Sequence[Tensor], step: SgdStep) -> None:
     """One step of SGD, in place. Without momentum `velocities` is empty."""
-    if _fused(kernels.sgd, (params, velocities, grads), step):
+    if run_kernel(kernels.sgd, (params, velocities, grads), step):
         return
     for index, (param, grad) in enumerate(zip(params, grads)):
         grad = _gradient(param, grad, step)

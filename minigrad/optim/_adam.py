@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from ..backends import _kernels as kernels
 from ..backends._kernels import AdamStep
-from ..ops._updates import adam
+from ..ops._updates import adam, run_kernel
 from ._first_order import FirstOrder
 from .optimizer import Group, Params
 
@@ -38,6 +39,9 @@ class Adam(FirstOrder):
             lr / (1 - beta1**count), 1 - beta1, beta2, 1 - beta2, math.sqrt(1 - beta2**count), group["eps"], l2,
             shrink, -1 if group["maximize"] else 1,
         )  # fmt: skip
+
+    def _run_kernel(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> bool:
+        return not group["amsgrad"] and run_kernel(kernels.adam, (params, *buffers, grads), AdamStep(*numbers))
 
     def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
         step = AdamStep(*numbers)

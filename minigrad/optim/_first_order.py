@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Any
 
 from .._base import dtypes
 from .._base.errors import ShapeError
 from .._core import assume, grad_mode, runtime_scalars
+from .._core.dispatch_modes import active_modes
 from .._tensor import Tensor
 from ..backends._devices import CPU
 from ..ops._creation import filled
 from ..ops._pairs import view_as_real
+from ..ops._planning.functions import update_in_place
 from .optimizer import Group, Optimizer, Params
 
+_GRAD, _KIND = attrgetter("_grad"), attrgetter("_backend", "_array.dtype", "_grad._is_sparse")
 _HINTS = ("foreach", "fused", "capturable")
 _SWITCHES = ("weight_decay", "decoupled_weight_decay", "momentum", "nesterov", "amsgrad", "centered", "maximize")
 
@@ -71,10 +77,14 @@ class FirstOrder(Optimizer):
     def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
         """Change parameters of one device and dtype, and a list of each of their buffers.
 
-        Any other package's gets the `numbers` as 0-d tensors. Ours get floats, which are quicker, but which a compiled
-        step knows by identity: so do no arithmetic on them, and ask `group` only whether an option is zero.
+        Any other package's gets the `numbers` as 0-d tensors. Ours get floats, which are quicker, but which a trace
+        knows by identity: so do no arithmetic on them, and ask `group` only for what `_switches` gives.
         """
         raise NotImplementedError
+
+    def _run_kernel(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> bool:
+        """Do all that `_update` does in a hand-written kernel, if one applies, and say whether it did."""
+        return False
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters that have a gradient. A closure computes the loss first; the loss is returned."""
@@ -86,16 +96,11 @@ class FirstOrder(Optimizer):
                 loss = closure()
         with grad_mode(False):
             for group in self.param_groups:
-                buffers = self._buffers(group)
-                tallies = {"step": 0, **self._tallies(group)} if self._counts_steps else {}
-                for (counts, _, _, sparse), params in self._batches(group, buffers, tallies).items():
-                    states = [*map(self.state.__getitem__, params)] if buffers or tallies else []
-                    columns = [[state.get(key) for state in states] for key in buffers]
-                    counters = [state[key]._array for key in tallies for state in states]
-                    assume("an optimizer's options or step counts", functools.partial(self._outline, group, counters))
-                    numbers = runtime_scalars(self._advance, group, counters, 0 if counters else counts[0])
-                    run = self._run_sparse if sparse else self._run
-                    run(group, numbers, params, [param._grad for param in params], *columns)
+                for count, counters, columns in self._batches(group):
+                    if active_modes:
+                        assume("an optimizer's options or counts", functools.partial(self._outline, group, counters))
+                    numbers = runtime_scalars(self._advance, group, counters, count)
+                    (self._run_sparse if columns[1][0]._is_sparse else self._run)(group, numbers, *columns)
         return loss
 
     def _run_sparse(self, group: Group, numbers: Any, *columns: Any) -> None:
@@ -112,20 +117,31 @@ class FirstOrder(Optimizer):
                 whole[rows] = part
 
     def _run(self, group: Group, numbers: Any, *columns: Any) -> None:
-        """`_update`, with complex numbers as pairs and halves in float32."""
+        """`_update` as one kernel or one fused plan, with complex numbers as pairs."""
         if columns[0][0].dtype.is_complex:
             columns = tuple([[*map(view_as_real, column)] for column in columns])
         params, grads, *buffers = columns
-        dtype = update_dtype(params[0].dtype)
         if not self._update.__module__.startswith("minigrad."):
-            numbers = [filled((), x, dtype, params[0]._backend) for x in numbers]
-        if dtype is params[0].dtype:
-            self._update(group, numbers, *columns)
+            numbers = [filled((), x, update_dtype(params[0].dtype), params[0]._backend) for x in numbers]
+            self._update_widened(group, numbers, *columns)
+        elif params[0]._array.itemsize == 2 or not self._run_kernel(group, numbers, *columns):
+
+            def update(tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
+                given = iter(tensors)
+                params, *states, grads = ([x if x is None else next(given) for x in column] for column in ordered)
+                self._update_widened(group, numbers, params, grads, *states)
+
+            ordered = params, *buffers, grads
+            written = [x for column in ordered[:-1] for x in column if x is not None]
+            update_in_place(update, (type(self), self._switches(group)), written, grads, numbers)
+
+    def _update_widened(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        if params[0]._array.itemsize > 2:
+            self._update(group, numbers, params, grads, *buffers)
             return
-        wide = [param.float() for param in params]
-        self._update(group, numbers, wide, [grad.float() for grad in grads], *buffers)
-        for param, new in zip(params, wide):
-            param.copy_(new)
+        for param, grad, *states in zip(params, grads, *buffers):  # one at a time, so that the copies stay small
+            self._update(group, numbers, [wide := param.float()], [grad.float()], *[[x] for x in states])
+            param.copy_(wide)
 
     def _by_tally(self, group: Group, counters: Sequence[Any]) -> list[Sequence[Any]]:
         size = len(counters) // (1 + len(self._tallies(group))) or 1
@@ -136,7 +152,7 @@ class FirstOrder(Optimizer):
         return [len({*map(float, column)}) for column in self._by_tally(group, counters)], self._switches(group)
 
     def _advance(self, group: Group, counters: Sequence[Any], count: float) -> tuple[float, ...]:
-        columns = self._by_tally(group, counters)
+        columns = self._by_tally(group, counters) if self._tallies(group) else [counters] if counters else []
         if counters:
             counters[0][()] = count = counters[0].item() + 1
         numbers = tuple(map(float, self._coefficients(group, count, *[column[0] for column in columns[1:]])))
@@ -146,24 +162,35 @@ class FirstOrder(Optimizer):
                 counter[()] = value
         return numbers
 
-    def _batches(self, group: Group, buffers: dict[str, float], tallies: dict[str, float]) -> dict[Any, list[Tensor]]:
-        """Make any state that is missing, and sort the parameters by their tallies, device and dtype."""
-        batches: dict[Any, list[Tensor]] = {}
-        for param in dict.fromkeys(group["params"]):  # once each, though it be listed twice
-            if param._grad is None:
-                continue
-            if not (self._takes_sparse if (sparse := param._grad._is_sparse) else self._takes_dense):
+    def _batches(self, group: Group) -> Iterator[tuple[float, list[Any], list[Any]]]:
+        """The parameters that can share an update: their count, their tallies' arrays, and the columns for `_run`."""
+        params = [x for x in dict.fromkeys(group["params"]) if x._grad is not None]  # once each, though listed twice
+        buffers, tallies = self._buffers(group), {"step": 0, **self._tallies(group)} if self._counts_steps else {}
+        for sparse in {x._grad._is_sparse for x in params}:
+            if not (self._takes_sparse if sparse else self._takes_dense):
                 kind, other = ("sparse", "SparseAdam, SGD or Adagrad") if sparse else ("dense", "Adam")
                 raise RuntimeError(f"{type(self).__name__} does not support {kind} gradients; use {other} for them")
-            count = 2.0  # without a counter, a step is known only as the first or a later one
-            state = self.state[param] if buffers or tallies else {}
-            for key in buffers:
-                if state.get(key) is None and (shape := self._shape(key, param)) is not None:
-                    first = float(buffers[key]) * (1 + 1j if param.dtype.is_complex else 1)
-                    state[key], count = filled(shape, first, update_dtype(param.dtype), param._backend), 1.0
-            counts = tuple([_tally(state, *item) for item in tallies.items()]) or (count,)
-            batches.setdefault((counts, param._backend, param._array.dtype, sparse), []).append(param)
-        return batches
+        states = [*map(self.state.__getitem__, params)] if buffers or tallies else []
+        counts = [2.0] * len(params)  # without a counter, a step is known only as the first or a later one
+        columns, counters = [params, [*map(_GRAD, params)]], []
+        for key, first in buffers.items():
+            column = [state.get(key) for state in states]
+            for index, x in enumerate(column):
+                if x is None and (shape := self._shape(key, param := params[index])) is not None:
+                    value = float(first) * (1 + 1j if param.dtype.is_complex else 1)
+                    column[index] = states[index][key] = filled(shape, value, update_dtype(param.dtype), param._backend)
+                    counts[index] = 1.0
+            columns.append(column)
+        for key, first in tallies.items():
+            counters.append([_tally(state, key, first) for state in states])
+        distinct = defaultdict(list)
+        for index, kind in enumerate(zip(map(_KIND, params), *[map(float, x) for x in counters or [counts]])):
+            distinct[kind].append(index)
+        for kind in distinct:
+            chosen: Any = counters + columns
+            if len(distinct) > 1:
+                chosen = [[*map(column.__getitem__, distinct[kind])] for column in chosen]
+            yield 0 if counters else kind[1], [*chain(*chosen[: len(counters)])], chosen[len(counters) :]
 
     def _check_options(self, group: Group) -> None:
         check_numbers(type(self).__name__, group, self._numbers)
@@ -189,13 +216,13 @@ class FirstOrder(Optimizer):
         return super()._restored(value, param, key)
 
 
-def _tally(state: dict[str, Any], key: str, first: float) -> float:
-    """A number in the state. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
-    tally = state.get(key, first)
-    if key not in state or not isinstance(tally, Tensor) or tally._backend is not CPU:
+def _tally(state: dict[str, Any], key: str, first: float) -> Any:
+    """The array of a number in the state. That is a tensor, as in PyTorch, on the CPU so that reading never waits."""
+    tally = state.get(key)
+    if type(tally) is not Tensor or tally._backend is not CPU:
         dtype = dtypes.float32 if key == "step" else update_dtype(dtypes.get_default_dtype())
-        tally = state[key] = filled((), float(tally), dtype, CPU)
-    return tally._array.item()
+        tally = state[key] = filled((), float(first if tally is None else tally), dtype, CPU)
+    return tally._array
 
 
 def average_in(average: Tensor, value: Tensor, old: float, new: float) -> Tensor:

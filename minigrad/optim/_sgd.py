@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from ..backends import _kernels as kernels
 from ..backends._kernels import SgdStep
-from ..ops._updates import sgd
+from ..ops._updates import run_kernel, sgd
 from ._first_order import FirstOrder, average_in, descent_gradient
 from .optimizer import Group, Params
 
@@ -37,6 +38,9 @@ class SGD(FirstOrder):
             float(group["lr"]), group["momentum"], 1 - dampening, group["weight_decay"], float(group["nesterov"]),
             -1 if group["maximize"] else 1,
         )  # fmt: skip
+
+    def _run_kernel(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> bool:
+        return run_kernel(kernels.sgd, (params, buffers[0] if buffers else (), grads), SgdStep(*numbers))
 
     def _update(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
         sgd(params, buffers[0] if buffers else (), grads, SgdStep(*numbers))
