@@ -27,10 +27,10 @@ _LAYOUT = {*_MEMBERS, *_HOOK_TABLES, *_UNUSED, "_non_persistent_buffers_set"}
 
 # Attributes that PyTorch's layer lacks, or lacked in an earlier release.
 _DEFAULTS: dict[type, dict[str, Any]] = {
-    conv._Filters: {"padding_mode": "zeros"},
+    conv._ConvNd: {"padding_mode": "zeros"},
     norm._Norm: {"bias": None},
-    norm._BatchNorm: {"track_running_stats": True, "num_batches_tracked": None},
-    pooling._AvgPool: {"divisor_override": None},
+    norm._NormBase: {"track_running_stats": True, "num_batches_tracked": None},
+    pooling._AvgPoolNd: {"divisor_override": None},
     rnn._Stacked: {"proj_size": 0},
     transformer._Block: {"norm_first": False, "activation": nn.functional.relu},
     nn.GELU: {"approximate": "none"},
@@ -43,7 +43,7 @@ _DEFAULTS: dict[type, dict[str, Any]] = {
 }
 # Attributes that PyTorch's layer reads, and ours does without.
 _THEIRS: dict[type, Any] = {
-    conv._Filters: lambda m: {"transposed": m.transposed, "_reversed_padding_repeated_twice": _margins(m)},
+    conv._ConvNd: lambda m: {"transposed": m.transposed, "_reversed_padding_repeated_twice": _margins(m)},
     rnn._Stacked: lambda m: _flat_weights(m),
     nn.TransformerEncoderLayer: lambda m: {"activation_relu_or_gelu": 0},  # so that it calls `activation`
     nn.MultiheadAttention: lambda m: {"_qkv_same_embed_dim": m.in_proj_weight is not None},
@@ -55,7 +55,6 @@ _THEIRS: dict[type, Any] = {
 }
 # They would go stale here, and keep old weights alive.
 _DERIVED = {
-    conv._Filters: ("transposed", "_reversed_padding_repeated_twice"),
     rnn._Stacked: ("_all_weights", "_flat_weights", "_flat_weights_names"),
     nn.ParameterList: ("_size",),
     nn.ParameterDict: ("_keys",),
@@ -112,7 +111,7 @@ def is_supported(cls: type, state: dict[str, Any]) -> bool:
             table = any(table.args or ()) or any(type(key) is not int or key >= 0 for key, _ in table.pairs)
         if table:
             return False
-    return not (issubclass(cls, nn.InstanceNorm2d) and state.get("track_running_stats"))
+    return True
 
 
 def attributes_of(cls: type, state: dict[str, Any], budget: Budget) -> dict[str, Any]:

@@ -338,6 +338,9 @@ class OpMethods(TensorBase):
     exp_ = in_place(exp)
     expm1_ = in_place(expm1)
     exponential_ = sampling.exponential_
+    cauchy_ = sampling.cauchy_
+    geometric_ = sampling.geometric_
+    log_normal_ = sampling.log_normal_
     fill_ = _inplace.fill_
     fill_diagonal_ = diagonals.fill_diagonal_
     float_power_ = in_place(float_power)

@@ -41,6 +41,7 @@ from ._pointwise.transcendental import (
     sigmoid, sin, sinh, sqrt, tan, tanh,
 )  # fmt: skip
 from ._random.draw import rand, rand_like, randint, randn, randn_like, randperm
+from ._random.rejection import binomial, poisson
 from ._random.sampling import bernoulli, multinomial, normal, randint_like
 from ._reduction.reduce import (
     all, amax, amin, any, argmax, argmin, count_nonzero, logsumexp, max, mean, min, nanmean, nansum, std, std_mean, sum,
@@ -96,7 +97,7 @@ __all__ = [
     "abs", "absolute", "acos", "acosh", "add", "addbmm", "addcdiv", "addcmul", "addmm", "addmv", "addr", "all",
     "allclose", "amax", "amin", "aminmax", "any", "arange", "arccos", "arccosh", "arcsin", "arcsinh", "arctan",
     "arctan2", "arctanh", "argmax", "argmin", "argsort", "argwhere", "as_strided", "as_tensor", "asin", "asinh", "atan",
-    "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "baddbmm", "bernoulli", "bincount",
+    "atan2", "atanh", "atleast_1d", "atleast_2d", "atleast_3d", "baddbmm", "bernoulli", "bincount", "binomial",
     "bitwise_and", "bitwise_left_shift", "bitwise_not", "bitwise_or", "bitwise_right_shift", "bitwise_xor",
     "block_diag", "bmm", "broadcast_shapes", "broadcast_tensors", "broadcast_to", "bucketize", "cartesian_prod", "cat",
     "ceil", "chunk", "clamp", "clamp_max", "clamp_min", "clip", "clone", "column_stack", "combinations", "concat",
@@ -114,7 +115,7 @@ __all__ = [
     "masked_scatter", "masked_select", "matmul", "max", "maximum", "mean", "median", "meshgrid", "min", "minimum", "mm",
     "mode", "moveaxis", "movedim", "msort", "mul", "multinomial", "multiply", "mv", "mvlgamma", "nan_to_num", "nanmean",
     "nanmedian", "nanquantile", "nansum", "narrow", "ne", "neg", "negative", "nextafter", "nonzero", "normal",
-    "not_equal", "numel", "ones", "ones_like", "outer", "permute", "polygamma", "positive", "pow", "prod",
+    "not_equal", "numel", "ones", "ones_like", "outer", "permute", "poisson", "polygamma", "positive", "pow", "prod",
     "put", "quantile", "rad2deg", "rand", "rand_like", "randint", "randint_like", "randn", "randn_like", "randperm",
     "ravel", "reciprocal", "relu", "remainder", "renorm", "repeat_interleave", "reshape", "result_type", "roll",
     "rot90", "round", "row_stack", "rsqrt", "rsub", "scatter", "scatter_add", "scatter_reduce", "searchsorted",

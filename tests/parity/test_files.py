@@ -258,7 +258,7 @@ def test_a_layer_that_we_lack_or_would_run_differently_keeps_its_weights_and_ref
     hooked = torch.nn.Linear(4, 4)
     hooked.register_full_backward_hook(print)
     normed = torch.nn.utils.spectral_norm(torch.nn.Linear(4, 4))
-    for layer in torch.nn.Bilinear(4, 4, 4), torch.nn.InstanceNorm2d(4, track_running_stats=True), hooked, normed:
+    for layer in torch.nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2], 2), hooked, normed:
         theirs = torch.nn.Sequential(layer)
         with pytest.warns(UserWarning, match="placeholders"):
             ours = through_pytorch(theirs)
