@@ -317,6 +317,7 @@ class OpMethods(TensorBase):
     bitwise_or_ = in_place(bitwise_or)
     bitwise_right_shift_ = in_place(bitwise_right_shift)
     bitwise_xor_ = in_place(bitwise_xor)
+    cauchy_ = sampling.cauchy_
     ceil_ = in_place(ceil)
     clamp_ = clip_ = in_place(clamp)
     clamp_max_ = in_place(clamp_max)
@@ -349,6 +350,7 @@ class OpMethods(TensorBase):
     fmod_ = in_place(fmod)
     frac_ = in_place(frac)
     ge_ = greater_equal_ = in_place(ge)
+    geometric_ = sampling.geometric_
     gt_ = greater_ = in_place(gt)
     heaviside_ = in_place(heaviside)
     hypot_ = in_place(hypot)
@@ -366,6 +368,7 @@ class OpMethods(TensorBase):
     log1p_ = in_place(log1p)
     log2_ = in_place(log2)
     log_ = in_place(log)
+    log_normal_ = sampling.log_normal_
     logical_and_ = in_place(logical_and)
     logical_not_ = in_place(logical_not)
     logical_or_ = in_place(logical_or)
