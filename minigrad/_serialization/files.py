@@ -23,12 +23,14 @@ _DAMAGE = (
 )  # fmt: skip
 
 
-def save(obj: Any, f: File) -> None:
+def save(
+    obj: Any, f: File, pickle_module: Any = None, pickle_protocol: int = 2, _use_new_zipfile_serialization: bool = True
+) -> None:
     """Write tensors, models, settings and other data, nested at will, to a path or a binary file.
 
     A name that ends in ".safetensors" gives that format, which holds tensors, arrays and plain data. Anything else
     gives PyTorch's zip format. With a path, the file there is either the old one or the complete new one, whenever the
-    process or the disk fails.
+    process or the disk fails. The other arguments choose among PyTorch's encodings, and change nothing.
     """
     check_file("save", f, "write", "save(obj, path)")
     name = f if isinstance(f, str | os.PathLike) else getattr(f, "name", None)
@@ -37,14 +39,15 @@ def save(obj: Any, f: File) -> None:
 
 
 def load(
-    f: File, map_location: MapLocation = None, *, weights_only: bool | None = None, mmap: bool | None = None
-) -> Any:
+    f: File, map_location: MapLocation = None, pickle_module: Any = None, *, weights_only: bool | None = None,
+    mmap: bool | None = None, encoding: str | None = None,
+) -> Any:  # fmt: skip
     """Read what `save` or PyTorch wrote, safetensors or their index, or an .npz file. No code in a file is ever run.
 
     An object that cannot be rebuilt without running code becomes a `serialization.Placeholder`.
 
     Tensors return to the device that they were saved from, unless `map_location` gives a device, a dict from saved
-    names to devices, or a function of a CPU tensor and its saved name. `weights_only` and `mmap` change nothing.
+    names to devices, or a function of a CPU tensor and its saved name. The other arguments change nothing.
     """
     check_file("load", f, "read", "load(path)")
     restorer = Restorer(map_location)

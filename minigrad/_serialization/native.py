@@ -118,7 +118,7 @@ class _Encoder:
             return {"versioned": [self.node(OrderedDict(obj), keys), self.node(versions, (*keys, "_metadata"))]}
         if tag in _MAPPINGS:
             return {tag: [[self.node(key, (*keys, key)), self.node(item, (*keys, key))] for key, item in obj.items()]}
-        if isinstance(obj, Tensor):
+        if isinstance(obj, Tensor) and not obj._is_sparse:
             return self._tensor(obj, keys)
         if kind in (np.ndarray, np.memmap) or isinstance(obj, np.generic):
             return self._array(obj, keys)

@@ -26,7 +26,7 @@ from .._tensor import Size, Tensor
 from .._tensor.interop import _attributes
 from ..compiler._function import Compiled
 from ..ops._conversion import memory_format
-from . import models, names
+from . import models, names, sparse
 from .placeholders import ModulePlaceholder, Placeholder
 from .pytorch import STORAGES
 from .restore import MAX_DEPTH, Keys, Nesting, Unreadable, spell
@@ -232,6 +232,8 @@ def _value_record(obj: Any) -> Pickled | None:
 
 
 def _tensor_record(x: Tensor, attributes: dict[str, Any]) -> Pickled:
+    if x._is_sparse:
+        return sparse.record(x)
     layout = _Verbatim([Layout(x.detach(), x.stride())])
     is_parameter = isinstance(x, nn.Parameter)
     dense = Pickled("torch._utils", "_rebuild_tensor_v2", (layout, x.requires_grad and not is_parameter, OrderedDict()))

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._base import dtypes
 from .._tensor import Tensor
+from . import sparse
 from .archives import rest_of
 from .rebuild import Rebuilder
 from .restore import Restorer, Unreadable, array_over, counts, trainable
@@ -131,6 +132,7 @@ class _Tensors:
             "torch._utils._rebuild_tensor": self._tensor,
             "torch._utils._rebuild_tensor_v2": self._tensor,
             "torch._utils._rebuild_tensor_v3": self._untyped_tensor,
+            "torch._utils._rebuild_sparse_tensor": sparse.rebuild,
             "torch._utils._rebuild_device_tensor_from_cpu_tensor": self._moved_tensor,
             "torch._utils._rebuild_device_tensor_from_numpy": self._moved_tensor,
         }

@@ -75,8 +75,11 @@ class Budget:
         return keys
 
 
-def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
-    """The next pickle in a file, of protocol 2 to 5, and the records of its persistent ids."""
+def unpickle(file: IO[bytes], budget: Budget, long_text: bool = True) -> tuple[Any, list[Pickled]]:
+    """The next pickle in a file, of protocol 2 to 5, and the records of its persistent ids.
+
+    Without `long_text`, Python 2's strings of 256 bytes or more stay bytes, which is far quicker for large arrays.
+    """
     stack: list[Any] = []
     marks: list[int] = []
     memo: dict[int, Any] = {}
@@ -108,6 +111,8 @@ def unpickle(file: IO[bytes], budget: Budget) -> tuple[Any, list[Pickled]]:
                 stack.append(_EMPTY[name]())
             case "NEWTRUE" | "NEWFALSE":
                 stack.append(name == "NEWTRUE")
+            case "BINSTRING" if not long_text and len(argument) > 255:
+                stack.append(argument.encode("latin-1"))
             case "SHORT_BINSTRING" | "BINSTRING":  # Python 2's, for text and for bytes. `genops` reads it as Latin-1.
                 stack.append(argument.encode("latin-1").decode(errors="surrogateescape"))
             case "MARK":

@@ -53,6 +53,8 @@ def _fault(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
         return f'"{key}" holds a {type(value).__name__}, not a Tensor; wrap it in minigrad.tensor.'
     if value.shape != target.shape and (target.ndim or value.shape != (1,)):  # old files hold a 0-d as (1,)
         return f"size mismatch for {key}: the state has shape {value.shape}, and the model {target.shape}."
+    if not assign and value._is_sparse is not target._is_sparse:
+        return f'"{key}" is {value.layout}, but the model has {target.layout}; use to_dense() or to_sparse().'
     if assign and target.requires_grad and not value.dtype._differentiable:
         return f'"{key}" holds {value.dtype}, which cannot be trained; convert it with .float().'
     if not assign:
@@ -89,7 +91,7 @@ def load_own(module: Module, state: Mapping[str, Any], prefix: str, metadata: di
         for name, target in _check_own(module, state, prefix, metadata, *reports).items():
             value = state[prefix + name]
             if not metadata.get(_ASSIGN):
-                target.copy_(value.reshape(target.shape))
+                target.copy_(value if target.ndim else value.reshape(()))
                 continue
             if isinstance(target, Parameter):
                 value = value if isinstance(value, Parameter) else Parameter(value, False)

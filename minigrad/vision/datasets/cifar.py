@@ -33,7 +33,7 @@ def _read(path: Path, checksum: str, *keys: str) -> list[Any]:
     content = path.read_bytes()
     try:
         budget = Budget(len(content))
-        entries = Rebuilder(budget, {}).result(unpickle(io.BytesIO(content), budget)[0])
+        entries = Rebuilder(budget, {}).result(unpickle(io.BytesIO(content), budget, long_text=False)[0])
         values = [entries[key if key in entries else key.encode()] for key in keys]
     except (Unreadable, *_DAMAGE) as error:
         raise ValueError(f"{path} is damaged or not CIFAR's ({error!r:.200}); delete it and get it again") from None
