@@ -14,7 +14,7 @@ from ..._base.dtypes import NUMPY_HALVES
 from .._interface import Array, Backend, Formula, Shape
 from .._registry import Kernel, P, R
 from . import elementwise, indexing, linalg, native, products, random, sums
-from .elementwise import F32, evaluators
+from .elementwise import F32, evaluators, working
 from .kernels import CpuContext
 from .native import REALS
 
@@ -33,7 +33,7 @@ class NumpyBackend(Backend):
 
     def __init__(self) -> None:
         self._context = functools.cache(CpuContext)
-        self._bind = functools.cache(lambda kernel, dtype: self._context(dtype).bind(kernel))
+        self._bind = functools.cache(lambda kernel, dtype: self._context(working(dtype)).bind(kernel, dtype))
         if native.kernels:
             self.plans_eager_work, self.are_apart = True, native.kernels.are_apart
 
@@ -66,7 +66,7 @@ class NumpyBackend(Backend):
         return out
 
     def elementwise(self, formula: Formula, operands: Sequence[Array | float], dtype: np.dtype) -> Array:
-        if dtype in REALS or (REALS and dtype in NUMPY_HALVES):
+        if dtype in REALS or working(dtype) in REALS:
             evaluate = evaluators.get(formula)
             out = evaluate(*operands) if evaluate else elementwise.first_evaluation(formula, operands)
             if out is not None:
@@ -78,11 +78,8 @@ class NumpyBackend(Backend):
         return formula.numpy(*operands)
 
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
-        dtype = array.dtype
-        if dtype in NUMPY_HALVES:
-            return self.copy(np.asarray(self.reduce(name, self.copy(array, F32, "K"), axes, keepdims)), dtype, "K")
         if sums.has_kernel(name, array, axes):
-            return sums.reduce(self._context(dtype), name, array, axes, keepdims)
+            return sums.reduce(self._context(working(array.dtype)), name, array, axes, keepdims)
         return sums.in_numpy(name, array, axes, keepdims)
 
     def matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
@@ -109,7 +106,7 @@ class NumpyBackend(Backend):
         return super().scan(name, array, axis) if out is None else out
 
     def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
-        return self._bind(kernel, dtype) if dtype in REALS else None
+        return self._bind(kernel, dtype) if dtype in REALS or working(dtype) in REALS else None
 
     def address(self, array: Array) -> int:
         return array.ctypes.data

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..._base.dtypes import NUMPY_HALVES
 from .._interface import Formula
 from .native import kernels, primitive_name, primitives, runtime
 
@@ -21,6 +22,11 @@ _SLOW_CALL = re.compile(r"\([a-z]\w+\)\(\(")  # of libm in double precision, as 
 
 # For each formula, a function of its operands that gives the result, or None where NumPy should compute it.
 evaluators: dict[Formula | None, Callable[..., np.ndarray | None]] = {}
+
+
+def working(dtype: np.dtype) -> np.dtype:
+    """What a dtype is computed in."""
+    return F32 if dtype in NUMPY_HALVES else dtype
 
 
 def vectorises(expression: str) -> bool:

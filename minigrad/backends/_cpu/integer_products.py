@@ -1,4 +1,4 @@
-"""Exact integer matrix products by way of floating-point ones, since BLAS has no others.
+"""Exact integer matrix products by way of floating-point ones, unless the processor has a unit for these bytes.
 
 float32 holds every integer up to 2**24, and float64 up to 2**53. If no product of two elements exceeds `bound`, no
 partial sum of `n` of them exceeds `n * bound`. So over a short enough chunk of the inner axis nothing is ever rounded,
@@ -12,7 +12,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from .elementwise import F32, empty_like
+from .elementwise import F32, assign, empty_like
+from .native import kernels
 
 _F64, _I32, _I64 = np.dtype(np.float64), np.dtype(np.int32), np.dtype(np.int64)
 _FEW = 1 << 14  # up to this many multiplications, NumPy's own loop is done before the conversions would be
@@ -24,6 +25,8 @@ def matmul(a: np.ndarray, b: np.ndarray, multiply: Callable[[np.ndarray, np.ndar
     """See `Backend.matmul`. `multiply` is the product of floats."""
     shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
     inner, result = a.shape[-1], _I32 if a.itemsize in (1, 4) else _I64
+    if a.itemsize == 1 and a.size and b.size and kernels and kernels.matmul(a, b, out := np.empty(shape, _I32), False):
+        return out
     if math.prod(shape) * inner <= _FEW:
         return np.matmul(a, b, np.empty(shape, result), dtype=result)
     total = np.empty(shape, _I32 if a.itemsize == 1 else _I64)  # wide enough for any one chunk
@@ -68,5 +71,5 @@ def _converted(x: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if x.dtype == dtype:
         return x
     out = empty_like(None if 0 in x.strides else x, x.shape, dtype)
-    np.copyto(out, x, casting="unsafe")
+    assign(out, x)
     return out

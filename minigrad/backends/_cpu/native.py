@@ -21,7 +21,7 @@ import numpy as np
 from ..._base.caller import warn
 from . import threads
 
-INSTRUCTION_SETS = ("baseline", "avx2", "avx512")  # Arm has only the first, which is NEON
+INSTRUCTION_SETS = ("baseline", "avx2", "avx512", "amx")  # the last adds tiles. Arm has only the first: NEON.
 _HERE = os.path.dirname(__file__)
 _ROOT = os.path.dirname(os.path.dirname(os.path.dirname(_HERE)))
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._interface import Shape, repeats
-from .elementwise import F64, dense
+from .elementwise import F64, dense, working
 from .native import REALS, kernels
 
 if TYPE_CHECKING:
@@ -23,12 +23,14 @@ _MOST_COPIED = 1 << 22  # a view from `expand` or `unfold` can have more element
 def has_kernel(name: str, array: np.ndarray, axes: Shape) -> bool:
     """Whether `reduce` takes this."""
     fits = 0 < array.size <= _MOST_COPIED or (array.size and not repeats(array))
-    return bool(fits and axes and array.dtype in REALS and name in _KINDS)
+    return bool(fits and axes and working(array.dtype) in REALS and name in _KINDS)
 
 
 def reduce(c: CpuContext, name: str, array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
-    """`Backend.reduce` in a context of the array's dtype: a pass for each run of neighbouring axes, the last first."""
-    out, shape, end = c.dense(array), array.shape, len(axes)
+    """`Backend.reduce` in the context for the array's dtype: a pass for each run of neighbouring axes, the last first."""
+    out, shape, end = array, array.shape, len(axes)
+    if array.dtype != c.dtype or not array.flags.c_contiguous:
+        c.assign(out := c.new(*shape), array)
     while end:
         start = end - 1
         while start and axes[start - 1] == axes[start] - 1:
@@ -38,17 +40,20 @@ def reduce(c: CpuContext, name: str, array: np.ndarray, axes: Shape, keepdims: b
         shape = before + (1,) * (last - first) * keepdims + after
         c.reduce(out, out := c.new(*shape), math.prod(before), length, math.prod(after), _KINDS[name])
         end = start
+    if array.dtype != c.dtype:
+        wide, out = out, c.allocator(array.dtype)(*shape)
+        c.assign(out, wide)
     return out
 
 
 def in_numpy(name: str, array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
     """`Backend.reduce` of anything."""
-    dtype = working = array.dtype
-    if name == "sum" and dtype.kind == "f" and math.prod([array.shape[axis] for axis in axes]) > _LONG:
+    dtype, wide = array.dtype, working(array.dtype)
+    if name == "sum" and wide.kind == "f" and math.prod([array.shape[axis] for axis in axes]) > _LONG:
         # Along contiguous runs NumPy adds pairwise. Elsewhere a long float32 sum would drift, and stall at 2**24.
-        working = dtype if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) else F64
-    out = _UFUNCS[name].reduce(array, axes, working, keepdims=keepdims)
-    return out if working is dtype else out.astype(dtype, copy=False)
+        wide = wide if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) else F64
+    out = _UFUNCS[name].reduce(array, axes, wide, keepdims=keepdims)
+    return out if wide is dtype else out.astype(dtype, copy=False)
 
 
 def running(array: np.ndarray, axis: int) -> np.ndarray | None:

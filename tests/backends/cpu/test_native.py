@@ -54,6 +54,9 @@ def test_the_best_instruction_set_up_to_the_setting_is_used(highest):
     from numpy._core._multiarray_umath import __cpu_features__ as has
 
     best = 2 if has["AVX512_SKX"] and sys.platform != "darwin" else int(has["AVX2"] and has["FMA3"])
+    if best == 2 and sys.platform == "linux" and native.status.endswith("(amx)"):
+        assert "amx_bf16" in Path("/proc/cpuinfo").read_text()
+        best = 3
     want = native.INSTRUCTION_SETS[min(best, native.INSTRUCTION_SETS.index(highest))]
     code = WORK + "print(step(), mg.backends._cpu.native.status)"
     assert finish(start(code, MINIGRAD_KERNELS=highest)) == (f"600.0 in use ({want})", "")

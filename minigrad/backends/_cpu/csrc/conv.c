@@ -182,11 +182,11 @@ INLINE void multiply_vectors(int vectors, Long m, Long k, const Real *tile, cons
                              const Real *panel, Real *c, int adds) {
     for (Long first = 0, depth = evenly(k, DEPTH); first < k; first += depth, adds = 1)
         for (Long top = 0; top < m; top += ROWS) {
-            Vector sums[ROWS][2];
+            Vector sums[ROWS][WIDEST];
             const Real *left[ROWS];
             for (int i = 0; i < ROWS; i++) left[i] = tile + rows[top + i];
             Long part = MIN(depth, k - first);
-            sum_products(ROWS, vectors, part, left, 0, columns + first, panel + first * PANEL, PANEL, sums);
+            sum_products(ROWS, vectors, part, left, 0, columns + first, (Panels){panel + first * PANEL, PANEL}, sums);
             for (int i = 0; i < ROWS; i++)
                 for (int v = 0; v < vectors; v++) {
                     Real *out = c + (top + i) * PANEL + v * LANES;

@@ -39,15 +39,15 @@ static __attribute__((noinline)) void store_edge(Real (*sums)[PANEL], Long m, Lo
 }
 
 // Up to `rows` rows by `vectors` vectors of the result. Both are constants where it is inlined.
-INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, const Real *b, Long b_row, Real *c,
-                 Long c_row, const Real *start, Long start_row) {
-    Vector sums[ROWS][2];
+INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, Panels b, Real *c, Long c_row,
+                 const Real *start, Long start_row) {
+    Vector sums[ROWS][WIDEST];
     const Real *left[ROWS];
     for (int i = 0; i < rows; i++) {
         left[i] = a.data + MIN(i, m - 1) * a.row;
-        __builtin_prefetch(c + MIN(i, m - 1) * c_row, 1);
+        for (int v = 0; v < vectors * LANES; v += 64 / sizeof(Real)) __builtin_prefetch(c + MIN(i, m - 1) * c_row + v, 1);
     }
-    sum_products(rows, vectors, k, left, a.column, NULL, b, b_row, sums);
+    sum_products(rows, vectors, k, left, a.column, NULL, b, sums);
     if (n == vectors * LANES) {
         for (int i = 0; i < rows; i++)
             for (int v = 0; v < vectors && (i < rows - 1 || m == rows); v++) {
@@ -67,10 +67,13 @@ INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, const 
                                                const Real *start, Long start_row) {                             \
         for (Long j = 0; j < n; j += PANEL, b.data += b.panel) {                                                 \
             const Real *first = start ? start + j : NULL;                                                       \
-            if (n - j > LANES)                                                                                   \
-                tile(rows, 2, m, MIN(PANEL, n - j), k, a, b.data, b.row, c + j, c_row, first, start_row);        \
+            if (WIDEST == 4 && n - j >= 2 * PANEL)                                                               \
+                tile(rows, WIDEST, m, WIDEST * LANES, k, a, b, c + j, c_row, first, start_row),                  \
+                    j += PANEL, b.data += b.panel;                                                               \
+            else if (n - j > LANES)                                                                              \
+                tile(rows, 2, m, MIN(PANEL, n - j), k, a, b, c + j, c_row, first, start_row);                    \
             else                                                                                                 \
-                tile(rows, 1, m, n - j, k, a, b.data, b.row, c + j, c_row, first, start_row);                    \
+                tile(rows, 1, m, n - j, k, a, b, c + j, c_row, first, start_row);                                \
         }                                                                                                        \
     }
 STRIP(strip_of_2, 2)

@@ -11,7 +11,7 @@ enum { MOST_ARGUMENTS = 16, POOLED = 1 << 10 };  // the second in bytes: NumPy h
 
 #if defined(__x86_64__)
 extern const InstructionSet set_baseline, set_avx2, set_avx512;
-static const InstructionSet *const SETS[] = {&set_baseline, &set_avx2, &set_avx512};
+static const InstructionSet *const SETS[] = {&set_baseline, &set_avx2, &set_avx512, &set_avx512};
 #else
 extern const InstructionSet set_baseline;
 static const InstructionSet *const SETS[] = {&set_baseline};
@@ -289,7 +289,7 @@ static PyObject *start(PyObject *module, PyObject *arguments) {
         if (!before) return NULL;
     }
     if (!set) after_fork(forget_threads);
-    set = SETS[level = MAX(MIN(level, processor_level()), 0)];
+    set = SETS[level = choose_level(level)];
     for (const Kernel *k = set->kernels; k->name; k++) {
         PyObject *export = Py_BuildValue("Nsn", bound(&launcher, k, NULL), k->parameters, (Long)k);
         if (!add(kernels, k->name, export)) return NULL;

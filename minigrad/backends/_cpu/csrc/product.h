@@ -3,6 +3,11 @@
 #include "common.h"
 
 enum { ROWS = 6 };
+#if defined(__AVX512F__) || defined(__aarch64__)
+enum { WIDEST = 4 };  // vectors in a row of a tile: two panels, with 32 registers
+#else
+enum { WIDEST = 2 };
+#endif
 
 // With only 16 registers, a compiler that loads ahead spills the sums or copies them about, which costs up to a third.
 #if defined(__FMA__) && !defined(__AVX512F__)
@@ -55,12 +60,14 @@ INLINE void transpose_block(Real *out, Long out_row, const Real *in, Long in_row
 
 // `rows` rows by `vectors` vectors, both constants, of a product k deep. Element p of a left row is at `columns[p]`
 // or, without that table, at `p * column`.
-INLINE void sum_products(int rows, int vectors, Long k, const Real **left, Long column, const Long *columns,
-                         const Real *b, Long b_row, Vector (*sums)[2]) {
-    for (int i = 0; i < rows; i++) sums[i][0] = sums[i][1] = splat(0);
+INLINE void sum_products(int rows, int vectors, Long k, const Real **left, Long column, const Long *columns, Panels b,
+                         Vector (*sums)[WIDEST]) {
+    for (int i = 0; i < rows; i++)
+        for (int v = 0; v < vectors; v++) sums[i][v] = splat(0);
 #pragma GCC unroll 2
-    for (Long p = 0; p < k; p++, b += b_row) {
-        Vector right[2] = {AT(b), AT(b + (vectors - 1) * LANES)};
+    for (Long p = 0; p < k; p++, b.data += b.row) {
+        Vector right[WIDEST];
+        for (int v = 0; v < vectors; v++) right[v] = AT(b.data + v / 2 * b.panel + v % 2 * LANES);
         Long at = columns ? columns[p] : p * column;
 #pragma GCC unroll 6
         for (int i = 0; i < rows; i++) {

@@ -116,21 +116,41 @@ void *new_pages(size_t size) {
 void free_pages(void *pages, size_t size) { munmap(pages, size); }
 #endif
 
+struct Units mg_units;
+
 #ifdef __x86_64__
 #include <cpuid.h>
+#ifdef __linux__
+#include <sys/syscall.h>
+#include <unistd.h>
+#endif
 
 #define HAS_ALL(bits, wanted) (((bits) & (wanted)) == (wanted))
 
+// Linux saves a process's tiles only once it has asked for that.
+static int may_use_tiles(void) {
+#ifdef __linux__
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    return !syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA);
+#else
+    return 0;
+#endif
+}
+
 // The operating system must save a set's registers, too. macOS says so for AVX-512 only once it has been used.
-int processor_level(void) {
-    enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6 };
+int choose_level(int most) {
+    enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6, VNNI = 1 << 11, AMX = 1 << 22 | 1 << 24 | 1 << 25 };
     unsigned a, b, c, d, saved;
-    if (!__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
+    if (most < 1 || !__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     if (!HAS_ALL(saved, AVX_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
     if (!HAS_ALL(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;
-    return HAS_ALL(saved, AVX512_STATE) && HAS_ALL(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL) ? 2 : 1;
+    if (most < 2 || !HAS_ALL(saved, AVX512_STATE)) return 1;
+    if (!HAS_ALL(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) return 1;
+    mg_units.dots = HAS_ALL(c, VNNI);
+    mg_units.tiles = most > 2 && KNOWS_TILES && HAS_ALL(d, AMX) && may_use_tiles();
+    return 2 + mg_units.tiles;
 }
 #else
-int processor_level(void) { return 0; }
+int choose_level(int most) { return 0; }
 #endif

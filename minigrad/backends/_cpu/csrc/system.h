@@ -14,4 +14,12 @@ double now(void);  // in seconds
 void *new_aligned(size_t size), free_aligned(void *data);  // at a cache line
 void *new_pages(size_t size), free_pages(void *pages, size_t size);  // zeroed
 
-int processor_level(void);  // 0 for the baseline, 1 for AVX2 and 2 for AVX-512
+// Finds the highest level up to `most` that can be used: 0 for the baseline, 1 for AVX2, 2 for AVX-512, and 3 for that
+// with AMX. It notes which other units go with that level.
+int choose_level(int most);
+extern struct Units { int dots, tiles; } mg_units;  // dot products of four bytes, and AMX
+#if __GNUC__ >= 11 || __clang_major__ >= 12
+#define KNOWS_TILES 1  // as do the assemblers that come with these
+#else
+#define KNOWS_TILES 0
+#endif

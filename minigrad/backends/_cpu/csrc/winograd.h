@@ -152,10 +152,10 @@ static Vector points_to_output(const Winograd *w, const Work *k, Long first, Lon
 typedef struct { Matrix a; Panels b; Real *c; Long m, n, k, a_point, b_point, c_point, adds; } Products;
 
 INLINE void multiply_rows(int rows, int vectors, const Products *p, const Real *a, const Real *b, Real *c) {
-    Vector sums[ROWS][2];
+    Vector sums[ROWS][WIDEST];
     const Real *left[ROWS];
     for (int i = 0; i < rows; i++) left[i] = a + i * p->a.row;
-    sum_products(rows, vectors, p->k, left, p->a.column, NULL, b, p->b.row, sums);
+    sum_products(rows, vectors, p->k, left, p->a.column, NULL, (Panels){b, p->b.row, p->b.panel}, sums);
     for (int i = 0; i < rows; i++, c += round_up(p->n, PANEL))
         for (int v = 0; v < vectors; v++) {
             if (p->adds) sums[i][v] += AT(c + v * LANES);
@@ -172,7 +172,9 @@ static __attribute__((noinline)) void multiply_points(const Products *given) {
             Real *c = p.c + point * p.c_point + i * round_up(p.n, PANEL);
             rows = p.m - i == 8 ? 4 : MIN(ROWS, p.m - i);
             for (Long j = 0; j < p.n; j += PANEL, b += p.b.panel)
-                if (rows == ROWS && p.n - j > LANES) multiply_rows(ROWS, 2, &p, a, b, c + j);
+                if (WIDEST == 4 && rows == ROWS && p.n - j > PANEL + LANES)
+                    multiply_rows(ROWS, WIDEST, &p, a, b, c + j), j += PANEL, b += p.b.panel;
+                else if (rows == ROWS && p.n - j > LANES) multiply_rows(ROWS, 2, &p, a, b, c + j);
                 else if (rows == ROWS) multiply_rows(ROWS, 1, &p, a, b, c + j);
                 else if (rows == 4) multiply_rows(4, 2, &p, a, b, c + j);
                 else multiply_rows(2, 2, &p, a, b, c + j);

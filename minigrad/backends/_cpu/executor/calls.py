@@ -18,8 +18,8 @@ import numpy as np
 from ..._interface import Array, Backend, Shape
 from ..._program import Loop, Ref, Step, Storage, Term, row_major, variables
 from ..._registry import Kernel
-from .. import native, sums
-from ..elementwise import F32
+from .. import native, products, sums
+from ..elementwise import F32, working
 from ..kernels import CpuContext
 from . import loops
 
@@ -73,25 +73,25 @@ class CallRecorder(CpuContext):
         return [NativeCall(step, None, (*step.inputs, *step.outputs))]
 
     def _kernel(self, kernel: Kernel[Any, Any], dtype: np.dtype) -> Callable[..., Any] | None:
-        self.dtype = dtype
-        return self.bind(kernel)
+        self.dtype = working(dtype)
+        return self.bind(kernel, dtype)
 
     def _reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         if not sums.has_kernel(name, array, axes):
             raise _NeedsPython
-        self.dtype = array.dtype
+        self.dtype = working(array.dtype)
         return sums.reduce(self, name, array, axes, keepdims)
 
     def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
-        if len(self._step.outputs) != 1 or self._calls or not (a.dtype in native.REALS and a.size and b.size):
+        if len(self._step.outputs) != 1 or self._calls or not (working(a.dtype) in native.REALS and a.size and b.size):
             raise _NeedsPython
-        if like_numpy and self.exact:
+        if like_numpy and self.exact and products.is_for_numpy(a, b):
             raise _NeedsPython
         self.dtype = a.dtype
         shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
         out: Any = self._step.outputs[0]
         out = self._fake(out) if out.shape == shape else self._new(*shape)
-        self._launch("matmul", a, b, out)
+        self._launch("matmul", a, b, out, like_numpy and products.sums_in_order(a))
         return out
 
     # As the context
@@ -99,8 +99,8 @@ class CallRecorder(CpuContext):
     def launcher(self, name: str) -> Any:
         return functools.partial(self._launch, name)
 
-    def allocator(self) -> Callable[..., Array]:
-        return self._new
+    def allocator(self, dtype: np.dtype | None) -> Callable[..., Array]:
+        return functools.partial(self._new, dtype=dtype)
 
     def _new(self, *shape: int, dtype: np.dtype | None = None) -> Array:
         return self._fake(self._buffer(shape, self.dtype if dtype is None else dtype))
@@ -146,7 +146,7 @@ class CallRecorder(CpuContext):
         return True
 
     def _copy(self, source: Ref, target: Ref) -> None:
-        if not source.size or not loops.can_loop("a", (source.dtype, target.dtype), source.size, False):
+        if not source.size or not loops.can_loop("a", (source.dtype, source.dtype, target.dtype), source.size, False):
             raise _NeedsPython
         loop = Loop(source.shape, (Term("a", (0,), source.dtype, target.dtype),), (1,), "copy")
         self._loop(Step(loop, self._backend, (source.broadcast(source.shape),), (target.broadcast(source.shape),)))

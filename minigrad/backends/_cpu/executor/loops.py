@@ -10,13 +10,14 @@ import enum
 import functools
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._program import Number, Ref, Step, Storage
-from ..elementwise import CALL, F32, VECTOR_FUNCTIONS
+from ..elementwise import CALL, F32, VECTOR_FUNCTIONS, working
 from ..native import REALS, primitive_name, primitives
 from .tables import Tables
 
@@ -38,10 +39,16 @@ def _primitive(working: np.dtype, result: np.dtype, expression: str = "a") -> in
 
 def can_loop(expression: str, dtypes: Sequence[np.dtype], size: int, summed: bool) -> bool:
     """See `Backend.can_loop`."""
-    working, *operands, result = dtypes
-    if not _primitive(working, result, expression) or not all(_primitive(x, working) for x in operands):
+    stored, *operands, result = dtypes
+    wide, computed = working(stored), working(result)
+    if computed != result and wide != F32:
+        return False  # it would be rounded twice
+    takes_numbers = len(operands) < len(set(re.findall(r"\b[abcd]\b", expression)))
+    if wide != stored and takes_numbers and (expression == "a" or result.kind == "b"):
+        return False  # these round their number to a half first
+    if not _primitive(wide, computed, expression) or not all(_primitive(x, wide) for x in operands):
         return False
-    quick = _INSTRUCTIONS | VECTOR_FUNCTIONS.keys() if working in REALS else _INSTRUCTIONS
+    quick = _INSTRUCTIONS | VECTOR_FUNCTIONS.keys() if wide in REALS else _INSTRUCTIONS
     return (result in _SUMS or not summed) and (size <= _SHORT or set(CALL.findall(expression)) <= quick)
 
 
@@ -136,8 +143,9 @@ class LoopPlan(Tables):
             if term.expression == "a" and term.working == term.dtype and source not in outputs:
                 values.append(self._value(source, term.dtype))
             else:
-                operands = [self._value(values[i], term.working) for i in term.operands]
-                values.append(self._apply(term.expression, operands, term.dtype))
+                operands = [self._value(values[i], working(term.working)) for i in term.operands]
+                value = self._apply(term.expression, operands, working(term.dtype))
+                values.append(self._value(value, term.dtype))
         for out, result in zip(outputs, loop.results):
             self._deliver(self._spread(values[result]), out)  # type: ignore[arg-type]
 

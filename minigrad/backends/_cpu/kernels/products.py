@@ -5,7 +5,9 @@ from __future__ import annotations
 from ... import _kernels as kernels
 from ..._interface import Array
 from ..._kernels import Four, Three, Two
-from .context import CpuContext, implements
+from .context import TAKES_HALVES, CpuContext, implements
+
+TAKES_HALVES.update([kernels.linear, kernels.linear_backward])
 
 
 @implements(kernels.linear)
