@@ -27,7 +27,7 @@ def has_kernel(name: str, array: np.ndarray, axes: Shape) -> bool:
 
 
 def reduce(c: CpuContext, name: str, array: np.ndarray, axes: Shape, keepdims: bool) -> np.ndarray:
-    """`Backend.reduce` in the context for the array's dtype: a pass for each run of neighbouring axes, the last first."""
+    """`Backend.reduce` in the array's context: a pass for each run of neighbouring axes, the last run first."""
     out, shape, end = array, array.shape, len(axes)
     if array.dtype != c.dtype or not array.flags.c_contiguous:
         c.assign(out := c.new(*shape), array)

@@ -158,7 +158,7 @@ def test_conv(make, geometry, images, groups, inputs, outputs, bias):
     image, window = geometry
     assume(images * groups * inputs * math.prod(image) < 3e5)
     arrays = make(images, groups * inputs, *image, spoil=True), make(groups * outputs, inputs, *window.size)
-    agree(make, lambda *x: _conv.conv("conv", *x, window, groups), *arrays, make(groups * outputs) if bias else None)
+    agree(make, lambda *x: _conv.conv(*x, window, groups), *arrays, make(groups * outputs) if bias else None)
 
 
 @given(makers, st.integers(1, 7), st.tuples(*[st.sampled_from([4, 5, 9, 14, 33])] * 2), st.data())
@@ -168,7 +168,7 @@ def test_conv_of_3_by_3_with_many_channels(make, images, image, data):
     window = _conv.window_over("test", image, (3, 3), (1, 1), padding, (1, 1))
     images += 400 // math.prod(window.out)  # enough for Winograd's method
     arrays = make(images, inputs, *image, spoil=True), make(outputs, inputs, 3, 3), make(outputs)
-    agree(make, lambda *x: _conv.conv("conv", *x, window, 1), *arrays)
+    agree(make, lambda *x: _conv.conv(*x, window, 1), *arrays)
 
 
 @given(makers, st.integers(1, 9), st.sampled_from([(7, 7), (1, 50), (23, 25)]), long_sizes, sizes, st.booleans())
@@ -176,7 +176,7 @@ def test_conv_of_1_by_1(make, images, image, wide, narrow, bias):
     inputs, outputs = (wide, narrow) if images % 2 else (narrow, wide)
     window = _conv.window_over("test", image, (1, 1), (1, 1), (0, 0), (1, 1))
     arrays = make(images, inputs, *image, spoil=True), make(outputs, inputs, 1, 1), make(outputs) if bias else None
-    agree(make, lambda *x: _conv.conv("conv", *x, window, 1), *arrays)
+    agree(make, lambda *x: _conv.conv(*x, window, 1), *arrays)
 
 
 @given(makers, windows(), st.integers(1, 9), few, channel_counts, channel_counts, st.integers(0, 1))
@@ -239,14 +239,14 @@ def test_conv_keeps_an_infinity_and_its_sign():
 
 def test_conv_deeper_than_one_block_of_the_product():
     make, window = Maker(0, 2, None), _conv.window_over("test", (5, 4), (3, 3), (1, 1), (1, 1), (1, 1))
-    agree(make, lambda *x: _conv.conv("conv", *x, None, window, 1), make(9, 70, 5, 4), make(270, 70, 3, 3))
+    agree(make, lambda *x: _conv.conv(*x, None, window, 1), make(9, 70, 5, 4), make(270, 70, 3, 3))
 
 
 @pytest.mark.parametrize(("stride", "padding", "dilation"), [(1, 7, 1), (2, 0, 3), (3, 9000, 1)])
 def test_conv_of_rows_longer_than_a_tile(stride, padding, dilation):
     make = Maker(0, 2, None)
     window = _conv.window_over("test", (2, 12001), (2, 15), (1, stride), (0, padding), (1, dilation))
-    agree(make, lambda *x: _conv.conv("conv", *x, window, 1), make(2, 8, 2, 12001), make(3, 8, 2, 15), make(3))
+    agree(make, lambda *x: _conv.conv(*x, window, 1), make(2, 8, 2, 12001), make(3, 8, 2, 15), make(3))
 
 
 steps = st.tuples(*[st.sampled_from([1, 2, 3, 5, 11, 16])] * 2)
@@ -256,7 +256,7 @@ steps = st.tuples(*[st.sampled_from([1, 2, 3, 5, 11, 16])] * 2)
 def test_conv_with_taps_and_places_far_apart(make, stride, dilation, size, images, inputs, outputs):
     window = _conv.window_over("test", (19, 23), size, stride, (7, 5), dilation)
     arrays = make(images, inputs, 19, 23, spoil=True), make(outputs, inputs, *size)
-    agree(make, lambda *x: _conv.conv("conv", *x, None, window, 1), *arrays)
+    agree(make, lambda *x: _conv.conv(*x, None, window, 1), *arrays)
 
 
 @given(makers, windows(pooling=True), few, sizes, st.booleans())
@@ -264,7 +264,7 @@ def test_max_pool(make, geometry, images, channels, ties):
     image, window = geometry
     assume(images * channels * math.prod(image) < 1e5 and min(image) >= max(window.dilation))
     x = make(images, channels, *image, spoil=True)
-    agree(make, lambda x: _conv.max_pool("pool", x, window), np.where(x > 1, 1, -np.inf).astype("f") if ties else x)
+    agree(make, lambda x: _conv.max_pool(x, window, True), np.where(x > 1, 1, -np.inf).astype("f") if ties else x)
 
 
 @given(makers, st.sampled_from([BatchNormOp, LayerNormOp, RmsNormOp]), st.lists(long_sizes, min_size=2, max_size=3))

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(os.environ.get("MINIGRAD_KERNELS") == "0", reaso
 
 sizes = st.sampled_from([1, 5, 16, 17, 32, 47, 64, 65, 130, 400])
 shapes = st.tuples(sizes, sizes | st.just(3300), sizes)
-layouts = st.sampled_from([np.ascontiguousarray, np.asfortranarray, lambda x: np.repeat(x, 2, 1)[::-1].copy()[::-1, ::2]])
+layouts = st.sampled_from([np.ascontiguousarray, np.asfortranarray, lambda x: np.repeat(x[::-1], 2, 1)[::-1, ::2]])
 
 
 @pytest.fixture(autouse=True)
