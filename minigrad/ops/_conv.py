@@ -73,6 +73,12 @@ def _slabs(window: Window, width: int) -> Window:
     return Window((out[0], 1), dilation, padding, stride, (size[0], width))
 
 
+def _tiles(window: Window, depth: int) -> bool:
+    """Whether the slabs along the first axis are just that axis, cut up."""
+    taps, stride, padding, dilation, places = [values[0] for values in window]
+    return (taps, padding, dilation, taps * places) == (stride, 0, 1, depth)
+
+
 class UnfoldOp(Op):
     """See `Backend.unfold`."""
 
@@ -198,7 +204,7 @@ def conv_transposed(x: Tensor, weight: Tensor, window: Window, groups: int, size
         filters, width = weight.transpose(1, 2).flatten(1, 2), outputs * math.prod(size[1:])
         slabs = conv_transposed(x.transpose(1, 2).flatten(0, 1), filters, _rest(window), groups, size[1:])
         slabs = slabs.reshape(images, depth, groups, 1, taps, width).transpose(1, 2)
-        out = dispatch(FoldOp(_slabs(window, width), (size[0], width)), slabs)
+        out = slabs if _tiles(window, size[0]) else dispatch(FoldOp(_slabs(window, width), (size[0], width)), slabs)
         return out.reshape(images, groups, size[0], outputs, *size[1:]).transpose(2, 3).contiguous().flatten(1, 2)
     op = ConvTransposed(window, groups, size)
     if x.requires_grad != weight.requires_grad:  # an operand's own gradient does not depend on it
@@ -233,12 +239,18 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups:
         return dispatch(_plane_op(ConvOp, window, groups), x, weight, bias)
     if axes == 1:
         return dispatch(_plane_op(ConvOp, window, groups), x.unsqueeze(2), weight.unsqueeze(2), bias).squeeze(2)
+    if all(along == (1, 1, 0, 1, length) for along, length in zip(zip(*_rest(window)), x.shape[3:])):
+        down = _down(window, math.prod(x.shape[3:]))  # it slides in depth alone
+        return conv(x.flatten(3), weight.flatten(3), bias, down, groups).unflatten(3, x.shape[3:])
     # Each place in depth is an image, whose channels are those of all the slices that it reads.
     (images, channels, depth, *lengths), places = x.shape, window.out[0]
     width = channels // groups * math.prod(lengths)
     slices = x.unflatten(1, (groups, channels // groups)).transpose(2, 3).reshape(images, groups, depth, width)
-    slabs = dispatch(UnfoldOp(_slabs(window, width)), slices).transpose(1, 2)
-    slabs = slabs.reshape(images * places, channels * window.size[0], *lengths)
+    if _tiles(window, depth):
+        slabs = slices.unflatten(2, (places, window.size[0]))
+    else:
+        slabs = dispatch(UnfoldOp(_slabs(window, width)), slices)
+    slabs = slabs.transpose(1, 2).reshape(images * places, channels * window.size[0], *lengths)
     out = conv(slabs, weight.transpose(1, 2).flatten(1, 2), bias, _rest(window), groups)
     return out.unflatten(0, (images, places)).transpose(1, 2).contiguous()
 

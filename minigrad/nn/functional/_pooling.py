@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._base.errors import ShapeError
@@ -256,13 +256,13 @@ def _output_sizes(name: str, axes: int, shape: Shape, output_size: OutputSize) -
 
 
 @remembered
-def _adaptive_avg_op(axes: int, shape: Shape, output_size: OutputSize) -> Resample:
+def _adaptive_avg_op(axes: int, shape: Shape, output_size: OutputSize) -> Callable[[Tensor], Tensor]:
     return averaging(shape[-axes:], _output_sizes(f"adaptive_avg_pool{axes}d", axes, shape, output_size))
 
 
 def _adaptive_avg_pool(axes: int, input: Tensor, output_size: OutputSize) -> Tensor:
     check_floating(f"adaptive_avg_pool{axes}d", input)
-    return dispatch(_adaptive_avg_op(axes, input._array.shape, output_size), input)
+    return _adaptive_avg_op(axes, input._array.shape, output_size)(input)
 
 
 @tensor_op()

@@ -99,8 +99,6 @@ def _span_taps(length: int, size: int, backend: Backend) -> tuple[Tensor, Tensor
 
 def _span_means(sizes: Shape, x: Tensor) -> Tensor:
     out = widened(x)
-    if all(size == 1 for size in sizes):
-        return out.mean(tuple(range(-len(sizes), 0)), keepdim=True).to(x.dtype)
     for axis, size in enumerate(sizes, x.ndim - len(sizes)):
         shape = out.shape
         if shape[axis] % size:
@@ -113,10 +111,12 @@ def _span_means(sizes: Shape, x: Tensor) -> Tensor:
     return out.to(x.dtype)
 
 
-def averaging(lengths: Shape, sizes: Shape) -> Resample:
+def averaging(lengths: Shape, sizes: Shape) -> Callable[[Tensor], Tensor]:
     """The op that resizes the last axes, so that each element is the mean of the span that it covers."""
+    if max(sizes) == 1:
+        return partial(Tensor.mean, dim=tuple(range(-len(sizes), 0)), keepdim=True)
     axes = [(length, size, partial(_span_taps, length, size)) for length, size in zip(lengths, sizes)]
-    return Resample(partial(_span_means, sizes), axes)
+    return partial(dispatch, Resample(partial(_span_means, sizes), axes))
 
 
 class _Resizing(NamedTuple):
@@ -203,7 +203,7 @@ def _resized(axes: Sequence[_Resizing], x: Tensor) -> Tensor:
 def _interpolate_op(
     shape: Shape, size: Sizes | None, scale_factor: float | Sequence[float] | None, mode: str,
     align_corners: bool | None, recompute_scale_factor: bool | None, antialias: bool,
-) -> Resample:  # fmt: skip
+) -> Callable[[Tensor], Tensor]:  # fmt: skip
     check_choice("interpolate", "mode", mode, ("nearest", "nearest-exact", "area", *_BLENDED_AXES))
     lengths, axes = shape[2:], len(shape) - 2
     if axes < 1 or axes != _BLENDED_AXES.get(mode, axes):
@@ -234,7 +234,8 @@ def _interpolate_op(
             step = 1 if wanted == length and (mode.endswith("linear") or antialias) else 1 / float(factor)
         hows.append(_Resizing(length, wanted, step, mode, bool(align_corners), antialias))
     taps = _blend_taps if mode in _BLENDED_AXES else _nearest_taps
-    return Resample(partial(_resized, hows), [(how.length, how.size, partial(taps, how)) for how in hows])
+    maps = [(how.length, how.size, partial(taps, how)) for how in hows]
+    return partial(dispatch, Resample(partial(_resized, hows), maps))
 
 
 @tensor_op()
@@ -247,7 +248,7 @@ def interpolate(
     op = _interpolate_op(input._array.shape, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     if not mode.startswith("nearest"):
         check_floating("interpolate", input)
-    return dispatch(op, input)
+    return op(input)
 
 
 @tensor_op()

@@ -7,7 +7,7 @@
 
 enum { NEAREST, BILINEAR, BICUBIC };
 enum { ZEROS, BORDER, REFLECTION };
-enum { BLOCK = 128 };
+enum { BLOCK = 64 };
 
 typedef struct {
     const Real *x, *grid, *grad;
@@ -20,38 +20,38 @@ typedef struct {
 typedef struct { int32_t pixel[4][BLOCK]; Real weight[4][BLOCK], slope[4][BLOCK]; } Axis;
 
 // Moves places into the image, unless it is padded with zeros. `slope` is multiplied by the slope of that.
-INLINE void confine(const Warp *w, Real length, Long n, Real *restrict at, Real *restrict slope) {
+INLINE void confine(const Warp *w, Real length, Real *restrict at, Real *restrict slope) {
     Real low = w->aligned ? 0 : -0.5f, span = w->aligned ? length - 1 : length;
     if (w->padding == REFLECTION && length > 1)
-        for (Long i = 0; i < n; i++) {
+        for (Long i = 0; i < BLOCK; i++) {
             Real off = at[i] - low, past = off - 2 * span * LIBM(floor)(off / (2 * span)) - span;
             at[i] = span + low - LIBM(fabs)(past), slope[i] = past < 0 ? slope[i] : -slope[i];
         }
     if (w->padding != ZEROS)
-        for (Long i = 0; i < n; i++) {
+        for (Long i = 0; i < BLOCK; i++) {
             slope[i] = (at[i] <= 0) | (at[i] >= length - 1) ? 0 : slope[i];
             at[i] = at[i] < 0 ? 0 : at[i] > length - 1 ? length - 1 : at[i];
         }
 }
 
-static void find_taps(const Warp *w, const Real *grid, Long axis, Long n, Axis *restrict a) {
+INLINE void find_taps(const Warp *w, const Real *grid, Long axis, Axis *restrict a) {
     Real length = w->lengths[axis], scale = (w->aligned ? length - 1 : length) / 2, shift = w->aligned ? 0 : 0.5f;
     Real at[BLOCK], slope[BLOCK], first[BLOCK];
-    for (Long i = 0; i < n; i++) at[i] = (grid[i * w->axes + axis] + 1) * scale, slope[i] = scale;
+    for (Long i = 0; i < BLOCK; i++) at[i] = (grid[i * w->axes + axis] + 1) * scale, slope[i] = scale;
     __asm__("" : : "r"(at) : "memory");  // the product is rounded, as in PyTorch, so that ties fall as they do there
-    for (Long i = 0; i < n; i++) at[i] -= shift;
+    for (Long i = 0; i < BLOCK; i++) at[i] -= shift;
     if (w->padding != REFLECTION)  // further out nothing changes, and infinity would have no fraction
-        for (Long i = 0; i < n; i++) at[i] = at[i] < -3 ? -3 : at[i] > length + 2 ? length + 2 : at[i];
-    if (w->mode != BICUBIC) confine(w, length, n, at, slope);
+        for (Long i = 0; i < BLOCK; i++) at[i] = at[i] < -3 ? -3 : at[i] > length + 2 ? length + 2 : at[i];
+    if (w->mode != BICUBIC) confine(w, length, at, slope);
     if (w->mode == NEAREST)
-        for (Long i = 0; i < n; i++) first[i] = LIBM(rint)(at[i]), a->weight[0][i] = at[i] * 0 + 1, a->slope[0][i] = 0;
+        for (Long i = 0; i < BLOCK; i++) first[i] = LIBM(rint)(at[i]), a->weight[0][i] = at[i] * 0 + 1, a->slope[0][i] = 0;
     if (w->mode == BILINEAR)
-        for (Long i = 0; i < n; i++) {
+        for (Long i = 0; i < BLOCK; i++) {
             Real t = at[i] - (first[i] = LIBM(floor)(at[i]));
             a->weight[0][i] = 1 - t, a->weight[1][i] = t, a->slope[0][i] = -slope[i], a->slope[1][i] = slope[i];
         }
     if (w->mode == BICUBIC)
-        for (Long i = 0; i < n; i++) {
+        for (Long i = 0; i < BLOCK; i++) {
             Real whole = LIBM(floor)(at[i]), t = at[i] - whole, u = 1 - t, far = -0.75f * t * u, s = slope[i];
             first[i] = whole - 1;
             a->weight[0][i] = far * u, a->slope[0][i] = -0.75f * u * (u - 2 * t) * s;
@@ -61,9 +61,9 @@ static void find_taps(const Warp *w, const Real *grid, Long axis, Long n, Axis *
         }
     int32_t pixels = w->lengths[axis];
     for (Long k = 0; k < w->taps; k++) {
-        for (Long i = 0; i < n; i++) at[i] = first[i] + k;
-        if (w->mode == BICUBIC) confine(w, length, n, at, slope);
-        for (Long i = 0; i < n; i++) {
+        for (Long i = 0; i < BLOCK; i++) at[i] = first[i] + k;
+        if (w->mode == BICUBIC) confine(w, length, at, slope);
+        for (Long i = 0; i < BLOCK; i++) {
             int32_t pixel = (at[i] >= 0) & (at[i] < length) ? at[i] : -1;
             a->pixel[k][i] = pixel < pixels ? pixel : -1;  // `length` may have been rounded up
         }
@@ -71,18 +71,26 @@ static void find_taps(const Warp *w, const Real *grid, Long axis, Long n, Axis *
 }
 
 // The pixel, or -1, and the weight of one choice of a tap along each axis.
-INLINE void find_corner(const Warp *w, const Axis *axes, const Long *tap, Long n, int32_t *restrict pixel,
-                        Real *restrict weight) {
-    for (Long i = 0; i < n; i++) pixel[i] = axes[0].pixel[tap[0]][i], weight[i] = axes[0].weight[tap[0]][i];
+INLINE void find_corner(const Warp *w, const Axis *axes, const Long *tap, int32_t *restrict pixel, Real *restrict weight) {
+    for (Long i = 0; i < BLOCK; i++) pixel[i] = axes[0].pixel[tap[0]][i], weight[i] = axes[0].weight[tap[0]][i];
     int32_t stride = 1;
     for (Long axis = 1; axis < w->axes; axis++) {
         const int32_t *along = axes[axis].pixel[tap[axis]];
         stride *= w->lengths[axis - 1];
-        for (Long i = 0; i < n; i++) {
+        for (Long i = 0; i < BLOCK; i++) {
             pixel[i] = (pixel[i] | along[i]) < 0 ? -1 : pixel[i] + along[i] * stride;
             weight[i] *= axes[axis].weight[tap[axis]][i];
         }
     }
+}
+
+// Of the n points from `first` on. A short block is filled up, so that every loop has one length.
+INLINE void find_all_taps(const Warp *w, Long first, Long n, Axis *axes) {
+    Real filled[3 * BLOCK];
+    const Real *grid = w->grid + first * w->axes;
+    if (n < BLOCK) grid = memcpy(memset(filled, 0, sizeof filled), grid, n * w->axes * sizeof(Real));
+    find_taps(w, grid, 0, axes), find_taps(w, grid, 1, axes + 1);
+    if (w->axes == 3) find_taps(w, grid, 2, axes + 2);
 }
 
 // sums += factors * image[pixel]
@@ -104,53 +112,66 @@ INLINE void add_pixels(Real *restrict sums, const Real *factors, const Real *ima
     for (; i < n; i++) sums[i] += factors[i] * (pixel[i] < 0 ? 0 : image[pixel[i]]);
 }
 
-static void sample_block(const void *job, Long index, Real *scratch) {
-    const Warp *w = job;
+INLINE void sample_block(const Warp *w, Long index) {
     Long image = index / w->blocks, start = index % w->blocks * BLOCK, n = MIN(BLOCK, w->points - start);
     Axis axes[3];
-    for (Long a = 0; a < w->axes; a++) find_taps(w, w->grid + (image * w->points + start) * w->axes, a, n, axes + a);
+    find_all_taps(w, image * w->points + start, n, axes);
     int32_t pixel[16][BLOCK];
     Real weight[16][BLOCK];
     for (Long k = 0; k < w->corners; k++)
-        find_corner(w, axes, (Long[]){k % w->taps, k / w->taps % w->taps, k / w->taps / w->taps}, n, pixel[k], weight[k]);
+        find_corner(w, axes, (Long[]){k % w->taps, k / w->taps % w->taps, k / w->taps / w->taps}, pixel[k], weight[k]);
     for (Long plane = image * w->channels; plane < (image + 1) * w->channels; plane++) {
-        Real *out = memset(w->out + plane * w->points + start, 0, n * sizeof(Real));
-        for (Long k = 0; k < w->corners; k++) add_pixels(out, weight[k], w->x + plane * w->pixels, pixel[k], n);
+        Real sums[BLOCK] = {0};
+        for (Long k = 0; k < w->corners; k++) add_pixels(sums, weight[k], w->x + plane * w->pixels, pixel[k], n);
+        copy_row(w->out + plane * w->points + start, sums, n);
     }
 }
 
-// One task has a whole image, since any point may add to any pixel.
-static void sample_image_backward(const void *job, Long image, Real *scratch) {
-    const Warp *w = job;
-    if (w->grad_x) memset(w->grad_x + image * w->channels * w->pixels, 0, w->channels * w->pixels * sizeof(Real));
-    for (Long start = 0; start < w->points; start += BLOCK) {
-        Long n = MIN(BLOCK, w->points - start), first = (image * w->points + start) * w->axes;
-        Axis axes[3];
-        for (Long a = 0; a < w->axes; a++) find_taps(w, w->grid + first, a, n, axes + a);
-        Real totals[3][BLOCK] = {0};
-        for (Long k = 0; k < w->corners; k++) {
-            Long tap[] = {k % w->taps, k / w->taps % w->taps, k / w->taps / w->taps};
-            int32_t pixel[BLOCK];
-            Real weight[BLOCK], dots[BLOCK] = {0};
-            find_corner(w, axes, tap, n, pixel, weight);
-            for (Long plane = image * w->channels; plane < (image + 1) * w->channels; plane++) {
-                const Real *grad = w->grad + plane * w->points + start;
-                if (w->grad_grid && w->mode != NEAREST) add_pixels(dots, grad, w->x + plane * w->pixels, pixel, n);
-                if (!w->grad_x) continue;
-                Real *sums = w->grad_x + plane * w->pixels;
-                for (Long i = 0; i < n; i++)
-                    if (pixel[i] >= 0) sums[pixel[i]] += weight[i] * grad[i];
-            }
-            for (Long a = 0; w->grad_grid && a < w->axes; a++) {
-                for (Long i = 0; i < n; i++) weight[i] = dots[i] * axes[a].slope[tap[a]][i];
-                for (Long b = 0; b < w->axes; b++)
-                    for (Long i = 0; b != a && i < n; i++) weight[i] *= axes[b].weight[tap[b]][i];
-                for (Long i = 0; i < n; i++) totals[a][i] += weight[i];
+INLINE void sample_block_backward(const Warp *w, Long image, Long start) {
+    Long n = MIN(BLOCK, w->points - start), first = image * w->points + start;
+    Axis axes[3];
+    find_all_taps(w, first, n, axes);
+    Real totals[3][BLOCK];
+    for (Long a = 0; a < w->axes; a++)
+        for (Long i = 0; i < BLOCK; i++) totals[a][i] = 0;
+    for (Long k = 0; k < w->corners; k++) {
+        Long tap[] = {k % w->taps, k / w->taps % w->taps, k / w->taps / w->taps};
+        int32_t pixel[BLOCK];
+        Real weight[BLOCK], dots[BLOCK] = {0};
+        find_corner(w, axes, tap, pixel, weight);
+        for (Long plane = image * w->channels; plane < (image + 1) * w->channels; plane++) {
+            const Real *grad = w->grad + plane * w->points + start;
+            if (w->grad_grid && w->mode != NEAREST) add_pixels(dots, grad, w->x + plane * w->pixels, pixel, n);
+            if (!w->grad_x) continue;
+            Real *sums = w->grad_x + plane * w->pixels;
+#pragma GCC unroll 4
+            for (Long i = 0; i < n; i++)
+                if (pixel[i] >= 0) sums[pixel[i]] += weight[i] * grad[i];
+        }
+        for (Long a = 0; w->grad_grid && a < w->axes; a++) {
+            Long b = (a + 1) % w->axes, c = (a + 2) % w->axes;
+            for (Long i = 0; i < BLOCK; i++) {
+                Real others = axes[b].weight[tap[b]][i] * (w->axes == 3 ? axes[c].weight[tap[c]][i] : 1);
+                totals[a][i] += dots[i] * axes[a].slope[tap[a]][i] * others;
             }
         }
-        for (Long a = 0; w->grad_grid && a < w->axes; a++)
-            for (Long i = 0; i < n; i++) w->grad_grid[first + i * w->axes + a] = totals[a][i];
     }
+    for (Long i = 0; w->grad_grid && i < n; i++)
+        for (Long a = 0; a < w->axes; a++) w->grad_grid[(first + i) * w->axes + a] = totals[a][i];
+}
+
+// Backward, a task has a whole image, since any point may add to any pixel.
+INLINE void sample(const Warp *w, Long index) {
+    if (!w->grad) return sample_block(w, index);
+    if (w->grad_x) memset(w->grad_x + index * w->channels * w->pixels, 0, w->channels * w->pixels * sizeof(Real));
+    for (Long start = 0; start < w->points; start += BLOCK) sample_block_backward(w, index, start);
+}
+
+static void sample_task(const void *job, Long index, Real *scratch) {
+    Warp usual = *(const Warp *)job;
+    if (usual.axes != 2 || usual.mode != BILINEAR) return sample(job, index);
+    usual.axes = 2, usual.mode = BILINEAR, usual.taps = 2, usual.corners = 4;  // as constants, to unroll the loops
+    sample(&usual, index);
 }
 
 static int read_warp(Warp *w, Array *x, Array *grid, Array *result) {
@@ -169,7 +190,7 @@ KERNEL grid_sample(Array *x, Array *grid, Array *out, Long mode, Long padding, L
     Warp w = {.mode = mode, .padding = padding, .aligned = aligned};
     REQUIRE(read_warp(&w, x, grid, out) == OK && out->flags & WRITABLE);
     w.out = out->data;
-    return mg_parallel(sample_block, &w, x->shape[0] * w.blocks, 0, MEMORY_COST * w.corners * size_of(out));
+    return mg_parallel(sample_task, &w, x->shape[0] * w.blocks, 0, MEMORY_COST * w.corners * size_of(out));
 }
 
 KERNEL grid_sample_backward(Array *grad, Array *x, Array *grid, Array *grad_x, Array *grad_grid, Long mode,
@@ -178,5 +199,5 @@ KERNEL grid_sample_backward(Array *grad, Array *x, Array *grid, Array *grad_x, A
     REQUIRE(read_warp(&w, x, grid, grad) == OK && (is_none(grad_x) || output(grad_x, REAL, size_of(x))));
     REQUIRE(is_none(grad_grid) || output(grad_grid, REAL, size_of(grid)));
     w.grad = grad->data, w.grad_x = data_or_null(grad_x), w.grad_grid = data_or_null(grad_grid);
-    return mg_parallel(sample_image_backward, &w, x->shape[0], 0, MEMORY_COST * w.corners * size_of(grad));
+    return mg_parallel(sample_task, &w, x->shape[0], 0, MEMORY_COST * w.corners * size_of(grad));
 }
