@@ -16,7 +16,7 @@ from typing import Any
 
 from .._base.lacking import advice
 from ..version import __version__
-from . import private
+from . import absent, private
 
 SITE = os.path.join(os.path.dirname(__file__), "site")
 _ROOTS = {"torch": "minigrad", "torchvision": "minigrad.vision"}
@@ -37,7 +37,6 @@ _FILES = {
     "version": "torch_version",
     "hub": "utils.model_zoo",
     "profiler": "autograd.profiler",
-    "_base.hooks": "utils.hooks",
     "_tensor.storage": "storage",
 }
 _HOMES = {f"torch.{file}": f"minigrad.{home}".rstrip(".") for home, files in _FILES.items() for file in files.split()}
@@ -97,6 +96,8 @@ class _AliasFinder:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name.partition(".")[0] not in _ROOTS:
             return None
+        if absent.covers(name):
+            return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
         if ours := importlib.util.find_spec(_ours(name)):
             spec = ModuleSpec(name, self, origin=ours.origin)  # type: ignore[arg-type]
             spec.submodule_search_locations = ours.submodule_search_locations
@@ -109,7 +110,10 @@ class _AliasFinder:
         return None
 
     def exec_module(self, module: ModuleType) -> None:
-        _alias(module.__name__)
+        if absent.covers(module.__name__):
+            absent.fill(module)
+        else:
+            _alias(module.__name__)
 
 
 _FINDER = _AliasFinder()

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-from .._base import pytree
+from .. import ops
 from .._base.devices import device
-from .._tensor import Size
+from .._tensor import Size, Tensor
 from ..ops._random.draw import Generator
+from . import absent
 
 
 def _module(name: str, **members: Any) -> ModuleType:
@@ -34,6 +36,14 @@ def _assert(condition: Any, message: str) -> None:
         raise AssertionError(message)
 
 
+def _flatten(tensors: Sequence[Tensor]) -> Tensor:
+    return ops.cat([x.reshape(-1) for x in tensors])
+
+
+def _unflatten(flat: Tensor, tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return tuple(part.view_as(x) for part, x in zip(flat.split([x.numel() for x in tensors]), tensors))
+
+
 # Their settings tune PyTorch's compiler, and change no result.
 _dynamo_config = _module("_dynamo.config", suppress_errors=False, cache_size_limit=8, recompile_limit=8)
 _inductor_config = _module("_inductor.config", triton=SimpleNamespace(), cpp=SimpleNamespace())
@@ -43,10 +53,9 @@ _dynamo = _module(
 )  # fmt: skip
 _inductor = _module("_inductor", config=_inductor_config, __path__=[])
 _C = _module("_C", Generator=Generator, Size=Size, device=device, _get_tracing_state=_hint, _log_api_usage_once=_hint)
-_pytree = _module(
-    "utils._pytree", tree_flatten=pytree.flatten, tree_unflatten=pytree.unflatten, tree_map=pytree.map_leaves,
-    tree_leaves=lambda tree: pytree.flatten(tree)[0],
-)  # fmt: skip
+_utils = _module("_utils", _flatten_dense_tensors=_flatten, _unflatten_dense_tensors=_unflatten)
+_fx = absent.fill(_module("fx", wrap=lambda function: function))  # which only marks a function for a tracer
+_flex = absent.fill(_module("nn.attention.flex_attention"))  # no finder is asked, as its parent is a plain module
 
-MODULES = _dynamo, _dynamo_config, _inductor, _inductor_config, _C, _pytree
-NAMES = {"_dynamo": _dynamo, "_inductor": _inductor, "_C": _C, "_assert": _assert}
+MODULES = _dynamo, _dynamo_config, _inductor, _inductor_config, _C, _utils, _fx, _flex
+NAMES = {"_dynamo": _dynamo, "_inductor": _inductor, "_C": _C, "_utils": _utils, "fx": _fx, "_assert": _assert}

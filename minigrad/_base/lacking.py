@@ -12,7 +12,7 @@ _ADVICE = {
     "nn.attention.flex_attention": "use nn.functional.scaled_dot_product_attention with attn_mask",
     "autograd.forward_ad": "use minigrad.func.jvp",
     "distributed.fsdp distributed.tensor distributed.rpc distributed.pipelining distributed.optim "
-    "distributed.checkpoint distributed.device_mesh": "use nn.parallel.DistributedDataParallel",
+    "distributed.checkpoint distributed.device_mesh distributed.algorithms": "use nn.parallel.DistributedDataParallel",
     "distributed.run distributed.launch distributed.elastic": "start the job with mpiexec",
     "utils.dlpack": "use minigrad.from_dlpack, and give other libraries the tensor itself",
     "overrides": "a subclass of Tensor cannot intercept ops; wrap the tensor, or use a module's hooks",
