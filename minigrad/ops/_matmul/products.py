@@ -119,6 +119,8 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     """
     if not (is_tensor(input) and is_tensor(other)):
         raise TypeError(f"matmul: expected two Tensors, got {type(input).__name__} and {type(other).__name__}")
+    if input._is_sparse or other._is_sparse:
+        return (input if input._is_sparse else other)._matmul(input, other, transpose_a, transpose_b)
     left, right = input._array.shape, other._array.shape
     if len(left) == 2 == len(right) and left[not transpose_a] == right[bool(transpose_b)]:
         return _product(input, other, transpose_a, transpose_b)
@@ -255,7 +257,7 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
             if len(weights) in (1, 2)
             else f"linear: the weight of shape {weights} must have one or two axes"
         )
-    if len(weights) == 1 or (bias is not None and bias._array.shape != weights[:1]):
+    if len(weights) == 1 or input._is_sparse or (bias is not None and bias._array.shape != weights[:1]):
         out = matmul(input, weight, transpose_b=True)
         return out if bias is None else out + bias
     return dispatch(_LINEAR, input, weight, bias)
