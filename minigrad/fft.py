@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol, Unpack
 
 from ._base import dtypes
 from ._base.errors import DTypeError
+from ._base.unknown import refuse_unknown
 from .ops._arguments import Dims, integers, sizes
 from .ops._creation import TensorOptions, count, finished, read_options
 from .ops._declare import tensor_op
@@ -97,3 +98,7 @@ def fftshift(input: Tensor, dim: Dims = None) -> Tensor:
 def ifftshift(input: Tensor, dim: Dims = None) -> Tensor:
     """Undo `fftshift`."""
     return _rolled_by_half("ifftshift", input, dim, -1)
+
+
+if not TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)

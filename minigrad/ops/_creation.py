@@ -231,13 +231,18 @@ def from_numpy(array: np.ndarray) -> Tensor:
         return wrap(array[...], CPU)
     if not isinstance(array, np.ndarray):
         raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}; use minigrad.tensor")
-    dtype = as_dtype(array.dtype)
+    dtype = as_dtype((array := _signed(array)).dtype)
     if not _is_aligned(array):
         raise ShapeError(
             f"from_numpy: an array of {array.dtype} with strides {array.strides} is not aligned to its elements, "
             "like a field of a packed record; copy it with minigrad.tensor"
         )
     return wrap(np.asarray(array).view(dtype._numpy), CPU)
+
+
+def _signed(array: np.ndarray) -> np.ndarray:
+    """A wider copy of uint16 or uint32, which we lack. Any other array is itself."""
+    return array.astype(f"i{2 * array.itemsize}") if array.dtype.kind == "u" and array.itemsize in (2, 4) else array
 
 
 def _is_aligned(array: np.ndarray) -> bool:
@@ -329,7 +334,7 @@ def _plain(item: Any, found: set[dtypes.dtype]) -> Any:
         if item._array.size != 1:
             raise ShapeError(f"tensor: a tensor in a list stands for one number, not shape {item.shape}; use stack")
         item = on_host(item, "tensor() of a list of tensors").reshape(())
-    if (known := dtypes.BY_NAME.get((item := np.asarray(item)).dtype.name)) is not None:
+    if (known := dtypes.BY_NAME.get((item := _signed(np.asarray(item))).dtype.name)) is not None:
         found.add(known)
     return item
 

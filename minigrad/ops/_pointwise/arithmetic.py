@@ -298,27 +298,31 @@ def clamp_max(input: Tensor, max: Operand) -> Tensor:
     return clamp(input, max=max)
 
 
+def _lerp(a: Any, b: Any, c: Any) -> Any:
+    half = b * 0.5 - a * 0.5  # the whole difference may overflow
+    return np.where(np.abs(c) < 0.5, a + 2 * c * half, b + 2 * (c - 1) * half)
+
+
+_LERP = _complex_too(
+    "lerp", _lerp, "fabs(c) < (T)0.5 ? a + 2 * c * (b / 2 - a / 2) : b + 2 * (c - 1) * (b / 2 - a / 2)",
+    lambda grad, c: grad * (1 - c), lambda grad, c: grad * c, lambda grad, a, b: grad * (b - a), domain="float",
+)  # fmt: skip
+
+
 @tensor_op()
 def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     """`input + weight * (end - input)`, exact at both ends."""
     check_differentiable("lerp", input)
-    start, stop = widened(input), widened(end)
-    half = stop * 0.5 - start * 0.5  # the whole difference may overflow
-    if is_tensor(weight):
-        near = widened(weight).abs() < 0.5
-        out = where(near, start, stop) + 2 * where(near, widened(weight), widened(weight) - 1) * half
-    else:
-        out = start + 2 * weight * half if -0.5 < weight.real < 0.5 else stop - 2 * (1 - weight) * half
-    return cast(out, common_dtype(input, end, weight))
+    return dispatch(_LERP, input, end, weight)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     return cast(input + widened(tensor1) * value * tensor2, common_dtype(input, tensor1, tensor2))
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     check_differentiable("addcdiv", tensor1 if tensor1.dtype._differentiable else tensor2)

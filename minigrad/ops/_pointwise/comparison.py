@@ -180,12 +180,13 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
     else:
         value = as_number("masked_fill", value)
         value = value if input.dtype.is_floating_point and type(value) is not complex else input.new_full((), value)
-    broadcast("masked_fill", input.shape, _as_mask("masked_fill", mask).shape)
+    if _as_mask("masked_fill", mask)._array.shape != input._array.shape:
+        broadcast("masked_fill", input._array.shape, mask._array.shape)
     return dispatch(_WHERE, mask, value, input)
 
 
 def _as_mask(name: str, mask: Tensor) -> Tensor:
-    if not is_tensor(mask) or mask._array.dtype != bool:
+    if not is_tensor(mask) or mask._array.dtype.kind != "b":
         got = mask.dtype if is_tensor(mask) else type(mask).__name__
         raise DTypeError(f"{name}: the condition must be a bool tensor, got {got}; compare it, or call .bool()")
     return mask
@@ -206,7 +207,7 @@ def nan_to_num(
     return out.masked_fill(input == -math.inf, -largest if neginf is None else neginf)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether each `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
     if input.dtype is not other.dtype:

@@ -12,7 +12,7 @@ import numpy as np
 from ..._base import dtypes
 from ..._base import dtypes as _dtypes
 from ..._base.errors import DTypeError
-from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
+from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, TensorBase, dispatch, is_tensor
 from ...backends._interface import Array, Backend, Formula
 from .._arguments import broadcast
 from .._conversion import cast, check_real
@@ -28,7 +28,7 @@ Domain: TypeAlias = Literal["any", "float", "number", "bits", "integer"]
 
 _SLOTS = {"a": 0, "b": 1, "c": 2, "d": 3, "out": OUT}
 _KIND = operator.attrgetter("_kind")
-_INT64 = np.dtype(np.int64)
+_INT64, _BOOL = np.dtype(np.int64), np.dtype(bool)
 
 
 class Elementwise(Op):
@@ -107,8 +107,8 @@ class Elementwise(Op):
         return cast(out, inputs[0].dtype) if self.scales and is_tensor(inputs[0]) else out
 
     def promote(self, inputs: Inputs) -> Inputs:
-        if self.domain != "float" and not self.masks and all(map(_is_int64, inputs)):
-            return inputs  # counters and indices, which the general rules would take three times as long over
+        if self._takes_as_they_are(inputs):
+            return inputs
         backend = next((x._backend for x in inputs if is_tensor(x)), None)
         if backend is None:
             return inputs
@@ -132,12 +132,26 @@ class Elementwise(Op):
             operands[0] = filled((), operands[0], dtype, backend)
         return masks + operands
 
+    def _takes_as_they_are(self, inputs: Inputs) -> bool:
+        """A quick look for the usual cases, over which the general rules would take longer than the op."""
+        dtype, numbers = None, []
+        for x in inputs[self.masks :]:
+            if not isinstance(x, TensorBase):
+                numbers.append(x)
+            elif dtype is None:
+                dtype = x._array.dtype
+            elif x._array.dtype is not dtype:
+                return False
+        if dtype is _INT64 and self.domain != "float":
+            return not numbers or all([type(x) is int and -(1 << 63) <= x < 1 << 63 for x in numbers])
+        if dtype is _BOOL:
+            return not numbers and self.domain in ("any", "bits")
+        if dtype in _dtypes.NUMPY_FLOATS:  # beside a mask
+            return not numbers or {int, float}.issuperset(map(type, numbers))
+        return self.takes_complex and not numbers and dtype is not None and dtype.kind == "c"
+
     def _refusal(self, kind: str, way_out: str) -> DTypeError:
         return DTypeError(f"{self.name}: not defined for {kind} tensors; {way_out}")
-
-
-def _is_int64(x: Any) -> bool:
-    return -(1 << 63) <= x < 1 << 63 if type(x) is int else is_tensor(x) and x._array.dtype is _INT64
 
 
 OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray)  # besides Tensor

@@ -200,7 +200,7 @@ def exp2(input: Tensor) -> Tensor:
     return 2.0**input
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def logit(input: Tensor, eps: float | None = None) -> Tensor:
     """The inverse of `sigmoid`, after clamping to [eps, 1 - eps] if `eps` is given."""
     check_real("logit", input.dtype)
@@ -208,14 +208,14 @@ def logit(input: Tensor, eps: float | None = None) -> Tensor:
     return cast((p / (1 - p)).log(), common_dtype(input, 1.0))
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def atanh(input: Tensor) -> Tensor:
     """The inverse hyperbolic tangent."""
     x = widened(input) * 1.0
     return cast((x.log1p() - (-x).log1p()) / 2, common_dtype(input, 1.0))
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def logaddexp(input: Tensor, other: Tensor) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow."""
     check_real("logaddexp", common_dtype(input, other))

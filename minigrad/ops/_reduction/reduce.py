@@ -144,7 +144,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
     return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), accumulator(input, dtype))
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
     x, shape = cast(input, dtype), input._array.shape
@@ -166,14 +166,19 @@ def _spread(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: boo
     freedom = math.prod([x.shape[axis] for axis in axes]) - correction
     if freedom <= 0:
         warn(f"{name}: shape {x.shape} leaves no degrees of freedom; try correction=0")
-    wide, root, dropped = widened(x), name == "std", () if keepdim else axes
+    return _deviation(x, axes, keepdim, builtins.max(freedom, 0), name == "std")
+
+
+@tensor_op(planned=True)
+def _deviation(x: Tensor, axes: Shape, keepdim: bool, freedom: float, root: bool) -> Tensor:
+    wide, dropped = widened(x), () if keepdim else axes
     centre = mean(wide, axes, keepdim=True)
     if x._array.dtype.kind == "c":  # the squares of both parts are summed
         axes, dropped = (*axes, x.ndim), (*dropped, x.ndim)
         x = wide = view_as_real(x)
         centre = view_as_real(centre)
     found = squares(wide, axes, centre, shrink=None if root else HEADROOM**0.5, stretch=root)
-    variance = (found.total.squeeze(dropped) if dropped else found.total) / builtins.max(freedom, 0)
+    variance = (found.total.squeeze(dropped) if dropped else found.total) / freedom
     return cast(found.unscaled(safe_sqrt(variance) if root else found.unscaled(variance)), x.dtype)
 
 
@@ -255,12 +260,17 @@ def picked(x: Tensor, dim: int, places: Tensor, keepdim: bool = True) -> ValuesA
     return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
 
 
+@tensor_op(planned=True)
+def _extreme_along(x: Tensor, name: str, dim: int, keepdim: bool) -> ValuesAndIndices:
+    return picked(x, dim, _position(name, x, dim, True), keepdim)
+
+
 @tensor_op()
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
     if other is not None or is_tensor(dim):
         return maximum(input, dim if other is None else other)
-    return amax(input, None, keepdim) if dim is None else picked(input, dim, argmax(input, dim, True), keepdim)
+    return amax(input, None, keepdim) if dim is None else _extreme_along(input, "argmax", dim, keepdim)
 
 
 @tensor_op()
@@ -268,7 +278,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""
     if other is not None or is_tensor(dim):
         return minimum(input, dim if other is None else other)
-    return amin(input, None, keepdim) if dim is None else picked(input, dim, argmin(input, dim, True), keepdim)
+    return amin(input, None, keepdim) if dim is None else _extreme_along(input, "argmin", dim, keepdim)
 
 
 @tensor_op()
@@ -284,7 +294,7 @@ def all(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return ~any(input.logical_not(), dim, keepdim)
 
 
-@tensor_op(autocast=to_float32_on_gpu)
+@tensor_op(autocast=to_float32_on_gpu, planned=True)
 def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))` over `dim`, without overflow."""
     dtype = input.dtype if input.dtype._differentiable else dtypes.get_default_dtype()
@@ -303,13 +313,13 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return input.bool().sum(dim)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`sum`, leaving out NaN."""
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`mean`, leaving out NaN."""
     check_floating("nanmean", x := cast(input, dtype))

@@ -17,6 +17,7 @@ pytestmark = pytest.mark.usefixtures("fake_gpu")
 
 # The ops that must wait for the device: their result is a Python value, or its shape depends on the values.
 WAITING = {"allclose", "argwhere", "bincount", "equal", "masked_select", "nonzero", "unique", "unique_consecutive"}
+WAITING |= {"linalg.matrix_exp"}
 UPLOADING = {"tensor", "as_tensor", "Tensor.__getitem__", "Tensor.__setitem__"}  # when given a list
 ON_ANY_DEVICE = [info for info in OPS if info.name != "from_numpy"]
 
