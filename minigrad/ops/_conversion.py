@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -72,6 +73,7 @@ class Move(Op):
 
 
 _CLONE, _PACK = Copy(None, "K"), Copy(None, "C")
+_cast_to = functools.cache(lambda dtype: Copy(dtype, "K"))
 
 
 def clone(input: Tensor, *, memory_format: memory_format = preserve_format) -> Tensor:
@@ -99,9 +101,10 @@ def detach(input: Tensor) -> Tensor:
 
 def cast(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     """`x` in a dtype: `x` itself if it has it, or if `dtype` is None."""
-    if dtype is None or x.dtype is (dtype := dtypes.as_dtype(dtype)):
+    if dtype is None:
         return x
-    return dispatch(Copy(dtype, "K"), x)
+    op = _cast_to(dtype if type(dtype) is dtypes.dtype else dtypes.as_dtype(dtype))
+    return x if x._array.dtype == op.dtype else dispatch(op, x)
 
 
 def move(x: Tensor, backend: Backend) -> Tensor:

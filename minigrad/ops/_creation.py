@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import numpy as np
 
-from .._base import dtypes
+from .._base import dtypes, layouts
 from .._base.devices import DeviceLike, get_default_device
 from .._base.dtypes import as_dtype, get_default_dtype
 from .._base.errors import DeviceError, DTypeError, ShapeError, type_name
@@ -38,14 +38,19 @@ class TensorOptions(TypedDict, total=False):
     dtype: dtypes.dtype | None
     device: DeviceLike | None
     requires_grad: bool
+    layout: layouts.layout | None
     pin_memory: bool
     memory_format: memory_format
 
 
 def read_options(name: str, options: TensorOptions, default: dtypes.dtype) -> tuple[dtypes.dtype, Backend]:
     """The dtype and backend that `options` ask for."""
+    if not options:
+        return default, backend_for(None)
     if unknown := options.keys() - TensorOptions.__optional_keys__:
         raise TypeError(f"{name}: unexpected keyword argument {min(unknown)!r}")
+    if options.get("layout") not in (None, layouts.strided):
+        raise TypeError(f"{name}: makes only dense tensors, not {options['layout']}; call to_sparse() on the result")
     return as_dtype(options.get("dtype") or default), backend_for(options.get("device"))
 
 
@@ -128,7 +133,7 @@ class Constant(Op):
 
 def filled(shape: Sequence[int], value: float | None, dtype: dtypes.dtype, backend: Backend) -> Tensor:
     """`full` without the reading of arguments, for ops and their rules."""
-    return dispatch(Full(tuple(shape), dtype._numpy, backend), value)
+    return dispatch(Full(tuple(shape), dtype._numpy, backend), value, promoted=True)
 
 
 def count(length: int, backend: Backend) -> Tensor:
@@ -164,6 +169,10 @@ def empty(*shape: Any, size: Sequence[int] | None = None, **options: Unpack[Tens
     return _full("empty", shape or [size], None, get_default_dtype(), options)
 
 
+def _filled_like(x: Tensor, value: int | None) -> Tensor:
+    return dispatch(Full(x._array.shape, x._array.dtype, x._backend), value, promoted=True)
+
+
 @tensor_op()
 def full_like(input: Tensor, fill_value: complex | Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`full` with the shape, dtype and device of `input`."""
@@ -173,23 +182,25 @@ def full_like(input: Tensor, fill_value: complex | Tensor, **options: Unpack[Ten
 @tensor_op()
 def zeros_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`zeros` with the shape, dtype and device of `input`."""
-    return zeros(input.shape, **like(input, options))
+    return zeros(input.shape, **like(input, options)) if options else _filled_like(input, 0)
 
 
 @tensor_op()
 def ones_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`ones` with the shape, dtype and device of `input`."""
-    return ones(input.shape, **like(input, options))
+    return ones(input.shape, **like(input, options)) if options else _filled_like(input, 1)
 
 
 @tensor_op()
 def empty_like(input: Tensor, **options: Unpack[TensorOptions]) -> Tensor:
     """`empty` with the shape, dtype and device of `input`."""
-    return empty(input.shape, **like(input, options))
+    return empty(input.shape, **like(input, options)) if options else _filled_like(input, None)
 
 
 def arange(start: Any = 0, end: Any = None, step: Any = 1, **options: Unpack[TensorOptions]) -> Tensor:
     """The numbers from `start` up to but without `end`, `step` apart. `arange(n)` counts from 0."""
+    if end is None and type(start) is type(step) is int and start >= 0 and step == 1 and options.keys() <= {"device"}:
+        return count(start, backend_for(options.get("device")))
     bounds = (0, start, step) if end is None else (start, end, step)
     start, end, step = bounds = tuple(as_number("arange", bound) for bound in bounds)
     whole = all(isinstance(bound, int) for bound in bounds)

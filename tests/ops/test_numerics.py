@@ -114,3 +114,10 @@ def test_an_argument_of_the_wrong_kind_is_refused(call, error, pattern):
 def test_integer_ranges_truncate_their_bounds_first():
     assert_equal(mg.arange(0.5, -7.5, -4.5, dtype=mg.int64), [0, -4])
     assert_equal(mg.linspace(0.9, 3.9, 3, dtype=mg.int64), [0, 1, 3])
+
+
+def test_unsigned_arrays_that_we_lack_are_widened():
+    for name, dtype in ("uint16", mg.int32), ("uint32", mg.int64):
+        array = np.array([0, np.iinfo(name).max], name)
+        for x in mg.from_numpy(array), mg.as_tensor(array), mg.tensor(array), mg.tensor(list(array)):
+            assert (x.dtype, x.tolist()) == (dtype, array.tolist())

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 Labelled = tuple["Tensor", list[Any]]  # a tensor, and a label for each of its axes
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_SMALL = 1 << 22  # the operands' sizes, multiplied
+_WIDE = dtypes.float32, dtypes.float64
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")
 
 
@@ -31,6 +33,12 @@ def einsum(*args: Any) -> Tensor:
     result has those axes, then the labels that occur once, in alphabetical order.
     """
     equation, operands = _read_arguments(args)
+    # Larger products are better saved than run again in backward.
+    is_small = len(operands) > 1 and math.prod([x._array.size for x in operands]) <= _SMALL
+    return (_planned_einsum if is_small else _einsum)(equation, *operands)
+
+
+def _einsum(equation: str, *operands: Tensor) -> Tensor:
     inputs, arrow, result = equation.replace(" ", "").partition("->")
     parts = inputs.split(",")
     if len(parts) != len(operands):
@@ -56,6 +64,9 @@ def einsum(*args: Any) -> Tensor:
     if len(set(output) & sizes.keys()) != len(output):
         raise ShapeError(f"einsum: each label of the result in {equation!r} must occur once there, and in an operand")
     return contract(terms, output)
+
+
+_planned_einsum = tensor_op(planned=True)(_einsum)
 
 
 def _read_arguments(args: tuple[Any, ...]) -> tuple[str, Any]:
@@ -124,7 +135,10 @@ def _multiply(first: Labelled, second: Labelled, kept: set[Any]) -> Labelled:
         return x.reshape(*x.shape[:start], math.prod(x.shape[start:end]), math.prod(x.shape[end:]))
 
     a, b = matrices(a, of_a, rows, paired), matrices(b, of_b, paired, columns)
-    out = a @ b if paired else a * b
+    if paired and not (rows or columns) and a.shape[:-2] == b.shape[:-2] and a.dtype is b.dtype in _WIDE:
+        out = (a * b.mT).sum(-1, keepdim=True)  # a product for each pair of vectors would be mostly overhead
+    else:
+        out = a @ b if paired else a * b
     shape = [*out.shape[:-2], *[sizes_a[label] for label in rows], *[sizes_b[label] for label in columns]]
     return out.reshape(shape), batch + rows + columns
 

@@ -155,7 +155,7 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
 def _in_a_model(x: Tensor) -> bool:
     """Whether a tensor is a parameter or a recorded result, or a view of one."""
     base = x._view.base if x._view else x
-    return base._is_parameter or base.grad_fn is not None
+    return base._is_parameter or (base._node is not None and base._node.op is not None)
 
 
 def _product(a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool) -> Tensor:

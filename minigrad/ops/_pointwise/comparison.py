@@ -207,7 +207,7 @@ def nan_to_num(
     return out.masked_fill(input == -math.inf, -largest if neginf is None else neginf)
 
 
-@tensor_op(planned=True)
+@tensor_op()
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
     """Whether each `|input - other| <= atol + rtol * |other|`. An infinity is close only to itself."""
     if input.dtype is not other.dtype:

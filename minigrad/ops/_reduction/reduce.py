@@ -19,6 +19,7 @@ from ...backends._complex import as_pairs, from_pairs
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import Dims, axes_of, axis_of, kept_shape
 from .._conversion import cast, check_differentiable, check_floating, check_real, clone_if_tracked, widened
+from .._creation import count
 from .._declare import tensor_op, to_float32_on_gpu
 from .._fused import Fused
 from .._indexing.subscript import gather
@@ -92,9 +93,9 @@ class Mean(Fused):
     first_order_only = False
 
     def decompose(self, x: Tensor) -> Tensor:
-        add, count = functools.partial(dispatch, Sum("sum", self.axes, self.keepdim)), self._count(x.shape)
+        add, n = functools.partial(dispatch, Sum("sum", self.axes, self.keepdim)), self._count(x.shape)
         wide = widened(x)
-        return cast(add(wide) / count if x.dtype is dtypes.float16 else divided_sum(add, wide, count), x.dtype)
+        return cast(add(wide) / n if x.dtype is dtypes.float16 else divided_sum(add, wide, n), x.dtype)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         share = cast(widened(grad) / self._count(inputs[0].shape), grad.dtype)
@@ -141,7 +142,8 @@ def accumulator(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 @tensor_op(autocast=to_float32_on_gpu)
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
-    return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), accumulator(input, dtype))
+    x = input if dtype is None and input._array.dtype in dtypes.NUMPY_FLOATS else accumulator(input, dtype)
+    return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), x)
 
 
 @tensor_op(planned=True)
@@ -216,8 +218,8 @@ def safe_sqrt(x: Tensor) -> Tensor:
 def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:
     if x._array.dtype.kind == "c":
         check_real(name, x.dtype)
-    axes = axes_of(name, dim, x.shape)
-    if builtins.any(x.shape[axis] == 0 for axis in axes):
+    axes = axes_of(name, dim, x._array.shape)
+    if not x._array.size and builtins.any(x.shape[axis] == 0 for axis in axes):
         raise ShapeError(f"{name}: an empty axis of shape {x.shape} has no extreme; name a dim that has elements")
     return axes
 
@@ -236,10 +238,12 @@ def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 
 def _position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     _filled_axes(name, x, dim)
-    if dim is None or not x.ndim:
+    shape = x._array.shape
+    if dim is None or not shape:
         return dispatch(Position(name, 0), x.detach().reshape(-1)).reshape([1] * x.ndim if keepdim else [])
-    places = dispatch(Position(name, axis_of(name, dim, x.shape)), x)
-    return places if keepdim else places.squeeze(dim)
+    axis = axis_of(name, dim, shape)
+    places = dispatch(Position(name, axis), x)
+    return places if keepdim else dispatch(Reshape(shape[:axis] + shape[axis + 1 :]), places)
 
 
 @tensor_op()
@@ -260,9 +264,36 @@ def picked(x: Tensor, dim: int, places: Tensor, keepdim: bool = True) -> ValuesA
     return ValuesAndIndices(values, places) if keepdim else ValuesAndIndices(values.squeeze(dim), places.squeeze(dim))
 
 
-@tensor_op(planned=True)
-def _extreme_along(x: Tensor, name: str, dim: int, keepdim: bool) -> ValuesAndIndices:
-    return picked(x, dim, _position(name, x, dim, True), keepdim)
+class ExtremeAlong(Fused):
+    """(x): the "max" or "min" along an axis, and its first place, which gets the whole gradient."""
+
+    reads = ((OUT - 1,),)
+    first_order_only = False
+
+    def __init__(self, extreme: str, axis: int, keepdim: bool) -> None:
+        self.name, self.extreme, self.axis, self.keepdim = f"{extreme}_along", extreme, axis, keepdim
+
+    def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
+        return inputs[0]._array.dtype.char in "fd"
+
+    def forward(self, backend: Backend, x: Array) -> tuple[Array, Array]:
+        places = getattr(x, f"arg{self.extreme}")(axis=self.axis, keepdims=self.keepdim)
+        return backend.reduce(self.extreme, x, (self.axis,), self.keepdim), places.astype(np.int64, copy=False)
+
+    def decompose(self, x: Tensor) -> tuple[Tensor, ...]:
+        return tuple(picked(x, self.axis, dispatch(Position(f"arg{self.extreme}", self.axis), x), self.keepdim))
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape = inputs[0].shape
+        kept, length = kept_shape(shape, (self.axis,)), shape[self.axis]
+        every = count(length, grad._backend).reshape(length, *[1] * (len(shape) - 1 - self.axis))
+        return (where(every == out[1].reshape(kept), grad.reshape(kept), 0),)
+
+
+def _extreme_along(name: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
+    if not _filled_axes(name, x, dim):  # 0-d
+        return picked(x, dim, _position(f"arg{name}", x, dim, True), keepdim)
+    return ValuesAndIndices(*dispatch(ExtremeAlong(name, axis_of(name, dim, x._array.shape), bool(keepdim)), x))
 
 
 @tensor_op()
@@ -270,7 +301,7 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
     if other is not None or is_tensor(dim):
         return maximum(input, dim if other is None else other)
-    return amax(input, None, keepdim) if dim is None else _extreme_along(input, "argmax", dim, keepdim)
+    return amax(input, None, keepdim) if dim is None else _extreme_along("max", input, dim, keepdim)
 
 
 @tensor_op()
@@ -278,7 +309,7 @@ def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""
     if other is not None or is_tensor(dim):
         return minimum(input, dim if other is None else other)
-    return amin(input, None, keepdim) if dim is None else _extreme_along(input, "argmin", dim, keepdim)
+    return amin(input, None, keepdim) if dim is None else _extreme_along("min", input, dim, keepdim)
 
 
 @tensor_op()
@@ -313,7 +344,7 @@ def count_nonzero(input: Tensor, dim: Dims = None) -> Tensor:
     return input.bool().sum(dim)
 
 
-@tensor_op(planned=True)
+@tensor_op()
 def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`sum`, leaving out NaN."""
     return input.masked_fill(input.isnan(), 0).sum(dim, keepdim, dtype=dtype)
@@ -323,12 +354,12 @@ def nansum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dty
 def nanmean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """`mean`, leaving out NaN."""
     check_floating("nanmean", x := cast(input, dtype))
-    values, count = widened(x).masked_fill(x.isnan(), 0), (~x.isnan()).sum(dim, keepdim)
+    values, n = widened(x).masked_fill(x.isnan(), 0), (~x.isnan()).sum(dim, keepdim)
     total = values.sum(dim, True)
     if surely_within(total):
-        return cast(total.reshape(count.shape) / count, x.dtype)
+        return cast(total.reshape(n.shape) / n, x.dtype)
     scale = scale_for(total, HEADROOM)
-    return cast((values * scale).sum(dim, keepdim) / (count * scale.reshape(count.shape)), x.dtype)
+    return cast((values * scale).sum(dim, keepdim) / (n * scale.reshape(n.shape)), x.dtype)
 
 
 def _with_mean(spread: Tensor, x: Tensor, args: Any, kwargs: Any) -> tuple[Tensor, Tensor]:
