@@ -50,7 +50,7 @@ def read_options(name: str, options: TensorOptions, default: dtypes.dtype) -> tu
     if unknown := options.keys() - TensorOptions.__optional_keys__:
         raise TypeError(f"{name}: unexpected keyword argument {min(unknown)!r}")
     if options.get("layout") not in (None, layouts.strided):
-        raise TypeError(f"{name}: makes only dense tensors, not {options['layout']}; call to_sparse() on the result")
+        raise TypeError(f"{name}: the layout must be strided, not {options['layout']}; call to_sparse() on the result")
     return as_dtype(options.get("dtype") or default), backend_for(options.get("device"))
 
 

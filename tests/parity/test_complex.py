@@ -22,7 +22,10 @@ TAKEN = {
     "Tensor.__getitem__", "Tensor.__setitem__",
 }  # fmt: skip
 # These only move numbers, or treat each part alone. PyTorch lacks them for complex numbers.
-ONLY_OURS = {"nan_to_num", "nansum", "transpose", "nn.functional.embedding", "nn.functional.interpolate"}
+ONLY_OURS = {
+    "nan_to_num", "nansum", "select_scatter", "slice_scatter", "transpose", "nn.functional.embedding",
+    "nn.functional.interpolate", *[f"nn.functional.max_unpool{n}d" for n in (1, 2, 3)],
+}  # fmt: skip
 
 
 def dtype_name(x):

@@ -143,7 +143,7 @@ class Elementwise(Op):
             elif x._array.dtype is not dtype:
                 return False
         if dtype is _INT64 and self.domain != "float":
-            return not numbers or all([type(x) is int and -(1 << 63) <= x < 1 << 63 for x in numbers])
+            return not numbers or all(map(_fits_int64, numbers))
         if dtype is _BOOL:
             return not numbers and self.domain in ("any", "bits")
         if dtype in _dtypes.NUMPY_FLOATS:  # beside a mask
@@ -152,6 +152,10 @@ class Elementwise(Op):
 
     def _refusal(self, kind: str, way_out: str) -> DTypeError:
         return DTypeError(f"{self.name}: not defined for {kind} tensors; {way_out}")
+
+
+def _fits_int64(x: Any) -> bool:
+    return type(x) is int and -(1 << 63) <= x < 1 << 63
 
 
 OPERAND_TYPES = (int, float, complex, np.generic, np.ndarray)  # besides Tensor

@@ -52,6 +52,6 @@ OPS = [
     OpInfo("as_tensor", np.array, LIKE, view=True),
     OpInfo(
         "from_numpy", np.array, [S([[1.5, 2]], "float64"), S(3, "int16"), S([], "bool")], ONCE,
-        bad=[(S([1], "uint32"), mg.DTypeError, "uint32")], call=lambda fw, *args: fw.from_numpy(np.array(*args)),
+        bad=[(S([1], "uint64"), mg.DTypeError, "uint64")], call=lambda fw, *args: fw.from_numpy(np.array(*args)),
     ),
 ]  # fmt: skip
