@@ -13,7 +13,7 @@ from .._base.lacking import advice
 PATHS = (
     "torch.fx", "torch.nn.attention.flex_attention", "torch.distributed.algorithms", "torch.distributed.checkpoint",
     "torch.distributed.device_mesh", "torch.distributed.fsdp", "torch.distributed.optim", "torch.distributed.tensor",
-    "torchvision.models.feature_extraction",
+    "torchvision.models.feature_extraction", "torchvision.ops",
 )  # fmt: skip
 
 

@@ -59,3 +59,5 @@ _flex = absent.fill(_module("nn.attention.flex_attention"))  # no finder is aske
 
 MODULES = _dynamo, _dynamo_config, _inductor, _inductor_config, _C, _utils, _fx, _flex
 NAMES = {"_dynamo": _dynamo, "_inductor": _inductor, "_C": _C, "_utils": _utils, "fx": _fx, "_assert": _assert}
+# A dtype that libraries compare theirs with. No tensor has it, and asking for it is an error.
+NAMES |= dict.fromkeys(["complex32", "chalf"], "complex32")
