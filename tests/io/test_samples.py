@@ -5,7 +5,7 @@ import pytest
 
 import minigrad as mg
 from minigrad._core.dispatch_modes import DispatchMode
-from minigrad.utils.data import default_collate
+from minigrad.utils.data import DataLoader, StackDataset, default_collate
 
 
 def both_ways(function):
@@ -58,3 +58,11 @@ def test_collation_keeps_a_history_that_a_write_gave_its_samples():
     x += weight
     default_collate(rows).sum().backward()
     assert weight.grad.tolist() == [2, 2]
+
+
+def test_stacked_datasets():
+    assert list(StackDataset([1, 2], "ab")) == [(1, "a"), (2, "b")]
+    (batch,) = DataLoader(StackDataset(x=mg.eye(2), name="ab"), 2)
+    assert (batch["x"].tolist(), batch["name"]) == ([[1, 0], [0, 1]], ["a", "b"])
+    with pytest.raises(ValueError, match=r"lengths \[2, 1\]"):
+        StackDataset([1, 2], [1])

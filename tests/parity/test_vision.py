@@ -207,3 +207,9 @@ def test_resnets(block, options):
     ours.load_state_dict({name: mg.tensor(value.numpy()) for name, value in theirs.state_dict().items()})
     x = np.random.default_rng(0).normal(size=(2, 3, 40, 40)).astype(np.float32)
     assert_alike(ours.eval()(mg.tensor(x)).detach(), theirs.eval()(torch.tensor(x)).detach())
+
+
+def test_our_loader_collates_the_tensors_of_torchvisions_transforms():
+    sets = [vision.datasets.FakeData(2, (3, 4, 4), transform=package.transforms.ToTensor()) for _, package in SIDES]
+    (ours,), (theirs,) = (mg.utils.data.DataLoader(each, 2) for each in sets)
+    assert type(theirs[0]) is mg.Tensor and mg.equal(ours[0], theirs[0])

@@ -13,7 +13,10 @@ from ..._base.errors import ShapeError
 from ..._tensor import Tensor
 from ...ops._random.draw import Generator, randperm
 
-__all__ = ["ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "Subset", "TensorDataset", "random_split"]
+__all__ = [
+    "ChainDataset", "ConcatDataset", "Dataset", "IterableDataset", "StackDataset", "Subset", "TensorDataset",
+    "random_split",
+]  # fmt: skip
 
 T = TypeVar("T", covariant=True)
 
@@ -56,6 +59,25 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
 
     def __len__(self) -> int:
         return len(self.tensors[0])
+
+
+class StackDataset(Dataset[Any]):
+    """Sample `i` is the tuple of sample `i` of each dataset, or the dict if they are given by name."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        lengths = [len(part) for part in (*args, *kwargs.values())]
+        if (args and kwargs) or len(set(lengths)) != 1:
+            raise ValueError(f"StackDataset: expected datasets of one length, all named or none; got lengths {lengths}")
+        self.datasets: Any = args or kwargs
+        self._length = lengths[0]
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {name: part[index] for name, part in self.datasets.items()}
+        return tuple(part[index] for part in self.datasets)
+
+    def __len__(self) -> int:
+        return self._length
 
 
 class Subset(Dataset[T]):
