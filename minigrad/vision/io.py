@@ -9,6 +9,7 @@ import os
 import numpy as np
 from PIL import Image, ImageOps
 
+from .._base.aliases import add_submodules
 from .._tensor import Tensor
 from .transforms.functional import pil_to_tensor
 
@@ -53,3 +54,4 @@ def decode_image(
 
 
 read_image = decode_image
+add_submodules(__name__, "image", {name: globals()[name] for name in __all__})

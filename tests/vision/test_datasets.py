@@ -128,4 +128,4 @@ def test_decode_image(tmp_path):
     want = np.asarray(picture()).transpose(2, 0, 1)
     assert np.array_equal(io.read_image(path), want)
     assert np.array_equal(io.decode_image(mg.tensor(np.fromfile(path, np.uint8)), "RGB", True), want[:, ::-1, ::-1])
-    assert np.array_equal(io.decode_image(path, io.ImageReadMode.GRAY)[0], picture(mode="L"))
+    assert np.array_equal(io.decode_image(path, io.image.ImageReadMode.GRAY)[0], picture(mode="L"))

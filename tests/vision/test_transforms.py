@@ -114,6 +114,7 @@ def test_the_images_of_a_sample_share_their_draws_and_labels_pass():
     (lambda: T.RandomHorizontalFlip(50), ValueError, "p must be"),
     (lambda: T.GaussianBlur(4)(FLOATS), ValueError, "odd sizes"),
     (lambda: v2.Resize(4)(FLOATS, FLOATS[0]), NotImplementedError, "no tv_tensors"),
+    (lambda: T.AutoAugment, AttributeError, "lacks it; the nearest is .RandAugment"),
 ])  # fmt: skip
 def test_errors(call, error, message):
     with pytest.raises(error, match=message):
