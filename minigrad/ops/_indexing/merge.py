@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._base import dtypes
 from ..._base.errors import DTypeError, ShapeError
-from .._arguments import axis_of, broadcast
+from ..._core import Inputs, dispatch, modes
+from ...backends import _scan_kernels as kernels
+from ...backends._interface import Backend
+from .._arguments import axis_of, broadcast, kept_shape
 from .._conversion import cast, check_real, widened
 from .._declare import tensor_op
+from .._fused import Fused
 from .._pointwise.floats import with_gradient_of
 from .scatter import check_index, check_source, gather, index_put, require, scatter, scatter_add
 from .subscript import coordinates
@@ -19,15 +24,31 @@ if TYPE_CHECKING:
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
 
+@dataclass(eq=False)
+class ScatterExtreme(Fused):
+    """(x, values, index): the extreme of each place's values. There, `x` already holds one of them."""
+
+    axis: int
+    largest: bool
+    kernel = kernels.scatter_extreme
+    differentiable, floats = 0, 2
+
+    def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
+        alike = kept_shape(inputs[0].shape, [self.axis]) == kept_shape(inputs[2].shape, [self.axis])
+        return alike and super().has_kernel(backend, inputs)
+
+    def decompose(self, x: Tensor, values: Tensor, index: Tensor) -> Tensor:
+        # Of several writes to one place the last stays, so the values are written in order, with NaN at the end.
+        order = (values if self.largest else -values if x.dtype.is_floating_point else ~values).argsort(self.axis)
+        return scatter(x, self.axis, index.gather(self.axis, order), values.gather(self.axis, order))
+
+
 def _extremes(x: Tensor, dim: int, index: Tensor, src: Tensor, largest: bool, include_self: bool) -> Tensor:
-    """Of several writes to one place the last stays, so the values are written in order, with NaN at the end."""
     values, own = src.detach(), x.detach()
-    keys = values if largest else -values if x.dtype.is_floating_point else ~values
-    order = keys.argsort(dim)
-    out = scatter(own, dim, index.gather(dim, order), values.gather(dim, order))
+    out = dispatch(ScatterExtreme(dim % x.ndim, largest), scatter(own, dim, index, values), values, index.long())
     if include_self:
         out = out.maximum(own) if largest else out.minimum(own)
-    if not x.dtype.is_floating_point:
+    if not x.dtype.is_floating_point or not (x.requires_grad or src.requires_grad or modes.transforms):
         return out
     # The values that tie share the gradient.
     wins = values == gather(out, dim, index)
@@ -60,7 +81,7 @@ def _reduced(name: str, x: Tensor, dim: int, index: Tensor, src: Tensor, reduce:
     return cast(out, x.dtype).reshape(shape)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
@@ -71,7 +92,7 @@ def scatter_reduce(
     return _reduced("scatter_reduce", input, dim, index, src, reduce, include_self)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:

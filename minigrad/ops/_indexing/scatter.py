@@ -83,14 +83,14 @@ def check_source(name: str, target: Tensor, source: Tensor) -> None:
         raise DTypeError(f"{name}: cannot write {source.dtype} into {target.dtype}; convert with .to(dtype)")
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`out[i][j] = input[index[i][j]][j]` for dim 0, and likewise for the others."""
     with _in_range("gather", input, dim, index) as places:
         return subscript.gather(input, dim, places) if index.numel() else input.flatten()[places]
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def take_along_dim(input: Tensor, indices: Tensor, dim: int | None = None) -> Tensor:
     """`gather` in which the other axes broadcast. With no dim, both tensors are flattened."""
     if dim is None:
@@ -117,7 +117,7 @@ def _as_vector(name: str, index: Tensor) -> Tensor:
     return _with_axis(index).long()
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     with _in_range("index_select", input, dim, _as_vector("index_select", index)) as places:
@@ -184,7 +184,7 @@ def scatter_(
     return _scatter("scatter", input, dim, index, source, reduce)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def scatter(
     input: Tensor, dim: int, index: Tensor, src: Operand | None = None, *, value: float | None = None,
     reduce: str | None = None,
@@ -198,7 +198,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     return _scatter("scatter_add", input, dim, index, src, "add")
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter_add_` into a copy."""
     return scatter_add_(input.clone(), dim, index, src)
@@ -224,7 +224,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
     return _write_slices("index_add", input, dim, index, source, accumulate=True)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1) -> Tensor:
     """`index_add_` into a copy."""
     return index_add_(input.clone(), dim, index, source, alpha=alpha)
@@ -235,7 +235,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
     return _write_slices("index_copy", input, dim, index, source, accumulate=False)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """`index_copy_` into a copy."""
     return index_copy_(input.clone(), dim, index, source)

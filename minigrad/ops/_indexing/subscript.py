@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 _ALL = slice(None)
 _FIXED = {int, type(None)}
+_BASIC = {*_FIXED, slice}
+_INT64 = np.dtype(np.int64)
 _new = object.__new__
 
 
@@ -61,6 +63,9 @@ class Take(Op):
         if batched[0]:
             x, indices = _index_samples(x, axis, indices)
         return dispatch(Take(axis, len(indices)), x, *indices).movedim(axis, 0).contiguous()
+
+
+_ROWS = Take(0, 1)
 
 
 def _index_samples(x: Tensor, axis: int, indices: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -158,6 +163,24 @@ def _is_mask(item: Any) -> bool:
     return is_tensor(item) and item.dtype is dtypes.bool
 
 
+def _plain_key(shape: Shape, key: Any) -> Slice | None:
+    """The op for a valid key of plain integers, slices of those, None and `...`: a quicker `_read_key` for most."""
+    items, axis = key if type(key) is tuple else (key,), 0
+    for place, item in enumerate(items):
+        if (kind := type(item)) is slice:
+            if type(item.start) not in _FIXED or type(item.stop) not in _FIXED or type(item.step) not in _FIXED:
+                return None
+            axis += 1
+        elif kind is int and axis < len(shape) and -shape[axis] <= item < shape[axis]:
+            axis += 1
+        elif item is ... and _BASIC.issuperset(map(type, rest := items[place + 1 :])):
+            spare = len(shape) - axis - len(rest) + rest.count(None)
+            return _plain_key(shape, items[:place] + (_ALL,) * spare + rest)
+        elif item is not None:
+            return None
+    return Slice(items) if axis <= len(shape) else None
+
+
 def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
     """The basic part of a key, and its tensors by the first axis that each indexes after that part."""
     shape = x._array.shape
@@ -253,6 +276,15 @@ def getitem(input: Tensor, key: Any) -> Tensor:
             view.base, view.memory, view.key = input, array, key
             view.tracked, view.count, view.parent = True, version.count, None
         return out
+    if plain := _plain_key(array.shape, key):
+        return dispatch(plain, input)
+    if is_tensor(key):  # one tensor, as in a lookup of rows or a mask over leading axes
+        places = key._array
+        if places.ndim and array.ndim and key._backend is input._backend:
+            if places.dtype == _INT64:
+                return dispatch(_ROWS, input, key)
+            if places.dtype == bool and places.shape == array.shape[: places.ndim] and array.flags.c_contiguous:
+                return dispatch(_ROWS, input.flatten(0, places.ndim - 1), *nonzero(key.flatten(), as_tuple=True))
     basic, tensors = _read_key(input, key)
     if not tensors:
         return dispatch(basic, input)
@@ -266,7 +298,7 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """`input[key] = value`. Where an index repeats, the last value stays."""
-    basic, tensors = _read_key(input, key)
+    basic, tensors = (plain, {}) if (plain := _plain_key(input._array.shape, key)) else _read_key(input, key)
     target = dispatch(basic, input)
     if isinstance(value, list | tuple | np.ndarray):
         value = tensor(value, dtype=input.dtype, device=input.device)

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
 from ..._base.errors import ShapeError
-from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch
+from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch, modes
+from ...backends import _scan_kernels as kernels
 from ...backends._interface import Array, Backend
 from .._arguments import axes_of, axis_of, kept_shape, length_of
 from .._conversion import cast, check_floating, check_real, widened
 from .._creation import count
 from .._declare import tensor_op, to_float32, to_float32_on_gpu
+from .._fused import Fused, KernelCall
 from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.transcendental import logaddexp
 from .._rules import linear_jvp, next_axis
@@ -29,11 +32,14 @@ class Scan(Op):
 
     batch = next_axis
 
-    def __init__(self, axis: int) -> None:
-        self.axis = axis
+    def __init__(self, axis: int, backwards: bool = False) -> None:
+        self.axis, self.backwards = axis, backwards
 
     def forward(self, backend: Backend, x: Array) -> Array:
-        return backend.scan(self.name, x, self.axis)
+        if x.size and (kernel := backend.kernel(kernels.running_total, x.dtype)):
+            return kernel(x, self.axis, self.name == "cumprod", self.backwards)
+        way = (slice(None),) * self.axis + (slice(None, None, -1 if self.backwards else 1),)
+        return backend.scan(self.name, x[way], self.axis)[way]
 
 
 class CumSum(Scan):
@@ -43,8 +49,7 @@ class CumSum(Scan):
     jvp = linear_jvp
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        backwards = along(self.axis, slice(None, None, -1))
-        return (dispatch(backwards, dispatch(self, dispatch(backwards, grad))),)
+        return (dispatch(CumSum(self.axis, not self.backwards), grad),)
 
 
 class CumProd(Scan):
@@ -54,6 +59,9 @@ class CumProd(Scan):
     reads = ((0, OUT),)
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        is_plain = not (modes.grad_enabled or modes.transforms)
+        if is_plain and grad.numel() and grad._backend.kernel(kernels.cumprod_backward, grad._array.dtype):
+            return (dispatch(KernelCall(kernels.cumprod_backward, self.axis), grad, inputs[0], out),)
         later = self._carried(_doubled(grad), _shifted(_doubled(inputs[0]).conj(), self.axis, -1, 0), -1)
         return (_shifted(out.conj(), self.axis, 1, 1) * later,)
 
@@ -124,30 +132,43 @@ def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
     return cat([woven, even[-1:]]) if n % 2 else woven
 
 
-def _running_extreme(name: str, combine: Callable[[Tensor, Tensor], Tensor], x: Tensor, dim: int) -> ValuesAndIndices:
+@dataclass(eq=False)
+class RunningPlaces(Fused):
+    """Where the extreme so far along an axis last was."""
+
+    axis: int
+    largest: bool
+    kernel = kernels.running_places
+    differentiable = 0
+
+    def decompose(self, x: Tensor) -> Tensor:
+        rows = x.movedim(self.axis, 0).contiguous()
+        is_record = (rows == _scanned(maximum if self.largest else minimum, rows)) | rows.isnan()
+        places = count(len(rows), x._backend).reshape(-1, *[1] * (x.ndim - 1)).where(is_record, 0)
+        return _scanned(maximum, places).movedim(0, self.axis).contiguous()
+
+
+def _running_extreme(name: str, x: Tensor, dim: int) -> ValuesAndIndices:
     check_real(name, x.dtype)
     axis = axis_of(name, dim, x.shape)
     if not x.ndim or not x.numel():
         return ValuesAndIndices(x.clone(), x.new_zeros(x.shape, dtype=dtypes.int64))
-    rows = x.detach().movedim(axis, 0).contiguous()
-    is_record = (rows == _scanned(combine, rows)) | rows.isnan()
-    places = count(len(rows), x._backend).reshape(-1, *[1] * (x.ndim - 1)).where(is_record, 0)
-    return picked(x, axis, _scanned(maximum, places).movedim(0, axis).contiguous())
+    return picked(x, axis, dispatch(RunningPlaces(axis, name == "cummax"), x.detach()).long())
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def cummax(input: Tensor, dim: int) -> ValuesAndIndices:
     """The largest element so far along `dim`, and where it last was. NaN wins."""
-    return _running_extreme("cummax", maximum, input, dim)
+    return _running_extreme("cummax", input, dim)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def cummin(input: Tensor, dim: int) -> ValuesAndIndices:
     """The smallest element so far along `dim`, and where it last was. NaN wins."""
-    return _running_extreme("cummin", minimum, input, dim)
+    return _running_extreme("cummin", input, dim)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))` along `dim`, without overflow or underflow."""
     check_floating("logcumsumexp", input)
@@ -170,7 +191,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     return out.reshape(kept_shape(x.shape, axes)) if keepdim else out
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:

@@ -75,6 +75,7 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return input.view(*shape[:axis], *parts, *shape[axis + 1 :])
 
 
+@tensor_op(planned=True)
 def repeat(input: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each axis. Extra counts add leading axes."""
     counts = sizes("repeat", times if repeats is None else [repeats])
@@ -117,8 +118,14 @@ def repeat_interleave(
     (times,) = sizes(name, [repeats])
     if output_size not in (None, total := shape[axis] * times):
         raise ShapeError(f"{name}: output_size is {output_size}, but the result has {total} slices")
-    spread = x.unsqueeze(axis + 1).expand(*shape[: axis + 1], times, *shape[axis + 1 :])
-    return spread.reshape(*shape[:axis], total, *shape[axis + 1 :], copy=True)
+    return _spread(x, axis, times)
+
+
+@tensor_op(planned=True)
+def _spread(x: Tensor, axis: int, times: int) -> Tensor:
+    before, length, after = x._array.shape[:axis], x._array.shape[axis], x._array.shape[axis + 1 :]
+    spread = x.unsqueeze(axis + 1).expand(*before, length, times, *after)
+    return spread.reshape(*before, length * times, *after, copy=True)
 
 
 @tensor_op()
@@ -145,7 +152,7 @@ def flipud(input: Tensor) -> Tensor:
     return flip(input, 0)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     """The elements moved on along `dims`, or in row-major order. Those that fall off the end come back at the start."""
     steps, axes = integers("roll", [shifts]), integers("roll", [() if dims is None else dims])

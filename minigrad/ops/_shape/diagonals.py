@@ -10,6 +10,7 @@ from ...backends._interface import Array, Backend
 from .._arguments import axis_of
 from .._creation import count, filled
 from .._declare import tensor_op, to_float32
+from .._pointwise.comparison import where
 from .._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return dispatch(Diagonal(), corner[..., :side, :side])
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices of zeros, with the last axis of `input` as their `diagonal`."""
     if not input.ndim:
@@ -86,20 +87,21 @@ def fill_diagonal_(input: Tensor, fill_value: float) -> Tensor:
     return input
 
 
-def _offsets(name: str, x: Tensor) -> Tensor:
-    """How far above the main diagonal each element of a matrix lies."""
+def _above(name: str, x: Tensor, diagonal: int) -> Tensor:
+    """Whether each element of a matrix lies above a diagonal. Its rows are windows of one vector."""
     if x.ndim < 2:
         raise ShapeError(f"{name}: expected a matrix or a stack of them, got shape {x.shape}")
-    return count(x.shape[-1], x._backend) - count(x.shape[-2], x._backend)[:, None]
+    rows, columns = x.shape[-2:]
+    return (count(rows + columns, x._backend) - rows > diagonal).unfold(0, columns, 1)[:0:-1]
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def tril(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix, with zeros above a diagonal."""
-    return input.masked_fill(_offsets("tril", input) > diagonal, 0).contiguous()
+    return where(_above("tril", input, diagonal), False, input).contiguous()
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def triu(input: Tensor, diagonal: int = 0) -> Tensor:
     """Each matrix, with zeros below a diagonal."""
-    return input.masked_fill(_offsets("triu", input) < diagonal, 0).contiguous()
+    return where(_above("triu", input, diagonal - 1), input, False).contiguous()

@@ -16,7 +16,7 @@ from .._conversion import cast
 from .._creation import filled, zeros_like
 from .._declare import tensor_op
 from .._rules import all_batched, linear_jvp
-from .views import along, squeeze, unsqueeze
+from .views import Reshape, along
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -43,7 +43,7 @@ class Cat(_Pieces):
         return out
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return dispatch(Split(self.axis, self.lengths), grad)
+        return dispatch(_cut(Split, self.axis, tuple(self.lengths)), grad)
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
         return dispatch(self, *[zeros_like(x) if t is None else t for t, x in zip(tangents, inputs)])
@@ -79,6 +79,30 @@ class Split(_Pieces):
         return (dispatch(Cat(self.axis, self.lengths), *parts),)
 
 
+class Unbind(Split):
+    """Views of single slices, without that axis."""
+
+    def __init__(self, axis: int, lengths: Sequence[int]) -> None:
+        self.axis, self.lengths, self.differentiable = axis, lengths, len(lengths)
+        self.pieces = [along(axis, index) for index in range(len(lengths))]
+
+    def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        parts = [grad] if len(self.lengths) == 1 else grad
+        some = next(part for part in parts if part is not None)
+        zeros = zeros_like(some) if any(part is None for part in parts) else None
+        return (stack([zeros if part is None else part for part in parts], self.axis),)
+
+
+@functools.lru_cache(256)
+def _remembered(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split:
+    return kind(axis, lengths)
+
+
+def _cut(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split:
+    """The op for a piece takes longer to make than the piece, so those for a few pieces are kept."""
+    return _remembered(kind, axis, lengths) if len(lengths) <= 128 else kind(axis, lengths)
+
+
 def _some_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     if is_tensor(tensors) or not all(map(is_tensor, parts := list(tensors))):
         raise TypeError(f"{name}: expected a list or tuple of tensors; wrap other items with minigrad.tensor")
@@ -91,7 +115,9 @@ def _some_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors joined along an axis that they have. Those of shape (0,) are skipped, as in PyTorch."""
     parts = _some_tensors("cat", tensors)
-    dtype = functools.reduce(promote_types, {x.dtype for x in parts})
+    if len({x._array.dtype for x in parts}) > 1:
+        dtype = functools.reduce(promote_types, {x.dtype for x in parts})
+        parts = [cast(x, dtype) for x in parts]
     parts = [x for x in parts if x._array.shape != (0,)] or parts
     first = parts[0]._array.shape
     if not first:
@@ -102,7 +128,7 @@ def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
         if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
             found = mismatch(shape, (*first[:axis], None, *first[axis + 1 :]))
             raise ShapeError(f"cat: shapes {first} and {shape} must agree everywhere but in dim {dim}, yet {found}")
-    return dispatch(Cat(axis, [x._array.shape[axis] for x in parts]), *[cast(x, dtype) for x in parts])
+    return dispatch(Cat(axis, [x._array.shape[axis] for x in parts]), *parts)
 
 
 @tensor_op()
@@ -115,14 +141,17 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             found = mismatch(x.shape, first)
             raise ShapeError(f"stack: shapes {first} and {x.shape} must be equal, yet {found}; pad them, or use cat")
     axis = axis_of("stack", dim, first, extra=1)
-    return cat([unsqueeze(x, axis) for x in parts], axis)
+    if axis < len(first):  # no op for each part
+        return dispatch(Reshape((*first[:axis], len(parts), *first[axis:])), cat(parts, axis))
+    column = Reshape((*first, 1))
+    return cat([dispatch(column, x) for x in parts], axis)
 
 
 def _length(name: str, x: Tensor, dim: int) -> tuple[int, int]:
-    if not x.ndim:
+    if not (shape := x._array.shape):
         raise ShapeError(f"{name}: a 0-d tensor has no axis to cut")
-    axis = axis_of(name, dim, x.shape)
-    return axis, x.shape[axis]
+    axis = axis_of(name, dim, shape)
+    return axis, shape[axis]
 
 
 @tensor_op()
@@ -130,11 +159,11 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
     """Views of pieces along `dim`: of the given lengths, or all of one length but for a shorter last one."""
     axis, total = _length("split", tensor, dim)
     lengths = integers("split", [split_size_or_sections])
-    if not isinstance(split_size_or_sections, Sequence) and (size := lengths[0]) > 0:
-        lengths = tuple(min(size, total - start) for start in range(0, total, size)) or (0,)
+    if not isinstance(split_size_or_sections, list | tuple | range) and (size := lengths[0]) > 0:
+        lengths = (size,) * (total // size) + (total % size,) * (total % size > 0) or (0,)
     if sum(lengths) != total or min(lengths, default=0) < 0:
         raise ShapeError(f"split: pieces of {split_size_or_sections} do not make up dim {dim} of shape {tensor.shape}")
-    return dispatch(Split(axis, lengths), tensor)
+    return dispatch(_cut(Split, axis, lengths), tensor)
 
 
 @tensor_op()
@@ -150,4 +179,4 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`, without that axis."""
     axis, total = _length("unbind", input, dim)
-    return tuple([squeeze(piece, axis) for piece in dispatch(Split(axis, [1] * total), input)])
+    return dispatch(_cut(Unbind, axis, (1,) * total), input)

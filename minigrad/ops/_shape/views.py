@@ -13,7 +13,7 @@ from ..._base.errors import ShapeError
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import Dims, axes_of, axis_of, integers
-from .._conversion import contiguous, detach, widened
+from .._conversion import clone, contiguous, contiguous_format, detach, widened
 from .._creation import filled
 from .._declare import tensor_op
 from .._rules import aligned, any_leading_axes, linear_jvp, next_axis
@@ -111,7 +111,7 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy
             "the sizes must multiply to that, and one may be -1 if the others decide it"
         )
     if copy:
-        input = input.clone().contiguous()
+        input = clone(input, memory_format=contiguous_format)
     elif not array.flags.c_contiguous:
         try:
             array.reshape(new, copy=False)
@@ -199,8 +199,11 @@ class Slice(Op):
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         shape = inputs[0].shape
-        if grad._array.size == math.prod(shape) and not any(type(part) is slice and part.step for part in self.key):
-            return (reshape(grad, shape),)  # it only added or dropped axes of size 1
+        if grad._array.size == math.prod(shape):  # it only added or dropped axes of size 1, and reversed others
+            kept = [part for part in self.key if part is None or type(part) is slice]
+            if -1 in (steps := [-1 if part and (part.step or 1) < 0 else 1 for part in kept]):
+                grad = dispatch(Slice([slice(None, None, step) for step in steps]), grad)
+            return (reshape(grad, shape),)
         whole = filled(shape, 0, grad.dtype, grad._backend)
         dispatch(self, whole).copy_(grad)
         return (whole,)

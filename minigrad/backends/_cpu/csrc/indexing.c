@@ -67,7 +67,9 @@ static void move_share(const void *job, Long index, Real *scratch) {
 
 // See Backend.take and Backend.put. Nothing is written if an index is out of range.
 KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode) {
-    REQUIRE(dense(array, REAL) && dense(values, REAL) && size_of(array) && size_of(values));
+    REQUIRE(dense(array, array->code) && dense(values, array->code) && size_of(array) && size_of(values));
+    Long parts = item_size(array->code) / sizeof(Real);  // what is only moved may be any whole number of Reals
+    REQUIRE(parts && (array->code == REAL || mode != ADD));
     REQUIRE(mode >= TAKE && mode <= ADD && (mode == TAKE ? values : array)->flags & WRITABLE);
     Long used = indices->length, after = array->ndim - axis - used, rank = values->ndim - axis - after;
     REQUIRE(axis >= 0 && used > 0 && after >= 0 && rank >= 0);
@@ -89,9 +91,13 @@ KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode)
     for (Long i = 0; i < axis; i++) l.outer *= array->shape[i];
     for (Long i = 0; i < used; i++) l.length *= sizes[i];
     for (Long i = 0; i < kept; i++) l.count *= picked[i];
-    l.inner = size_of(array) / l.outer / l.length;
+    l.inner = size_of(array) / l.outer / l.length * parts;
     l.each = mode == TAKE ? pieces(SHARE, l.inner) : l.count * pieces(SHARE, l.count * l.inner);
-    if (!(l.places = mg_borrow_bytes(l.count * sizeof(Long)))) return NO_MEMORY;
+    Long size = size_of(values) * parts;
+    int overlaps = l.values < l.array + size_of(array) * parts && l.array < l.values + size;
+    REQUIRE(mode != TAKE || !overlaps);
+    if (!(l.places = mg_borrow_bytes(l.count * sizeof(Long) + overlaps * size * sizeof(Real)))) return NO_MEMORY;
+    if (overlaps) l.values = memcpy(l.places + l.count, l.values, size * sizeof(Real));
     memset(l.places, 0, l.count * sizeof(Long));
     int status = OK;
     for (Long i = 0, strides[MOST_AXES]; i < used && status == OK; i++) {
@@ -102,4 +108,11 @@ KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode)
         status = mg_parallel(move_share, &l, pieces(l.outer * l.count, l.each), 0, MEMORY_COST * size_of(values));
     mg_give_back(l.places);
     return status;
+}
+
+// 0, 1, 2 and so on.
+KERNEL count_up(Array *out) {
+    REQUIRE(output(out, I64, size_of(out)));
+    for (Long i = 0, n = size_of(out); i < n; i++) ((int64_t *)out->data)[i] = i;
+    return OK;
 }

@@ -1,0 +1,30 @@
+"""Declares the kernels that go down an axis in order, as `_kernels` does the others."""
+
+from __future__ import annotations
+
+from ._interface import Array
+from ._registry import Allocator, Kernel
+
+
+@Kernel
+def running_total(a: Allocator, x: Array, axis: int, product: bool, backwards: bool) -> Array:
+    """`Backend.scan`, from either end."""
+    return a.new(*x.shape)
+
+
+@Kernel
+def cumprod_backward(a: Allocator, grad: Array, x: Array, out: Array, axis: int) -> Array:
+    """It never divides, and carries its sums in float64."""
+    return a.new(*x.shape)
+
+
+@Kernel
+def running_places(a: Allocator, x: Array, axis: int, largest: bool) -> Array:
+    """Where the extreme so far last was. NaN wins."""
+    return a.new_indices(*x.shape)
+
+
+@Kernel
+def scatter_extreme(a: Allocator, x: Array, values: Array, index: Array, axis: int, largest: bool) -> Array:
+    """The extreme of each element of `x` and the values for its place. The shapes differ only along `axis`."""
+    return a.new(*x.shape)
