@@ -38,7 +38,7 @@ if _typing.TYPE_CHECKING:
         accelerator, amp, compiler, cuda, datasets, distributed, distributions, fft, func, linalg, nn, onnx, optim,
         quant, serialization, sparse, special, utils, vision, viz,
     )  # fmt: skip
-    from . import cpu, jit, mps, multiprocessing, profiler, random, testing, types, version, xpu
+    from . import cpu, hub, jit, mps, multiprocessing, profiler, quasirandom, random, testing, types, version, xpu
     from ._alias import as_torch
     from ._compat import *  # noqa: F403
     from ._debug import profile
@@ -57,7 +57,10 @@ _LAZY = (
     "accelerator", "amp", "compiler", "cuda", "datasets", "distributed", "distributions", "fft", "func", "linalg",
     "nn", "onnx", "optim", "quant", "serialization", "sparse", "special", "utils", "vision", "viz",
 )  # fmt: skip
-_SURROUNDINGS = ("cpu", "jit", "mps", "multiprocessing", "profiler", "random", "testing", "types", "version", "xpu")
+_SURROUNDINGS = (
+    "cpu", "hub", "jit", "mps", "multiprocessing", "profiler", "quasirandom", "random", "testing", "types", "version",
+    "xpu",
+)  # fmt: skip
 _LAZY_FUNCTIONS = {
     "GradScaler": "amp",
     "as_torch": "_alias",

@@ -11,6 +11,7 @@ from ..ops import _conversion, _inplace, _out
 from ..ops._indexing import scatter as _scatter
 from ..ops._indexing import subscript
 from ..ops._inplace import in_place, view_in_place
+from ..ops._old_forms import numbers_first
 from ..ops._pointwise import arithmetic, comparison
 from ..ops._pointwise.elementwise import OPERAND_TYPES, Elementwise
 from ..ops._random import draw, sampling
@@ -41,11 +42,11 @@ class OpMethods(TensorBase):
     abs = absolute = ops.abs
     acos = arccos = ops.acos
     acosh = arccosh = ops.acosh
-    add = ops.add
+    add = numbers_first(ops.add, 1, "alpha")
     addbmm = ops.addbmm
-    addcdiv = ops.addcdiv
-    addcmul = ops.addcmul
-    addmm = ops.addmm
+    addcdiv = numbers_first(ops.addcdiv, 2, "value")
+    addcmul = numbers_first(ops.addcmul, 2, "value")
+    addmm = numbers_first(ops.addmm, 2, "beta", "alpha")
     addmv = ops.addmv
     addr = ops.addr
     all = ops.all
@@ -245,7 +246,7 @@ class OpMethods(TensorBase):
     square = ops.square
     squeeze = ops.squeeze
     std = ops.std
-    sub = subtract = ops.sub
+    sub = subtract = numbers_first(ops.sub, 1, "alpha")
     sum = ops.sum
     sum_to_size = statistics.sum_to_size
     swapaxes = ops.swapaxes
@@ -428,10 +429,10 @@ class OpMethods(TensorBase):
     __setitem__ = subscript.setitem
     __add__ = _operator(arithmetic.ADD)
     __radd__ = _operator(arithmetic.ADD, reflected=True)
-    __iadd__ = add_
+    __iadd__ = in_place(ops.add)
     __sub__ = _operator(arithmetic.SUB)
     __rsub__ = _operator(arithmetic.SUB, reflected=True)
-    __isub__ = sub_
+    __isub__ = in_place(ops.sub)
     __mul__ = _operator(arithmetic.MUL)
     __rmul__ = _operator(arithmetic.MUL, reflected=True)
     __imul__ = mul_

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ..._base import dtypes
 from ..._base.errors import DTypeError, ShapeError
 from ..._core import Inputs, dispatch, modes
-from ...backends import _scan_kernels as kernels
+from ...backends import _axis_kernels as kernels
 from ...backends._interface import Backend
 from .._arguments import axis_of, broadcast, kept_shape
 from .._conversion import cast, check_real, widened

@@ -6,6 +6,7 @@ import bisect
 import math
 import operator
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,16 +14,19 @@ import numpy as np
 from ..._base import dtypes
 from ..._base.dtypes import INTEGER
 from ..._base.errors import DTypeError, ShapeError
+from ..._base.lacking import package_name
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, graph_break, is_tensor, modes, node_of, wrap
 from ..._core.dispatch_modes import active_modes
 from ..._core.interpreters import Picked, innermost
 from ..._core.tracers import active_interpreters
-from ..._core.views import Steps, View
+from ..._core.views import View
+from ...backends import _axis_kernels as kernels
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, broadcast
 from .._conversion import move
 from .._creation import as_number, count, filled, number_for, tensor
 from .._declare import tensor_op
+from .._fused import Fused
 from .._inplace import check_fits, copy_
 from .._rules import aligned, all_aligned, linear_jvp
 from .._shape.join import stack
@@ -151,6 +155,8 @@ def _read_item(item: Any) -> Any:
         if hasattr(item, "__index__"):
             return operator.index(item)
     elif item.dtype is dtypes.uint8:
+        if package_name() == "torch":  # the program was written for PyTorch, so it means what it does there
+            return item.bool()
         raise IndexError("index: uint8 could mean a mask or positions; convert with .bool() or .long()")
     elif not item.dtype._differentiable:
         one_number = not (item.ndim or item.dtype is dtypes.bool or (active_interpreters and innermost([item])))
@@ -188,10 +194,13 @@ def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
         if any(item is None or item is ... or type(item) is slice for item in key):
             key = tuple(key)
         elif len(key) <= len(shape) and any(isinstance(i, Sequence | np.ndarray) or is_tensor(i) for i in key):
-            raise IndexError(
-                "index: a list of sequences or tensors means an index for each axis in PyTorch but one index in NumPy; "
-                "write x[tuple(key)] for the first, or join them with minigrad.tensor or stack for the second"
-            )
+            if package_name() != "torch":
+                raise IndexError(
+                    "index: a list of sequences or tensors means an index for each axis in PyTorch but one index in "
+                    "NumPy; write x[tuple(key)] for the first, or join them with minigrad.tensor or stack for the "
+                    "second"
+                )
+            key = tuple(key)
     items = [
         item if type(item) in (int, slice) else _read_item(item) for item in (key if isinstance(key, tuple) else [key])
     ]
@@ -249,9 +258,11 @@ class _RowsView(View):
     __slots__ = ("key",)
     key: int | slice
 
-    @property
-    def steps(self) -> Steps:  # type: ignore[override]
-        return None, Slice((self.key,))
+    def __getattr__(self, name: str) -> Any:
+        if name != "steps":
+            raise AttributeError(name)
+        self.steps = None, Slice((self.key,))
+        return self.steps
 
 
 def getitem(input: Tensor, key: Any) -> Tensor:
@@ -345,10 +356,36 @@ def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     ]
 
 
-@tensor_op()
+@dataclass(eq=False)
+class Gather(Fused):
+    """(x, index): `Take` at the `coordinates` of an index."""
+
+    axis: int
+    kernel, backward_kernel = kernels.gather, kernels.gather_backward
+    floats, reads, first_order_only = 1, ((1,),), False
+
+    def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
+        x, index, axis = inputs[0]._array, inputs[1]._array, self.axis
+        alike = x.shape[:axis] == index.shape[:axis] and x.shape[axis + 1 :] == index.shape[axis + 1 :]
+        # `Take` reads a strided tensor where it lies, and moves whole rows for an expanded index.
+        is_dense = x.flags.c_contiguous and index.flags.c_contiguous and x.ndim == index.ndim
+        return bool(alike and is_dense and index.size and index.dtype == _INT64) and super().has_kernel(backend, inputs)
+
+    def decompose(self, x: Tensor, index: Tensor) -> Tensor:
+        return dispatch(Take(0, x.ndim), x, *coordinates("gather", x, self.axis, index))
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        shape, index = inputs[0].shape, inputs[1]
+        if self.backward_is_plain():
+            return (self.backward(grad, index, static=(self.axis, shape[self.axis])),)
+        zeros = filled(shape, 0, grad.dtype, grad._backend)
+        places = coordinates("gather", zeros, self.axis, index)
+        return (dispatch(Put(0, len(shape), accumulate=True), zeros, grad, *places),)
+
+
 def gather(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """`minigrad.gather` without its check for negative indices, for ops that made the indices themselves."""
-    x = input if input.ndim else input.reshape(1)
-    places = coordinates("gather", x, dim, index if index.ndim else index.reshape(1))
-    out = dispatch(Take(0, x.ndim), x, *places)
+    if input._array.ndim and index._array.ndim:
+        return dispatch(Gather(axis_of("gather", dim, input._array.shape)), input, index)
+    out = gather(input if input.ndim else input.reshape(1), dim, index if index.ndim else index.reshape(1))
     return out if index.ndim else out.reshape(())

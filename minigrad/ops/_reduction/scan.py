@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch, modes
-from ...backends import _scan_kernels as kernels
+from ...backends import _axis_kernels as kernels
 from ...backends._interface import Array, Backend
 from .._arguments import axes_of, axis_of, kept_shape, length_of
 from .._conversion import cast, check_floating, check_real, widened

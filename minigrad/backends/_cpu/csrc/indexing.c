@@ -110,6 +110,60 @@ KERNEL look_up(Array *array, Long axis, List *indices, Array *values, Long mode)
     return status;
 }
 
+// As Lookup, but each value has an index of its own. A task has `each` blocks, or `width` columns of one.
+typedef struct {
+    Real *array, *values;
+    const int64_t *index;
+    Long outer, length, count, inner, each, width, mode;
+} Along;
+enum { GATHER, SPREAD, RAISE, LOWER };
+
+INLINE void visit(const Along *a, int mode, Long block, Long left, Long n, Long inner) {
+    Real *array = a->array + block * a->length * inner + left;
+    if (mode == SPREAD && n == inner) memset(array, 0, a->length * inner * sizeof(Real));
+    for (Long i = 0; mode == SPREAD && n < inner && i < a->length; i++) memset(array + i * inner, 0, n * sizeof(Real));
+    for (Long i = 0, at = block * a->count * inner + left; i < a->count; i++, at += inner) {
+        for (Long j = 0; j < n; j++) {
+            int64_t given = a->index[at + j];
+            Real *place = array + (given + (given >> 63 & a->length)) * inner + j, *value = a->values + at + j;
+            if (mode == GATHER) *value = *place;
+            if (mode == SPREAD) *place += *value;
+            if (mode == RAISE) *place = *value != *value ? *value : *value > *place ? *value : *place;
+            if (mode == LOWER) *place = *value != *value ? *value : *value < *place ? *value : *place;
+        }
+    }
+}
+
+INLINE void visit_blocks(const Along *a, int mode, Long index) {
+    Long across = pieces(a->inner, a->width), left = index % across * a->width, first = index / across * a->each;
+    for (Long block = first; block < MIN(a->outer, first + a->each); block++)
+        if (a->inner == 1) visit(a, mode, block, 0, 1, 1);
+        else visit(a, mode, block, left, MIN(a->width, a->inner - left), a->inner);
+}
+
+static void visit_share(const void *job, Long index, Real *scratch) {
+    const Along a = *(const Along *)job;
+    if (a.mode == GATHER) visit_blocks(&a, GATHER, index);
+    else if (a.mode == SPREAD) visit_blocks(&a, SPREAD, index);
+    else if (a.mode == RAISE) visit_blocks(&a, RAISE, index);
+    else visit_blocks(&a, LOWER, index);
+}
+
+// GATHER reads the array into the values, and SPREAD makes it their sums. RAISE and LOWER keep extremes, and NaN wins.
+KERNEL look_along(Array *array, Array *values, Array *index, Long outer, Long length, Long inner, Long mode) {
+    REQUIRE(outer > 0 && length > 0 && inner > 0 && input(array, REAL, outer * length * inner));
+    Long size = size_of(values), count = size / outer / inner, wrong = 0;
+    REQUIRE(input(values, REAL, outer * count * inner) && input(index, I64, size));
+    REQUIRE(mode >= GATHER && mode <= LOWER && (mode == GATHER ? values : array)->flags & WRITABLE);
+    const int64_t *places = index->data;
+    for (Long i = 0; i < size; i++) wrong |= (uint64_t)places[i] + length >= 2 * (uint64_t)length;
+    if (wrong) return BAD_INDEX;
+    Long rows = count + (mode == SPREAD ? length : 0), each = pieces(SHARE, rows * inner + 1);
+    Along a = {array->data, values->data, places, outer, length, count, inner, each, outer < 16 ? 64 : inner, mode};
+    double work = MEMORY_COST * outer * rows * inner;
+    return mg_parallel(visit_share, &a, pieces(outer, each) * pieces(inner, a.width), 0, work);
+}
+
 // 0, 1, 2 and so on.
 KERNEL count_up(Array *out) {
     REQUIRE(output(out, I64, size_of(out)));

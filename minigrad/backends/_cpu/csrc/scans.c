@@ -56,7 +56,7 @@ static void scan_share(const void *job, Long index, Real *scratch) {
     else scan_blocks(&s, LEAST, index);
 }
 
-// See _scan_kernels.py. Only PRODUCT_BACKWARD reads `grad` and `products`.
+// See _axis_kernels.py. Only PRODUCT_BACKWARD reads `grad` and `products`.
 KERNEL scan(Array *x, Array *grad, Array *products, Array *out, Long outer, Long length, Long inner, Long kind,
             Long backwards) {
     Long size = size_of(x);
@@ -67,22 +67,4 @@ KERNEL scan(Array *x, Array *grad, Array *products, Array *out, Long outer, Long
     Scan s = {x->data, data_or_null(grad), data_or_null(products), out->data, outer, length, inner};
     s.each = round_up(pieces(SHARE, length * inner), inner == 1 ? ROWS : 1), s.kind = kind, s.backwards = backwards;
     return mg_parallel(scan_share, &s, pieces(outer, s.each) * pieces(inner, COLUMNS), 0, MEMORY_COST * size);
-}
-
-// Each element of `out`, which is (outer, length, inner), meets the values whose index names it. NaN wins.
-KERNEL scatter_extreme(Array *out, Array *values, Array *index, Long outer, Long length, Long inner, Long largest) {
-    REQUIRE(outer > 0 && length > 0 && inner > 0 && output(out, REAL, outer * length * inner));
-    Long count = size_of(values) / outer / inner;
-    REQUIRE(input(values, REAL, outer * count * inner) && input(index, I64, size_of(values)));
-    const Real *value = values->data, sign = largest ? 1 : -1;
-    const int64_t *place = index->data;
-    for (Long row = 0; row < outer * count; row++) {
-        Real *block = (Real *)out->data + row / count * length * inner;
-        for (Long j = 0; j < inner; j++, value++, place++) {
-            if ((uint64_t)*place >= (uint64_t)length) return BAD_INDEX;
-            Real *target = block + *place * inner + j, old = *target * sign, new = *value * sign;
-            *target = new != new ? new : (new > old ? new : old) * sign;
-        }
-    }
-    return OK;
 }

@@ -1,4 +1,4 @@
-"""Declares the kernels that go down an axis in order, as `_kernels` does the others."""
+"""Declares the kernels that scan or index along one axis, as `_kernels` does the others."""
 
 from __future__ import annotations
 
@@ -22,6 +22,17 @@ def cumprod_backward(a: Allocator, grad: Array, x: Array, out: Array, axis: int)
 def running_places(a: Allocator, x: Array, axis: int, largest: bool) -> Array:
     """Where the extreme so far last was. NaN wins."""
     return a.new_indices(*x.shape)
+
+
+@Kernel
+def gather(a: Allocator, x: Array, index: Array, axis: int) -> Array:
+    """The shapes differ only along `axis`. An index may count from the end."""
+    return a.new(*index.shape)
+
+
+@Kernel
+def gather_backward(a: Allocator, grad: Array, index: Array, axis: int, length: int) -> Array:
+    return a.new(*grad.shape[:axis], length, *grad.shape[axis + 1 :])
 
 
 @Kernel

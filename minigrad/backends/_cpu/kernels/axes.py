@@ -1,14 +1,15 @@
-"""The kernels of `_scan_kernels`."""
+"""The kernels of `_axis_kernels`."""
 
 from __future__ import annotations
 
 import math
 
-from ... import _scan_kernels as kernels
+from ... import _axis_kernels as kernels
 from ..._interface import Array
 from .context import CpuContext, implements
 
 _SUM, _PRODUCT, _PRODUCT_BACKWARD, _MOST, _LEAST = range(5)  # as in csrc/scans.c
+_GATHER, _SPREAD, _RAISE, _LOWER = range(4)  # as in csrc/indexing.c
 
 
 def _around(x: Array, axis: int) -> tuple[int, int, int]:
@@ -30,9 +31,19 @@ def _running_places(c: CpuContext, out: Array, x: Array, axis: int, largest: boo
     c.scan(c.dense(x), None, None, out, *_around(x, axis), _MOST if largest else _LEAST, False)
 
 
+@implements(kernels.gather)
+def _gather(c: CpuContext, out: Array, x: Array, index: Array, axis: int) -> None:
+    c.look_along(c.dense(x), out, c.dense(index), *_around(x, axis), _GATHER)
+
+
+@implements(kernels.gather_backward)
+def _gather_backward(c: CpuContext, out: Array, grad: Array, index: Array, axis: int, length: int) -> None:
+    c.look_along(out, c.dense(grad), c.dense(index), *_around(out, axis), _SPREAD)
+
+
 @implements(kernels.scatter_extreme)
 def _scatter_extreme(
     c: CpuContext, out: Array, x: Array, values: Array, index: Array, axis: int, largest: bool
 ) -> None:
     c.assign(out, x)
-    c.scatter_extreme(out, c.dense(values), c.dense(index), *_around(x, axis), largest)
+    c.look_along(out, c.dense(values), c.dense(index), *_around(x, axis), _RAISE if largest else _LOWER)
