@@ -1,5 +1,6 @@
 """The examples against PyTorch and transformers. Two variables turn these into the runs of docs/examples.md."""
 
+import importlib.util
 import os
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import minigrad as mg
 
 from ..support.examples import TEXT, example
 from ..support.helpers import assert_close, host
+from ..support.torchvision import real_torchvision
 
 
 def test_char_gpt_follows_pytorch_from_the_same_weights_and_batches():
@@ -42,6 +44,8 @@ def test_char_gpt_follows_pytorch_from_the_same_weights_and_batches():
 
 def test_distilgpt2_gives_the_logits_and_fine_tuning_losses_of_transformers(gpt2_folder):
     transformers = pytest.importorskip("transformers")
+    if importlib.util.find_spec("torchvision"):  # transformers imports it if it is there
+        real_torchvision()
     gpt2, folder, ids = example("distilgpt2"), gpt2_folder, [3, 1, 4, 1, 5, 9, 26, 5]
     if name := os.environ.get("MINIGRAD_TEST_GPT2"):
         folder = gpt2.find_folder(name)
