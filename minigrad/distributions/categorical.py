@@ -28,6 +28,12 @@ def _entropy(logits: Tensor, probs: Tensor) -> Tensor:
     return -(probs * logits.clamp(min=_NIL)).sum(-1)
 
 
+@tensor_op(planned=True)
+def _winner(probs: Tensor, uniform: Tensor) -> Tensor:
+    """Of a race in which each category arrives at a rate of its probability."""
+    return (probs.double() / uniform.log()).argmin(-1)
+
+
 class Categorical(Distribution):
     """An index along the last axis of `probs` or of `logits`. Neither needs to be normalised."""
 
@@ -68,8 +74,7 @@ class Categorical(Distribution):
             return ops.multinomial(rows, math.prod(sample_shape), replacement=True).T.reshape(shape)
         if not self._validate_args:  # a NaN would win the race
             self._check(probs, probs)
-        # A race, in which each category arrives at a rate of its probability.
-        return (probs.double() / draw(probs._array.shape, dtypes.float64, probs._backend, None).log()).argmin(-1)
+        return _winner(probs, draw(probs._array.shape, dtypes.float64, probs._backend, None))
 
     def log_prob(self, value: Tensor) -> Tensor:
         picks, logits = self._checked(value).long(), self.logits

@@ -44,6 +44,8 @@ def broadcast_all(*values: Any) -> tuple[Tensor, ...]:
 
 def _floats(*values: Any) -> tuple[Tensor, ...]:
     """`broadcast_all`, with integer tensors as floats."""
+    if len(values) == 1 and isinstance(values[0], Tensor) and values[0].dtype.is_floating_point:
+        return values
     tensors = broadcast_all(*values)
     floating = [x.dtype for x in tensors if x.dtype.is_floating_point]
     if len(floating) == len(tensors):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from operator import attrgetter
+from collections.abc import Callable, Sequence
+from itertools import chain, repeat
+from operator import attrgetter, itemgetter
+from types import NoneType
 from typing import Any
 
 from .._base import dtypes
@@ -20,7 +21,8 @@ from ..ops._pairs import view_as_real
 from ..ops._planning.functions import update_in_place
 from .optimizer import Group, Optimizer, Params
 
-_GRAD, _KIND = attrgetter("_grad"), attrgetter("_backend", "_array.dtype", "_grad._is_sparse")
+_GRAD, _IS_SPARSE = attrgetter("_grad"), attrgetter("_is_sparse")
+_KIND = attrgetter("_backend", "_array.dtype", "_grad._is_sparse")
 _HINTS = ("foreach", "fused", "capturable")
 _SWITCHES = ("weight_decay", "decoupled_weight_decay", "momentum", "nesterov", "amsgrad", "centered", "maximize")
 
@@ -118,22 +120,22 @@ class FirstOrder(Optimizer):
 
     def _run(self, group: Group, numbers: Any, *columns: Any) -> None:
         """`_update` as one kernel or one fused plan, with complex numbers as pairs."""
-        if columns[0][0].dtype.is_complex:
+        if (dtype := columns[0][0].dtype).is_complex:
             columns = tuple([[*map(view_as_real, column)] for column in columns])
-        params, grads, *buffers = columns
         if not self._update.__module__.startswith("minigrad."):
-            numbers = [filled((), x, update_dtype(params[0].dtype), params[0]._backend) for x in numbers]
+            numbers = [filled((), x, update_dtype(dtype.to_real()), columns[0][0]._backend) for x in numbers]
             self._update_widened(group, numbers, *columns)
-        elif params[0]._array.itemsize == 2 or not self._run_kernel(group, numbers, *columns):
+        elif dtype.itemsize == 2 or not self._run_kernel(group, numbers, *columns):
+            self._run_planned(group, numbers, *columns)
 
-            def update(tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
-                given = iter(tensors)
-                params, *states, grads = ([x if x is None else next(given) for x in column] for column in ordered)
-                self._update_widened(group, numbers, params, grads, *states)
+    def _run_planned(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
+        def update(tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
+            given = iter(tensors)
+            first, *states = ([x if x is None else next(given) for x in column] for column in (params, *buffers))
+            self._update_widened(group, numbers, first, [*given], *states)
 
-            ordered = params, *buffers, grads
-            written = [x for column in ordered[:-1] for x in column if x is not None]
-            update_in_place(update, (type(self), self._switches(group)), written, grads, numbers)
+        written = [x for x in chain(params, *buffers) if x is not None]
+        update_in_place(update, (type(self), self._switches(group)), written, grads, numbers)
 
     def _update_widened(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
         if params[0]._array.itemsize > 2:
@@ -152,45 +154,53 @@ class FirstOrder(Optimizer):
         return [len({*map(float, column)}) for column in self._by_tally(group, counters)], self._switches(group)
 
     def _advance(self, group: Group, counters: Sequence[Any], count: float) -> tuple[float, ...]:
-        columns = self._by_tally(group, counters) if self._tallies(group) else [counters] if counters else []
-        if counters:
-            counters[0][()] = count = counters[0].item() + 1
-        numbers = tuple(map(float, self._coefficients(group, count, *[column[0] for column in columns[1:]])))
-        for column in columns:
-            value = column[0].item()
-            for counter in column:
-                counter[()] = value
+        if counters and self._tallies(group):
+            steps, *tallies = self._by_tally(group, counters)
+        else:
+            steps, tallies = counters, []
+        count = steps[0].item() + 1 if steps else count
+        numbers = tuple(map(float, self._coefficients(group, count, *map(itemgetter(0), tallies))))
+        for step in steps:
+            step[()] = count
+        for first, *others in tallies:
+            for other in others:
+                other[()] = first
         return numbers
 
-    def _batches(self, group: Group) -> Iterator[tuple[float, list[Any], list[Any]]]:
-        """The parameters that can share an update: their count, their tallies' arrays, and the columns for `_run`."""
+    def _batches(self, group: Group) -> list[tuple[float, list[Any], list[Any]]]:
+        """The parameters that can share an update: their count, their tallies' arrays, and the columns for `_run`.
+
+        It works a column at a time, since for small models a loop over the parameters takes longer than the update.
+        """
         params = [x for x in dict.fromkeys(group["params"]) if x._grad is not None]  # once each, though listed twice
-        buffers, tallies = self._buffers(group), {"step": 0, **self._tallies(group)} if self._counts_steps else {}
-        for sparse in {x._grad._is_sparse for x in params}:
+        if not params:
+            return []
+        columns, counters, buffers = [params, grads := [*map(_GRAD, params)]], [], self._buffers(group)
+        for sparse in {*map(_IS_SPARSE, grads)}:
             if not (self._takes_sparse if sparse else self._takes_dense):
                 kind, other = ("sparse", "SparseAdam, SGD or Adagrad") if sparse else ("dense", "Adam")
                 raise RuntimeError(f"{type(self).__name__} does not support {kind} gradients; use {other} for them")
-        states = [*map(self.state.__getitem__, params)] if buffers or tallies else []
+        states = [*map(self.state.__getitem__, params)] if buffers or self._counts_steps else []
         counts = [2.0] * len(params)  # without a counter, a step is known only as the first or a later one
-        columns, counters = [params, [*map(_GRAD, params)]], []
         for key, first in buffers.items():
-            column = [state.get(key) for state in states]
-            for index, x in enumerate(column):
-                if x is None and (shape := self._shape(key, param := params[index])) is not None:
+            columns.append(column := [*map(dict.get, states, repeat(key))])
+            for index, param in enumerate(params) if NoneType in map(type, column) else ():
+                if column[index] is None and (shape := self._shape(key, param)) is not None:
                     value = float(first) * (1 + 1j if param.dtype.is_complex else 1)
                     column[index] = states[index][key] = filled(shape, value, update_dtype(param.dtype), param._backend)
                     counts[index] = 1.0
-            columns.append(column)
-        for key, first in tallies.items():
-            counters.append([_tally(state, key, first) for state in states])
-        distinct = defaultdict(list)
-        for index, kind in enumerate(zip(map(_KIND, params), *[map(float, x) for x in counters or [counts]])):
-            distinct[kind].append(index)
-        for kind in distinct:
-            chosen: Any = counters + columns
-            if len(distinct) > 1:
-                chosen = [[*map(column.__getitem__, distinct[kind])] for column in chosen]
-            yield 0 if counters else kind[1], [*chain(*chosen[: len(counters)])], chosen[len(counters) :]
+        for key, first in {"step": 0, **self._tallies(group)}.items() if self._counts_steps else ():
+            counters.append(_tally_arrays(states, key, first))
+        kinds = [*zip(map(_KIND, params), *map(map, repeat(float), counters or [counts]))]
+        if kinds.count(kinds[0]) == len(kinds):
+            return [(0 if counters else counts[0], [*chain(*counters)], columns)]
+        places = defaultdict(list)
+        for index, key in enumerate(kinds):
+            places[key].append(index)
+        return [
+            (0 if counters else count, [x[i] for x in counters for i in rows], [[x[i] for i in rows] for x in columns])
+            for (_, count, *_), rows in places.items()
+        ]
 
     def _check_options(self, group: Group) -> None:
         check_numbers(type(self).__name__, group, self._numbers)
@@ -216,13 +226,15 @@ class FirstOrder(Optimizer):
         return super()._restored(value, param, key)
 
 
-def _tally(state: dict[str, Any], key: str, first: float) -> Any:
-    """The array of a number in the state. That is a tensor, as in PyTorch, on the CPU so that reading never waits."""
-    tally = state.get(key)
-    if type(tally) is not Tensor or tally._backend is not CPU:
-        dtype = dtypes.float32 if key == "step" else update_dtype(dtypes.get_default_dtype())
-        tally = state[key] = filled((), float(first if tally is None else tally), dtype, CPU)
-    return tally._array
+def _tally_arrays(states: list[dict[str, Any]], key: str, first: float) -> list[Any]:
+    """A number in each state. It is a tensor, as in PyTorch, and stays on the CPU so that reading it never waits."""
+    arrays = []
+    for state in states:
+        if type(tally := state.get(key)) is not Tensor or tally._backend is not CPU:
+            dtype = dtypes.float32 if key == "step" else update_dtype(dtypes.get_default_dtype())
+            tally = state[key] = filled((), float(first if tally is None else tally), dtype, CPU)
+        arrays.append(tally._array)
+    return arrays
 
 
 def average_in(average: Tensor, value: Tensor, old: float, new: float) -> Tensor:
