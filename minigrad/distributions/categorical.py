@@ -39,10 +39,12 @@ class Categorical(Distribution):
 
     has_enumerate_support = True
     arg_constraints = {"probs": constraints.simplex, "logits": constraints.real_vector}
-    support = constraints.dependent_property(lambda self: constraints.integer_interval(0, self.param_shape[-1] - 1))
+    support = constraints.dependent_property(lambda self: constraints.integer_interval(0, self._num_events - 1))
     probs = lazy_property(lambda self: self.logits.exp())
     logits = lazy_property(lambda self: probs_to_logits(self.probs))
-    param_shape = formula(lambda self: vars(self)[self._parameters[0]].shape)
+    param_shape = formula(lambda self: self._param.shape)
+    _param = lazy_property(lambda self: vars(self)[self._parameters[0]])  # subclasses read these two
+    _num_events = lazy_property(lambda self: self.param_shape[-1])
     mean = variance = formula(lambda self: self.probs.new_full(self.batch_shape, math.nan))  # categories have no order
     mode = formula(lambda self: self.probs.argmax(-1))
 
@@ -54,7 +56,7 @@ class Categorical(Distribution):
             raise ShapeError(f"Categorical: {name} needs a last axis with an element a category, got {shape}")
         super().__init__(shape[:-1], validate_args=validate_args)
         normalised = given / given.sum(-1, keepdim=True) if name == "probs" else given.log_softmax(-1)
-        vars(self)[name] = normalised
+        vars(self)[name], self._num_events = normalised, shape[-1]
         if self._validate_args:
             self._check(given, normalised)
 

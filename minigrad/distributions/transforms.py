@@ -129,8 +129,12 @@ class _InverseTransform(_ByValue):
 
     def __init__(self, transform: Transform) -> None:
         super().__init__()
-        self._inv, self.bijective, self.sign = transform, transform.bijective, getattr(transform, "sign", None)
+        self._inv, self.bijective = transform, transform.bijective
         self.domain, self.codomain = transform.codomain, transform.domain
+
+    @property
+    def sign(self) -> Any:  # type: ignore[override]
+        return self._inv.sign
 
     @property
     def inv(self) -> Transform:

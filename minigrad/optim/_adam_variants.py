@@ -59,7 +59,7 @@ class RAdam(_Moments):
         plain, adaptive, eps = numbers[5:]
         for param, grad, mean, square in zip(params, grads, *buffers):
             self._track(group, numbers, param, grad, mean, square)
-            param -= mean * plain + mean / (square.sqrt() + eps) * adaptive
+            param -= mean * (adaptive / (square.sqrt() + eps) + plain)
 
 
 class NAdam(_Moments):

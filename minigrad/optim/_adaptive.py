@@ -100,7 +100,7 @@ class Adadelta(FirstOrder):
         for param, grad, grad_square, move_square in zip(params, grads, *buffers):
             grad = descent_gradient(group, param, grad, decay)
             average_in(grad_square, grad.square(), *shares)
-            move = (move_square + eps).sqrt() / (grad_square + eps).sqrt() * grad
+            move = ((move_square + eps) / (grad_square + eps)).sqrt() * grad
             average_in(move_square, move.square(), *shares)
             param -= move * lr
 

@@ -19,8 +19,12 @@ _MUON_SCALES: dict[Any, Any] = {
 }
 
 
+def _mean(x: Tensor, dim: int) -> Tensor:
+    return x.sum(dim, keepdim=True) / max(x.shape[dim], 1)  # `mean` takes a second pass in case the sum overflows
+
+
 def _root_mean_square(x: Tensor) -> Tensor:
-    return x.square().mean().sqrt()
+    return (x.square().sum() / max(x.numel(), 1)).sqrt()
 
 
 class Adafactor(FirstOrder):
@@ -70,9 +74,9 @@ class Adafactor(FirstOrder):
             grad = descent_gradient(group, param, grad, 0)
             square = grad.square()
             if variance is None:
-                rows += (square.mean(-1, keepdim=True) - rows) * gain
-                columns += (square.mean(-2, keepdim=True) - columns) * gain
-                variance = rows / rows.mean(-2, keepdim=True).clamp(min=least) * columns
+                rows += (_mean(square, -1) - rows) * gain
+                columns += (_mean(square, -2) - columns) * gain
+                variance = rows / _mean(rows, -2).clamp(min=least) * columns
             else:
                 variance += (square - variance) * gain
             move = grad / variance.clamp(min=least_square).sqrt()
