@@ -10,7 +10,8 @@ from typing import Any
 
 
 def add_submodules(package: str, names: str, members: Mapping[str, Any]) -> None:
-    """Give a package a submodule for each word of `names`. Each has all the members."""
+    """Give a package a submodule for each word of `names`. Each has all the members but special ones."""
+    members = {name: value for name, value in members.items() if not name.startswith("__")}
     for name in names.split():
         spec = ModuleSpec(f"{package}.{name}", None)
         module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -11,7 +11,7 @@ from ._location_scale import Cauchy, Gumbel, Laplace, StudentT
 from ._mixture import MixtureSameFamily
 from ._multivariate_normal import MultivariateNormal
 from ._transformed import (
-    HalfCauchy, HalfNormal, LogNormal, RelaxedBernoulli, RelaxedOneHotCategorical, TransformedDistribution,
+    HalfCauchy, HalfNormal, LogNormal, Pareto, RelaxedBernoulli, RelaxedOneHotCategorical, TransformedDistribution,
 )  # fmt: skip
 from .bernoulli import Bernoulli
 from .categorical import Categorical
@@ -27,7 +27,7 @@ __all__ = [
     "Bernoulli", "Beta", "Binomial", "Categorical", "Cauchy", "Chi2", "Dirichlet", "Distribution", "Exponential",
     "Gamma", "Geometric", "Gumbel", "HalfCauchy", "HalfNormal", "Independent", "Laplace", "LogNormal",
     "MixtureSameFamily", "Multinomial", "MultivariateNormal", "Normal", "OneHotCategorical",
-    "OneHotCategoricalStraightThrough", "Poisson", "RelaxedBernoulli", "RelaxedOneHotCategorical", "StudentT",
+    "OneHotCategoricalStraightThrough", "Pareto", "Poisson", "RelaxedBernoulli", "RelaxedOneHotCategorical", "StudentT",
     "TransformedDistribution", "Uniform", "biject_to", "constraints", "kl_divergence", "register_kl", "transform_to",
     "transforms", "utils",
 ]  # fmt: skip
@@ -36,7 +36,7 @@ __all__ += transforms.__all__
 _add_submodules(
     __name__,
     "beta binomial cauchy chi2 dirichlet exponential gamma geometric gumbel half_cauchy half_normal laplace log_normal "
-    "mixture_same_family multinomial multivariate_normal one_hot_categorical poisson relaxed_bernoulli "
+    "mixture_same_family multinomial multivariate_normal one_hot_categorical pareto poisson relaxed_bernoulli "
     "relaxed_categorical studentT transformed_distribution",
     {name: x for name, x in {**vars(_transformed), **globals()}.items() if isinstance(x, type)},
 )

@@ -39,7 +39,7 @@ class MultivariateNormal(Distribution):
         scale_tril: Tensor | None = None, validate_args: bool | None = None,
     ) -> None:  # fmt: skip
         forms = {"covariance_matrix": covariance_matrix, "precision_matrix": precision_matrix, "scale_tril": scale_tril}
-        given = [(name, *_floats(matrix)) for name, matrix in forms.items() if matrix is not None]
+        given = [(name, _floats(matrix)[0]) for name, matrix in forms.items() if matrix is not None]
         if len(given) != 1:
             raise ValueError(f"MultivariateNormal: give exactly one of {', '.join(forms)}")
         (name, matrix), (loc,) = given[0], _floats(loc)

@@ -13,13 +13,14 @@ from .._core import grad_mode
 from .._tensor import Tensor
 from . import constraints
 from ._counts import OverCategories
+from ._gamma import Exponential
 from ._location_scale import Cauchy
 from .bernoulli import Trials
 from .distribution import Distribution, formula
 from .independent import Independent
 from .normal import LocationScale, Normal
-from .transforms import AbsTransform, ComposeTransform, ExpTransform, SigmoidTransform, Transform, _widened
-from .utils import _open_uniform, _softplus, _sum_rightmost
+from .transforms import AbsTransform, AffineTransform, ComposeTransform, ExpTransform, SigmoidTransform, Transform
+from .utils import _floats, _open_uniform, _softplus, _sum_rightmost
 
 
 class TransformedDistribution(Distribution):
@@ -48,7 +49,8 @@ class TransformedDistribution(Distribution):
     @constraints.dependent_property
     def support(self) -> constraints.Constraint:
         last = self.transforms[-1].codomain if self.transforms else self.base_dist.support
-        return _widened(last, len(self.event_shape) - last.event_dim)
+        extra = len(self.event_shape) - last.event_dim
+        return constraints.independent(last, extra) if extra else last
 
     def _image(self, x: Tensor) -> Tensor:
         for part in self.transforms:
@@ -97,6 +99,24 @@ class LogNormal(TransformedDistribution):
 
     def entropy(self) -> Tensor:
         return self.base_dist.entropy() + self.loc
+
+
+class Pareto(TransformedDistribution):
+    """Numbers from `scale` up, which exceed x with probability `(scale / x) ** alpha`."""
+
+    arg_constraints = {"alpha": constraints.positive, "scale": constraints.positive}
+    support = constraints.dependent_property(lambda self: constraints.greater_than_eq(self.scale))
+    mean = formula(lambda self: self.scale * self.alpha / (self.alpha - 1).clamp(min=0))
+    mode = formula(lambda self: self.scale)
+    variance = formula(lambda self: self.mean.square() / (self.alpha * (self.alpha - 2).clamp(min=0)))
+
+    def __init__(self, scale: Tensor | float, alpha: Tensor | float, validate_args: bool | None = None) -> None:
+        self.scale, self.alpha = _floats(scale, alpha)
+        parts = [ExpTransform(), AffineTransform(0, self.scale)]
+        super().__init__(Exponential(self.alpha, validate_args=False), parts, validate_args)
+
+    def entropy(self) -> Tensor:
+        return (self.scale / self.alpha).log() + 1 / self.alpha + 1
 
 
 class Folded(TransformedDistribution):

@@ -16,7 +16,7 @@ from ._counts import Binomial, Geometric, OneHotCategorical, Poisson
 from ._gamma import Beta, Dirichlet, Exponential, Gamma, log_beta
 from ._location_scale import Cauchy, Gumbel, Laplace
 from ._multivariate_normal import MultivariateNormal
-from ._transformed import Folded, TransformedDistribution
+from ._transformed import Folded, Pareto, TransformedDistribution
 from .bernoulli import Bernoulli
 from .categorical import Categorical
 from .distribution import Distribution
@@ -72,6 +72,8 @@ def _for_pairs(firsts: Sequence[type], *seconds: type) -> Callable[[F], F]:
 def _mean_log(p: Any) -> Tensor:
     if isinstance(p, Uniform):
         return _uniform_mean_log(p.low, p.high)
+    if isinstance(p, Pareto):
+        return p.scale.log() + 1 / p.alpha
     if isinstance(p, Beta):
         return p.concentration1.digamma() - (p.concentration1 + p.concentration0).digamma()
     return (p.concentration.digamma() if isinstance(p, Gamma) else -euler_constant) - p.rate.log()
@@ -91,19 +93,20 @@ def _log_mean_exp(p: Any, t: Tensor) -> Tensor:
     return -(t / p.rate).log1p() * (p.concentration if isinstance(p, Gamma) else 1)
 
 
-@_for_pairs([Exponential, Gamma], Beta, Uniform)
+@_for_pairs([Exponential, Gamma, Pareto], Beta, Uniform)
+@_for_pairs([Beta, Exponential, Gamma, Gumbel, Laplace, Normal], Pareto)
 @_for_pairs([Gumbel, Laplace, Normal], Beta, Exponential, Gamma, Uniform)
 @_for_pairs([Poisson], Bernoulli, Binomial)
 def _unsupported(p: Distribution, q: Distribution) -> Tensor:
     return p.mean.new_full(ops.broadcast_shapes(p.batch_shape, q.batch_shape), math.inf)
 
 
-@_for_pairs([Beta, Exponential, Gamma, Gumbel, Laplace, Uniform], Normal)
+@_for_pairs([Beta, Exponential, Gamma, Gumbel, Laplace, Pareto, Uniform], Normal)
 def _to_normal(p: Distribution, q: Normal) -> Tensor:
     return (p.variance + (p.mean - q.loc).square()) / (2 * q.variance) + q.entropy() - 0.5 - p.entropy()
 
 
-@_for_pairs([Beta, Exponential, Gamma, Uniform], Exponential, Gamma)
+@_for_pairs([Beta, Exponential, Gamma, Pareto, Uniform], Exponential, Gamma)
 def _to_gamma(p: Distribution, q: Any) -> Tensor:
     out = q.rate * p.mean - q.rate.log() - p.entropy()
     if isinstance(q, Gamma):
@@ -131,6 +134,12 @@ def _to_laplace(p: Any, q: Laplace) -> Tensor:
 def _to_uniform(p: Any, q: Uniform) -> Tensor:
     low, high = (p.low, p.high) if isinstance(p, Uniform) else (0, 1)
     return (q.entropy() - p.entropy()).where((q.low <= low) & (q.high >= high), math.inf)
+
+
+@_for_pairs([Pareto, Uniform], Pareto)
+def _to_pareto(p: Any, q: Pareto) -> Tensor:
+    out = (q.alpha + 1) * _mean_log(p) - q.alpha * q.scale.log() - q.alpha.log() - p.entropy()
+    return out.where(p.support.lower_bound >= q.scale, math.inf)
 
 
 @register_kl(Uniform, Beta)

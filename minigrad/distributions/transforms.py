@@ -56,10 +56,10 @@ class Transform:
             self._cached_x_y = self._inverse(y), y
         return self._cached_x_y[0]
 
-    def _call(self, x: Tensor) -> Tensor:
+    def _call(self, x: Tensor, /) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} must define _call(self, x)")
 
-    def _inverse(self, y: Tensor) -> Tensor:
+    def _inverse(self, y: Tensor, /) -> Tensor:
         raise NotImplementedError(f"{type(self).__name__} has no inverse")
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
@@ -107,7 +107,8 @@ def _same(a: Any, b: Any) -> bool:
 class _ByValue(Transform):
     """One that equals another of its class with the same `_fields`. Most are rising maps of real numbers."""
 
-    bijective, sign = True, 1
+    bijective = True
+    sign: Any = 1
     domain: Constraint = constraints.real
     codomain: Constraint = constraints.real
     _fields: tuple[str, ...] = ()

@@ -58,13 +58,13 @@ class HookedCall:
 
     def results(self, out: Any) -> Any:
         """What to return in place of this."""
-        if not (is_tensor(out) or isinstance(out, tuple)):
+        if is_tensor(out):
+            return _tapped((out,), self._on_results)[0]
+        if not isinstance(out, tuple):
             raise TypeError(
                 f"{type(self.module).__name__}: backward hooks need forward to return a Tensor or a tuple, not a "
                 f"{type(out).__name__}; use Tensor.register_hook"
             )
-        if is_tensor(out):
-            return _tapped((out,), self._on_results)[0]
         return getattr(out, "_make", type(out))(_tapped(out, self._on_results))
 
     def _on_results(self, grads: Values) -> Values:

@@ -5,7 +5,7 @@ Members are ordinary attributes, so reading one costs nothing. Beside them, `_ki
 
 from __future__ import annotations
 
-from collections.abc import Iterator, MutableMapping
+from collections.abc import ItemsView, Iterator, MutableMapping, ValuesView
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -40,6 +40,19 @@ class Members(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return list(self._kinds.values()).count(self._kind)
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(list(self))
+
+    def copy(self) -> dict[str, Any]:
+        """The members as they are now."""
+        return {name: self._attributes[name] for name in self}
+
+    def values(self) -> ValuesView[Any]:  # a dict's, which can be reversed
+        return self.copy().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        return self.copy().items()
 
     def __repr__(self) -> str:
         return repr(dict(self))

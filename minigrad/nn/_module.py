@@ -44,8 +44,8 @@ def _rare_hooks(name: str) -> Any:
     """A table of hooks that is made on first use, so that most modules, and the guards of a trace, do without it."""
 
     def make(module: Module) -> dict[Any, Any]:
-        setattr(module, name, table := {})
-        return table
+        setattr(module, name, {})
+        return vars(module)[name]
 
     return functools.cached_property(make)
 

@@ -21,7 +21,7 @@ from ._arguments import check_choice
 
 __all__ = [
     "calculate_gain", "constant_", "dirac_", "eye_", "kaiming_normal_", "kaiming_uniform_", "normal_", "ones_",
-    "orthogonal_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
+    "orthogonal_", "sparse_", "trunc_normal_", "uniform_", "xavier_normal_", "xavier_uniform_", "zeros_",
 ]  # fmt: skip
 
 _LINEAR = ("linear", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d")
@@ -178,6 +178,15 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     q, r = np.linalg.qr(draws.numpy())
     q *= np.sign(np.diagonal(r)) * gain  # QR's own choice of signs is not uniform
     return tensor.copy_(from_numpy(q.T if rows < columns else q).reshape(tensor.shape))
+
+
+@no_grad()
+def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Generator | None = None) -> Tensor:
+    """Draw a matrix normally, and zero this share of each column at random."""
+    if tensor.ndim != 2:
+        raise ShapeError(f"sparse_: expected a matrix, got shape {tensor.shape}")
+    ranks = rand(tensor.shape, generator=generator, dtype=float64, device=tensor.device).argsort(0)
+    return tensor.normal_(0, std, generator=generator).masked_fill_(ranks < math.ceil(sparsity * len(tensor)), 0)
 
 
 # The names that older programs use

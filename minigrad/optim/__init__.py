@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from .._base.aliases import add_submodules as _add_submodules
 from .._base.unknown import refuse_unknown
 from . import lr_scheduler, swa_utils
 from ._adam import Adam, AdamW
@@ -18,5 +19,8 @@ __all__ = [
     "RAdam", "RMSprop", "Rprop", "SparseAdam", "lr_scheduler", "swa_utils",
 ]  # fmt: skip
 
+_add_submodules(
+    __name__, "adadelta adagrad adam adamax adamw asgd lbfgs nadam radam rmsprop rprop sgd sparse_adam", globals()
+)
 if not TYPE_CHECKING:
     __getattr__ = refuse_unknown(__name__)

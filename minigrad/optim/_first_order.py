@@ -135,7 +135,8 @@ class FirstOrder(Optimizer):
             self._update_widened(group, numbers, first, [*given], *states)
 
         written = [x for x in chain(params, *buffers) if x is not None]
-        update_in_place(update, (type(self), self._switches(group)), written, grads, numbers)
+        options: Any = type(self), self._switches(group)
+        update_in_place(update, options, written, grads, numbers)
 
     def _update_widened(self, group: Group, numbers: Any, params: Any, grads: Any, *buffers: Any) -> None:
         if params[0]._array.itemsize > 2:
@@ -186,7 +187,7 @@ class FirstOrder(Optimizer):
             columns.append(column := [*map(dict.get, states, repeat(key))])
             for index, param in enumerate(params) if NoneType in map(type, column) else ():
                 if column[index] is None and (shape := self._shape(key, param)) is not None:
-                    value = float(first) * (1 + 1j if param.dtype.is_complex else 1)
+                    value: Any = float(first) * (1 + 1j if param.dtype.is_complex else 1)
                     column[index] = states[index][key] = filled(shape, value, update_dtype(param.dtype), param._backend)
                     counts[index] = 1.0
         for key, first in {"step": 0, **self._tallies(group)}.items() if self._counts_steps else ():
@@ -195,8 +196,8 @@ class FirstOrder(Optimizer):
         if kinds.count(kinds[0]) == len(kinds):
             return [(0 if counters else counts[0], [*chain(*counters)], columns)]
         places = defaultdict(list)
-        for index, key in enumerate(kinds):
-            places[key].append(index)
+        for index, traits in enumerate(kinds):
+            places[traits].append(index)
         return [
             (0 if counters else count, [x[i] for x in counters for i in rows], [[x[i] for i in rows] for x in columns])
             for (_, count, *_), rows in places.items()

@@ -83,7 +83,7 @@ class AveragedModel(Module):
         return self.module(*args, **kwargs)
 
     def _is_empty(self) -> bool:
-        return not self.n_averaged._array.item()
+        return not self.n_averaged._backend.to_host(self.n_averaged._array)  # `item` would be a graph break
 
     @no_grad()
     def update_parameters(self, model: Module) -> None:

@@ -145,3 +145,12 @@ def test_a_weight_assigned_to_an_orthogonal_layer(shape, trivialized):
     ours, theirs = (orthogonal(*shape, use_trivialization=trivialized)(x.nn, x.nn.utils).double() for x in (mg, torch))
     ours.weight, theirs.weight = mg.tensor(noise(*shape)), torch.tensor(noise(*shape))
     assert_close(ours.weight, theirs.weight, 1e-12)
+
+
+def test_sparse_initialisation_and_draws_with_zero_gradients():
+    def program(lib):
+        x = lib.full((3,), 0.5, requires_grad=True)
+        grads = [lib.autograd.grad(y.sum(), x)[0].tolist() for y in (lib.normal(x, x), x.bernoulli(), lib.poisson(x))]
+        return grads, (lib.nn.init.sparse_(lib.ones(7, 3), 0.3) == 0).sum(0).tolist()
+
+    agree(program)

@@ -36,6 +36,7 @@ CASES = {
     **{name: lambda D, x, name=name: getattr(D, name)(x.positive(2, 3))
        for name in ("Exponential", "Chi2", "HalfNormal", "HalfCauchy", "Poisson", "OneHotCategorical")},
     **{name: lambda D, x, name=name: getattr(D, name)(x.positive(2, 1), x.positive(3)) for name in ("Gamma", "Beta")},
+    "Pareto": lambda D, x: D.Pareto(x.positive(3), x.positive(2, 3) + 2),
     "Uniform": lambda D, x: D.Uniform(x.real(2, 3).tanh() / 2, 0.5 + x.positive(3) / 4),
     "Bernoulli": lambda D, x: D.Bernoulli(logits=x.real(2, 3)),
     "Categorical": lambda D, x: D.Categorical(logits=x.real(2, 3, 4)),
@@ -116,6 +117,7 @@ def test_every_kl_rule_between_distributions_that_we_have():
         compare(compute, (p, q))
     for q in "Beta", "Gamma", "Exponential":
         compare(lambda D, x, q=q: D.kl_divergence(D.Uniform(x.real(2, 3).sigmoid() / 2, 0.9), CASES[q](D, x)), q)
+    compare(lambda D, x: D.kl_divergence(D.Uniform(x.positive(3) + 1, 99), D.Pareto(0.5, x.positive(3))))
     compare(lambda D, x: D.kl_divergence(CASES["Beta"](D, x), D.Uniform(-x.positive(2, 3), 2)))
 
 

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ..._base.aliases import add_submodules as _add_submodules
 from ..._base.unknown import refuse_unknown
 from . import parametrizations, parametrize, rnn
 from ._parameters import (
@@ -19,5 +20,6 @@ __all__ = [
     "spectral_norm", "vector_to_parameters", "weight_norm",
 ]  # fmt: skip
 
+_add_submodules(__name__, "clip_grad convert_parameters", globals())
 if not TYPE_CHECKING:
     __getattr__ = refuse_unknown(__name__)

@@ -20,6 +20,7 @@ from .._rules import all_batched, any_leading_axes
 from .._shape.arrange import broadcast_tensors
 from .._shape.join import stack
 from .draw import Generator, draw
+from .sampling import drawn_with
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -120,7 +121,7 @@ def log_gamma_draws(concentration: Tensor) -> Tensor:
 def poisson(input: Tensor, generator: Generator | None = None) -> Tensor:
     """Counts of events that come at these rates, in the dtype of `input`. It waits for a GPU."""
     check_floating("poisson", input)
-    return _POISSON.of(generator, input.detach()).to(input.dtype)
+    return drawn_with(_POISSON.of(generator, input.detach()).to(input.dtype), input)
 
 
 @tensor_op()

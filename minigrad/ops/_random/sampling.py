@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Unpack
 
 from ..._base import dtypes
 from ..._base.errors import ShapeError
-from ..._core import is_tensor
+from ..._core import is_tensor, modes
 from ..._core.op import leading_devices
 from ...backends._interface import Shape
 from .._arguments import broadcast
@@ -46,6 +46,14 @@ def seed() -> int:
 
 def _uniform(x: Tensor, generator: Generator | None) -> Tensor:
     return draw(x.shape, dtypes.float64, x._backend, generator)
+
+
+def drawn_with(out: Tensor, *parameters: Any) -> Tensor:
+    """A draw that, as in PyTorch, requires grad if a parameter does, and gives it a gradient of zero."""
+    for x in parameters:
+        if modes.grad_enabled and is_tensor(x) and x.requires_grad and out.dtype.is_floating_point:
+            out = out.where(out.new_ones((), dtype=dtypes.bool), x.to(out))
+    return out
 
 
 @tensor_op()
@@ -124,7 +132,7 @@ def normal(
     mean: Operand = 0.0, std: Operand = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None,
     **options: Unpack[TensorOptions],
 ) -> Tensor:  # fmt: skip
-    """Normal numbers: of the shape that tensor arguments broadcast to, or of `size`. No gradient flows back."""
+    """Normal numbers: of the shape that tensor arguments broadcast to, or of `size`. Their gradients are zero."""
     tensors = [x for x in (mean, std) if is_tensor(x)]
     if bool(tensors) == (size is not None):
         raise TypeError("normal: give either a tensor as mean or std, or two numbers and a size")
@@ -137,7 +145,7 @@ def normal(
         size = broadcast("normal", *[x.shape for x in tensors])
         options = {"dtype": common_dtype(*tensors), "device": leading_devices(tensors)[0], **options}
     noise = randn(size, generator=generator, **options).detach()
-    return finished((noise * std + mean).detach().to(noise.dtype), options)
+    return drawn_with(finished((noise * std + mean).detach().to(noise.dtype), options), mean, std)
 
 
 @tensor_op()
@@ -150,7 +158,7 @@ def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator |
         chance = chance.expand(input.shape) if chance.ndim else chance
     elif not 0 <= chance <= 1:
         raise error
-    return (_uniform(input, generator) < chance).to(input.dtype)
+    return drawn_with((_uniform(input, generator) < chance).to(input.dtype), input)
 
 
 def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
