@@ -16,6 +16,7 @@ from .._base.interrupts import always_runs, made_for_with
 from .._core import Inputs, Node, Op, is_tensor, modes, wrap
 from .._core.places import Locator, add_line, here
 from .._core.tracers import untraced
+from ..backends._complex import as_pairs
 from ..backends._interface import Array, Backend
 from ..ops._pointwise.elementwise import Elementwise
 
@@ -46,7 +47,7 @@ def _of_tensor(x: Any) -> _Values:
     text = f"{dtype} {array.shape}".removeprefix("minigrad.")
     if not (dtype._differentiable and array.size):
         return _Values(0, 0, text)
-    low, high = backend.run(_extremes, array)
+    low, high = backend.run(_extremes, as_pairs(array) if dtype.is_complex else array)
     values = "with NaN" if math.isnan(high) else f"all {low:.4g}" if low == high else f"from {low:.4g} to {high:.4g}"
     return _Values(low, high, f"{text} {values}")
 
@@ -69,9 +70,9 @@ def _tensors(result: Any) -> list[Any]:
 
 def _new_in_elements(inputs: Inputs, out: Any) -> str:
     """What an elementwise op made anew, element by element: a mask in one place excuses no overflow in another."""
-    result, *operands = [
-        np.asarray(x._backend.to_host(x._array) if is_tensor(x) else x, np.float64) for x in (out, *inputs)
-    ]
+    arrays = [np.asarray(x._backend.to_host(x._array) if is_tensor(x) else x) for x in (out, *inputs)]
+    arrays = [np.maximum(abs(x.real), abs(x.imag)) if x.dtype.kind == "c" else x for x in arrays]
+    result, *operands = [np.asarray(x, np.float64) for x in arrays]
     new = np.isnan(result)
     for operand in operands:
         new = new & ~np.isnan(operand)

@@ -17,15 +17,15 @@ from ._pointwise.arithmetic import CONJ, sign
 from ._pointwise.comparison import where
 from ._pointwise.elementwise import common_dtype
 from ._shape.join import stack
-from ._spectral import bartlett_window, blackman_window, hamming_window, hann_window, istft, stft
+from ._spectral import bartlett_window, blackman_window, hamming_window, hann_window, istft, kaiser_window, stft
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 __all__ = [
     "adjoint", "angle", "bartlett_window", "blackman_window", "complex", "conj", "conj_physical", "hamming_window",
-    "hann_window", "imag", "is_conj", "isreal", "istft", "polar", "real", "resolve_conj", "sgn", "stft", "vdot",
-    "view_as_complex", "view_as_real",
+    "hann_window", "imag", "is_conj", "isreal", "istft", "kaiser_window", "polar", "real", "resolve_conj", "sgn",
+    "stft", "vdot", "view_as_complex", "view_as_real",
 ]  # fmt: skip
 
 

@@ -58,6 +58,17 @@ def bartlett_window(window_length: int, periodic: bool = True, **options: Unpack
     return _window("bartlett_window", window_length, periodic, options, lambda x: 1 - x.abs())
 
 
+def kaiser_window(
+    window_length: int, periodic: bool = True, beta: float = 12.0, **options: Unpack[TensorOptions]
+) -> Tensor:
+    """A Bessel window. A larger `beta` trades a wider main lobe for lower side lobes."""
+
+    def of(x: Tensor) -> Tensor:
+        return ((1 - x * x).sqrt() * beta).i0() / x.new_full((), beta).i0()
+
+    return _window("kaiser_window", window_length, periodic, options, of)
+
+
 def _framing(
     name: str, x: Tensor, n_fft: int, hop: int | None, width: int | None, window: Tensor | None
 ) -> tuple[int, Tensor]:

@@ -73,6 +73,12 @@ def test_python_and_numpy_numbers():
         assert z.float().tolist() == [1, 3]
 
 
+@pytest.mark.parametrize("call", [lambda z: z / 0, lambda z: z * complex(0, mg.inf) * 0])
+def test_the_nan_finder_sees_either_part(call):
+    with pytest.raises(mg.AnomalyError), mg.autograd.detect_anomaly():
+        call(values(2))
+
+
 def test_accuracy():
     assert_close(mg.tensor([1e-8 + 1e-8j]).log1p() * 1e8, [1 + 1j])
     assert_close(mg.full((1 << 18, 2), 0.1 + 0.1j).mean(0), [0.1 + 0.1j] * 2)

@@ -27,7 +27,7 @@ from .._pairs import view_as_real
 from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.comparison import where
 from .._pointwise.elementwise import Elementwise
-from .._range import HEADROOM, divided_sum, scale_for, squares, surely_within
+from .._range import HEADROOM, divided_sum, is_traced, scale_for, squares, surely_within
 from .._rules import linear_jvp, next_axis
 from .._shape.views import Expand, Reshape
 
@@ -105,6 +105,27 @@ class Mean(Fused):
         return math.prod([shape[axis] for axis in self.axes])
 
 
+class CountTrue(Fused):
+    """(mask): how many of all its elements hold, with no copy in int64. A trace does better to fuse that copy."""
+
+    differentiable = 0
+
+    def __init__(self) -> None:
+        self.name = "count_true"
+
+    def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
+        return not is_traced()
+
+    def forward(self, backend: Backend, mask: Array) -> Array:
+        return backend.xp.asarray(backend.xp.count_nonzero(mask), np.int64)
+
+    def decompose(self, mask: Tensor) -> Tensor:
+        return sum(mask.long())
+
+
+_COUNT_TRUE = CountTrue()
+
+
 class Position(Op):
     """The first place of the "argmax" or "argmin" along an axis."""
 
@@ -142,6 +163,8 @@ def accumulator(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 @tensor_op(autocast=to_float32_on_gpu)
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
+    if dim is None and dtype is None and not keepdim and input._array.dtype.kind == "b":
+        return dispatch(_COUNT_TRUE, input, promoted=True)
     x = input if dtype is None and input._array.dtype in dtypes.NUMPY_FLOATS else accumulator(input, dtype)
     return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), x)
 

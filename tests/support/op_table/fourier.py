@@ -62,6 +62,7 @@ def istft(x, n_fft, hop, window, center=True, length=None):
 
 
 WINDOWS = {"hann": np.hanning, "hamming": np.hamming, "blackman": np.blackman, "bartlett": np.bartlett}
+WINDOWS["kaiser"] = lambda n: np.kaiser(n, 12)
 
 OPS = [
     *[
