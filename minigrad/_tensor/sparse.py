@@ -1,11 +1,12 @@
 """Sparse tensors: the matrices of graphs, and the gradients of embeddings.
 
-One is a Tensor, so that modules and the engine can hold it, but its `_array` is `Entries`, which no op can read. Its
+One is a Tensor, so that modules and the engine can hold it, but no op can use its `_array` or its `_backend`. Its
 methods are ordinary ops on the indices and the values, which is how they get derivatives, transforms and `compile`.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import types
@@ -17,6 +18,7 @@ from .. import ops
 from .._base import dtypes, layouts
 from .._base.errors import DTypeError, GradientError, ShapeError
 from .._core import Grads, Inputs, Needs, Node, Op, dispatch, graph_break, is_tensor, modes
+from ..backends._interface import Backend
 from ..ops._arguments import Dims, axes_of, axis_of, broadcast
 from ..ops._creation import count
 from ..ops._indexing.subscript import Put
@@ -52,6 +54,18 @@ class Entries:
         return self.shape[0]
 
 
+class NoBackend:
+    """Stands for a sparse tensor's backend. It names the device, and stops every op that reaches `dispatch`."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.device = backend.device
+
+    __getattr__ = _refuse
+
+
+_no_backend: Callable[[Backend], Any] = functools.cache(NoBackend)
+
+
 class SparseGradient(Op):
     """Takes the values at some places of a leaf, and gives it a sparse gradient."""
 
@@ -77,7 +91,8 @@ def assemble(
 ) -> SparseTensor:
     """A sparse tensor of int64 indices (sparse dims, entries) and values (entries, *dense dims), all unchecked."""
     x = object.__new__(SparseTensor)
-    x._array, x._backend, x._version = Entries(indices, values, shape, coalesced, csr), values._backend, values._version
+    x._array = Entries(indices, values, shape, coalesced, csr)
+    x._backend, x._version = _no_backend(values._backend), values._version
     x._node = x._view = x._grad = None
     return x
 
@@ -113,7 +128,7 @@ class SparseTensor(Tensor):
 
     is_sparse = property(lambda self: not self._array.csr)  # type: ignore[assignment]
     is_sparse_csr = property(lambda self: self._array.csr)  # type: ignore[assignment]
-    stride = is_contiguous = __iter__ = __getitem__ = _refuse  # type: ignore[assignment]
+    _refuse = stride = is_contiguous = __iter__ = __getitem__ = _refuse  # type: ignore[assignment]
 
     def _tracked_values(self) -> Tensor:
         entries = self._array
@@ -163,7 +178,7 @@ class SparseTensor(Tensor):
 
     def crow_indices(self) -> Tensor:
         """Where each row's entries begin, and where the last row's end."""
-        return ops.searchsorted(self.indices()[0], count(len(self) + 1, self._backend))
+        return ops.searchsorted(self.indices()[0], count(len(self) + 1, self._array.values._backend))
 
     def col_indices(self) -> Tensor:
         """The column of each entry."""
