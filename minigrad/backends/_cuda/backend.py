@@ -168,7 +168,11 @@ class CudaBackend(Backend):
 
     def linalg(self, name: str, *arrays: Array, **options: Any) -> Any:
         with importlib.import_module("cupyx").errstate(linalg="raise"):  # or CuPy ignores cuSOLVER's status
-            return super().linalg(name, *arrays, **options)
+            try:
+                return super().linalg(name, *arrays, **options)
+            except np.linalg.LinAlgError:
+                self.faults.check(self.device)  # a check of its input says why, and must not be left for a later read
+                raise
 
     def reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         if array.dtype.kind == "c":

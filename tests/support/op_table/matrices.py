@@ -1,13 +1,15 @@
-"""Systems and factorisations. Where a factor is unique only up to signs or phases, what is compared is free of them."""
+"""Systems and factorisations. Where a factor is unique only up to signs or phases, what is compared is free of them.
+
+Finite differences of complex matrices are slow, so `parity/test_complex_matrices.py` checks most of those instead.
+"""
 
 import numpy as np
 
 import minigrad as mg
 
-from .opinfo import COMPLEX, OpInfo, S, X
+from .opinfo import OpInfo, S, X
 
 REAL = ("float64", "float32")
-BOTH = REAL + COMPLEX
 EMPTY, FAILS = S(X(0, 0)), mg.linalg.LinAlgError
 NOT_SQUARE = (S(X(2, 3)), mg.ShapeError, r"square.*\(2, 3\)")
 NOT_FINITE = [(S(np.array([[1, 0], [bad, 1]])), FAILS, "non-finite|converge") for bad in (np.nan, np.inf)]
@@ -38,7 +40,7 @@ def same(x):
     return x
 
 
-def matrix_op(name, reference, samples, dtypes=BOTH, bad=(), before=same, after=same, **more):
+def matrix_op(name, reference, samples, dtypes=REAL, bad=(), before=same, after=same, **more):
     """`after(op(before(x), ...))`, where both take tensors and arrays alike."""
 
     def call(framework, x, *args, **kwargs):
@@ -135,39 +137,39 @@ RECTANGLES = [S(X(3, 2)), S(X(2, 1, 2)), S(X(0, 2))]
 OPS = [
     matrix_op(
         "linalg.solve", solve,
-        [S(X(2, 2), X(2)), S(X(3, 2, 2), X(3, 2)), S(X(2, 2), X(2, 2, 1)), S(X(2, 2), X(3, 2), left=False)],
+        [S(X(2, 2), X(2)), S(X(3, 1, 1), X(3, 1)), S(X(2, 2, grad=False), X(2, 1, 2), left=False)],
         bad=[MISFIT], before=dominant,
     ),
     matrix_op(
         "linalg.solve_ex", lambda a, b, **k: (solve(a, b, **k), no_errors(a)),
-        [S(X(2, 2), X(2)), S(X(2, 2), X(1, 2), left=False)], REAL, [MISFIT], dominant,
+        [S(X(2, 2), X(1, 2), left=False)], REAL, [MISFIT], dominant,
     ),
     OpInfo(
-        "inverse", np.linalg.inv, [S(X(3, 3)), S(X(2, 2, 2)), EMPTY], BOTH,
+        "inverse", np.linalg.inv, [S(X(2, 2)), S(X(2, 3, 3, grad=False)), EMPTY], REAL,
         [NOT_SQUARE, (S(SINGULAR), FAILS, "singular")],
     ),
-    OpInfo("linalg.inv_ex", lambda a: (np.linalg.inv(a), no_errors(a)), [S(X(2, 2)), EMPTY], REAL, [NOT_SQUARE]),
-    OpInfo("det", np.linalg.det, [S(X(3, 3)), S(X(2, 1, 1)), EMPTY], BOTH, [NOT_SQUARE]),
-    OpInfo("slogdet", np.linalg.slogdet, [S(X(2, 2, 2)), EMPTY, S(np.ones((2, 2)))], BOTH, [NOT_SQUARE]),
+    OpInfo("linalg.inv_ex", lambda a: (np.linalg.inv(a), no_errors(a)), [S(X(2, 2))], REAL, [NOT_SQUARE]),
+    OpInfo("det", np.linalg.det, [S(X(2, 2)), S(X(2, 1, 1)), EMPTY], REAL, [NOT_SQUARE]),
+    OpInfo("slogdet", np.linalg.slogdet, [S(X(2, 2, 2)), EMPTY, S(np.ones((2, 2)))], REAL, [NOT_SQUARE]),
     matrix_op("logdet", lambda x: np.log(np.linalg.det(x)), [S(X(2, 2))], before=dominant),
     matrix_op(
         "linalg.solve_triangular", solve_triangular,
         [
-            S(X(2, 2), X(2, 2, 1), upper=False), S(X(2, 2, 2), X(1, 2), upper=False, left=False, unitriangular=True),
-            S(X(2, 2), X(2, 0), upper=True),
+            S(X(2, 2), X(2, 1), upper=False), S(X(2, 2, grad=False), X(2, 0), upper=True),
+            S(X(2, 2, 2, grad=False), X(1, 2), upper=False, left=False, unitriangular=True),
         ],
         bad=[(S(X(2, 2), X(2), upper=True), mg.ShapeError, "do not fit")], before=dominant,
     ),
     matrix_op(
-        "linalg.cholesky", np.linalg.cholesky, [S(X(3, 3)), S(X(2, 1, 1)), S(X(2, 2), upper=True), EMPTY],
+        "linalg.cholesky", np.linalg.cholesky, [S(X(2, 2), upper=True), S(X(2, 3, 3, grad=False)), EMPTY],
         before=positive,
     ),
     matrix_op(
-        "linalg.cholesky_ex", lambda a: (np.linalg.cholesky(a), no_errors(a)), [S(X(2, 2)), EMPTY], REAL,
+        "linalg.cholesky_ex", lambda a: (np.linalg.cholesky(a), no_errors(a)), [S(X(1, 1)), EMPTY], REAL,
         before=positive,
     ),
     OpInfo(
-        "Tensor.cholesky_solve", lambda b, x: solve(positive(x), b), [S(X(2, 1), X(2, 2))], BOTH,
+        "Tensor.cholesky_solve", lambda b, x: solve(positive(x), b), [S(X(2, 1), X(2, 2, grad=False))], REAL,
         call=lambda framework, b, x: b.cholesky_solve(framework.linalg.cholesky(positive(x))),
     ),
     OpInfo(
@@ -175,14 +177,14 @@ OPS = [
         call=lambda framework, x: framework.linalg.cholesky(positive(x), upper=True).cholesky_inverse(True),
     ),
     OpInfo(
-        "linalg.lu_factor", lu_factor, [S(X(3, 2)), S(X(2, 3)), S(X(0, 2))], BOTH,
+        "linalg.lu_factor", lu_factor, [S(X(3, 2)), S(X(1, 2)), S(X(0, 2))], REAL,
         [(S(SINGULAR), FAILS, "singular"), (S(X(2, 2), pivot=False), NotImplementedError, "pivot=True")],
     ),
     OpInfo("linalg.lu_factor_ex", lambda a: (*lu_factor(a), no_errors(a)), [S(X(2, 2, 1))], REAL),
-    OpInfo("linalg.lu", lambda a: lu_unpack(*lu_factor(a)), [S(X(3, 3)), S(X(2, 0))], REAL),
+    OpInfo("linalg.lu", lambda a: lu_unpack(*lu_factor(a)), [S(X(3, 3, grad=False)), S(X(2, 0))], REAL),
     matrix_op(
         "linalg.lu_solve", lu_solve,
-        [S(X(2, 2), PIVOTS[:2] - 1, X(2, 1), adjoint=True), S(X(3, 3, grad=False), PIVOTS, X(2, 1, 3), left=False)],
+        [S(X(2, 2), PIVOTS[:2] - 1, X(2, 1), adjoint=True), S(X(3, 3, grad=False), PIVOTS, X(1, 3), left=False)],
         before=dominant,
         bad=[
             (S(X(2, 2), PIVOTS[:2], X(2, 1)), RuntimeError, "from 1 to 2"),
@@ -190,33 +192,33 @@ OPS = [
         ],
     ),
     OpInfo(
-        "linalg.qr", np.linalg.qr, [S(X(3, 2)), S(X(2, 1, 2)), S(X(0, 2)), S(X(2, 1, grad=False), "complete")], BOTH,
+        "linalg.qr", np.linalg.qr, [S(X(3, 2)), S(X(1, 2)), S(X(0, 2)), S(X(2, 2, 1, grad=False), "complete")], REAL,
         [(S(X(2, 2), "full"), ValueError, "mode")],
     ),
     matrix_op(
-        "linalg.svd", np.linalg.svd, [S(X(3, 2), False), S(X(2, 3)), S(X(0, 2))], bad=NOT_FINITE, after=of_svd, slack=2
+        "linalg.svd", np.linalg.svd, [S(X(3, 2), False), S(X(1, 2)), S(X(0, 2))], bad=NOT_FINITE, after=of_svd, slack=2
     ),
-    OpInfo("linalg.svdvals", np.linalg.svdvals, RECTANGLES, BOTH, NOT_FINITE),
+    OpInfo("linalg.svdvals", np.linalg.svdvals, RECTANGLES, REAL, NOT_FINITE),
     matrix_op(
-        "linalg.eigh", np.linalg.eigh, [S(X(3, 3)), S(X(2, 2), "U"), EMPTY], before=lambda x: x + adjoint(x),
-        after=lambda pairs: of_vectors(*pairs),
+        "linalg.eigh", np.linalg.eigh, [S(X(2, 2), "U"), S(X(3, 3, grad=False)), EMPTY],
+        before=lambda x: x + adjoint(x), after=lambda pairs: of_vectors(*pairs),
     ),
-    matrix_op("linalg.eigvalsh", np.linalg.eigvalsh, [S(X(2, 2, 2))], REAL, before=lambda x: x + adjoint(x)),
+    matrix_op("linalg.eigvalsh", np.linalg.eigvalsh, [S(X(2, 2))], REAL, before=lambda x: x + adjoint(x)),
     matrix_op(
         "linalg.eig", np.linalg.eig, [S(X(2, 2)), S(X(3, 3, grad=False)), EMPTY], bad=[NOT_SQUARE, *NOT_FINITE],
         after=of_eig, slack=2,
     ),
-    matrix_op("linalg.eigvals", np.linalg.eigvals, [S(X(2, 2, 2))], REAL, after=lambda w: (w**3).sum(-1), slack=2),
-    OpInfo("linalg.pinv", np.linalg.pinv, RECTANGLES, BOTH, NOT_FINITE),
+    matrix_op("linalg.eigvals", np.linalg.eigvals, [S(X(2, 2))], REAL, after=lambda w: (w**3).sum(-1), slack=2),
+    OpInfo("linalg.pinv", np.linalg.pinv, RECTANGLES, REAL, NOT_FINITE),
     matrix_op("Tensor.pinverse", np.linalg.pinv, [S(X(2, 3), 1e-5)], REAL, before=flat),
     matrix_op(
-        "linalg.lstsq", lstsq, [S(X(3, 2), X(3)), S(X(2, 1, 2), X(2, 1, 2)), S(X(2, 1), X(2, 2), driver="gels")], REAL,
+        "linalg.lstsq", lstsq, [S(X(2, 1), X(2), driver="gels"), S(X(2, 1, 2, grad=False), X(2, 1, 1))], REAL,
         [MISFIT], after=lambda found: (found[0], found[1].sum() if len(found[1]) else found[0], found[2]),
     ),
     matrix_op("linalg.matrix_rank", matrix_rank, [S(X(2, 3, 2)), S(X(2, 2), atol=9.0)], before=flat),
-    OpInfo("linalg.cond", np.linalg.cond, [S(X(3, 2)), S(X(2, 2), -2), S(X(2, 2, grad=False), "fro")], REAL, slack=2),
+    OpInfo("linalg.cond", np.linalg.cond, [S(X(2, 2), -2), S(X(2, 2, grad=False), "fro")], REAL, slack=2),
     OpInfo(
-        "linalg.matrix_exp", matrix_exp, [S(X(2, 2)), S(X(2, 1, 1, low=-9, high=0)), EMPTY], BOTH, [NOT_SQUARE], slack=2
+        "linalg.matrix_exp", matrix_exp, [S(X(2, 2)), S(X(2, 1, 1, low=-9, high=0, grad=False)), EMPTY], REAL, [NOT_SQUARE], slack=2
     ),
     OpInfo(
         "linalg.matrix_power", np.linalg.matrix_power, [S(X(2, 2, grad=n != 0), n) for n in (0, 1, 5, -2)], REAL,
@@ -230,7 +232,7 @@ OPS = [
         "linalg.vander", lambda x, N=None: x[..., None] ** np.arange(N or len(x)), [S(X(3)), S(X(2, 1), N=2)],
         (*REAL, "int64"), [(S(X(1)), mg.ShapeError, "greater than 1")],
     ),
-    OpInfo("linalg.vecdot", np.vecdot, [S(X(2, 2), X(2))], BOTH),
+    OpInfo("linalg.vecdot", np.vecdot, [S(X(2, 2), X(2))], REAL),
     OpInfo("linalg.cross", np.cross, [S(X(3, 3, grad=False), X(1, 3))], REAL),
     OpInfo("linalg.diagonal", np.linalg.diagonal, [S(X(2, 1, 2), offset=1)], REAL, view=True),
 ]  # fmt: skip

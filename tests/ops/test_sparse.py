@@ -1,0 +1,127 @@
+"""Sparse tensors: their kernels, their memory, and their place in modules, files and compiled steps."""
+
+import copy
+import io
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import minigrad as mg
+from minigrad import nn
+
+from ..support.helpers import assert_close, assert_equal, leaf, noise
+
+
+def places(shape, count):
+    return mg.tensor(np.random.default_rng(count).integers(0, shape, (count, 2)).T)
+
+
+def graph(count=7):
+    return mg.sparse_coo_tensor(places((4, 4), count), mg.tensor(noise(count)).float(), (4, 4))
+
+
+@pytest.mark.parametrize(("count", "width"), [(1, 1), (300, 7), (700, 37), (9000, 16)])
+@pytest.mark.parametrize(("dtype", "tolerance"), [(mg.float32, 1e-4), (mg.float64, 1e-12)])
+def test_the_product_and_its_gradients_are_the_dense_ones(count, width, dtype, tolerance):
+    values, x = leaf(noise(count), dtype), leaf(noise(width, 50), dtype)
+    a, seed = mg.sparse_coo_tensor(places((61, 50), count), values, (61, 50)), mg.tensor(noise(61, width), dtype=dtype)
+    found = [[out := m @ x.T, *mg.autograd.grad(out, [values, x], seed)] for m in (a, a.to_dense())]
+    for got, want in zip(*found):
+        assert_close(got, want, tolerance)
+
+
+def test_memory_follows_the_entries():
+    side = 10**5
+    values, x, indices = mg.ones(1000, requires_grad=True), mg.ones(side, 2), places((side, side), 1000)
+    tracemalloc.start()
+    a = mg.sparse_coo_tensor(indices, values, (side, side))
+    ((a + a.t()).to_sparse_csr() @ x).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * x.nbytes and values.grad.tolist() == [4] * 1000
+
+
+@pytest.mark.parametrize("function", [
+    mg.exp, mg.sum, mg.flatten, mg.Tensor.numpy, mg.Tensor.tolist, nn.functional.dropout, lambda a: a[0],
+    lambda a: a + 1, lambda a: a @ a, lambda a: a.view(-1), lambda a: mg.cat([a, a]), lambda a: a.softmax(0),
+    lambda a: mg.ones(4, 4).add_(a), lambda a: mg.add(mg.ones(4, 4), a), lambda a: a == 0, mg.linalg.inv,
+])  # fmt: skip
+def test_any_other_op_names_the_way_out(function):
+    with pytest.raises(NotImplementedError, match=r"sparse.*to_dense"):
+        function(graph())
+
+
+def test_an_index_that_was_overwritten_is_refused():
+    a = graph()
+    a._indices()[0, 0] = 99
+    with pytest.raises(IndexError):
+        (a @ mg.ones(4, 2)).cpu()
+
+
+class Layer(nn.Linear):
+    def __init__(self, adjacency):
+        super().__init__(2, 2)
+        self.register_buffer("adjacency", adjacency)
+
+    def forward(self, x):
+        return mg.spmm(self.adjacency, super().forward(x))
+
+
+@pytest.mark.parametrize("convert", [lambda a: a, lambda a: a.to_sparse_csr()])
+def test_a_buffer_is_converted_copied_saved_and_loaded(convert):
+    model, other = Layer(convert(graph())).double(), Layer(graph(3)).double()
+    x, file = mg.ones(4, 2).double(), io.BytesIO()
+    mg.save(model.state_dict(), file)
+    other.load_state_dict(mg.load(io.BytesIO(file.getvalue())))
+    for twin in other, copy.deepcopy(model), pickle.loads(pickle.dumps(model)):
+        assert_close(twin(x), model(x))
+    assert other.adjacency.is_sparse and "nnz=" in repr(model.adjacency)
+
+
+def test_a_compiled_step_follows_the_matrix():
+    model, x = Layer(graph()), mg.ones(4, 2)
+
+    def step(a, indices, values):
+        out = (mg.sparse_coo_tensor(indices, values, (4, 4)) @ (a.t() @ model(x))).square().sum()
+        return mg.autograd.grad(out, [values, model.weight])
+
+    def check(*args):
+        for got, want in zip(compiled(*args), step(*args), strict=True):
+            assert_close(got, want, 1e-5)
+
+    compiled, a = mg.compile(step, fullgraph=True), graph(5)
+    for seed in range(3):
+        check(a, places((4, 4), 6).roll(seed), leaf(noise(6, seed=seed), mg.float32))
+        a._values().mul_(2)
+    assert len(compiled.traces) == 1
+    check(graph(5), places((4, 4), 6), leaf(noise(6), mg.float32))
+    model.adjacency.copy_(graph(9))
+    check(a, places((4, 4), 6), leaf(noise(6), mg.float32))
+
+
+def test_compiling_does_not_lose_the_gradient_of_values_that_it_cannot_see():
+    values = mg.ones(3, requires_grad=True)
+    a = mg.sparse_coo_tensor(places((4, 4), 3), values, (4, 4))
+    step = mg.compile(lambda x: (a @ x).sum().backward())
+    with pytest.warns(UserWarning, match="sparse"):
+        for _ in range(3):
+            step(mg.ones(4, 1))
+    assert values.grad.tolist() == [3] * 3
+
+
+@pytest.mark.parametrize("first", [True, False])
+def test_sparse_and_dense_gradients_add_up(first):
+    weight = mg.zeros(3, 1, requires_grad=True)
+    for sparse in first, not first:
+        nn.functional.embedding(mg.tensor([2, 2]), weight, sparse=sparse).sum().backward()
+    assert_equal(weight.grad, [[0], [0], [4]])
+
+
+def test_an_optimizer_refuses_the_wrong_kind_of_gradient():
+    for sparse, optimizer in (True, mg.optim.Adam), (False, mg.optim.SparseAdam):
+        layer = nn.Embedding(3, 2, sparse=sparse)
+        layer(mg.tensor([1])).sum().backward()
+        with pytest.raises(RuntimeError, match="does not support"):
+            optimizer(layer.parameters()).step()
