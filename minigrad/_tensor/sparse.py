@@ -4,6 +4,9 @@ One is a Tensor, so that modules and the engine can hold it, but no op can use i
 methods are ordinary ops on the indices and the values, which is how they get derivatives, transforms and `compile`.
 """
 
+# Its methods take fewer arguments than the dense ones.
+# mypy: disable-error-code="override, assignment"
+
 from __future__ import annotations
 
 import functools
@@ -122,13 +125,13 @@ class SparseTensor(Tensor):
     # What it holds
 
     @property
-    def layout(self) -> layouts.layout:  # type: ignore[override]
+    def layout(self) -> layouts.layout:
         """`sparse_coo` or `sparse_csr`."""
         return layouts.sparse_csr if self._array.csr else layouts.sparse_coo
 
-    is_sparse = property(lambda self: not self._array.csr)  # type: ignore[assignment]
-    is_sparse_csr = property(lambda self: self._array.csr)  # type: ignore[assignment]
-    _refuse = stride = is_contiguous = __iter__ = __getitem__ = _refuse  # type: ignore[assignment]
+    is_sparse = property(lambda self: not self._array.csr)
+    is_sparse_csr = property(lambda self: self._array.csr)
+    _refuse = stride = is_contiguous = __iter__ = __getitem__ = _refuse
 
     def _tracked_values(self) -> Tensor:
         entries = self._array
@@ -190,10 +193,10 @@ class SparseTensor(Tensor):
 
     # Its place in the graph
 
-    requires_grad = property(  # type: ignore[assignment]
+    requires_grad = property(
         lambda self: self._node is not None or self._array.values.requires_grad, lambda self, x: self.requires_grad_(x)
     )
-    grad_fn = property(lambda self: self._array.values.grad_fn)  # type: ignore[assignment]
+    grad_fn = property(lambda self: self._array.values.grad_fn)
 
     def requires_grad_(self, requires_grad: bool = True) -> Tensor:
         """Start or stop recording. The tensor is coalesced, and its `.grad` will have the same indices."""
@@ -211,7 +214,7 @@ class SparseTensor(Tensor):
         self._array, self._backend, self._version = other._array, other._backend, other._version
         return self
 
-    def copy_(self, src: Tensor, non_blocking: bool = False) -> Tensor:  # type: ignore[override]
+    def copy_(self, src: Tensor, non_blocking: bool = False) -> Tensor:
         """Take a copy of the entries of a sparse tensor of the same shape."""
         if not src._is_sparse or src.shape != self.shape:
             raise ShapeError(f"copy_: expected a sparse tensor of shape {self.shape}, got {src.layout} of {src.shape}")
@@ -226,16 +229,16 @@ class SparseTensor(Tensor):
         flags = self._array.coalesced, self._array.csr, self.requires_grad
         return _rebuild, (self._indices(), self._values(), self.shape, *flags)
 
-    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:  # type: ignore[override]
+    def __deepcopy__(self, memo: dict[Any, Any]) -> Tensor:
         return self.detach().clone().requires_grad_(self.requires_grad)
 
     # Conversions
 
-    def to(self, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
         """The tensor on a device, in a dtype, or like another tensor."""
         return _of_values(Tensor.to)(self, *args, **kwargs)
 
-    def clone(self) -> Tensor:  # type: ignore[override]
+    def clone(self) -> Tensor:
         """A copy in new memory, through which gradients flow."""
         entries, values = self._array, self._tracked_values().clone()
         return assemble(entries.indices.clone(), values, self.shape, entries.coalesced, entries.csr)
@@ -284,10 +287,10 @@ class SparseTensor(Tensor):
         self._check_matrix("t")
         return assemble(self._array.indices.flip(0), self._tracked_values(), self.shape[::-1])
 
-    T = mT = property(t)  # type: ignore[assignment]
-    H = mH = property(lambda self: self.t().conj())  # type: ignore[assignment]
+    T = mT = property(t)
+    H = mH = property(lambda self: self.t().conj())
 
-    def transpose(self, dim0: int, dim1: int) -> Tensor:  # type: ignore[override]
+    def transpose(self, dim0: int, dim1: int) -> Tensor:
         """`t()`, unless the two dims are the same."""
         return self if axis_of("transpose", dim0, self.shape) == axis_of("transpose", dim1, self.shape) else self.t()
 
@@ -321,20 +324,23 @@ class SparseTensor(Tensor):
         if not is_tensor(other) or not other.ndim:
             return other
         if other._is_sparse or broadcast(name, self.shape, other.shape) != self.shape:
-            raise ShapeError(f"{name}: expected a dense tensor that broadcasts to {self.shape}, got {other.shape}")
+            raise ShapeError(
+                f"{name}: a sparse {self.shape} needs a dense tensor that broadcasts to it, got {other.layout} of "
+                f"{other.shape}; convert with to_dense()"
+            )
         places = self._array.indices.unbind()
         other = other[(None,) * (self.ndim - other.ndim)]
         return other[tuple([row if n > 1 else row * 0 for row, n in zip(places, other.shape)])]
 
-    def mul(self, other: Any) -> Tensor:  # type: ignore[override]
+    def mul(self, other: Any) -> Tensor:
         """Each entry times a number, or times its element of a dense tensor."""
         return self._with(self._tracked_values() * self._factors("mul", other))
 
-    def div(self, other: Any) -> Tensor:  # type: ignore[override]
+    def div(self, other: Any) -> Tensor:
         """Each entry over a number, or over its element of a dense tensor."""
         return self._with(self._tracked_values() / self._factors("div", other))
 
-    def add(self, other: Tensor, *, alpha: float = 1) -> Tensor:  # type: ignore[override]
+    def add(self, other: Tensor, *, alpha: float = 1) -> Tensor:
         """The sum with `alpha` times a tensor, which is sparse if both are."""
         if not is_tensor(other):
             _refuse()
@@ -342,18 +348,21 @@ class SparseTensor(Tensor):
             return self.to_dense().add(other, alpha=alpha)
         if (self.shape, self.sparse_dim()) != (other.shape, other.sparse_dim()):
             raise ShapeError(f"add: sparse tensors must have one shape and sparse_dim, got {self.shape}, {other.shape}")
-        ours, theirs = self._tracked_values(), (other if alpha == 1 else other * alpha)._tracked_values()
+        ours, theirs = self._tracked_values(), other._tracked_values()
+        theirs = theirs if alpha == 1 else theirs * alpha
         if self._array.indices is other._array.indices:
             return self._with(ours + theirs)
         out = assemble(ops.cat([self._array.indices, other._array.indices], 1), ops.cat([ours, theirs]), self.shape)
         return out.to_sparse_csr() if self._array.csr else out
 
-    def sub(self, other: Tensor, *, alpha: float = 1) -> Tensor:  # type: ignore[override]
+    def sub(self, other: Tensor, *, alpha: float = 1) -> Tensor:
         """`add` of the negative."""
         return self.add(other, alpha=-alpha)
 
-    def sum(self, dim: Dims = None, *, dtype: dtypes.dtype | None = None) -> Tensor:  # type: ignore[override]
+    def sum(self, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
         """The sum over some dims, or over all. It is sparse unless no sparse dim is left."""
+        if keepdim:
+            _refuse()
         axes, dims = axes_of("sum", dim, self.shape), self.sparse_dim()
         kept, dense = [i for i in range(dims) if i not in axes], [axis - dims + 1 for axis in axes if axis >= dims]
         values = self._tracked_values().unsqueeze(-1).sum([*dense, -1] if kept else [0, *dense, -1], dtype=dtype)
@@ -362,25 +371,25 @@ class SparseTensor(Tensor):
         shape = [n for axis, n in enumerate(self.shape) if axis not in axes]
         return assemble(ops.stack([self._array.indices[i] for i in kept]), values, shape).coalesce()
 
-    __mul__ = __rmul__ = mul  # type: ignore[assignment]
-    __truediv__ = div  # type: ignore[assignment]
-    __add__ = __radd__ = add  # type: ignore[assignment]
-    __sub__ = sub  # type: ignore[assignment]
+    __mul__ = __rmul__ = mul
+    __truediv__ = div
+    __add__ = __radd__ = add
+    __sub__ = sub
     neg = __neg__ = _of_values(Tensor.neg)
     conj = _of_values(Tensor.conj)
 
-    def __rsub__(self, other: Any) -> Tensor:  # type: ignore[override]
+    def __rsub__(self, other: Any) -> Tensor:
         return (-self).add(other)
 
-    def add_(self, other: Tensor, *, alpha: float = 1) -> Tensor:  # type: ignore[override]
+    def add_(self, other: Tensor, *, alpha: float = 1) -> Tensor:
         """`add` of another sparse tensor, in place."""
         return self._become(self.add(other, alpha=alpha).to(self)) if getattr(other, "_is_sparse", 0) else _refuse()
 
-    def mul_(self, other: Any) -> Tensor:  # type: ignore[override]
+    def mul_(self, other: Any) -> Tensor:
         """`mul`, in place."""
         return self._become(self.mul(other).to(self))
 
-    __iadd__, __imul__ = add_, mul_  # type: ignore[assignment]
+    __iadd__, __imul__ = add_, mul_
 
     # These come last, since they hide the built-in types from the annotations.
     half, float, double, long = map(_of_values, (Tensor.half, Tensor.float, Tensor.double, Tensor.long))

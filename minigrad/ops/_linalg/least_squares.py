@@ -47,14 +47,21 @@ class PseudoInverse(Op):
         return outside + (inside - out @ a @ inside - out @ tangent - outside @ a) @ out
 
 
-def _significant(sizes: Tensor, A: Tensor, atol: Tolerance, rtol: Tolerance) -> Tensor:
+def _significant(sizes: Tensor, side: int, atol: Tolerance, rtol: Tolerance) -> Tensor:
     """Which singular values are not taken to be zero."""
     if not sizes.numel():
         return sizes > 0
-    absolute, relative = (x.unsqueeze(-1) if is_tensor(x) else x for x in (0.0 if atol is None else atol, rtol))
+    given: Any = 0.0 if atol is None else atol, rtol
+    absolute, relative = (x.unsqueeze(-1) if is_tensor(x) else x for x in given)
     if relative is None:
-        relative = (absolute <= 0) * dtypes.finfo(sizes.dtype).eps * max(A.shape[-2:])
+        relative = (absolute <= 0) * dtypes.finfo(sizes.dtype).eps * side
     return (sizes > absolute) & (sizes > relative * sizes.amax(-1, keepdim=True))
+
+
+@tensor_op(planned=True)
+def _inverted(u: Tensor, s: Tensor, vh: Tensor, atol: Tolerance, rtol: Tolerance) -> tuple[Tensor, Tensor]:
+    kept = _significant(s.abs(), u.shape[-2], atol, rtol)
+    return vh.mH * s.reciprocal().where(kept, 0).unsqueeze(-2) @ u.mH, kept
 
 
 def _pseudo_inverse(a: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool) -> tuple[Tensor, Tensor, Tensor]:
@@ -64,12 +71,11 @@ def _pseudo_inverse(a: Tensor, atol: Tolerance, rtol: Tolerance, hermitian: bool
         return inverse.mH, s, kept
     if hermitian:
         s, u = eigh(a.detach())
-        v = u
+        vh = u.mH
     else:
-        u, s, v = svd(a.detach(), full_matrices=False)
-        v = v.mH
-    kept = _significant(s.abs(), a, atol, rtol)
-    return dispatch(PseudoInverse(), a, v * s.reciprocal().where(kept, 0).unsqueeze(-2) @ u.mH), s, kept
+        u, s, vh = svd(a.detach(), full_matrices=False)
+    inverse, kept = _inverted(u, s, vh, atol, rtol)
+    return dispatch(PseudoInverse(), a, inverse), s, kept
 
 
 @tensor_op()
@@ -89,7 +95,7 @@ def matrix_rank(
     """How many singular values exceed both `atol` (`tol`) and `rtol` times the largest."""
     a = matrices("matrix_rank", A.detach(), square=hermitian)
     atol, rtol = (atol, rtol) if tol is None else (tol, 0.0)
-    return _significant(eigvalsh(a).abs() if hermitian else svdvals(a), a, atol, rtol).sum(-1)
+    return _significant(eigvalsh(a).abs() if hermitian else svdvals(a), max(a.shape[-2:]), atol, rtol).sum(-1)
 
 
 @tensor_op()

@@ -34,7 +34,7 @@ def _checked(name: str, x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
     return x
 
 
-@tensor_op(autocast=to_float32_on_gpu)
+@tensor_op(autocast=to_float32_on_gpu, planned=True)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None
 ) -> Tensor:
