@@ -122,6 +122,12 @@ class SparseTensor(Tensor):
     _is_sparse = True
     _array: Entries
 
+    @staticmethod
+    @functools.cache
+    def _combined_with(cls: type[Tensor]) -> type[Tensor]:
+        """The class of a sparse Parameter or Buffer."""
+        return cls if cls._is_sparse else type(f"Sparse{cls.__name__}", (SparseTensor, cls), {"__slots__": ()})
+
     # What it holds
 
     @property
@@ -188,7 +194,8 @@ class SparseTensor(Tensor):
         return self.indices()[1]
 
     def __repr__(self) -> str:
-        parts = f"indices={self._indices()}", f"values={self._array.values}", f"size={tuple(self.shape)}"
+        indices, values = repr(self._indices()).replace("\n", "\n" + " " * 8), repr(self._array.values)
+        parts = f"indices={indices}", f"values={values}", f"size={tuple(self.shape)}"
         return "tensor(" + ",\n".join(parts).replace("\n", "\n       ") + f", nnz={self._nnz()}, layout={self.layout})"
 
     # Its place in the graph
@@ -392,4 +399,5 @@ class SparseTensor(Tensor):
     __iadd__, __imul__ = add_, mul_
 
     # These come last, since they hide the built-in types from the annotations.
-    half, float, double, long = map(_of_values, (Tensor.half, Tensor.float, Tensor.double, Tensor.long))
+    half, float, double = map(_of_values, (Tensor.half, Tensor.float, Tensor.double))
+    int, long = map(_of_values, (Tensor.int, Tensor.long))
