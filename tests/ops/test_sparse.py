@@ -80,6 +80,32 @@ def test_a_buffer_is_converted_copied_saved_and_loaded(convert):
     assert other.adjacency.is_sparse and "nnz=" in repr(model.adjacency)
 
 
+def test_a_parameter_may_be_sparse():
+    model, a, x = nn.Module(), graph(), mg.ones(4, 1).double()
+    model.adjacency = nn.Parameter(a)
+    (model.double().adjacency @ x).sum().backward()
+    assert_equal(next(model.parameters()).grad.to_dense(), (a.to_dense() != 0).double())
+
+
+def test_a_function_that_saves_one_is_differentiable_once():
+    class Product(mg.autograd.Function):
+        @staticmethod
+        def forward(ctx, a, x):
+            ctx.save_for_backward(a)
+            return a @ x
+
+        @staticmethod
+        @mg.autograd.function.once_differentiable
+        def backward(ctx, grad):
+            return None, ctx.saved_tensors[0].t() @ grad
+
+    a, x = graph(), mg.ones(4, 1, requires_grad=True)
+    got, want = (mg.autograd.grad(f(a, x).square().sum(), x, create_graph=True)[0] for f in (Product.apply, mg.mm))
+    assert_equal(got, want)
+    with pytest.raises(mg.GradientError, match="twice"):
+        got.sum().backward()
+
+
 def test_a_compiled_step_follows_the_matrix():
     model, x = Layer(graph()), mg.ones(4, 2)
 

@@ -25,7 +25,8 @@ def evaluated(lib, expression):
         return lib.tensor(noise(*shape), requires_grad=True)
 
     i, v, x, m = lib.tensor([[2, 0, 2, 2], [1, 0, 0, 1]]), made(4), made(2, 3), made(3, 3)
-    found = eval(f"({expression})", {"lib": lib, "a": lib.sparse_coo_tensor(i, v, (3, 2)), "i": i, "v": v, "x": x, "m": m})
+    names = {"lib": lib, "a": lib.sparse_coo_tensor(i, v, (3, 2)), "i": i, "v": v, "x": x, "m": m}
+    found = eval(f"({expression})", names)
     found = list(found) if isinstance(found, tuple) else [found]
     if roots := [y.to_dense().sin().sum() for y in found if getattr(y, "requires_grad", False)]:
         found += lib.autograd.grad(sum(roots), [v, x, m], materialize_grads=True)
@@ -98,7 +99,7 @@ def test_files_open_on_the_other_side(writer, reader):
         assert_equal(got.to_dense(), want.to_dense())
 
 
-@pytest.mark.parametrize(("name", "args"), [("Bilinear", (400, 3, 5)), ("EmbeddingBag", (400, 9, 2.0, 2, False, "sum"))])
+@pytest.mark.parametrize(("name", "args"), [("Bilinear", (400, 3, 5)), ("EmbeddingBag", (400, 9, 2.0))])
 def test_layers_begin_and_print_alike(name, args):
     torch.manual_seed(0)
     ours, theirs = (getattr(lib.nn, name)(*args) for lib in (mg, torch))

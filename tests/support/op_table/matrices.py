@@ -218,7 +218,8 @@ OPS = [
     matrix_op("linalg.matrix_rank", matrix_rank, [S(X(2, 3, 2)), S(X(2, 2), atol=9.0)], before=flat),
     OpInfo("linalg.cond", np.linalg.cond, [S(X(2, 2), -2), S(X(2, 2, grad=False), "fro")], REAL, slack=2),
     OpInfo(
-        "linalg.matrix_exp", matrix_exp, [S(X(2, 2)), S(X(2, 1, 1, low=-9, high=0, grad=False)), EMPTY], REAL, [NOT_SQUARE], slack=2
+        "linalg.matrix_exp", matrix_exp, [S(X(2, 2)), S(X(2, 1, 1, low=-9, high=0, grad=False)), EMPTY], REAL,
+        [NOT_SQUARE], slack=2,
     ),
     OpInfo(
         "linalg.matrix_power", np.linalg.matrix_power, [S(X(2, 2, grad=n != 0), n) for n in (0, 1, 5, -2)], REAL,
