@@ -1,4 +1,4 @@
-"""More kernels, declared as in `_kernels`: resampling, warping and CTC."""
+"""More kernels, declared as in `_kernels`: resampling, warping, CTC and group norm."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ._interface import Array, Pair
-from ._kernels import Two
+from ._kernels import Three, Two
 from ._registry import Allocator, Kernel
 
 GRID_MODES = ("nearest", "bilinear", "bicubic")
@@ -75,3 +75,17 @@ def ctc_backward(
 ) -> Array:
     """The gradient of `log_probs`."""
     return a.new(*log_probs.shape)
+
+
+@Kernel
+def group_norm(a: Allocator, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float) -> Three:
+    """Normalise each group of channels of each sample of (N, C, ...), and give their flat means and deviations too."""
+    return a.new(*x.shape), a.new_wide(len(x) * groups), a.new_wide(len(x) * groups)
+
+
+@Kernel
+def group_norm_backward(
+    a: Allocator, grad: Array, x: Array, weight: Array | None, mean: Array, std: Array, groups: int, eps: float
+) -> Three:
+    """The gradients of `x`, `weight` and `bias`."""
+    return a.new(*x.shape), a.new(x.shape[1]), a.new(x.shape[1])

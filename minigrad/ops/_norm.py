@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._base import dtypes
 from .._core import OUT, Batched, Grads, Inputs, Needs, dispatch
 from ..backends import _kernels as kernels
+from ..backends import _layer_kernels
 from ..backends._interface import Shape
 from ._arguments import axis_of
 from ._conversion import cast, check_floating, clone_if_tracked, widened
@@ -104,6 +105,26 @@ class RmsNormOp(LayerNormOp):
 
     kernel, backward_kernel = kernels.rms_norm, kernels.rms_norm_backward
     centred = False
+
+
+@dataclass(eq=False)
+class GroupNormOp(Fused):
+    """(x, weight, bias), of which the last two may be None: the result. The kernel adds the statistics."""
+
+    groups: int
+    eps: float
+    kernel, backward_kernel = _layer_kernels.group_norm, _layer_kernels.group_norm_backward
+    reads = Normalize.reads
+
+    def decompose(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor]:
+        size, shape = math.prod(x.shape[1:]) // self.groups, (x.shape[1], *[1] * (x.ndim - 2))
+        rows = widened(x).reshape(len(x) * self.groups, size)
+        out = dispatch(LayerNormOp(self.eps), rows, rows.new_ones(size), rows.new_zeros(size))[0].reshape(x.shape)
+        out = out if weight is None else out * weight.reshape(shape)
+        return (cast(out if bias is None else out + bias.reshape(shape), x.dtype),)
+
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        return self.backward(grad, *inputs[:2], *out[1:])
 
 
 def softmax_gradient(grad: Tensor, out: Tensor, log: bool, axis: int = -1) -> Tensor:

@@ -4,6 +4,7 @@ import io
 import warnings
 from collections import Counter, OrderedDict
 
+import numpy as np
 import pytest
 import safetensors.torch
 import torch
@@ -186,6 +187,8 @@ def test_the_weights_beside_what_we_lack_can_be_reached(make, name):
 
 IMAGES, ROWS = [(2, 4, 6, 6)], [(3, 4, 4)]
 # For each layer, the shapes of its inputs and its arguments. Any other takes none, and is given rows.
+VOLUMES = [(1, 4, 2, 2, 3)]
+BY_AXES = [(1, ROWS), (2, IMAGES), (3, VOLUMES)]
 LAYERS = {
     **dict.fromkeys(["AdaptiveAvgPool1d", "AdaptiveMaxPool1d", "AvgPool1d", "MaxPool1d"], (ROWS, [2])),
     **dict.fromkeys(["AdaptiveAvgPool2d", "AdaptiveMaxPool2d", "AvgPool2d", "MaxPool2d"], (IMAGES, [2])),
@@ -204,17 +207,32 @@ LAYERS = {
     "LSTM": (ROWS, [4, 3, 2, True, False, 0.0, True, 2]), "MultiheadAttention": (ROWS * 3, [4, 2]),
     "TransformerEncoderLayer": (ROWS, [4, 2, 8, 0.1, "gelu", 1e-5, True]),
     "TransformerDecoderLayer": (ROWS * 2, [4, 2, 8]), "Transformer": (ROWS * 2, [4, 2, 1, 1, 8]),
+    **{f"{kind}3d": (VOLUMES, [2]) for kind in ("AdaptiveAvgPool", "AdaptiveMaxPool", "AvgPool", "MaxPool")},
+    **{f"{kind}Pad{n}d": (x, [1]) for kind in ("Zero", "Reflection", "Replication", "Circular") for n, x in BY_AXES},
+    **{f"ConstantPad{n}d": (x, [1, 0.5]) for n, x in BY_AXES}, **{f"LPPool{n}d": (x, [2, 2]) for n, x in BY_AXES},
+    **{f"InstanceNorm{n}d": (x, [4, 0.1, 0.1, True, True]) for n, x in BY_AXES},
+    **{f"MaxUnpool{n}d": ([(1,) * n + (2,), np.reshape([1, 2], (1,) * n + (2,)).tolist()], [2]) for n, _ in BY_AXES},
+    **dict.fromkeys(["UpsamplingNearest2d", "UpsamplingBilinear2d", "ChannelShuffle", "Unfold"], (IMAGES, [2])),
+    **dict.fromkeys(["Conv3d", "ConvTranspose3d"], (VOLUMES, [4, 2, 2])), "BatchNorm3d": (VOLUMES, [4]),
+    **dict.fromkeys(["CosineSimilarity", "PairwiseDistance"], (ROWS * 2, [])), "Bilinear": ([(3, 4)] * 2, [4, 4, 2]),
+    **dict.fromkeys(["GaussianNLLLoss", "MarginRankingLoss", "TripletMarginLoss"], (ROWS * 3, [])),
+    "TripletMarginWithDistanceLoss": (ROWS * 3, []), "CosineEmbeddingLoss": ([(2, 4), (2, 4), [1, -1]], []),
+    "MultiMarginLoss": ([(3, 4), [0, 1, 3]], []), "MultiLabelMarginLoss": ([(3,), [2, -1, 0]], []),
+    "CTCLoss": ([(3, 1, 4), [[1]], [3], [1]], []), "EmbeddingBag": ([[[0, 1, 3]]], [4, 2]), "GLU": ([(3, 4)], []),
+    "Dropout3d": (VOLUMES, []), "Fold": ([(4, 2)], [(2, 3), 2]), "PixelUnshuffle": ([(1, 2, 2)], [2]),
+    "LocalResponseNorm": (IMAGES, [2]), "Softmin": (ROWS, [1]), "Threshold": (ROWS, [0.5, 2]),
 }  # fmt: skip
 HOLDERS = {
     "Module", "ModuleDict", "ModuleList", "ParameterDict", "ParameterList", "DataParallel", "Sequential",
-    "TransformerEncoder", "TransformerDecoder", "Buffer", "Parameter",
+    "TransformerEncoder", "TransformerDecoder", "Buffer", "Parameter", "RNNBase", "RNNCellBase",
+    *[name for name in mg.nn.__all__ if name.startswith(("Lazy", "Uninitialized"))],
 }  # fmt: skip
 
 
 def result(library, layer, shapes):
     """A list among the shapes is the input itself. A loss gets probabilities."""
     inputs = [noise(*each, seed=i).astype("f4") if type(each) is tuple else each for i, each in enumerate(shapes)]
-    inputs = [x % 1 for x in inputs] if "Loss" in type(layer).__name__ and type(shapes[1]) is tuple else inputs
+    inputs = [x % 1 for x in inputs] if "Loss" in type(layer).__name__ and list not in map(type, shapes) else inputs
     out = layer.eval()(*map(library.tensor, inputs))
     return out[0] if isinstance(out, tuple) else out
 

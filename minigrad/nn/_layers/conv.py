@@ -173,6 +173,3 @@ class Fold(Module):
 
     def extra_repr(self) -> str:
         return settings(self, "output_size", "kernel_size", "dilation", "padding", "stride")
-
-
-_Filters = _ConvNd

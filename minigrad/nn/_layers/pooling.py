@@ -221,6 +221,3 @@ class AdaptiveMaxPool3d(_AdaptiveMaxPoolNd):
     """See `functional.adaptive_max_pool3d`."""
 
     _axes = 3
-
-
-_AvgPool = _AvgPoolNd

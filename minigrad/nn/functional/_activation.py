@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = Fals
     return activation.leaky_relu(input, negative_slope)
 
 
-@tensor_op(autocast=to_half)
+@tensor_op(autocast=to_half, planned=True)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
     """`leaky_relu` with a tensor of slopes: one, or one for each channel along axis 1."""
     channels = input.shape[1] if input.ndim > 1 else 1
@@ -159,14 +160,14 @@ def hardswish(input: Tensor, inplace: bool = False) -> Tensor:
     return in_place(hardswish)(input) if inplace else dispatch(_HARDSWISH, input)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input`, with zeros where it is within `lambd` of zero."""
     check_floating("hardshrink", input)
     return input.masked_fill(input.detach().abs() <= lambd, 0)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
     """`input`, moved towards zero by at most `lambd`."""
     check_floating("softshrink", input)
@@ -181,13 +182,13 @@ def tanhshrink(input: Tensor) -> Tensor:
     return input - input.tanh()
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def softsign(input: Tensor) -> Tensor:
     """`input / (1 + abs(input))`."""
     return input / (input.abs() + 1)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim` times the sigmoid of the second."""
     check_floating("glu", input)
@@ -197,6 +198,36 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     return values * gates.sigmoid()
 
 
+# (1 + tanh(u)) / 2 is sigmoid(2 u), and 2 u is x * (_LINEAR + _CUBIC * x * x).
+_LINEAR, _CUBIC = math.sqrt(8 / math.pi), 0.044715 * math.sqrt(8 / math.pi)
+
+
+def _gelu_tanh_slope(a: Any, b: Any) -> Any:
+    odds = np.exp(-b * (_LINEAR + _CUBIC * b * b))
+    inner = a / (1 + odds) * (1 + odds / (1 + odds) * b * (_LINEAR + 3 * _CUBIC * b * b))
+    return np.where(b < -10, 0, np.where(b > 10, a, inner))  # out there the formula ends in inf / inf
+
+
+def _gelu_tanh_bend(grad: Tensor, a: Tensor, b: Tensor) -> Tensor:
+    x = b.clamp(-30, 30)
+    u, rate = x * (_LINEAR + _CUBIC * x * x), _LINEAR + 3 * _CUBIC * x * x
+    return grad * a * u.sigmoid() * (-u).sigmoid() * (2 * rate + x * (6 * _CUBIC * x - rate * rate * (u / 2).tanh()))
+
+
+_ODDS = f"exp(-b * ((T){_LINEAR} + (T){_CUBIC} * b * b))"
+_GELU_TANH_GRAD: Elementwise = Elementwise(
+    "gelu_tanh_grad", _gelu_tanh_slope,
+    f"b < -10 ? 0 : b > 10 ? a : a / (1 + {_ODDS}) * "
+    f"(1 + {_ODDS} / (1 + {_ODDS}) * b * ((T){_LINEAR} + (T){3 * _CUBIC} * b * b))",
+    lambda grad, b: dispatch(_GELU_TANH_GRAD, grad, b), _gelu_tanh_bend,
+)  # fmt: skip
+_GELU_TANH = Elementwise(
+    "gelu_tanh", lambda a: a / (1 + np.exp(-a * (_LINEAR + _CUBIC * a * a))),
+    f"a / (1 + exp(-a * ((T){_LINEAR} + (T){_CUBIC} * a * a)))", lambda grad, a: dispatch(_GELU_TANH_GRAD, grad, a),
+    domain="float",
+)  # fmt: skip
+
+
 @tensor_op()
 def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     """`input` times the normal distribution function of `input`, or with "tanh" an approximation of that."""
@@ -204,9 +235,7 @@ def gelu(input: Tensor, approximate: str = "none") -> Tensor:
     if approximate == "none":
         return activation.gelu(input)
     check_choice("gelu", "approximate", approximate, ("none", "tanh"))
-    x, slope = widened(input), math.sqrt(8 / math.pi)  # (1 + tanh(u)) / 2 is sigmoid(2 * u)
-    near = x.clamp(-30, 30)  # beyond, the sigmoid is exactly 0 or 1, and the cube would overflow in the end
-    return (x * (near * (near.square() * (0.044715 * slope) + slope)).sigmoid()).to(input.dtype)
+    return dispatch(_GELU_TANH, input)
 
 
 @tensor_op()

@@ -13,7 +13,7 @@ from ..._base.dtypes import INTEGER, promote_types
 from ..._base.errors import DTypeError, ShapeError, mismatch
 from ..._core import dispatch, is_tensor
 from ..._tensor import Tensor
-from ...ops import as_tensor, stack
+from ...ops import as_tensor
 from ...ops._arguments import broadcast
 from ...ops._conversion import cast, check_floating, widened
 from ...ops._creation import count
@@ -74,14 +74,24 @@ def _label_loss(
         )
     if not hasattr(ignore_index, "__index__"):  # the kernels take an integer, and no label equals a fraction
         ignore_index = int(ignore_index) if float(ignore_index).is_integer() else -sys.maxsize
-    scores, labels = widened(input), target.long()
+    of_labels = _of_labels if weight is None and not smoothing else _planned_of_labels
+    return of_labels(name, input, target, weight, ignore_index, reduction, smoothing)
+
+
+def _of_labels(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None, ignore_index: int, reduction: str, smoothing: float
+) -> Tensor:
+    scores, labels, shape, are_logits = widened(input), target.long(), input._array.shape, name == "cross_entropy"
+    wanted = shape[:1] + shape[2:] if len(shape) > 1 else ()
+    if are_logits and (smoothing or len(shape) > 2):  # for images, vectors run better along pixels than classes
+        scores, are_logits = log_softmax(scores, min(len(shape) - 1, 1)), False
     if len(shape) != 2:
-        scores, labels = scores.movedim(axis, -1).reshape(math.prod(wanted), shape[axis]), labels.flatten()
+        scores = scores.movedim(min(len(shape) - 1, 1), -1)
+        scores, labels = scores.reshape(math.prod(wanted), scores.shape[-1]), labels.flatten()
     at_once = reduction == "mean" and weight is None and not smoothing
-    if name == "cross_entropy" and not smoothing:
+    if are_logits:
         losses = dispatch(CrossEntropy(ignore_index, at_once), scores, labels)[0]
     else:
-        scores = log_softmax(scores, 1) if smoothing else scores
         try:
             losses = dispatch(NegativeLikelihood(ignore_index, at_once), scores, labels.clone())
         except IndexError as error:
@@ -102,6 +112,9 @@ def _label_loss(
     else:
         out = losses.mean() / shares.mean()
     return cast(out, input.dtype)
+
+
+_planned_of_labels = tensor_op(planned=True)(_of_labels)
 
 
 @tensor_op(autocast=to_float32)
@@ -150,11 +163,17 @@ def _warn_of_broadcast(name: str, input: Tensor, target: Tensor) -> None:
         )
 
 
-def _difference(name: str, input: Tensor, target: Tensor) -> Tensor:
-    _warn_of_broadcast(name, input, target)
+@tensor_op(planned=True)
+def _of_difference(
+    name: str, input: Tensor, target: Tensor, weight: Tensor | None, reduction: str, width: float = 0
+) -> Tensor:
     difference = input - target
     check_floating(name, difference)
-    return difference
+    if name == "huber_loss":  # PyTorch's weighted mean divides by the count here
+        return reduced(_weighted(name, dispatch(_HUBER, difference, width), weight, "none"), reduction)
+    if width:
+        return reduced(dispatch(_HUBER, difference, width) / width, reduction)
+    return _weighted(name, difference.square() if name == "mse_loss" else difference.abs(), weight, reduction)
 
 
 def _weighted(name: str, losses: Tensor, weight: Tensor | None, reduction: str) -> Tensor:
@@ -175,7 +194,8 @@ def mse_loss(
 ) -> Tensor:  # fmt: skip
     """The squared difference."""
     reduction = read_reduction("mse_loss", size_average, reduce, reduction)
-    return _weighted("mse_loss", _difference("mse_loss", input, target).square(), weight, reduction)
+    _warn_of_broadcast("mse_loss", input, target)
+    return _of_difference("mse_loss", input, target, weight, reduction)
 
 
 @tensor_op(autocast=to_float32)
@@ -185,7 +205,8 @@ def l1_loss(
 ) -> Tensor:  # fmt: skip
     """The absolute difference."""
     reduction = read_reduction("l1_loss", size_average, reduce, reduction)
-    return _weighted("l1_loss", _difference("l1_loss", input, target).abs(), weight, reduction)
+    _warn_of_broadcast("l1_loss", input, target)
+    return _of_difference("l1_loss", input, target, weight, reduction)
 
 
 _HUBER = Elementwise(
@@ -204,8 +225,8 @@ def smooth_l1_loss(
     reduction = read_reduction("smooth_l1_loss", size_average, reduce, reduction)
     if beta < 0:
         raise ArgumentError(f"smooth_l1_loss: beta cannot be negative, got {beta}")
-    difference = _difference("smooth_l1_loss", input, target)
-    return reduced(dispatch(_HUBER, difference, beta) / beta if beta else difference.abs(), reduction)
+    _warn_of_broadcast("smooth_l1_loss", input, target)
+    return _of_difference("smooth_l1_loss", input, target, None, reduction, beta)
 
 
 @tensor_op(autocast=to_float32)
@@ -216,8 +237,8 @@ def huber_loss(
     reduction = read_reduction("huber_loss", None, None, reduction)
     if delta <= 0:
         raise ArgumentError(f"huber_loss: delta must be positive, got {delta}")
-    losses = dispatch(_HUBER, _difference("huber_loss", input, target), delta)
-    return reduced(_weighted("huber_loss", losses, weight, "none"), reduction)  # PyTorch divides by the count here
+    _warn_of_broadcast("huber_loss", input, target)
+    return _of_difference("huber_loss", input, target, weight, reduction, delta)
 
 
 # A primitive, since a composite's gradient would be 0 * inf at a probability of 0 or 1.
@@ -226,6 +247,10 @@ _BINARY = Elementwise(
     "(b - 1) * (log1p(-a) < -100 ? -100 : log1p(-a)) - b * (log(a) < -100 ? -100 : log(a))",  # fmax would hide a NaN
     lambda grad, a, b: grad * (a - b) / (a * (1 - a)).clamp(min=1e-12),
     lambda grad, a: grad * ((-a).log1p().clamp(min=-100) - a.log().clamp(min=-100)),
+)  # fmt: skip
+_ARE_CHANCES = Elementwise(
+    "are_chances", lambda a, b: (a >= 0) & (a <= 1) & (b >= 0) & (b <= 1),
+    "a >= 0 && a <= 1 && b >= 0 && b <= 1", predicate=True,
 )  # fmt: skip
 _BINARY_LOGITS = Elementwise(
     "binary_logits", lambda a, b: np.where(a < 0, -a * b, a * (1 - b)) + np.log1p(np.exp(-np.abs(a))),
@@ -256,14 +281,13 @@ def binary_cross_entropy(
     name = "binary_cross_entropy"
     reduction = read_reduction(name, size_average, reduce, reduction)
     _check_binary(name, input, target, weight)
-    both = stack([input.detach(), target.detach()])
     error = RuntimeError(f"{name}: the input and target must be between 0 and 1; for logits use {name}_with_logits")
-    require((both >= 0) & (both <= 1), error)
+    require(dispatch(_ARE_CHANCES, widened(input.detach()), widened(target.detach())), error)
     losses = dispatch(_BINARY, widened(input), widened(target))
     return reduced(losses if weight is None else losses * weight, reduction).to(input.dtype)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def binary_cross_entropy_with_logits(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean", pos_weight: Tensor | None = None,
@@ -292,16 +316,21 @@ def kl_div(
     check_floating("kl_div", target)
     if target._array.shape != input._array.shape[1:] or input.shape[-1:] == (1,):  # one distribution may serve a batch
         _warn_of_broadcast("kl_div", input, target)
+    if reduction == "mean":
+        warn("kl_div: reduction='mean' divides by every element; 'batchmean' gives the KL divergence")
+    return _divergence(input, target, reduction, log_target)
+
+
+@tensor_op(planned=True)
+def _divergence(input: Tensor, target: Tensor, reduction: str, log_target: bool) -> Tensor:
     if log_target:
         losses = target.exp() * (target - input)
     else:
         losses = target * (target.masked_fill(target == 0, 1).log() - input)
-    if reduction == "mean":
-        warn("kl_div: reduction='mean' divides by every element; 'batchmean' gives the KL divergence")
     return losses.sum() / (len(input) if input.ndim else 1) if reduction == "batchmean" else reduced(losses, reduction)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def poisson_nll_loss(
     input: Tensor, target: Tensor, log_input: bool = True, full: bool = False, size_average: Flag = None,
     eps: float = 1e-8, reduce: Flag = None, reduction: str = "mean",

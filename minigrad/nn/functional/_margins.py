@@ -29,7 +29,7 @@ def _check_ranks(name: str, *tensors: Tensor) -> None:
     broadcast(name, *shapes)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def margin_ranking_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -40,7 +40,7 @@ def margin_ranking_loss(
     return reduced((margin - target * (input1 - input2)).clamp(min=0), reduction)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def hinge_embedding_loss(
     input: Tensor, target: Tensor, margin: float = 1.0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -51,7 +51,7 @@ def hinge_embedding_loss(
     return reduced((margin - input).clamp(min=0).where(target != 1, 0) + input.where(target != -1, 0), reduction)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def cosine_embedding_loss(
     input1: Tensor, input2: Tensor, target: Tensor, margin: float = 0, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -72,7 +72,7 @@ def cosine_embedding_loss(
     return reduced(losses, reduction).to(dtype if dtype.is_floating_point else None)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def soft_margin_loss(
     input: Tensor, target: Tensor, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean"
 ) -> Tensor:
@@ -84,7 +84,7 @@ def soft_margin_loss(
     return reduced(-logsigmoid(input * target), reduction).to(input.dtype)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def multilabel_soft_margin_loss(
     input: Tensor, target: Tensor, weight: Tensor | None = None, size_average: Flag = None, reduce: Flag = None,
     reduction: str = "mean",
@@ -168,7 +168,7 @@ def _triplet_loss(
     return reduced((near - far + margin).clamp(min=0), reduction)
 
 
-@tensor_op(autocast=to_float32)
+@tensor_op(autocast=to_float32, planned=True)
 def triplet_margin_loss(
     anchor: Tensor, positive: Tensor, negative: Tensor, margin: float = 1.0, p: float = 2, eps: float = 1e-6,
     swap: bool = False, size_average: Flag = None, reduce: Flag = None, reduction: str = "mean",

@@ -14,9 +14,10 @@ from ...ops import cdist, searchsorted, var_mean
 from ...ops._arguments import Dims, broadcast, integers
 from ...ops._conv import reduce_windows
 from ...ops._conversion import cast, check_floating, widened
-from ...ops._creation import count
+from ...ops._creation import count, filled
 from ...ops._declare import tensor_op, to_float32_on_gpu
-from ...ops._norm import BatchNormOp, LayerNormOp, Normalize, RmsNormOp
+from ...ops._norm import BatchNormOp, GroupNormOp, LayerNormOp, Normalize, RmsNormOp
+from ...ops._pointwise.elementwise import Elementwise
 from ...ops._range import HEADROOM, scale_for, surely_within
 from ...ops._updates import track_
 from .._arguments import ArgumentError, Sizes
@@ -41,14 +42,29 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
 
 
 def _normalized(op: Normalize, x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None) -> Any:
-    weight, bias = x.new_ones(size) if weight is None else weight, x.new_zeros(size) if bias is None else bias
+    weight = filled((size,), 1, x.dtype, x._backend) if weight is None else weight
+    bias = filled((size,), 0, x.dtype, x._backend) if bias is None else bias
     return dispatch(op, x, weight, bias)
 
 
-def _scale_channels(x: Tensor, weight: Tensor | None, bias: Tensor | None) -> Tensor:
-    shape = (x.shape[1], *[1] * (x.ndim - 2))
-    x = x if weight is None else x * weight.reshape(shape)
-    return x if bias is None else x + bias.reshape(shape)
+_RESCALE = Elementwise(
+    "rescale", lambda a, b, c, d: (a - b) * c + d, "(a - b) * c + d", lambda grad, c: grad * c, None,
+    lambda grad, a, b: grad * (a - b), lambda grad: grad,
+)  # fmt: skip
+
+
+@tensor_op(planned=True)
+def _by_statistics(
+    input: Tensor, mean: Tensor, variance: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float
+) -> Tensor:
+    x, shape = widened(input), (input.shape[1], *[1] * (input.ndim - 2))
+    mean, scale = widened(mean.detach()).reshape(shape), (widened(variance.detach()) + eps).rsqrt()
+    if not surely_within(mean, -1e30, 1e30):  # then the difference may overflow, but that of the halves cannot
+        x, mean, scale = x * 0.5, mean * 0.5, scale * 2
+    if weight is not None and weight.requires_grad:
+        mean = mean.clone()  # it is saved, and the next batch may move it
+    scale = (scale if weight is None else scale * weight).reshape(shape)
+    return cast(dispatch(_RESCALE, x, mean, scale, 0.0 if bias is None else bias.reshape(shape)), input.dtype)
 
 
 def _channels(name: str, x: Tensor) -> tuple[int, ...]:
@@ -72,12 +88,7 @@ def batch_norm(
     if not training:
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm: evaluation needs running_mean and running_var; pass them, or training=True")
-        scale = (widened(running_var.detach()) + eps).rsqrt()
-        x, mean = widened(x), widened(running_mean.detach())
-        if not surely_within(mean, -1e30, 1e30):  # then the difference may overflow, but that of the halves cannot
-            x, mean, scale = x * 0.5, mean * 0.5, scale * 2
-        centred = _scale_channels(x, None, -mean)
-        return cast(_scale_channels(centred, scale if weight is None else scale * weight, bias), input.dtype)
+        return _by_statistics(input, running_mean, running_var, weight, bias, eps)
     samples = x._array.size // (shape[0] or 1)
     if samples == 1:
         raise ShapeError(
@@ -121,9 +132,7 @@ def group_norm(
     x = _checked("group_norm", input, shape, weight=weight, bias=bias)
     if num_groups < 1 or shape[0] % num_groups:
         raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}, dim 1")
-    size = math.prod(x.shape[1:]) // num_groups
-    out = _normalized(LayerNormOp(float(eps)), widened(x).reshape(len(x) * num_groups, size), size, None, None)[0]
-    return cast(_scale_channels(out.reshape(x.shape), weight, bias), input.dtype)
+    return cast(dispatch(GroupNormOp(int(num_groups), float(eps)), x, weight, bias)[0], input.dtype)
 
 
 @tensor_op()
@@ -149,7 +158,7 @@ def instance_norm(
     return cast(out, input.dtype)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def local_response_norm(input: Tensor, size: int, alpha: float = 1e-4, beta: float = 0.75, k: float = 1.0) -> Tensor:
     """`input / (k + alpha * m) ** beta` of (N, C, L, ...), where m is the mean square of `size` nearby channels."""
     check_floating("local_response_norm", input)
@@ -180,7 +189,7 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     return cast(out[0].reshape(input.shape), input.dtype)
 
 
-@tensor_op(autocast=to_float32_on_gpu)
+@tensor_op(autocast=to_float32_on_gpu, planned=True)
 def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     check_floating("normalize", input)
@@ -193,7 +202,7 @@ def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) 
     return cast(x / length.clamp(min=eps), input.dtype)
 
 
-@tensor_op(autocast=to_float32_on_gpu)
+@tensor_op(autocast=to_float32_on_gpu, planned=True)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting. No length counts as less than `eps`."""
     shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)
@@ -201,7 +210,7 @@ def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -
     return (a * b).sum(dim).to(dtype)
 
 
-@tensor_op()
+@tensor_op(planned=True)
 def pairwise_distance(x1: Tensor, x2: Tensor, p: float = 2.0, eps: float = 1e-6, keepdim: bool = False) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last axis."""
     broadcast("pairwise_distance", x1.shape, x2.shape)

@@ -66,6 +66,8 @@ _OF_FLOATS: dict[str, Callable[..., Any]] = {
     "gelu": lambda a: a * ((a / math.sqrt(2)).erf() + 1) * 0.5,  # in the order that runtimes recognise
     "elu": lambda a, b: ops.where(a > 0, a, a.clamp(max=0).expm1() * b),
     "lerp": lambda a, b, c: ops.where(c.abs() < 0.5, a, b) + 2 * ops.where(c.abs() < 0.5, c, c - 1) * (b / 2 - a / 2),
+    "gelu_tanh": lambda a: a * ((math.sqrt(2 / math.pi) * (a + 0.044715 * (a * a * a))).tanh() + 1) * 0.5,
+    "rescale": lambda a, b, c, d: (a - b) * c + d,
     "hardtanh": ops.clamp,
     "hardsigmoid": lambda a: (a + 3).clamp(0, 6) / 6,
     "hardswish": lambda a: a * ((a + 3).clamp(0, 6) / 6),

@@ -93,6 +93,12 @@ INLINE void find_all_taps(const Warp *w, Long first, Long n, Axis *axes) {
     if (w->axes == 3) find_taps(w, grid, 2, axes + 2);
 }
 
+INLINE void clear(Real *block) {
+    Vector zero = {0};
+    __asm__("" : "+m"(zero));  // or the compiler calls on a string instruction, which is slow to start
+    for (Long i = 0; i < BLOCK; i += LANES) AT(block + i) = zero;
+}
+
 // sums += factors * image[pixel]
 INLINE void add_pixels(Real *restrict sums, const Real *factors, const Real *image, const int32_t *pixel, Long n) {
     Long i = 0;
@@ -121,7 +127,8 @@ INLINE void sample_block(const Warp *w, Long index) {
     for (Long k = 0; k < w->corners; k++)
         find_corner(w, axes, (Long[]){k % w->taps, k / w->taps % w->taps, k / w->taps / w->taps}, pixel[k], weight[k]);
     for (Long plane = image * w->channels; plane < (image + 1) * w->channels; plane++) {
-        Real sums[BLOCK] = {0};
+        Real sums[BLOCK];
+        clear(sums);
         for (Long k = 0; k < w->corners; k++) add_pixels(sums, weight[k], w->x + plane * w->pixels, pixel[k], n);
         copy_row(w->out + plane * w->points + start, sums, n);
     }
@@ -132,12 +139,12 @@ INLINE void sample_block_backward(const Warp *w, Long image, Long start) {
     Axis axes[3];
     find_all_taps(w, first, n, axes);
     Real totals[3][BLOCK];
-    for (Long a = 0; a < w->axes; a++)
-        for (Long i = 0; i < BLOCK; i++) totals[a][i] = 0;
+    for (Long a = 0; a < w->axes; a++) clear(totals[a]);
     for (Long k = 0; k < w->corners; k++) {
         Long tap[] = {k % w->taps, k / w->taps % w->taps, k / w->taps / w->taps};
         int32_t pixel[BLOCK];
-        Real weight[BLOCK], dots[BLOCK] = {0};
+        Real weight[BLOCK], dots[BLOCK];
+        clear(dots);
         find_corner(w, axes, tap, pixel, weight);
         for (Long plane = image * w->channels; plane < (image + 1) * w->channels; plane++) {
             const Real *grad = w->grad + plane * w->points + start;
@@ -151,13 +158,17 @@ INLINE void sample_block_backward(const Warp *w, Long image, Long start) {
         for (Long a = 0; w->grad_grid && a < w->axes; a++) {
             Long b = (a + 1) % w->axes, c = (a + 2) % w->axes;
             for (Long i = 0; i < BLOCK; i++) {
-                Real others = axes[b].weight[tap[b]][i] * (w->axes == 3 ? axes[c].weight[tap[c]][i] : 1);
-                totals[a][i] += dots[i] * axes[a].slope[tap[a]][i] * others;
+                Real other = axes[b].weight[tap[b]][i], third = axes[c].weight[tap[c]][i];
+                totals[a][i] += dots[i] * axes[a].slope[tap[a]][i] * other * (w->axes == 3 ? third : 1);
             }
         }
     }
-    for (Long i = 0; w->grad_grid && i < n; i++)
-        for (Long a = 0; a < w->axes; a++) w->grad_grid[(first + i) * w->axes + a] = totals[a][i];
+    if (!w->grad_grid) return;
+    Real *restrict out = w->grad_grid + first * w->axes;
+    for (Long i = 0; i < n; i++) {
+        out[i * w->axes] = totals[0][i], out[i * w->axes + 1] = totals[1][i];
+        if (w->axes == 3) out[i * 3 + 2] = totals[2][i];
+    }
 }
 
 // Backward, a task has a whole image, since any point may add to any pixel.
