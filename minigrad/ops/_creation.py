@@ -131,7 +131,7 @@ class Constant(Op):
         return backend.from_host(self.array)
 
 
-def filled(shape: Sequence[int], value: float | None, dtype: dtypes.dtype, backend: Backend) -> Tensor:
+def filled(shape: Sequence[int], value: complex | None, dtype: dtypes.dtype, backend: Backend) -> Tensor:
     """`full` without the reading of arguments, for ops and their rules."""
     return dispatch(Full(tuple(shape), dtype._numpy, backend), value, promoted=True)
 
@@ -317,12 +317,12 @@ def _sample(data: Any, dtype: dtypes.dtype | None) -> Tensor | None:
     else:
         kinds = set(map(type, data)) if kind is list else {kind}
         natural = dtypes.int64 if kinds == {int} else get_default_dtype() if kinds == {float} else None
-    if natural not in _SAMPLE_CASTS or (dtype := dtype or natural) not in _SAMPLE_CASTS[natural]:
+    if natural is None or natural not in _SAMPLE_CASTS or (wanted := dtype or natural) not in _SAMPLE_CASTS[natural]:
         return None
     if active_modes or active_interpreters or get_default_device().type != "cpu":
         return None
     try:
-        return wrap(CPU.run(_new_array, data, dtype._numpy), CPU)
+        return wrap(CPU.run(_new_array, data, wanted._numpy), CPU)
     except OverflowError:
         return None
 

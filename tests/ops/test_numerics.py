@@ -121,3 +121,14 @@ def test_unsigned_arrays_that_we_lack_are_widened():
         array = np.array([0, np.iinfo(name).max], name)
         for x in mg.from_numpy(array), mg.as_tensor(array), mg.tensor(array), mg.tensor(list(array)):
             assert (x.dtype, x.tolist()) == (dtype, array.tolist())
+
+
+def test_spellings_of_old_scripts():
+    class Square(mg.autograd.Function):
+        forward = staticmethod(lambda ctx, x: ctx.save_for_backward(x) or x * x)
+        backward = staticmethod(lambda ctx, grad: 2 * grad * ctx.saved_variables[0])
+
+    x = mg.tensor(3.0, requires_grad=True)
+    assert mg.autograd.grad(Square.apply(x), x)[0].item() == 6
+    assert sorted(mg.randperm(mg.tensor(3)).tolist()) == [0, 1, 2]
+    assert mg.where(mg.tensor([2, 0]).byte(), 1, 5).tolist() == [1, 5]

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 def assign(backend: CudaBackend, target: Array, source: Any) -> None:
     """`Backend.assign`, where the target or the source is complex."""
+    parts: tuple[Any, Any]
     if type(source) is not backend.array_type:
         parts = source.real, source.imag
     elif source.dtype.kind != "c":

@@ -120,7 +120,8 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     if not (is_tensor(input) and is_tensor(other)):
         raise TypeError(f"matmul: expected two Tensors, got {type(input).__name__} and {type(other).__name__}")
     if input._is_sparse or other._is_sparse:
-        return (input if input._is_sparse else other)._matmul(input, other, transpose_a, transpose_b)
+        sparse: Any = input if input._is_sparse else other
+        return sparse._matmul(input, other, transpose_a, transpose_b)
     left, right = input._array.shape, other._array.shape
     if len(left) == 2 == len(right) and left[not transpose_a] == right[bool(transpose_b)]:
         return _product(input, other, transpose_a, transpose_b)

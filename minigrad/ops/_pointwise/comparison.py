@@ -167,6 +167,8 @@ def where(condition: Tensor, input: Operand | None = None, other: Operand | None
     """`input` where the condition holds and `other` elsewhere. With neither, the indices where it holds."""
     if input is None and other is None:
         return condition.nonzero(as_tuple=True)
+    if is_tensor(condition) and condition._array.dtype.char == "B":  # uint8, as old scripts' masks are
+        condition = condition.bool()
     return dispatch(_WHERE, _as_mask("where", condition), input, other)
 
 

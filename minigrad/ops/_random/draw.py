@@ -258,10 +258,11 @@ def randint(
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[TensorOptions]) -> Tensor:
     """The integers from 0 to n - 1 in a random order."""
     dtype, backend = read_options("randperm", options, dtypes.int64)
+    (n,) = sizes("randperm", [n])
     number_for("randperm", max(n - 1, 0), dtype)
     if dtype.is_floating_point and n - 1 > 2 / dtypes.finfo(dtype).eps:
         raise DTypeError(f"randperm: {dtype} cannot hold each integer below {n}; use an integer dtype")
-    bits = draw(sizes("randperm", [n]), dtypes.int64, backend, generator)
+    bits = draw((n,), dtypes.int64, backend, generator)
     return finished(cast(dispatch(Order(0), bits), dtype), options)
 
 
