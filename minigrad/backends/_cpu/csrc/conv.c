@@ -368,7 +368,7 @@ static int weigh(Sweep *s) {
 }
 
 static int check(Array *x, Array *weight, Array *out, Array *window, Long groups) {
-    REQUIRE(slides_over(window, x) && dense(weight, REAL) && weight->ndim == 4 && size_of(weight));
+    REQUIRE(slides_over(window, x) && is_array(x, REAL) && dense(weight, REAL) && weight->ndim == 4 && size_of(weight));
     const Window *w = window->data;
     REQUIRE(groups > 0 && weight->shape[0] % groups == 0 && weight->shape[1] * groups == x->shape[1]);
     REQUIRE(weight->shape[2] == w->size[0] && weight->shape[3] == w->size[1]);

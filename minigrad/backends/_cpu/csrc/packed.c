@@ -3,6 +3,7 @@
 
 #include "map.h"
 
+#include "dots.h"
 #include "tiles.h"
 
 // Rows or columns of halves, whichever are contiguous, as Reals.
@@ -37,24 +38,33 @@ static void times_by_vectors(Packed *p, Long m, Matrix a, Real *c, Long c_row, c
 
 INLINE int has_runs(Matrix x) { return x.row == 1 || x.column == 1; }
 
-Long mg_choose_unit(Long code, Matrix a, Matrix b, Long m, Long at_once, Long k, Long n) {
-    if (!HAS_TILES || !mg_units.tiles || code == F16 || !has_runs(a) || !has_runs(b)) return BY_VECTORS;
+Long mg_choose_unit(Long left_code, Long code, Matrix a, Matrix b, Long m, Long at_once, Long k, Long n) {
+    if (code == F16 || !has_runs(a) || !has_runs(b)) return BY_VECTORS;
+    if (!HAS_TILES || !mg_units.tiles)
+        return !is_float(code) && mg_units.dots && dots_take(left_code, code) ? BY_DOTS : BY_VECTORS;
     if (code != F32) return BY_TILES;
-    // In cycles for each row, as measured on Emerald Rapids: the products, and then the packing.
+    // In cycles for each row on Emerald Rapids: the products, and then the packing. Tiles must win by a margin, as they
+    // lose more than vectors do while the core's other thread is busy.
     double padded = (double)round_up(k, 32) * round_up(n, 32), waste = (double)round_up(at_once, 16) / at_once;
-    double on_tiles = padded * waste / (at_once > 16 ? 64 : 48) + 0.7 * k + (0.7 * padded + 3000) / m;
-    return on_tiles < (double)k * round_up(n, LANES) / 32 ? BY_TILES : BY_VECTORS;
+    double on_tiles = padded * waste / (at_once > 16 ? 64 : 54) + 0.45 * k + (0.7 * padded + 3000) / m;
+    return 1.25 * on_tiles < (double)k * round_up(n, LANES) / 32 ? BY_TILES : BY_VECTORS;
 }
 
 void mg_prepare(Packed *p) {
     p->panels.data = NULL;
+#if HAS_DOTS
+    if (p->unit == BY_DOTS) prepare_dots(p);
+#endif
 #if HAS_TILES
-    if (p->unit != BY_VECTORS) p->range = pack_words(spare(p), turned(p->b), p->code, p->n, p->k, 1);
+    if (p->unit == BY_TILES) p->range = pack_words(spare(p), turned(p->b), p->code, p->n, p->k, 1);
 #endif
 }
 
 void mg_times(Packed *p, Long m, Matrix a, Real *c, Long c_row, const Real *start, Long start_row) {
     if (p->unit == BY_VECTORS) return times_by_vectors(p, m, a, c, c_row, start, start_row);
+#if HAS_DOTS
+    if (p->unit == BY_DOTS) return times_by_dots(p, m, a, c, c_row, start, start_row);
+#endif
 #if HAS_TILES
     char *right = (char *)spare(p), *left = right + pieces(p->n, STRIP) * strip_bytes(p->code, p->k);
     claim_tiles();
@@ -63,7 +73,8 @@ void mg_times(Packed *p, Long m, Matrix a, Real *c, Long c_row, const Real *star
         Matrix strip = part_of(a, p->code, top, 0);
         Range range = pack_words(left, strip, p->left_code, rows, p->k, 0);
         if (p->code != F32 || splits_well(range, p->range))
-            multiply_tiles(p, rows, left, right, c, c_row, start, start_row);
+            multiply_tiles(p, rows, left, right, c, c_row, start, start_row,
+                           rows == STRIP ? part_of(strip, p->code, STRIP, 0) : (Matrix){0});
         else
             times_by_vectors(p, rows, strip, c, c_row, start, start_row);
     }

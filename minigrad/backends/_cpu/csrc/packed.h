@@ -19,7 +19,8 @@ typedef struct {
 } Packed;
 
 INLINE Matrix part_of(Matrix m, Long code, Long i, Long j) {
-    return (Matrix){(const Real *)((const char *)m.data + (i * m.row + j * m.column) * item_size(code)), m.row, m.column};
+    const char *data = (const char *)m.data + (i * m.row + j * m.column) * item_size(code);
+    return (Matrix){(const Real *)data, m.row, m.column};
 }
 
 // The bytes of a packed element. On tiles, a float32 is three bfloat16s.
@@ -38,7 +39,7 @@ INLINE Long packed_scratch(Long unit, Long code, Long k, Long n) {
 #define mg_prepare IN_SET(mg_prepare)
 #define mg_times IN_SET(mg_times)
 // For `m` rows, of which `at_once` are multiplied in one call. Bytes that get BY_VECTORS cannot be multiplied.
-Long mg_choose_unit(Long code, Matrix a, Matrix b, Long m, Long at_once, Long k, Long n);
+Long mg_choose_unit(Long left_code, Long code, Matrix a, Matrix b, Long m, Long at_once, Long k, Long n);
 // Its caller has set the fields up to `scratch`.
 void mg_prepare(Packed *p);
 // As `mg_multiply`.

@@ -2,8 +2,8 @@
 #include <stdatomic.h>
 
 #include "packed.h"
-#include "map.h"
 #include "product.h"
+#include "staging.h"
 
 // out = a @ b + bias, where `out` has no gaps in its rows. See packed.h for the dtypes; halves give halves.
 typedef struct {
@@ -33,11 +33,6 @@ static Matrix in_batch(const Product *p, int which, Long batch) {
 // Whether `b` is best read where it lies, since one row would use each packed element only once.
 INLINE int by_vector(const Product *p) {
     return p->m == 1 && p->code == REAL && (p->b.column == 1 || (p->b.row == 1 && p->a.column == 1));
-}
-
-// Between float32 and halves, which only the float32 form of this file meets.
-INLINE void convert(Long from, Long to, Long n, void *out, const void *in) {
-    BY_REAL(mg_cast(from, to)(n, out, in, NULL, NULL, NULL), (void)0);
 }
 
 static void row_times_columns(Long n, Long k, const Real *a, Matrix b, Real *out) {
@@ -80,7 +75,7 @@ static void product_task(const void *job, Long index, Real *scratch) {
     Real *sums = (Real *)out.data;
     Long pitch = out.row;
     if (is_half(code)) {
-        if (bias) convert(code, REAL, width, scratch, bias), bias = scratch;
+        if (bias) bias = as_reals(bias, code, 0, width, scratch);
         sums = scratch + p->width, pitch = p->width, scratch = sums + p->height * pitch;
     }
     if (by_vector(p)) {
@@ -97,7 +92,7 @@ static void product_task(const void *job, Long index, Real *scratch) {
         mg_times(&latest.packed, height, part_of(a, code, 0, first), sums, pitch, first ? sums : bias, first ? pitch : 0);
     }
     for (Long row = 0; is_half(code) && row < height; row++)
-        convert(REAL, code, width, (void *)part_of(out, code, row, 0).data, sums + row * pitch);
+        store_reals((void *)out.data, code, row * out.row, width, sums + row * pitch);
     latest.serial = p->serial, latest.block = block;
 }
 
@@ -122,10 +117,11 @@ static double plan(Product *p, Long threads) {
     double work = (double)p->batches * MAX(m, 4) * round_up(n, LANES) * (k + 4);
     threads = work < WORTH_SHARING ? 1 : pieces(threads, p->batches);  // for each of the batch
     Long columns = columns_for(p, threads), each = pieces(m * columns, threads);
-    p->unit = p->in_order ? BY_VECTORS : mg_choose_unit(p->code, p->a, p->b, each, MIN(m, STRIP), k, pieces(n, columns));
+    p->unit = mg_choose_unit(p->left_code, p->code, p->a, p->b, each, MIN(m, STRIP), k, pieces(n, columns));
+    if (p->in_order) p->unit = BY_VECTORS;
     // A block of `b` takes about half of an L2 cache, and a processor with tiles has a large one.
     Long block = (p->unit == BY_TILES ? 768 << 10 : 256 << 10) / packed_bytes(p->unit, p->code);
-    Long panel = p->unit == BY_VECTORS ? WIDEST * LANES : STRIP, rows = p->unit == BY_VECTORS ? 4 * ROWS : STRIP;
+    Long panel = p->unit == BY_VECTORS ? WIDEST * LANES : STRIP, rows = p->unit == BY_TILES ? STRIP : 4 * ROWS;
     if (by_vector(p)) {
         p->height = 1, p->width = MIN(round_up(pieces(n, threads), PANEL), 2048), p->depth = 1;
     } else if (packed_size(k, MIN(n, 128)) <= (p->a.row == 1 || p->unit != BY_VECTORS ? block : block * 3 / 2)) {
@@ -164,7 +160,6 @@ INLINE Matrix last_axes(const Array *x) {
 }
 
 INLINE int is_byte(Long code) { return code == I8 || code == U8; }
-INLINE int multiplies(Long code) { return code == REAL || (REAL == F32 && is_half(code)); }
 
 static int broadcasts(const Array *x, const Array *out) {
     if (x->ndim < 2 || x->ndim > out->ndim) return 0;
@@ -176,7 +171,7 @@ static int broadcasts(const Array *x, const Array *out) {
 // out = a @ b, over broadcast batches. It declines an `out` with gaps in both rows and columns, and bytes if the
 // processor has no unit for them.
 KERNEL matmul(Array *a, Array *b, Array *out, Long in_order) {
-    REQUIRE(is_byte(a->code) ? is_byte(b->code) : multiplies(a->code) && b->code == a->code);
+    REQUIRE(is_byte(a->code) ? is_byte(b->code) : is_staged_or_real(a->code) && b->code == a->code);
     REQUIRE(out->code == result_code(a->code) && out->flags & WRITABLE);
     REQUIRE(broadcasts(a, out) && broadcasts(b, out) && size_of(out));
     Long m = out->shape[out->ndim - 2], n = out->shape[out->ndim - 1], k = a->shape[a->ndim - 1];
@@ -203,7 +198,7 @@ INLINE int is_matrix(const Array *x, Long code) { return is_array(x, code) && x-
 // out = x @ weight.T + bias. The bias may be None.
 KERNEL linear(Array *x, Array *weight, Array *bias, Array *out) {
     Long code = out->code;
-    REQUIRE(multiplies(code) && is_matrix(weight, code) && size_of(out));
+    REQUIRE(is_staged_or_real(code) && is_matrix(weight, code) && size_of(out));
     Long n = weight->shape[0], k = weight->shape[1], m = size_of(out) / n;
     REQUIRE(output(out, code, m * n) && (is_none(bias) || input(bias, code, n)));
     Product p = {{0}, turned(last_axes(weight)), {out->data, n, 1}, data_or_null(bias), m, n, k, 1, code, code};
@@ -217,11 +212,10 @@ static void sum_halves(const Backward *b, Long first, Long n) {
     Real rows[STRIP + 1][SUM_COLUMNS] = {0};  // the first has the sums so far
     for (Long top = 0; top < b->rows; top += STRIP) {
         Long count = MIN(STRIP, b->rows - top);
-        for (Long i = 0; i < count; i++)
-            convert(b->code, REAL, n, rows[i + 1], part_of(b->grad, b->code, top + i, first).data);
+        for (Long i = 0; i < count; i++) as_reals(b->grad.data, b->code, (top + i) * b->outputs + first, n, rows[i + 1]);
         mg_sum_columns(rows[0], count + 1, n, SUM_COLUMNS, rows[0]);
     }
-    convert(REAL, b->code, n, (uint16_t *)b->of_bias + first, rows[0]);
+    store_reals(b->of_bias, b->code, first, n, rows[0]);
 }
 
 static void backward_task(const void *job, Long index, Real *scratch) {
@@ -236,7 +230,7 @@ static void backward_task(const void *job, Long index, Real *scratch) {
 // Each gradient that is not None. They make one job, so that half the threads take each product and pack less.
 KERNEL linear_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *grad_bias) {
     Long code = grad->code;
-    REQUIRE(multiplies(code) && dense(grad, code) && grad->ndim && size_of(grad));
+    REQUIRE(is_staged_or_real(code) && dense(grad, code) && grad->ndim && size_of(grad));
     Long n = grad->shape[grad->ndim - 1], m = size_of(grad) / n;
     Long threads = !is_none(grad_x) && !is_none(grad_weight) ? pieces(mg_threads, 2) : mg_threads;
     Backward b = {.grad = {grad->data, n, 1}, data_or_null(grad_bias), m, n, code};

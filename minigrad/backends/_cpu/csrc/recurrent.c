@@ -1,11 +1,11 @@
 // The recurrent layers' time loops. Sequences are independent, so each task takes some of them through every step and
 // the threads never meet in between. Arrays are (steps, batch, ...), and the gates come in PyTorch's order.
-#include "common.h"
 #include "functions.h"
+#include "packed.h"
 
 typedef struct {
     Long steps, batch, size, gates, each, relu;
-    Matrix weight;
+    Packed weight;  // which each task prepares in its own scratch
     const Real *given, *bias, *h0, *c0, *grad;
     Real *hs, *cs, *activated, *grad_given, *grad_hidden, *grad_h, *grad_c;
 } Loop;
@@ -17,13 +17,19 @@ INLINE const Real *before(const Loop *l, const Real *initial, const Real *states
     return t ? states + ((t - 1) * l->batch + first) * l->size : initial + first * l->size;
 }
 
+INLINE Packed prepared(const Loop *l, Real *scratch) {
+    Packed weight = l->weight;
+    weight.scratch = scratch;
+    return mg_prepare(&weight), weight;
+}
+
 static void lstm_rows(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
-    Panels weight = mg_pack(scratch, turned(l.weight), n, 4 * n);
+    Packed weight = prepared(&l, scratch);
     for (Long t = 0, at = first; t < l.steps; t++, at += l.batch) {
-        mg_multiply(rows, 4 * n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, l.activated + at * 4 * n,
-                    4 * n, l.given + at * 4 * n, 4 * n);
+        mg_times(&weight, rows, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, l.activated + at * 4 * n, 4 * n,
+                 l.given + at * 4 * n, 4 * n);
         for (Long row = 0; row < rows; row++) {
             const Real *old = before(&l, l.c0, l.cs, t, first + row);
             Real *g = l.activated + (at + row) * 4 * n, *c = l.cs + (at + row) * n, *h = l.hs + (at + row) * n;
@@ -40,7 +46,7 @@ static void lstm_rows(const void *job, Long index, Real *scratch) {
 static void lstm_rows_backward(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
-    Panels weight = mg_pack(scratch, l.weight, 4 * n, n);
+    Packed weight = prepared(&l, scratch);
     Real *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(Real));
     for (Long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
         for (Long row = 0; row < rows; row++) {
@@ -59,7 +65,7 @@ static void lstm_rows_backward(const void *job, Long index, Real *scratch) {
                 grad_c[i] = dc * keep_old;
             }
         }
-        mg_multiply(rows, n, 4 * n, (Matrix){l.grad_given + at * 4 * n, 4 * n, 1}, weight, carried, n, NULL, 0);
+        mg_times(&weight, rows, (Matrix){l.grad_given + at * 4 * n, 4 * n, 1}, carried, n, NULL, 0);
     }
 }
 
@@ -67,10 +73,10 @@ static void lstm_rows_backward(const void *job, Long index, Real *scratch) {
 static void gru_rows(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
-    Panels weight = mg_pack(scratch, turned(l.weight), n, 3 * n);
+    Packed weight = prepared(&l, scratch);
     for (Long t = 0, at = first; t < l.steps; t++, at += l.batch) {
         const Real *old = before(&l, l.h0, l.hs, t, first);
-        mg_multiply(rows, 3 * n, n, (Matrix){old, n, 1}, weight, l.activated + at * 4 * n, 4 * n, l.bias, 0);
+        mg_times(&weight, rows, (Matrix){old, n, 1}, l.activated + at * 4 * n, 4 * n, l.bias, 0);
         for (Long row = 0; row < rows; row++, old += n) {
             const Real *x = l.given + (at + row) * 3 * n;
             Real *g = l.activated + (at + row) * 4 * n, *h = l.hs + (at + row) * n;
@@ -87,7 +93,7 @@ static void gru_rows(const void *job, Long index, Real *scratch) {
 static void gru_rows_backward(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
-    Panels weight = mg_pack(scratch, l.weight, 3 * n, n);
+    Packed weight = prepared(&l, scratch);
     Real *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(Real));
     for (Long t = l.steps - 1, at = t * l.batch + first; t >= 0; t--, at -= l.batch) {
         for (Long row = 0; row < rows; row++) {
@@ -104,17 +110,17 @@ static void gru_rows_backward(const void *job, Long index, Real *scratch) {
                 carried[row * n + i] = dh * keep;
             }
         }
-        mg_multiply(rows, n, 3 * n, (Matrix){l.grad_hidden + at * 3 * n, 3 * n, 1}, weight, carried, n, carried, n);
+        mg_times(&weight, rows, (Matrix){l.grad_hidden + at * 3 * n, 3 * n, 1}, carried, n, carried, n);
     }
 }
 
 static void rnn_rows(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
-    Panels weight = mg_pack(scratch, turned(l.weight), n, n);
+    Packed weight = prepared(&l, scratch);
     for (Long t = 0, at = first * n; t < l.steps; t++, at += l.batch * n) {
         Real *h = l.hs + at;
-        mg_multiply(rows, n, n, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, weight, h, n, l.given + at, n);
+        mg_times(&weight, rows, (Matrix){before(&l, l.h0, l.hs, t, first), n, 1}, h, n, l.given + at, n);
         for (Long i = 0; i < rows * n; i++) h[i] = !l.relu ? vector_tanh(h[i]) : h[i] < 0 ? 0 : h[i];
     }
 }
@@ -122,7 +128,7 @@ static void rnn_rows(const void *job, Long index, Real *scratch) {
 static void rnn_rows_backward(const void *job, Long index, Real *scratch) {
     const Loop l = *(const Loop *)job;
     Long n = l.size, first = index * l.each, rows = rows_of(&l, index);
-    Panels weight = mg_pack(scratch, l.weight, n, n);
+    Packed weight = prepared(&l, scratch);
     Real *carried = memset(l.grad_h + first * n, 0, rows * n * sizeof(Real));
     for (Long t = l.steps - 1, at = (t * l.batch + first) * n; t >= 0; t--, at -= l.batch * n) {
 #pragma omp simd
@@ -130,7 +136,7 @@ static void rnn_rows_backward(const void *job, Long index, Real *scratch) {
             Real h = l.hs[at + i], dh = l.grad[at + i] + carried[i];
             l.grad_given[at + i] = !l.relu ? dh * (1 - h * h) : h <= 0 ? 0 : dh;
         }
-        mg_multiply(rows, n, n, (Matrix){l.grad_given + at, n, 1}, weight, carried, n, NULL, 0);
+        mg_times(&weight, rows, (Matrix){l.grad_given + at, n, 1}, carried, n, NULL, 0);
     }
 }
 
@@ -140,15 +146,20 @@ static int read_loop(Loop *l, Long gates, Array *weight, Array *states, Array *a
     REQUIRE(!activated || output(activated, REAL, 4 * size_of(states)));
     *l = (Loop){states->shape[0], states->shape[1], states->shape[2], gates};
     REQUIRE(strided(weight, 2) && weight->shape[0] == gates * l->size && weight->shape[1] == l->size);
-    l->weight = (Matrix){weight->data, step(weight, 0), step(weight, 1)};
+    l->weight = (Packed){.left_code = REAL, REAL, gates * l->size, l->size,
+                         {weight->data, step(weight, 0), step(weight, 1)}};
     l->activated = activated ? activated->data : NULL;
     return OK;
 }
 
-static int run(Task *task, Loop *l) {
-    l->each = MIN(48, round_up(pieces(l->batch, mg_threads), 2));
-    Long packed = round_up(l->size, PANEL) * round_up(l->gates * l->size, PANEL);
-    return mg_parallel(task, l, pieces(l->batch, l->each), packed, (double)l->steps * l->batch * packed);
+static int run(Task *task, Loop *l, int backward) {
+    Packed *w = &l->weight;
+    if (!backward) w->b = turned(w->b), w->n = w->k, w->k = l->size;
+    l->each = round_up(pieces(l->batch, mg_threads * pieces(l->batch, 48 * mg_threads)), 2);
+    Long rows = MIN(l->each, l->batch);
+    w->unit = mg_choose_unit(REAL, REAL, (Matrix){.column = 1}, w->b, l->steps * rows, rows, w->k, w->n);
+    return mg_parallel(task, l, pieces(l->batch, l->each), packed_scratch(w->unit, REAL, w->k, w->n),
+                       (double)l->steps * l->batch * packed_size(w->k, w->n));
 }
 
 KERNEL lstm(Array *given, Array *weight, Array *h0, Array *c0, Array *hs, Array *cs, Array *activated) {
@@ -158,7 +169,7 @@ KERNEL lstm(Array *given, Array *weight, Array *h0, Array *c0, Array *hs, Array 
     REQUIRE(input(given, REAL, 4 * all) && input(h0, REAL, state) && input(c0, REAL, state));
     REQUIRE(output(hs, REAL, all) && output(cs, REAL, all));
     l.given = given->data, l.h0 = h0->data, l.c0 = c0->data, l.hs = hs->data, l.cs = cs->data;
-    return run(lstm_rows, &l);
+    return run(lstm_rows, &l, 0);
 }
 
 // `grad_c` comes in as the gradient of the last c, and goes out as that of c0.
@@ -171,7 +182,7 @@ KERNEL lstm_backward(Array *grad, Array *weight, Array *c0, Array *cs, Array *ac
     REQUIRE(output(grad_given, REAL, 4 * all) && output(grad_h, REAL, state) && output(grad_c, REAL, state));
     l.grad = grad->data, l.c0 = c0->data, l.cs = cs->data;
     l.grad_given = grad_given->data, l.grad_h = grad_h->data, l.grad_c = grad_c->data;
-    return run(lstm_rows_backward, &l);
+    return run(lstm_rows_backward, &l, 1);
 }
 
 KERNEL gru(Array *given, Array *weight, Array *bias, Array *h0, Array *hs, Array *activated) {
@@ -181,7 +192,7 @@ KERNEL gru(Array *given, Array *weight, Array *bias, Array *h0, Array *hs, Array
     REQUIRE(input(given, REAL, 3 * all) && input(h0, REAL, state) && output(hs, REAL, all));
     REQUIRE(is_none(bias) || input(bias, REAL, 3 * l.size));
     l.given = given->data, l.bias = data_or_null(bias), l.h0 = h0->data, l.hs = hs->data;
-    return run(gru_rows, &l);
+    return run(gru_rows, &l, 0);
 }
 
 KERNEL gru_backward(Array *grad, Array *weight, Array *h0, Array *hs, Array *activated, Array *grad_given,
@@ -193,7 +204,7 @@ KERNEL gru_backward(Array *grad, Array *weight, Array *h0, Array *hs, Array *act
     REQUIRE(output(grad_given, REAL, 3 * all) && output(grad_hidden, REAL, 3 * all) && output(grad_h, REAL, state));
     l.grad = grad->data, l.h0 = h0->data, l.hs = hs->data;
     l.grad_given = grad_given->data, l.grad_hidden = grad_hidden->data, l.grad_h = grad_h->data;
-    return run(gru_rows_backward, &l);
+    return run(gru_rows_backward, &l, 1);
 }
 
 KERNEL rnn(Array *given, Array *weight, Array *h0, Array *hs, Long relu) {
@@ -202,7 +213,7 @@ KERNEL rnn(Array *given, Array *weight, Array *h0, Array *hs, Long relu) {
     Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(given, REAL, all) && input(h0, REAL, state) && output(hs, REAL, all));
     l.given = given->data, l.h0 = h0->data, l.hs = hs->data, l.relu = relu;
-    return run(rnn_rows, &l);
+    return run(rnn_rows, &l, 0);
 }
 
 KERNEL rnn_backward(Array *grad, Array *weight, Array *hs, Array *grad_given, Array *grad_h, Long relu) {
@@ -211,5 +222,5 @@ KERNEL rnn_backward(Array *grad, Array *weight, Array *hs, Array *grad_given, Ar
     Long state = l.batch * l.size, all = l.steps * state;
     REQUIRE(input(grad, REAL, all) && output(grad_given, REAL, all) && output(grad_h, REAL, state));
     l.grad = grad->data, l.hs = hs->data, l.grad_given = grad_given->data, l.grad_h = grad_h->data, l.relu = relu;
-    return run(rnn_rows_backward, &l);
+    return run(rnn_rows_backward, &l, 1);
 }

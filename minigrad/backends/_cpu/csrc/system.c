@@ -139,18 +139,30 @@ static int may_use_tiles(void) {
 
 // The operating system must save a set's registers, too. macOS says so for AVX-512 only once it has been used.
 int choose_level(int most) {
-    enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6, VNNI = 1 << 11, AMX = 1 << 22 | 1 << 24 | 1 << 25 };
+    enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6, AVX_VNNI = 1 << 4, VNNI = 1 << 11, AMX = 1 << 22 | 1 << 24 | 1 << 25 };
     unsigned a, b, c, d, saved;
     if (most < 1 || !__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     if (!HAS_ALL(saved, AVX_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
     if (!HAS_ALL(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;
+    unsigned more = 0, unused;
+    if (a >= 1) __get_cpuid_count(7, 1, &more, &unused, &unused, &unused);
+    mg_units.dots = HAS_ALL(more, AVX_VNNI);
     if (most < 2 || !HAS_ALL(saved, AVX512_STATE)) return 1;
     if (!HAS_ALL(b, bit_AVX512F | bit_AVX512DQ | bit_AVX512BW | bit_AVX512VL)) return 1;
     mg_units.dots = HAS_ALL(c, VNNI);
     mg_units.tiles = most > 2 && KNOWS_TILES && HAS_ALL(d, AMX) && may_use_tiles();
     return 2 + mg_units.tiles;
 }
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+
+int choose_level(int most) {
+    enum { DOT_PRODUCTS = 1 << 20 };
+    return mg_units.dots = most && getauxval(AT_HWCAP) & DOT_PRODUCTS, 0;
+}
+#elif defined(__ARM_FEATURE_DOTPROD)
+int choose_level(int most) { return mg_units.dots = most > 0, 0; }
 #else
 int choose_level(int most) { return 0; }
 #endif

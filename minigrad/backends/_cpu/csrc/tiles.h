@@ -81,8 +81,6 @@ INLINE void pack_items(int item, int by_line, char *out, Matrix x, Long lines, L
             Long line = by_line ? outer : inner, p = by_line ? inner : outer;
             Words *tile = (Words *)(out + line / STRIP * strip + strip_bytes(code, p) + line % STRIP / 16 * TILE);
             const char *in = (const char *)part_of(x, code, line, p).data;
-            if (!by_line && !is_right)  // the next strip's, which the processor would not foresee
-                for (Long i = 0; i < each; i++) __builtin_prefetch(in + i * apart + STRIP * item, 0, 2);
             if (line + 16 <= lines && p + each <= k) read_tile(item, by_line, tile, in, apart, 16, each, range);
             else read_tile(item, by_line, tile, in, apart, lines - line, k - p, range);
             for (int part = 0; by_line == is_right && part < parts_of(code); part++) transpose_tile(tile + 32 * part);
@@ -113,47 +111,60 @@ INLINE void claim_tiles(void) {
 INLINE void release_tiles(void) { __asm__ volatile("tilerelease"); }
 
 // Tiles 0 to 3 hold 32 x 32 sums, 4 and 5 the left operand, and 6 and 7 the right.
-#define LOAD_TILE(tile, from) __asm__ volatile("tileloadd (%0,%1), %%tmm" #tile : : "r"(from), "r"((Long)64) : "memory")
+#define LOAD_TILE(tile, from) \
+    __asm__ volatile("tileloadd (%0,%1), %%tmm" #tile : : "r"(from), "r"((Long)64) : "memory")
 #define STORE_TILE(tile, to, row) \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1)" : : "r"(to), "r"((row) * (Long)sizeof(float)) : "memory")
 #define ADD_BY(instruction, sum, a, b) __asm__ volatile(instruction " %tmm" #b ", %tmm" #a ", %tmm" #sum)
-#define ADD_TILES(...)                                                     \
-    do {                                                                   \
-        if (kind >> 8 != I8 && kind >> 8 != U8) ADD_BY("tdpbf16ps", __VA_ARGS__); \
-        else if (kind == (I8 << 8 | I8)) ADD_BY("tdpbssd", __VA_ARGS__);   \
-        else if (kind == (I8 << 8 | U8)) ADD_BY("tdpbsud", __VA_ARGS__);   \
-        else if (kind == (U8 << 8 | I8)) ADD_BY("tdpbusd", __VA_ARGS__);   \
-        else ADD_BY("tdpbuud", __VA_ARGS__);                               \
+#define ADD_TILES(...)                                                   \
+    do {                                                                 \
+        if (is_float(kind >> 8)) ADD_BY("tdpbf16ps", __VA_ARGS__);       \
+        else if (kind == (I8 << 8 | I8)) ADD_BY("tdpbssd", __VA_ARGS__); \
+        else if (kind == (I8 << 8 | U8)) ADD_BY("tdpbsud", __VA_ARGS__); \
+        else if (kind == (U8 << 8 | I8)) ADD_BY("tdpbusd", __VA_ARGS__); \
+        else ADD_BY("tdpbuud", __VA_ARGS__);                             \
     } while (0)
 
-// Adds the products of a pair of left tiles and a pair of right ones. NULL stands for those that are loaded already.
-// A load waits until its tile's last product is done, so each comes as late as it can.
-INLINE void add_pairs(int kind, int tall, const char *left, const char *right) {
-    if (left) LOAD_TILE(4, left);
-    if (right) LOAD_TILE(6, right);
-    ADD_TILES(0, 4, 6);
-    if (!left && tall) ADD_TILES(2, 5, 6);
-    if (right) LOAD_TILE(7, right + TILE);
-    ADD_TILES(1, 4, 7);
-    if (!tall) return;
-    if (left) LOAD_TILE(5, left + TILE);
-    if (left) ADD_TILES(2, 5, 6);
-    ADD_TILES(3, 5, 7);
+#define LOAD_LEFT(part) LOAD_TILE(4, a + 2 * part * TILE); LOAD_TILE(5, a + (2 * part + 1) * TILE)
+#define LOAD_RIGHT(part) LOAD_TILE(6, b + 2 * part * TILE); LOAD_TILE(7, b + (2 * part + 1) * TILE)
+#define ADD_TOP(left) ADD_TILES(0, left, 6); ADD_TILES(1, left, 7)
+#define ADD_ALL(step) ADD_TOP(4); ADD_TILES(2, 5, 6); ADD_TILES(3, 5, 7); fetch_tile(b + (6 + step) * TILE)
+
+// While the core's other thread is busy, a load waits for the cache in full.
+INLINE void fetch_tile(const char *tile) {
+#pragma GCC unroll 16
+    for (int i = 0; i < TILE; i += 64) __builtin_prefetch(tile + i);
 }
 
-INLINE __attribute__((nonnull)) void sum_tiles(int kind, int tall, const char *a, const char *b, Long bytes) {
+// The operand's next strip, which is fetched during this one's products. It has a run for each of STRIP lines, or else
+// for each step of depth.
+typedef struct { const char *data; Long apart, deeper; } Ahead;
+
+// The parts' products go from the smallest to the largest, and each changes only one operand.
+INLINE void sum_tiles(int kind, int tall, const char *a, const char *b, Long bytes, Ahead next) {
     __asm__ volatile("tilezero %tmm0; tilezero %tmm1; tilezero %tmm2; tilezero %tmm3");
-    for (const char *end = a + bytes; a < end; a += parts_of(kind >> 8) * 2 * TILE, b += parts_of(kind >> 8) * 2 * TILE) {
-        if (kind >> 8 != F32) {
-            add_pairs(kind, tall, a, b);
-            continue;
+    int splits = kind >> 8 == F32, each = (splits ? 6 : 2) * TILE;
+    for (const char *end = a + bytes; a < end; a += each, b += each) {
+        for (int i = 0; i < 8 && next.data; i++)
+            for (int j = 0; j <= splits; j++) __builtin_prefetch(next.data + i * next.apart + 64 * j, 0, 2);
+        if (next.data) next.data += next.deeper;
+        if (splits && tall) {
+            LOAD_LEFT(0); LOAD_RIGHT(2); ADD_ALL(0);
+            LOAD_RIGHT(1); ADD_ALL(1);
+            LOAD_LEFT(1); ADD_ALL(2);
+            LOAD_RIGHT(0); ADD_ALL(3);
+            LOAD_LEFT(2); ADD_ALL(4);
+            LOAD_LEFT(0); ADD_ALL(5);
+        } else if (splits) {  // with half the sums, there is room for every part of the left
+            LOAD_TILE(4, a); LOAD_TILE(5, a + 2 * TILE); LOAD_TILE(3, a + 4 * TILE);
+            LOAD_RIGHT(2); ADD_TOP(4);
+            LOAD_RIGHT(1); ADD_TOP(5); ADD_TOP(4);
+            LOAD_RIGHT(0); ADD_TOP(3); ADD_TOP(5); ADD_TOP(4);
+        } else {
+            LOAD_TILE(4, a); LOAD_RIGHT(0); ADD_TOP(4);
+            if (!tall) continue;
+            LOAD_TILE(5, a + TILE); ADD_TILES(2, 5, 6); ADD_TILES(3, 5, 7);
         }
-        add_pairs(kind, tall, a + 4 * TILE, b);  // the largest comes last, and each step changes only one operand
-        add_pairs(kind, tall, a + 2 * TILE, NULL);
-        add_pairs(kind, tall, NULL, b + 2 * TILE);
-        add_pairs(kind, tall, a, NULL);
-        add_pairs(kind, tall, NULL, b + 4 * TILE);
-        add_pairs(kind, tall, NULL, b);
     }
 }
 
@@ -171,15 +182,19 @@ static void add_start(int of_bytes, const float *sums, Long m, Long n, float *c,
         }
 }
 
+// `following` is the next strip of the left operand, if it has data.
 static void multiply_tiles(const Packed *b, Long m, const char *left, const char *right, float *c, Long c_row,
-                           const float *start, Long start_row) {
+                           const float *start, Long start_row, Matrix following) {
     _Alignas(64) float sums[STRIP * STRIP];
-    Long bytes = strip_bytes(b->code, b->k), kind = b->left_code << 8 | b->code;
+    Long bytes = strip_bytes(b->code, b->k), kind = b->left_code << 8 | b->code, item = item_size(b->code);
+    Long apart = (following.column == 1 ? following.row : following.column) * item;
     for (Long j = 0; j < b->n; j += STRIP, right += bytes) {
-        for (Long i = 0; i < m; i++) __builtin_prefetch(c + i * c_row + j, 1), __builtin_prefetch(c + i * c_row + j + 16, 1);
-        if (b->code == F32) m > 16 ? sum_tiles(F32 << 8, 1, left, right, bytes) : sum_tiles(F32 << 8, 0, left, right, bytes);
-        else if (b->code == BF16) sum_tiles(BF16 << 8, m > 16, left, right, bytes);
-        else sum_tiles(kind, m > 16, left, right, bytes);
+        Ahead next = {NULL, apart, following.column * tile_depth(b->code) * item};
+        if (following.data && j < 4 * STRIP) next.data = (const char *)following.data + j / 4 * apart;
+        for (Long i = 0; i < 2 * m; i++) __builtin_prefetch(c + i / 2 * c_row + j + i % 2 * 16, 1);
+        if (b->code == F32) sum_tiles(F32 << 8, m > 16, left, right, bytes, next);
+        else if (b->code == BF16) sum_tiles(BF16 << 8, m > 16, left, right, bytes, next);
+        else sum_tiles(kind, m > 16, left, right, bytes, next);
         int direct = !start && m == STRIP && j + STRIP <= b->n;
         float *to = direct ? c + j : sums;
         Long row = direct ? c_row : STRIP;
@@ -187,7 +202,8 @@ static void multiply_tiles(const Packed *b, Long m, const char *left, const char
         STORE_TILE(1, to + 16, row);
         if (m > 16) STORE_TILE(2, to + 16 * row, row);
         if (m > 16) STORE_TILE(3, to + 16 * row + 16, row);
-        if (!direct) add_start(!is_float(b->code), sums, m, b->n - j, c + j, c_row, start ? start + j : NULL, start_row);
+        if (direct) continue;
+        add_start(!is_float(b->code), sums, m, b->n - j, c + j, c_row, start ? start + j : NULL, start_row);
     }
 }
 #else

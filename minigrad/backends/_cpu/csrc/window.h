@@ -9,7 +9,7 @@ INLINE Long evenly(Long total, Long most) { return pieces(total, pieces(total, M
 
 // Whether these are a window and some NCHW images.
 INLINE int slides_over(const Array *window, const Array *x) {
-    if (!dense(x, REAL) || x->ndim != 4 || !size_of(x) || !input(window, I64, 10)) return 0;
+    if (!(x->flags & CONTIGUOUS) || x->ndim != 4 || !size_of(x) || !input(window, I64, 10)) return 0;
     const Window *w = window->data;
     for (int i = 0; i < 2; i++)
         if (w->size[i] < 1 || w->stride[i] < 1 || w->padding[i] < 0 || w->dilation[i] < 1 || w->out[i] < 1) return 0;

@@ -144,7 +144,10 @@ class LoopPlan(Tables):
                 values.append(self._value(source, term.dtype))
             else:
                 operands = [self._value(values[i], working(term.working)) for i in term.operands]
-                value = self._apply(term.expression, operands, working(term.dtype))
+                widens = term.expression == "a" and term.working != term.dtype == operands[0].dtype
+                narrows = term.expression == "a" and operands[0].dtype == F32 and working(term.dtype) != term.dtype
+                cast_alone = widens or narrows  # which makes a value of its own
+                value = operands[0] if cast_alone else self._apply(term.expression, operands, working(term.dtype))
                 values.append(self._value(value, term.dtype))
         for out, result in zip(outputs, loop.results):
             self._deliver(self._spread(values[result]), out)  # type: ignore[arg-type]

@@ -9,7 +9,9 @@ import numpy as np
 from ... import _kernels as kernels
 from ..._interface import Array, Pair, Window
 from ..._kernels import Two
-from .context import CpuContext, implements
+from .context import TAKES_HALVES, CpuContext, implements
+
+TAKES_HALVES.update([kernels.max_pool, kernels.max_pool_backward])
 
 
 @functools.lru_cache(256)
