@@ -101,10 +101,6 @@ class NumpyBackend(Backend):
         order = indexing.argsort(array, axis, descending, count)
         return super().argsort(array, axis, descending, count) if order is None else order
 
-    def scan(self, name: str, array: Array, axis: int) -> Array:
-        out = sums.running(array, axis) if name == "cumsum" and array.dtype in REALS else None
-        return super().scan(name, array, axis) if out is None else out
-
     def kernel(self, kernel: Kernel[P, R], dtype: np.dtype) -> Callable[P, R] | None:
         return self._bind(kernel, dtype) if dtype in REALS or working(dtype) in REALS else None
 

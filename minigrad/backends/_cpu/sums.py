@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .._interface import Shape, repeats
-from .elementwise import F64, dense, working
-from .native import REALS, kernels
+from .elementwise import F64, working
+from .native import REALS
 
 if TYPE_CHECKING:
     from .kernels import CpuContext
@@ -54,12 +54,3 @@ def in_numpy(name: str, array: np.ndarray, axes: Shape, keepdims: bool) -> np.nd
         wide = wide if array.flags.c_contiguous and axes[0] == array.ndim - len(axes) else F64
     out = _UFUNCS[name].reduce(array, axes, wide, keepdims=keepdims)
     return out if wide is dtype else out.astype(dtype, copy=False)
-
-
-def running(array: np.ndarray, axis: int) -> np.ndarray | None:
-    """The "cumsum" of `Backend.scan`, or None if it is for NumPy to do."""
-    if array.size <= _LONG:
-        return None
-    shape, out = array.shape, np.empty(array.shape, array.dtype)
-    kernels.running_sum(dense(array), out, math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :]))
-    return out

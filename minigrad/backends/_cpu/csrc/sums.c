@@ -138,28 +138,3 @@ KERNEL reduce(Array *x, Array *out, Long outer, Long length, Long inner, Long ki
     mg_give_back(s.out);
     return status;
 }
-
-static void run_down(const void *job, Long index, Real *scratch) {
-    const Sum s = *(const Sum *)job;
-    Long across = pieces(s.inner, SUM_COLUMNS), left = index % across * SUM_COLUMNS, top = index / across * s.each;
-    for (Long block = top; block < MIN(s.outer, top + s.each); block++) {
-        Long at = block * s.length * s.inner + left, end = at + s.length * s.inner;
-        Long n = MIN(SUM_COLUMNS, s.inner - left);
-        double totals[SUM_COLUMNS], total = -0.0;  // which adds nothing even to -0.0
-        if (s.inner == 1) {
-            for (; at < end; at++) s.out[at] = total += s.x[at];
-            continue;
-        }
-        for (Long j = 0; j < n; j++) totals[j] = total;
-        for (; at < end; at += s.inner)
-            for (Long j = 0; j < n; j++) s.out[at + j] = totals[j] += s.x[at + j];
-    }
-}
-
-// The running sums down the middle axis of (outer, length, inner), all in float64.
-KERNEL running_sum(Array *x, Array *out, Long outer, Long length, Long inner) {
-    REQUIRE(outer > 0 && length > 0 && inner > 0);
-    REQUIRE(input(x, REAL, outer * length * inner) && output(out, REAL, size_of(x)));
-    Sum s = {x->data, out->data, outer, length, inner, pieces(SUM_SHARE, length * inner)};
-    return mg_parallel(run_down, &s, pieces(outer, s.each) * pieces(inner, SUM_COLUMNS), 0, MEMORY_COST * size_of(x));
-}
