@@ -84,6 +84,7 @@ def _ours(name: str) -> str:
 
 def _alias(name: str) -> None:
     module = sys.modules[name] = importlib.import_module(_ours(name))
+    absent.complete(name, module)
     if not hasattr(module, "__path__"):  # Python asks no finder for what lies under a plain module
         inner = [path for path in list(sys.modules) if path.startswith(f"{_ours(name)}.")]
         sys.modules.update({name + path.removeprefix(_ours(name)): sys.modules[path] for path in inner})

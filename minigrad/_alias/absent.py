@@ -15,12 +15,20 @@ PATHS = (
     "torch.distributed.device_mesh", "torch.distributed.fsdp", "torch.distributed.optim", "torch.distributed.tensor",
     "torchvision.models.feature_extraction", "torchvision.ops",
 )  # fmt: skip
+# Likewise names in a module that we have.
+_NAMES = {"torchvision.models": "VGG16_Weights VGG19_Weights alexnet inception_v3 vgg16 vgg19"}
 
 
 class _Absent(type):
+    _refusal: str
+
     def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        path = next(vars(base)["_path"] for base in cls.__mro__ if "_path" in vars(base))
-        raise NotImplementedError(f"{path}: minigrad stands for torch here, and lacks it; {advice(_root(path))}")
+        raise NotImplementedError(cls._refusal)
+
+
+def _placeholder(module: str, name: str) -> type:
+    refusal = f"{module}.{name}: minigrad stands for torch here, and lacks it; {advice(_root(module) or module)}"
+    return _Absent(name, (), {"_refusal": refusal})
 
 
 def _root(name: str) -> str:
@@ -32,13 +40,19 @@ def covers(name: str) -> bool:
     return bool(_root(name))
 
 
+def complete(path: str, module: ModuleType) -> None:
+    """Give one of our modules the names that it lacks, if it has such a list."""
+    for name in _NAMES.get(path, "").split():
+        vars(module).setdefault(name, _placeholder(path, name))
+
+
 def fill(module: ModuleType) -> ModuleType:
     """Make a module offer any public name."""
 
     def find(name: str) -> type:
         if name.startswith("__"):
             raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-        return vars(module).setdefault(name, _Absent(name, (), {"_path": f"{module.__name__}.{name}"}))
+        return vars(module).setdefault(name, _placeholder(module.__name__, name))
 
     vars(module).update(__getattr__=find, __path__=[])
     return module

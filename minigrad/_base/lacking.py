@@ -18,6 +18,7 @@ _ADVICE = {
     "overrides": "a subclass of Tensor cannot intercept ops; wrap the tensor, or use a module's hooks",
     "utils.mobile_optimizer": "use minigrad.onnx.export",
     "utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
+    "torchvision.models": "it has resnet18, resnet34 and resnet50, and onnx.load reads others",
     "torchvision.ops torchvision.models.detection torchvision.models.segmentation torchvision.models.video "
     "torchvision.models.feature_extraction torchvision.tv_tensors": "use the real PyTorch for this part",
 }

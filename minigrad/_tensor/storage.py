@@ -64,7 +64,10 @@ class UntypedStorage:
 def untyped_storage(self: Tensor) -> UntypedStorage:
     """The memory that this tensor views all or part of."""
     graph_break("asking for a tensor's storage")
-    return UntypedStorage(_owner(self._array), self.device)
+    whole = _owner(self._array)
+    if self.is_cuda and (start := whole.data.mem.ptr - whole.data.ptr):  # a view that CuPy knows by its pointer alone
+        whole = self._backend.restride(whole, start, (whole.data.mem.size,), (1,), np.dtype(np.uint8))
+    return UntypedStorage(whole, self.device)
 
 
 class TypedStorage(UntypedStorage):
@@ -101,7 +104,7 @@ class _SharedBytes:
 
 
 def _arena_of(x: Tensor) -> Any:
-    base = _owner(x._array).base
+    base = _owner(x._array).base if x.is_cpu else None
     return base.arena if isinstance(base, _SharedBytes) else None
 
 

@@ -119,10 +119,11 @@ def is_bf16_supported() -> bool:
 
 def get_device_properties(device: DeviceLike | None = None) -> SimpleNamespace:
     """A GPU's `name`, `major`, `minor`, `total_memory` and `multi_processor_count`."""
-    facts = _backend("get_device_properties", device).properties
+    backend = _backend("get_device_properties", device)
+    facts = backend.properties
     return SimpleNamespace(
         name=facts["name"].decode(), major=facts["major"], minor=facts["minor"], total_memory=mem_get_info(device)[1],
-        multi_processor_count=facts["multiProcessorCount"],
+        multi_processor_count=backend.processors,
     )  # fmt: skip
 
 
