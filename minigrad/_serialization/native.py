@@ -20,6 +20,7 @@ from .._base.devices import device
 from .._tensor import Size, Tensor
 from ..nn import Parameter
 from ..ops._pairs import view_as_real
+from ..version import TorchVersion
 from .restore import MAX_DEPTH, Keys, Restorer, Unreadable, array_over, check_depth, plain_dtype, spell, trainable
 from .storages import address, chunks
 
@@ -105,7 +106,7 @@ class _Encoder:
         kind = type(obj)  # exactly, since a subclass would come back without its behaviour
         if len(keys) > MAX_DEPTH:
             raise ValueError(f"save: {spell(keys[:6])}... nests more than {MAX_DEPTH} deep, or contains itself")
-        if obj is None or kind in (bool, str):
+        if obj is None or kind in (bool, str, TorchVersion):
             return obj
         if kind is int:
             return obj if abs(obj) <= 1 << 53 else {"int": hex(obj)}

@@ -26,6 +26,7 @@ from .._tensor import Size, Tensor
 from .._tensor.interop import _attributes
 from ..compiler._function import Compiled
 from ..ops._conversion import memory_format
+from ..version import TorchVersion
 from . import models, names, sparse
 from .placeholders import ModulePlaceholder, Placeholder
 from .pytorch import STORAGES
@@ -199,6 +200,8 @@ def _savable(obj: Any) -> Any:
     kind = type(obj)
     if kind in _ATOMS:
         return obj
+    if kind is TorchVersion:
+        return str(obj)
     if kind is defaultdict and obj.default_factory is not None and not names.is_plain_type(obj.default_factory):
         return dict(obj)  # its factory is code
     if issubclass(kind, tuple) and kind not in (tuple, Size) and names.public_name(kind) is None:

@@ -134,7 +134,7 @@ class _InverseTransform(_ByValue):
         self.domain, self.codomain = transform.codomain, transform.domain
 
     @property
-    def sign(self) -> Any:  # type: ignore[override]
+    def sign(self) -> Any:
         return self._inv.sign
 
     @property
@@ -179,7 +179,7 @@ class ComposeTransform(_ByValue):
             self.codomain = _widened(parts[-1].codomain, needed + change - parts[-1].codomain.event_dim)
 
     @property
-    def sign(self) -> Any:  # type: ignore[override]
+    def sign(self) -> Any:
         return math.prod([part.sign for part in self.parts])
 
     @property
@@ -273,7 +273,7 @@ class AffineTransform(_ByValue):
         self.domain = self.codomain = _widened(constraints.real, event_dim)
 
     @property
-    def sign(self) -> Any:  # type: ignore[override]
+    def sign(self) -> Any:
         return self.scale.sign() if isinstance(self.scale, Tensor) else (self.scale > 0) - (self.scale < 0)
 
     def _call(self, x: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from .._conversion import check_floating
 from .._creation import TensorOptions, finished, like
 from .._declare import tensor_op
 from .._indexing.scatter import require
-from .._pointwise.elementwise import Operand, common_dtype
+from .._pointwise.elementwise import common_dtype
 from .._sort import searchsorted
 from .draw import Generator, NormalDraw, default_generator, draw, fill_in_parts_, randint, randn
 
@@ -129,8 +129,8 @@ def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: Ge
 
 
 def normal(
-    mean: Operand = 0.0, std: Operand = 1.0, size: Sequence[int] | None = None, *, generator: Generator | None = None,
-    **options: Unpack[TensorOptions],
+    mean: Tensor | float = 0.0, std: Tensor | float = 1.0, size: Sequence[int] | None = None, *,
+    generator: Generator | None = None, **options: Unpack[TensorOptions],
 ) -> Tensor:  # fmt: skip
     """Normal numbers: of the shape that tensor arguments broadcast to, or of `size`. Their gradients are zero."""
     tensors = [x for x in (mean, std) if is_tensor(x)]
@@ -149,7 +149,7 @@ def normal(
 
 
 @tensor_op()
-def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator | None = None) -> Tensor:
+def bernoulli(input: Tensor, p: Tensor | float | None = None, *, generator: Generator | None = None) -> Tensor:
     """Ones and zeros like `input`. The chance of a one is `p`, or else the element of `input`."""
     chance = input if p is None else p
     error = ValueError("bernoulli: each probability must be between 0 and 1")
@@ -161,7 +161,7 @@ def bernoulli(input: Tensor, p: Operand | None = None, *, generator: Generator |
     return drawn_with((_uniform(input, generator) < chance).to(input.dtype), input)
 
 
-def bernoulli_(input: Tensor, p: Operand = 0.5, *, generator: Generator | None = None) -> Tensor:
+def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with ones and zeros. The chance of a one is `p`."""
     if is_tensor(p):
         return input.copy_(bernoulli(input, p, generator=generator))
