@@ -10,12 +10,12 @@ from ._base.unknown import refuse_unknown
 from .ops._arguments import Dims, integers
 from .ops._conversion import check_differentiable
 from .ops._declare import tensor_op
-from .ops._linalg.cholesky import cholesky, cholesky_ex
 from .ops._linalg.eigen import eig, eigh, eigvals, eigvalsh
 from .ops._linalg.least_squares import cond, lstsq, matrix_rank, pinv
 from .ops._linalg.lu import inv_ex, lu, lu_factor, lu_factor_ex, lu_solve, solve_ex
 from .ops._linalg.matrices import LinAlgError as LinAlgError
 from .ops._linalg.norms import matrix_norm, vector_norm
+from .ops._linalg.positive_definite import cholesky, cholesky_ex
 from .ops._linalg.powers import matrix_exp, matrix_power, multi_dot, vander
 from .ops._linalg.qr import qr
 from .ops._linalg.svd import svd, svdvals

@@ -27,4 +27,6 @@ else:
     def __getattr__(name: str) -> typing.Any:
         if name in ("function", "functional"):  # the second loads the transforms, so only on first use
             return importlib.import_module(f".{name}", __name__)
+        if name == "profiler":  # PyTorch's older home of `record_function`
+            return importlib.import_module("minigrad.profiler")
         raise unknown_name(__name__, name)

@@ -1,5 +1,7 @@
 """What the op table's small matrices do not reach: large and singular ones, reports of failure, and precision."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -112,3 +114,8 @@ def test_a_matrix_of_low_rank_is_recovered(sparse):
     assert_close(u * s @ v.T, x, 1e-10)
     u, s, v = mg.pca_lowrank(x.T.to_sparse() if sparse else x.T, q=2)
     assert_close(u * s @ v.T, x.T - x.mean(1), 1e-10)
+
+
+@pytest.mark.parametrize("name", ["cholesky", "solve", "svdvals", "LinAlgError"])
+def test_pickles_of_the_single_file_still_open(name):
+    assert pickle.loads(f"cminigrad.ops._linalg\n{name}\n.".encode()) is getattr(linalg, name)

@@ -119,7 +119,7 @@ def _table_shape(embeddings: Tensor) -> Sequence[int]:
     return embeddings.shape
 
 
-class _Table(Module):
+class _EmbeddingTable(Module):
     """What Embedding and EmbeddingBag share. Neither is an instance of the other, as in PyTorch."""
 
     def __init__(
@@ -147,7 +147,7 @@ class _Table(Module):
             self.weight.detach()[self.padding_idx].zero_()
 
 
-class Embedding(_Table):
+class Embedding(_EmbeddingTable):
     """A table of vectors, looked up by id. See `functional.embedding`."""
 
     @classmethod
@@ -169,7 +169,7 @@ class Embedding(_Table):
         return f"{self.num_embeddings}, {self.embedding_dim}, {unusual}".removesuffix(", ")
 
 
-class EmbeddingBag(_Table):
+class EmbeddingBag(_EmbeddingTable):
     """The sum, mean or maximum of the vectors of each bag of ids. See `functional.embedding_bag`."""
 
     def __init__(

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from ..._base.errors import ShapeError
 from .._declare import tensor_op
 from .._random.draw import randn
-from . import cholesky as _cholesky
 from . import lu as _lu
+from . import positive_definite
 from . import qr as _qr
 from . import svd as _svd
-from .cholesky import cholesky_inverse, cholesky_solve
 from .least_squares import pinv
 from .lu import lu_unpack
+from .positive_definite import cholesky_inverse, cholesky_solve
 from .powers import matrix_exp, matrix_power
 from .triangular import solve_triangular
 
@@ -44,7 +44,7 @@ class TriangularSolution(NamedTuple):
 @tensor_op()
 def cholesky(input: Tensor, upper: bool = False) -> Tensor:
     """`linalg.cholesky`."""
-    return _cholesky.cholesky(input, upper=upper)
+    return positive_definite.cholesky(input, upper=upper)
 
 
 @tensor_op()
