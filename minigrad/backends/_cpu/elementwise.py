@@ -39,7 +39,8 @@ def first_evaluation(formula: Formula, operands: Sequence[Any]) -> np.ndarray | 
     names = [primitive_name(real, "bool" if formula.predicate else real, formula.c) for real in ("float32", "float64")]
     loops = [*map(primitives.get, names)]
     if all(loops) and vectorises(formula.c):
-        cost = 200 if _SLOW_CALL.search(formula.c) else 24 if CALL.search(formula.c) else 8
+        arithmetic = 200 if _SLOW_CALL.search(formula.c) else 16 if CALL.search(formula.c) else 0
+        cost = arithmetic + 8 * (len(operands) + 1)
         evaluators[formula] = runtime.evaluator(*loops, formula.predicate, len(operands), cost)
     else:
         evaluators[formula] = lambda *operands: None

@@ -150,7 +150,7 @@ def windows(draw, pooling=False):
     return image, _conv.window_over("test", image, size, stride, padding, dilation, ceil_mode=ceil_mode)
 
 
-channel_counts = st.sampled_from([1, 3, 7, 20])
+channel_counts = st.sampled_from([1, 3, 7, 20, 40, 70])
 
 
 @given(makers, windows(), st.integers(1, 9), few, channel_counts, channel_counts, st.booleans())
@@ -186,6 +186,16 @@ def test_conv_transposed(make, geometry, images, groups, inputs, outputs, extra)
     op = _conv.ConvTransposed(window, groups, (image[0] + extra, image[1]))
     arrays = make(images, groups * inputs, *window.out, spoil=True), make(groups * inputs, outputs, *window.size)
     agree(make, lambda *x: dispatch(op, *x), *arrays)
+
+
+@given(makers, windows(), st.sampled_from([1, 2, 11]), st.sampled_from([16, 21, 50]), st.booleans())
+def test_depthwise_conv(make, geometry, images, channels, bias):
+    image, window = geometry
+    assume(images * channels * math.prod(image) < 3e5)
+    arrays = make(images, channels, *image, spoil=True), make(channels, 1, *window.size)
+    agree(make, lambda *x: _conv.conv(*x, window, channels), *arrays, make(channels) if bias else None)
+    op = _conv.ConvTransposed(window, channels, (image[0] + bias, image[1]))
+    agree(make, lambda *x: dispatch(op, *x), make(images, channels, *window.out), arrays[1])
 
 
 def test_a_masked_conv_sees_nothing_of_what_it_masks():

@@ -14,6 +14,7 @@ typedef struct {
     const Array *mask;  // or NULL
     int64_t group;      // how many heads of queries share one of keys and values
     uint64_t key;       // of dropout
+    Long parts;         // how many tasks share the queries of one head, going forward
 } Attention;
 
 static Matrix head_of(const Array *x, Long head) {
@@ -106,11 +107,12 @@ static Long weigh(const Attention *a, Long head, Long first, Long rows, Real *we
     return seen;
 }
 
-static void attend(const void *job, Long head, Real *weights) {
+static void attend(const void *job, Long index, Real *weights) {
     const Attention *a = job;
+    Long head = index / a->parts;
     Real *packed = weights + a->keys * QUERIES, *buffer = packed + packed_size(a->keys, a->values), factors[QUERIES];
     Panels values = mg_pack(packed, head_of(a->v, head / a->group), a->keys, a->values);
-    for (Long first = 0; first < a->queries; first += QUERIES) {
+    for (Long first = index % a->parts * QUERIES; first < a->queries; first += a->parts * QUERIES) {
         Long rows = MIN(QUERIES, a->queries - first), seen = weigh(a, head, first, rows, weights, buffer);
         if (a->p) EACH_KEY(row, weights) {
             keep_or_drop(a, head, first, (row - weights) / QUERIES, factors);
@@ -207,8 +209,8 @@ KERNEL attention(Array *q, Array *k, Array *v, Array *mask, Array *out, double s
                  double p) {
     Attention a;
     REQUIRE(read_attention(&a, q, k, v, mask, scale, causal, key, p) == OK && result(out, q, a.queries, a.values));
-    a.out = out;
-    return run(attend, &a, a.heads);
+    a.out = out, a.parts = MIN(pieces(2 * mg_threads - 1, a.heads), pieces(a.queries, QUERIES));
+    return run(attend, &a, a.heads * a.parts);
 }
 
 KERNEL attention_backward(Array *grad, Array *q, Array *k, Array *v, Array *mask, Array *grad_q, Array *grad_k,

@@ -2,6 +2,7 @@
 // each tap there through a table of offsets. The input's gradient is the same sweep, over the output's gradient.
 #include <stdlib.h>
 
+#include "depthwise.h"
 #include "product.h"
 #include "window.h"
 
@@ -124,14 +125,14 @@ static Tile tile_at(const Sweep *s, Long group, Long index) {
     return t;
 }
 
-// A thread's scratch: where each place of a tile is in `padded`, the tile, and two buffers of a panel's width.
+// A thread's scratch: where each place of a tile is in `padded`, the tile, a buffer of two panels, and one of one.
 typedef struct { Long *places; Real *padded, *first, *second; } Scratch;
 
 INLINE Long buffer_length(const Sweep *s) {
     return round_up(s->narrow ? s->y.tile * s->x.slots : s->tile_images * s->y.tile * s->x.tile + ROWS, RUN) + 16;
 }
 INLINE Long padded_floats(const Sweep *s) { return s->inputs * s->pitch + round_up(s->x.slots + RUN, 16); }
-INLINE Long scratch_floats(const Sweep *s) { return padded_floats(s) + (2 + 2 * PANEL) * buffer_length(s); }
+INLINE Long scratch_floats(const Sweep *s) { return padded_floats(s) + (2 + 3 * PANEL) * buffer_length(s); }
 
 // The slots of a stretch that lie inside the source, from `*from` to before the result.
 INLINE Long inside(const Axis *a, const Stretch *s, Long place, Long *from) {
@@ -151,7 +152,7 @@ INLINE void copy_every(Real *out, const Real *in, Long n, Long step) {
 }
 
 static Scratch fill_tile(const Sweep *s, Tile t, Real *floats) {
-    Real *first = floats + 2 * buffer_length(s), *second = first + PANEL * buffer_length(s);
+    Real *first = floats + 2 * buffer_length(s), *second = first + 2 * PANEL * buffer_length(s);
     Scratch scratch = {(Long *)floats, second + PANEL * buffer_length(s), first, second};
     memset(scratch.padded, 0, padded_floats(s) * sizeof(Real));
     Long width = s->x.source, plane = s->y.source * width, slots = s->x.slots, step = s->x.step, top, left;
@@ -177,19 +178,20 @@ static Scratch fill_tile(const Sweep *s, Tile t, Real *floats) {
     return scratch;
 }
 
-// c[i][j] (+)= the sum over p of tile[rows[i] + columns[p]] * panel[p][j]. Both `rows` and `c` run on to whole tiles.
+// c[i][j] (+)= the sum over p of tile[rows[i] + columns[p]] * b[p][j], where `c` too has panels, `c_panel` apart. Both
+// `rows` and `c` run on to whole tiles.
 INLINE void multiply_vectors(int vectors, Long m, Long k, const Real *tile, const Long *rows, const Long *columns,
-                             const Real *panel, Real *c, int adds) {
+                             Panels b, Real *c, Long c_panel, int adds) {
     for (Long first = 0, depth = evenly(k, DEPTH); first < k; first += depth, adds = 1)
         for (Long top = 0; top < m; top += ROWS) {
             Vector sums[ROWS][WIDEST];
             const Real *left[ROWS];
             for (int i = 0; i < ROWS; i++) left[i] = tile + rows[top + i];
-            Long part = MIN(depth, k - first);
-            sum_products(ROWS, vectors, part, left, 0, columns + first, (Panels){panel + first * PANEL, PANEL}, sums);
+            Panels right = {b.data + first * PANEL, PANEL, b.panel};
+            sum_products(ROWS, vectors, MIN(depth, k - first), left, 0, columns + first, right, sums);
             for (int i = 0; i < ROWS; i++)
                 for (int v = 0; v < vectors; v++) {
-                    Real *out = c + (top + i) * PANEL + v * LANES;
+                    Real *out = c + v / 2 * c_panel + (top + i) * PANEL + v % 2 * LANES;
                     if (adds) sums[i][v] += AT(out);
                     AT(out) = sums[i][v];
                 }
@@ -197,9 +199,16 @@ INLINE void multiply_vectors(int vectors, Long m, Long k, const Real *tile, cons
 }
 
 static __attribute__((noinline, nonnull)) void multiply(Long m, Long n, Long k, const Real *tile, const Long *rows,
-                                                        const Long *columns, const Real *panel, Real *c, int adds) {
-    if (n > LANES) multiply_vectors(2, m, k, tile, rows, columns, panel, c, adds);
-    else multiply_vectors(1, m, k, tile, rows, columns, panel, c, adds);
+                                                        const Long *columns, Panels b, Real *c, Long c_panel, int adds) {
+    if (WIDEST == 4 && n > 3 * LANES) multiply_vectors(WIDEST, m, k, tile, rows, columns, b, c, c_panel, adds);
+    else if (WIDEST == 4 && n > PANEL) multiply_vectors(WIDEST - 1, m, k, tile, rows, columns, b, c, c_panel, adds);
+    else if (n > LANES) multiply_vectors(2, m, k, tile, rows, columns, b, c, c_panel, adds);
+    else multiply_vectors(1, m, k, tile, rows, columns, b, c, c_panel, adds);
+}
+
+// How many channels go through the product together, from `first` on.
+INLINE Long channels_from(const Sweep *s, Long first) {
+    return MIN(s->narrow ? PANEL : WIDEST * LANES, s->outputs - first);
 }
 
 INLINE Long target_start(const Sweep *s, Tile t, Long image, Long channel) {
@@ -244,19 +253,21 @@ static void sweep_tile(const void *job, Long index, Real *floats) {
     Scratch scratch = fill_tile(s, t, floats);
     Long length = buffer_length(s), each = t.rows * t.columns;
     const Real *panels = s->panels + t.group * packed_size(s->depth, s->outputs);
-    for (Long first = 0; first < s->outputs; first += PANEL)
+    for (Long first = 0; first < s->outputs; first += channels_from(s, first))
         for (const Phase *p = s->phase; p < s->phase + s->phases; p++) {
             const Real *panel = panels + first * s->depth + p->first * PANEL;
-            Long n = MIN(PANEL, s->outputs - first);
+            Long n = channels_from(s, first);
             if (s->narrow) {
                 for (Long c = 0; c < n; c++) sweep_narrow(s, t, *p, scratch, first + c, panel + c);
                 continue;
             }
             const Long *taps = s->offsets + p->first;
-            multiply(t.size, n, p->depth, scratch.padded, scratch.places, taps, panel, scratch.first, 0);
+            Panels weights = {panel, PANEL, s->depth * PANEL};
+            multiply(t.size, n, p->depth, scratch.padded, scratch.places, taps, weights, scratch.first, PANEL * length, 0);
             for (Long c = 0; c < n; c += 4) {
+                const Real *sums = scratch.first + c / PANEL * PANEL * length + c % PANEL;
                 for (Long at = 0; at < t.size; at += 8)
-                    transpose_block(scratch.second + at, length, scratch.first + at * PANEL + c, PANEL);
+                    transpose_block(scratch.second + at, length, sums + at * PANEL, PANEL);
                 for (Long i = 0; i < MIN(4, n - c); i++)
                     for (Long image = 0; image < t.images; image++)
                         store(s, t, *p, image, first + c + i, scratch.second + i * length + image * each, t.columns);
@@ -324,9 +335,10 @@ static void weigh_tiles(const void *job, Long index, Real *floats) {
         Tile t = tile_at(s, index % s->groups, i);
         Scratch scratch = fill_tile(s, t, floats);
         Long run = t.columns == s->x.target ? t.rows * t.columns : t.columns;  // of places that are neighbours
-        for (Long first = 0; first < s->outputs; first += PANEL) {
+        for (Long first = 0, n; first < s->outputs; first += n) {
             Real *panel = sums + first * round_up(s->depth, ROWS), *packed = scratch.first;
-            Long n = MIN(PANEL, s->outputs - first);
+            Long apart = PANEL * buffer_length(s), plane = s->y.target * s->x.target;
+            n = channels_from(s, first);
             if (s->narrow) {
                 for (Long c = 0; c < n; c++) weigh_narrow(s, t, scratch, first + c, panel + c);
                 continue;
@@ -334,9 +346,11 @@ static void weigh_tiles(const void *job, Long index, Real *floats) {
             for (Long image = 0; image < t.images; image++)
                 for (Long row = 0; row < t.rows; row += run / t.columns, packed += run * PANEL) {
                     const Real *grad = s->grad + target_start(s, t, image, first) + row * s->x.target;
-                    mg_pack(packed, (Matrix){grad, 1, s->y.target * s->x.target}, run, n);
+                    for (Long c = 0; c < n; c += PANEL)
+                        mg_pack(packed + c / PANEL * apart, (Matrix){grad + c * plane, 1, plane}, run, MIN(PANEL, n - c));
                 }
-            multiply(s->depth, n, t.size, scratch.padded, s->offsets, scratch.places, scratch.first, panel, 1);
+            multiply(s->depth, n, t.size, scratch.padded, s->offsets, scratch.places,
+                     (Panels){scratch.first, PANEL, apart}, panel, PANEL * round_up(s->depth, ROWS), 1);
         }
     }
 }
@@ -376,12 +390,20 @@ static int check(Array *x, Array *weight, Array *out, Array *window, Long groups
     return OK;
 }
 
+static int depthwise(const Array *x, const Array *weight, const Window *w, Depthwise d) {
+    if (weight->shape[1] != 1 || weight->shape[0] != x->shape[1]) return DECLINED;
+    d.window = w, d.images = x->shape[0], d.channels = x->shape[1], d.height = x->shape[2], d.width = x->shape[3];
+    d.x = x->data, d.weight = weight->data;
+    return mg_depthwise(d);
+}
+
 KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, Long groups) {
     REQUIRE(check(x, weight, out, window, groups) == OK && out->flags & WRITABLE);
     REQUIRE(is_none(bias) || input(bias, REAL, weight->shape[0]));
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data)) return pointwise(p, x->data, data_or_null(bias), out->data);
-    int status = winograd(x, weight, data_or_null(bias), out, window->data, 0);
+    int status = depthwise(x, weight, window->data, (Depthwise){.bias = data_or_null(bias), .out = out->data});
+    if (status == DECLINED) status = winograd(x, weight, data_or_null(bias), out, window->data, 0);
     if (status != DECLINED) return status;
     Sweep s;
     if (plan(&s, x, weight, window->data, groups, 0)) return NO_MEMORY;
@@ -398,8 +420,11 @@ KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array 
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data))
         return pointwise_backward(p, grad->data, x->data, data_or_null(grad_x), data_or_null(grad_weight));
+    Depthwise d = {.grad = grad->data, .grad_x = data_or_null(grad_x), data_or_null(grad_weight)};
+    int status = depthwise(x, weight, window->data, d);
+    if (status != DECLINED) return status;
     Sweep s;
-    int status = is_none(grad_weight) ? OK : winograd_weigh(x, grad, weight, grad_weight->data, window->data);
+    status = is_none(grad_weight) ? OK : winograd_weigh(x, grad, weight, grad_weight->data, window->data);
     if (status == DECLINED && !(status = plan(&s, x, weight, window->data, groups, 0))) {
         s.source = x->data, s.grad = grad->data, s.target = grad_weight->data;
         status = weigh(&s);

@@ -1,6 +1,6 @@
 // Copies between any strides.
 #pragma once
-#include "common.h"
+#include "transpose.h"
 
 INLINE void copy_elements(int item, char *out, Long out_row, Long out_step, const char *in, Long in_row, Long in_step,
                           Long rows, Long n) {
@@ -26,6 +26,10 @@ INLINE void copy_matrix(int item, char *out, Long out_row, Long out_step, const 
             else copy_row((Real *)out, (const Real *)in, n * (item / sizeof(Real)));
     } else if (out_step == 1 && in_step == 0) {  // as constants, these steps vectorise
         copy_elements(item, out, out_row, 1, in, in_row, 0, rows, n);
+    } else if (item == sizeof(Real) && out_step == 1 && in_row == 1) {
+        transpose((Real *)out, out_row, (const Real *)in, in_step, rows, n);
+    } else if (item == sizeof(Real) && in_step == 1 && out_row == 1) {
+        transpose((Real *)out, out_step, (const Real *)in, in_row, n, rows);
     } else if (out_step == 1 && in_step == -1) {
         copy_elements(item, out, out_row, 1, in, in_row, -1, rows, n);
     } else if (out_step == 1 && in_step == 2) {

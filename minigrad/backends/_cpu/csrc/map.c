@@ -98,5 +98,5 @@ KERNEL assign(Array *target, Array *source) {
     if (source->code != target->code && !cast) return DECLINED;
     m.operands = 1;
     order_axes(&m, 1, 2, order), merge_axes(&m, order, &merged);
-    return IN_SET(run_map)(&merged, cast, 2 * MAX(m.items[1], 4));
+    return IN_SET(run_map)(&merged, cast, MEMORY_COST * MAX(m.items[1], 4) / 4);
 }

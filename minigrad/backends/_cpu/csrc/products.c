@@ -206,7 +206,7 @@ KERNEL linear(Array *x, Array *weight, Array *bias, Array *out) {
     return run_product(&p);
 }
 
-typedef struct { Product of_x, of_weight; Matrix grad; void *of_bias; Long rows, outputs, code; } Backward;
+typedef struct { Product of_x, of_weight; Matrix grad; void *of_bias; Long rows, outputs, code, each; } Backward;
 
 static void sum_halves(const Backward *b, Long first, Long n) {
     Real rows[STRIP + 1][SUM_COLUMNS] = {0};  // the first has the sums so far
@@ -222,7 +222,7 @@ static void backward_task(const void *job, Long index, Real *scratch) {
     const Backward *b = job;
     if (index < b->of_weight.tasks) return product_task(&b->of_weight, index, scratch);  // the larger tasks first
     if ((index -= b->of_weight.tasks) < b->of_x.tasks) return product_task(&b->of_x, index, scratch);
-    Long first = (index - b->of_x.tasks) * SUM_COLUMNS, n = MIN(SUM_COLUMNS, b->outputs - first);
+    Long first = (index - b->of_x.tasks) * b->each, n = MIN(b->each, b->outputs - first);
     if (is_half(b->code)) sum_halves(b, first, n);
     else mg_sum_columns(b->grad.data + first, b->rows, n, b->outputs, (Real *)b->of_bias + first);
 }
@@ -234,6 +234,7 @@ KERNEL linear_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Arra
     Long n = grad->shape[grad->ndim - 1], m = size_of(grad) / n;
     Long threads = !is_none(grad_x) && !is_none(grad_weight) ? pieces(mg_threads, 2) : mg_threads;
     Backward b = {.grad = {grad->data, n, 1}, data_or_null(grad_bias), m, n, code};
+    b.each = MIN(round_up(pieces(n, mg_threads), 32), SUM_COLUMNS);
     REQUIRE(is_none(grad_bias) || output(grad_bias, code, n));
     double work = 4. * m * n;
     if (!is_none(grad_x)) {
@@ -250,6 +251,6 @@ KERNEL linear_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Arra
         REQUIRE(output(grad_weight, code, n * k) && read_rows(&b.of_weight.b, x, code, m, k) == OK);
         work += plan(&b.of_weight, threads);
     }
-    Long tasks = b.of_x.tasks + b.of_weight.tasks + (b.of_bias ? pieces(n, SUM_COLUMNS) : 0);
+    Long tasks = b.of_x.tasks + b.of_weight.tasks + (b.of_bias ? pieces(n, b.each) : 0);
     return mg_parallel(backward_task, &b, tasks, MAX(b.of_x.scratch, b.of_weight.scratch), work);
 }

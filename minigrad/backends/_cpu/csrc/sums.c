@@ -116,7 +116,7 @@ static void sum_short_columns(const void *job, Long index, Real *scratch) {
 }
 
 static int reduce_parts(Sum s) {
-    double work = 4. * s.outer * s.length * s.inner + MEMORY_COST * s.outer * s.inner;
+    double work = 8. * s.outer * s.length * s.inner + MEMORY_COST * s.outer * s.inner;
     s.each = pieces(SUM_SHARE, s.part * s.inner);
     if (s.kind == SUM && s.length <= 8 && s.inner >= LANES && s.each > 1)
         return mg_parallel(sum_short_columns, &s, pieces(s.outer, s.each), 0, work);

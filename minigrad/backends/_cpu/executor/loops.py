@@ -247,7 +247,7 @@ class LoopPlan(Tables):
             what = f"{_name(out.dtype)}({expression})" if expression else action.name.lower()
             self.listing.append(f"v{places[out]} = {what} of {', '.join(f'v{place}' for place in sources)}")
         calls = sum(len(CALL.findall(term.expression)) for term in self._step.op.terms)
-        cost = 3 * sum(map(any, self._steps.values())) + len(ordered) + 16 * calls
+        cost = 8 * sum(map(any, self._steps.values())) + len(ordered) + 16 * calls
         self.address = self.store([
             self._split + 1, self._rows, self._inner, self._blocks, self._each, math.prod(self._sizes) * cost,
             offsets[-1] // F32.itemsize, self.store(self._sizes),
