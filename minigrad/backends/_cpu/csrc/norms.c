@@ -254,3 +254,58 @@ KERNEL blend(Array *mean, Array *variance, Array *new_mean, Array *new_deviation
     }
     return OK;
 }
+
+// Group norm. `outer` counts the groups of all samples, and `channels` those of one group. `weight` and `bias` may be
+// NULL, and go round after `groups` groups. Each sample has its own row of `grad_weight` and `grad_bias`.
+typedef struct { Norm n; Long groups; } GroupNorm;
+
+static void group_rows(const void *job, Long index, Real *scratch) {
+    const Norm n = ((const GroupNorm *)job)->n;
+    Long groups = ((const GroupNorm *)job)->groups, size = n.channels * n.inner;
+    for (Long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
+        moments(n.x + row * size, 1, size, size, 1, n.mean + row, n.deviation + row);
+        Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
+        for (Long c = row % groups * n.channels, at = row * size; at < (row + 1) * size; c++, at += n.inner) {
+            Real scale = n.weight ? n.weight[c] * u.inverse : u.inverse, bias = n.bias ? n.bias[c] : 0;
+            for (Long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] * u.shrink - u.centre) * scale + bias;
+        }
+    }
+}
+
+static void group_rows_backward(const void *job, Long index, Real *scratch) {
+    const Norm n = ((const GroupNorm *)job)->n;
+    Long groups = ((const GroupNorm *)job)->groups, size = n.channels * n.inner;
+    for (Long row = index * n.each; row < MIN(n.outer, (index + 1) * n.each); row++) {
+        Unit u = unit_of(n.mean[row], n.deviation[row], n.eps);
+        const Real *weight = n.weight ? n.weight + row % groups * n.channels : NULL;
+        double totals[2] = {0};
+        for (Long c = 0, at = row * size; c < n.channels; c++, at += n.inner) {
+            double sums[2] = {0}, gain = weight ? weight[c] : 1;
+            add_sums(sums, n.inner, n.x + at, u.shrink, u.centre, n.grad + at, NULL);
+            n.grad_bias[row * n.channels + c] = sums[0], n.grad_weight[row * n.channels + c] = sums[1] * u.inverse;
+            totals[0] += sums[0] * gain, totals[1] += sums[1] * gain;
+        }
+        Real level = totals[0] / size, slope = totals[1] / size * u.inverse * u.inverse, scale = u.inverse * u.shrink;
+        for (Long c = 0, at = row * size; c < n.channels; c++, at += n.inner) {
+            Real gain = weight ? weight[c] : 1;
+            for (Long i = at; i < at + n.inner; i++)
+                n.out[i] = (n.grad[i] * gain - level - (n.x[i] * u.shrink - u.centre) * slope) * scale;
+        }
+    }
+}
+
+// `x` is (samples, groups, channels, inner). With no `grad` it is forward, and `sums` is None too.
+KERNEL group_norm(Array *x, Array *weight, Array *bias, Array *grad, Array *out, Array *mean, Array *deviation,
+                  Array *sums, double eps) {
+    REQUIRE(dense(x, REAL) && x->ndim == 4 && size_of(x) && output(out, REAL, size_of(x)));
+    Norm n = {x->data, data_or_null(grad), data_or_null(weight), data_or_null(bias), out->data, .eps = eps};
+    n.outer = x->shape[0] * x->shape[1], n.channels = x->shape[2], n.inner = x->shape[3];
+    Long channels = x->shape[1] * n.channels;
+    REQUIRE((is_none(weight) || input(weight, REAL, channels)) && (is_none(bias) || input(bias, REAL, channels)));
+    REQUIRE(output(mean, REAL, n.outer) && output(deviation, REAL, n.outer));
+    REQUIRE(is_none(grad) || (input(grad, REAL, size_of(x)) && output(sums, REAL, 2 * n.outer * n.channels)));
+    n.mean = mean->data, n.deviation = deviation->data, n.each = pieces(SHARE, n.channels * n.inner);
+    if (n.grad) n.grad_weight = sums->data, n.grad_bias = n.grad_weight + n.outer * n.channels;
+    return mg_parallel(n.grad ? group_rows_backward : group_rows, &(GroupNorm){n, x->shape[1]}, pieces(n.outer, n.each),
+                       0, MEMORY_COST * size_of(x));
+}

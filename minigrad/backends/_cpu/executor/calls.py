@@ -18,7 +18,7 @@ import numpy as np
 from ..._interface import Array, Backend, Shape
 from ..._program import Loop, Ref, Step, Storage, Term, row_major, variables
 from ..._registry import Kernel
-from .. import native, products, sums
+from .. import indexing, native, products, sums
 from ..elementwise import F32, working
 from ..kernels import CpuContext
 from . import loops
@@ -52,6 +52,7 @@ class CallRecorder(CpuContext):
         super().__init__(F32)
         self._backend = backend
         self._fake_backend = _FakeBackend(kernel=self._kernel, matmul=self._matmul, reduce=self._reduce)
+        vars(self._fake_backend).update(take=self._take, put=self._put, xp=_FakeBackend(arange=self._arange))
         self.renamed: dict[Storage, Storage] = {}  # a wrapper's buffer, to the result that it turned out to be
 
     def calls(self, step: Step) -> list[NativeCall]:
@@ -74,13 +75,32 @@ class CallRecorder(CpuContext):
 
     def _kernel(self, kernel: Kernel[Any, Any], dtype: np.dtype) -> Callable[..., Any] | None:
         self.dtype = working(dtype)
-        return self.bind(kernel, dtype)
+        return self._backend.kernel(kernel, dtype) and self.bind(kernel, dtype)
 
     def _reduce(self, name: str, array: Array, axes: Shape, keepdims: bool) -> Array:
         if not sums.has_kernel(name, array, axes):
             raise _NeedsPython
         self.dtype = working(array.dtype)
         return sums.reduce(self, name, array, axes, keepdims)
+
+    def _take(self, array: Array, axis: int, indices: Sequence[Array]) -> Array:
+        if (shape := indexing.kernel_shape(array, axis, indices, indexing.TAKE)) is None:
+            raise _NeedsPython
+        self._launch("look_up", array, axis, [*indices], out := self._new(*shape, dtype=array.dtype), indexing.TAKE)
+        return out
+
+    def _put(self, target: Array, axis: int, indices: Sequence[Array], values: Array, accumulate: bool) -> None:
+        mode = indexing.ADD if accumulate else indexing.PUT
+        if values.dtype != target.dtype or (shape := indexing.kernel_shape(target, axis, indices, mode)) is None:
+            raise _NeedsPython
+        whole = self.dense(self._fake(self._ref(values).broadcast(shape)))
+        self._launch("look_up", target, axis, [*indices], whole, mode)
+
+    def _arange(self, length: int, dtype: Any = None) -> Array:
+        if dtype is not np.int64 or not length:
+            raise _NeedsPython
+        self._launch("count_up", out := self._new(length, dtype=np.dtype(dtype)))
+        return out
 
     def _matmul(self, a: Array, b: Array, like_numpy: bool, layout: Shape | None = None) -> Array:
         if len(self._step.outputs) != 1 or self._calls or not (working(a.dtype) in native.REALS and a.size and b.size):

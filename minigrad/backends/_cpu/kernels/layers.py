@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import _kernels as kernels
+from ... import _layer_kernels
 from ..._interface import Array
 from ..._kernels import AdamStep, SgdStep, Three, Two
 from .context import CpuContext, implements
@@ -74,6 +75,25 @@ implements(kernels.layer_norm)(functools.partial(_row_norm, True))
 implements(kernels.layer_norm_backward)(functools.partial(_row_norm_backward, True))
 implements(kernels.rms_norm)(functools.partial(_row_norm, False))
 implements(kernels.rms_norm_backward)(functools.partial(_row_norm_backward, False))
+
+
+@implements(_layer_kernels.group_norm)
+def _group_norm(
+    c: CpuContext, results: Three, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
+) -> None:
+    rows = c.dense(x).reshape(len(x), groups, x.shape[1] // groups, -1)
+    c.group_norm(rows, c.optional(weight), c.optional(bias), None, *results, None, eps)
+
+
+@implements(_layer_kernels.group_norm_backward)
+def _group_norm_backward(
+    c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array | None, mean: Array, std: Array, groups: int,
+    eps: float,
+) -> None:  # fmt: skip
+    rows, sums = c.dense(x).reshape(len(x), groups, x.shape[1] // groups, -1), c.new(2, *x.shape[:2])
+    c.group_norm(rows, c.optional(weight), None, c.dense(grad), grads[0], mean, std, sums, eps)
+    c.add_rows(grads[1], sums[0])
+    c.add_rows(grads[2], sums[1])
 
 
 @implements(kernels.softmax)
