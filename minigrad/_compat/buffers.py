@@ -20,7 +20,7 @@ def frombuffer(
     """A vector over the memory of a `bytearray` or the like. It is a copy if that is read-only or not aligned."""
     graph_break("frombuffer")
     array = np.frombuffer(buffer, dtypes.as_dtype(dtype)._numpy, count, offset)
-    return ops.from_numpy(np.require(array, requirements="AW")).requires_grad_(requires_grad)
+    return ops.from_numpy(np.require(array, requirements=["A", "W"])).requires_grad_(requires_grad)
 
 
 def asarray(

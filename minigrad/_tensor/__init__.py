@@ -7,7 +7,7 @@ import functools
 import math
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Unpack
+from typing import Any, Unpack, overload
 
 from .. import ops
 from .._base import devices, dtypes
@@ -114,6 +114,10 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods, CompatMethods):
 
     is_sparse = False
 
+    @overload
+    def size(self, dim: None = None) -> Size: ...
+    @overload
+    def size(self, dim: builtins.int) -> builtins.int: ...
     def size(self, dim: builtins.int | None = None) -> Any:
         """The shape, or the size of one axis."""
         if dim is not None and not self.ndim:

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from . import Tensor
 
 
-def item(self: Tensor) -> Any:
-    """The only element, as a Python number."""
+def item(self: Tensor) -> int | float | bool:
+    """The only element, as a Python number. As in PyTorch, the annotation leaves out that it can be complex."""
     if self._array.size != 1:
         raise ShapeError(
             f"item: a tensor of shape {self.shape} is not one number; index it, or reduce it with sum(), any() or all()"

@@ -142,7 +142,7 @@ def share_memory_(self: Tensor) -> Tensor:
 
     Views that were taken earlier keep the old memory.
     """
-    from multiprocessing.heap import Arena  # type: ignore[attr-defined]
+    from multiprocessing.heap import Arena
 
     graph_break("share_memory_")
     if self.is_cuda:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import Any, TypeVar, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, Self, TypeVar, overload
 
 from .._core import modes
 from ..nn._module import Module
@@ -26,6 +26,9 @@ __all__ = [
 ]  # fmt: skip
 
 M = TypeVar("M", bound=Module)
+P = ParamSpec("P")
+Rest = ParamSpec("Rest")
+R = TypeVar("R", covariant=True)
 
 # Whether each mode asks for a CUDA graph or forbids one. With None there is one wherever it is safe and pays.
 _MODES = {
@@ -33,12 +36,26 @@ _MODES = {
 }  # fmt: skip
 
 
+class _CompiledFunction(Protocol[P, R]):
+    """`Compiled` for type checkers: it has the signature of its function, and binds as a method."""
+
+    traces: list[str]
+
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> R: ...
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+    @overload
+    def __get__(
+        self: _CompiledFunction[Concatenate[Any, Rest], R], instance: object, owner: type | None = None
+    ) -> _CompiledFunction[Rest, R]: ...
+
+
 @overload
 def compile(model: M, **options: Any) -> M: ...
 @overload
-def compile(model: Callable[..., Any], **options: Any) -> Compiled: ...
+def compile(model: Callable[P, R], **options: Any) -> _CompiledFunction[P, R]: ...
 @overload
-def compile(model: None = None, **options: Any) -> Callable[[Callable[..., Any]], Compiled]: ...
+def compile(model: None = None, **options: Any) -> Callable[[Callable[P, R]], _CompiledFunction[P, R]]: ...
 def compile(  # type: ignore[misc]
     model: Any = None, *, fullgraph: bool | None = None, mode: str | None = None, dynamic: bool | None = None,
     backend: str | None = None, disable: bool = False, check: bool = False, max_traces: int = 16,

@@ -5,19 +5,20 @@ from __future__ import annotations
 import contextlib
 import time
 
+from .._base import devices
 from .._base.devices import DeviceLike
-from ..backends._devices import backend_for
+from ..backends._cuda import cuda_backend
 
 
 class Stream:
     """A name for a GPU's one queue of work."""
 
     def __init__(self, device: DeviceLike | None = None, priority: int = 0) -> None:
-        self.device = backend_for("cuda" if device is None else device).device
+        self.device = cuda_backend(None if device is None else devices.device(device).index).device
 
     def synchronize(self) -> None:
         """Wait for the GPU."""
-        backend_for(self.device).synchronize()
+        cuda_backend(self.device.index).synchronize()
 
     def wait_stream(self, stream: Stream) -> None:
         """Nothing to do: later work already waits for earlier work."""

@@ -98,7 +98,7 @@ class DataLoader(Generic[T]):
         saved, generators = self._to_resume, self._generators()
         if saved is None:
             sources = [self.generator, *generators[1:]]
-            seeds = [randint(1 << 62, (), generator=source, device="cpu").item() for source in sources]
+            seeds = [int(randint(1 << 62, (), generator=source, device="cpu")) for source in sources]
         else:
             seeds = list(saved["seeds"])
         progress = Progress(seeds, self._next_seeding(seeds[0]), saved["batches"] if saved else 0)
