@@ -39,3 +39,9 @@ def gather_backward(a: Allocator, grad: Array, index: Array, axis: int, length: 
 def scatter_extreme(a: Allocator, x: Array, values: Array, index: Array, axis: int, largest: bool) -> Array:
     """The extreme of each element of `x` and the values for its place. The shapes differ only along `axis`."""
     return a.new(*x.shape)
+
+
+@Kernel
+def search_rows(a: Allocator, rows: Array, values: Array, right: bool) -> Array:
+    """`searchsorted`, in one vector or in a row for each row of the values."""
+    return a.new_indices(*values.shape)

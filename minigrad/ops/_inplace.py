@@ -21,13 +21,14 @@ from .._core import (
     wrap,
 )
 from .._core.node import next_order
-from .._core.saved import give_copies
+from .._core.saved import give_copies, is_data, spare_holders
 from .._core.tracers import layers
 from ..backends._interface import Array, Backend
 from ._arguments import broadcast
 from ._conversion import move
 from ._creation import as_number, number_for, zeros_like
 from ._declare import P
+from ._planning.functions import update_in_place
 from ._rules import all_aligned
 
 if TYPE_CHECKING:
@@ -56,6 +57,9 @@ class Assign(Op):
 
 
 _ASSIGN = Assign("copy_", zero_for_target=True)
+# These hand a number to their ops as it is, so a plan can take it anew at each run.
+_UPDATES = {"add_", "addcdiv_", "addcmul_", "div_", "mul_", "sub_"}
+_LARGE = 1 << 15  # elements, from which on a pass over memory costs more than finding a plan
 
 
 def check_fits(name: str, source: tuple[int, ...], target: tuple[int, ...]) -> None:
@@ -71,7 +75,8 @@ def copy_(input: Tensor, src: Tensor | float, non_blocking: bool = False) -> Ten
     """Overwrite with `src`, broadcast, cast and moved as needed."""
     if not is_tensor(src):
         return dispatch(_ASSIGN, input, number_for("copy_", as_number("copy_", src), input.dtype))
-    check_fits("copy_", src._array.shape, input._array.shape)
+    if src._array.shape != input._array.shape:
+        check_fits("copy_", src._array.shape, input._array.shape)
     return dispatch(_ASSIGN, input, move(src, input._backend))
 
 
@@ -91,8 +96,11 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
     """The form of an op that writes its result into its first argument."""
     name = function.__name__ + "_"
     assign = Assign(name, zero_for_target=False)  # the gradient reaches the old value through the result
+    is_update = name in _UPDATES
 
     def method(input: Tensor, /, *args: P.args, **kwargs: P.kwargs) -> Tensor:
+        if is_update and input._array.size >= _LARGE and _fused_update(name, function, input, args, kwargs):
+            return input
         start = next_order()
         result = function(input, *args, **kwargs)
         if result._array.dtype is not input._array.dtype and result.dtype._kind > input.dtype._kind:
@@ -100,7 +108,8 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
                 f"{name}: a result of {result.dtype} cannot be stored in {input.dtype}; "
                 "convert the target first, or use the out-of-place form"
             )
-        check_fits(name, result._array.shape, input._array.shape)
+        if result._array.shape != input._array.shape:
+            check_fits(name, result._array.shape, input._array.shape)
         if node_of(result) is not None:
             check_writable(name, input, tracked=True)
             _save_copies(layers(result), {x._version for x in layers(input)}, start)
@@ -109,6 +118,31 @@ def in_place(function: Callable[Concatenate[Any, P], Tensor]) -> Callable[Concat
     method.__name__ = method.__qualname__ = name
     method.__doc__ = f"`{function.__name__}`, in place."
     return method
+
+
+def _fused_update(name: str, function: Callable[..., Tensor], x: Tensor, args: Any, kwargs: dict[str, Any]) -> bool:
+    """Write an op's result in one pass with no temporary, if nothing records or watches it. Say whether it did."""
+    given = [x, *args, *kwargs.values()]
+    tensors, numbers = [*filter(is_tensor, given)], [float(n) for n in given if type(n) in (int, float)]
+    if len(tensors) + min(len(numbers), 1) != len(given) or not x.dtype.is_floating_point or not x.is_cpu:
+        return False
+    if modes.dispatch_modes or modes.transforms or (modes.grad_enabled and any(map(node_of, tensors))):
+        return False
+    if any(y.is_sparse or y.dtype is not x.dtype or y._array.shape != x._array.shape for y in tensors):
+        return False
+
+    def update(tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:
+        remaining = iter(tensors)
+        values = [next(remaining) if is_tensor(value) else numbers[0] for value in given]
+        dispatch(_ASSIGN, tensors[0], function(*values[: 1 + len(args)], **dict(zip(kwargs, values[1 + len(args) :]))))
+
+    check_writable(name, x, tracked=False)
+    if is_data(x):
+        spare_holders(x._version)
+    options = name, *kwargs, *map(is_tensor, given), numbers == [1]
+    update_in_place(update, options, [x.detach()], tensors[1:], numbers)
+    x._version.spared += is_data(x)
+    return True
 
 
 def _save_copies(results: Sequence[Tensor], doomed: set[Version], start: int) -> None:

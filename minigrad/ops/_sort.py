@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base import dtypes
 from .._base.errors import DTypeError, ShapeError
-from .._core import Op, dispatch, is_tensor
+from .._core import Inputs, Op, dispatch, is_tensor
+from ..backends import _axis_kernels as kernels
 from ..backends._interface import Array, Backend
 from ._arguments import axes_of, axis_of, integers, kept_shape, length_of
 from ._conversion import check_floating, check_real, widened
 from ._creation import count, filled
 from ._declare import tensor_op
+from ._fused import Fused
 from ._indexing.scatter import check_index, require
 from ._indexing.subscript import gather
 from ._pointwise.elementwise import Operand
@@ -40,8 +43,8 @@ class Order(Op):
 
 def _order(name: str, x: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
     check_real(name, x.dtype)
-    x, axis = widened(x.detach()), axis_of(name, dim, x.shape)
-    if not x.ndim or not x.numel():
+    x, axis = widened(x.detach()) if x.itemsize < 4 else x, axis_of(name, dim, x._array.shape)
+    if not x._array.ndim or not x._array.size:
         shape = [count if i == axis and count is not None else n for i, n in enumerate(x.shape)]
         return filled(tuple(shape), 0, dtypes.int64, x._backend)
     return dispatch(Order(axis, bool(descending), count), x)
@@ -158,6 +161,27 @@ _ROUNDINGS: dict[str, Callable[[Any], Tensor]] = {
 }
 
 
+@dataclass(eq=False)
+class Search(Fused):
+    """(rows, values): see `searchsorted`."""
+
+    right: bool
+    kernel = kernels.search_rows
+    differentiable, floats, takes_cpu_scalars = 0, 1, True
+
+    def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
+        rows, values = inputs
+        return values.dtype is rows.dtype and values.numel() > 0 and super().has_kernel(backend, inputs)
+
+    def decompose(self, rows: Tensor, values: Operand) -> Tensor:
+        length, found = rows.shape[-1], filled(getattr(values, "shape", ()), 0, dtypes.int64, rows._backend)
+        for bit in reversed(range(length.bit_length())):  # a binary search, of all the values at once
+            further = (found + (1 << bit)).clamp(max=length)
+            last = rows.take(further - 1) if rows.ndim == 1 else gather(rows, -1, further - 1)
+            found = found.where(last > values if self.right else last >= values, further)
+        return found
+
+
 @tensor_op()
 def searchsorted(
     sorted_sequence: Tensor, input: Operand, *, out_int32: bool = False, right: bool = False, side: str | None = None,
@@ -171,12 +195,9 @@ def searchsorted(
     if not rows.ndim or (rows.ndim > 1 and shape[:-1] != rows.shape[:-1]):
         raise ShapeError(f"searchsorted: shape {rows.shape} must be a vector, or match {shape} but for the last dim")
     rows = rows if sorter is None else rows.gather(-1, sorter)
-    length, found = rows.shape[-1], filled(shape, 0, dtypes.int64, rows._backend)
-    for bit in reversed(range(length.bit_length())):  # a binary search, of all the values at once
-        further = (found + (1 << bit)).clamp(max=length)
-        last = rows.take(further - 1) if rows.ndim == 1 else gather(rows, -1, further - 1)
-        found = found.where(last > input if right or side == "right" else last >= input, further)
-    return found.int() if out_int32 else found
+    search = Search(bool(right or side == "right"))
+    found = dispatch(search, rows, input.detach()) if is_tensor(input) else search.decompose(rows, input)
+    return found.int() if out_int32 else found.long()
 
 
 @tensor_op()

@@ -56,7 +56,9 @@ def put(target: np.ndarray, axis: int, indices: Sequence[np.ndarray], values: np
     """See `Backend.put`."""
     indices, mode = _in_int64(indices), ADD if accumulate else PUT
     if values.dtype == target.dtype and (shape := kernel_shape(target, axis, indices, mode)) is not None:
-        whole = dense(values if values.shape == shape else np.broadcast_to(values, shape))
+        whole = values
+        if values.shape != shape or not values.flags.c_contiguous:
+            elementwise.assign(whole := np.empty(shape, values.dtype), values)
         with contextlib.suppress(IndexError):  # nothing was written
             kernels.look_up(target, axis, indices, whole, mode)
             return

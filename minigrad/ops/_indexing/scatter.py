@@ -13,6 +13,7 @@ from ..._core.dispatch_modes import active_modes
 from ..._core.tracers import untraced
 from ...backends._interface import Array, Backend
 from .._arguments import axis_of, broadcast, kept_shape, length_of
+from .._creation import as_number, filled, number_for
 from .._declare import tensor_op
 from .._pointwise.elementwise import Operand
 from .._rules import any_leading_axes
@@ -60,7 +61,8 @@ def _in_range(name: str, x: Tensor, dim: int, index: Tensor) -> Iterator[Tensor]
     # An expanded index stays so, which lets a backend move whole rows. A trace must not depend on strides.
     expanded = 0 in index._array.strides and not active_modes
     distinct = index[tuple([slice(None if step else 1) for step in index._array.strides])] if expanded else index
-    places = distinct.where(distinct >= 0, length)
+    # Dropping the sign bit is one op, but older ONNX has none for it.
+    places = distinct.where(distinct >= 0, length) if active_modes else distinct & ((1 << 63) - 1)
     try:
         yield places.expand(index.shape) if expanded else places
     except IndexError:
@@ -151,9 +153,9 @@ def _scatter(name: str, target: Tensor, dim: int, index: Tensor, source: Operand
             check_source(name, target, source := _with_axis(source))
             if source.ndim != places.ndim or any(n < m for n, m in zip(source.shape, places.shape)):
                 raise ShapeError(f"{name}: src of shape {source.shape} must cover the index of shape {index.shape}")
-            values = source[tuple(map(slice, places.shape))]
+            values = source if source.shape == places.shape else source[tuple(map(slice, places.shape))]
         else:
-            values = x.new_full((), source)
+            values = filled((), number_for(name, as_number(name, source), x.dtype), x.dtype, x._backend)
         if reduce == "multiply":
             places, values = _running_products(dim, places, values.expand(places.shape))
             values, coordinates[dim] = values * subscript.gather(x, dim, places), places

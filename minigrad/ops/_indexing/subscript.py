@@ -23,14 +23,14 @@ from ..._core.views import View
 from ...backends import _axis_kernels as kernels
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, broadcast
-from .._conversion import move
+from .._conversion import cast, move
 from .._creation import as_number, count, filled, number_for, tensor
 from .._declare import tensor_op
 from .._fused import Fused
 from .._inplace import check_fits, copy_
 from .._rules import aligned, all_aligned, linear_jvp
 from .._shape.join import stack
-from .._shape.views import Permute, Slice
+from .._shape.views import Permute, Reshape, Slice
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -67,9 +67,6 @@ class Take(Op):
         if batched[0]:
             x, indices = _index_samples(x, axis, indices)
         return dispatch(Take(axis, len(indices)), x, *indices).movedim(axis, 0).contiguous()
-
-
-_ROWS = Take(0, 1)
 
 
 def _index_samples(x: Tensor, axis: int, indices: Sequence[Tensor]) -> tuple[Tensor, list[Tensor]]:
@@ -148,7 +145,8 @@ def _read_item(item: Any) -> Any:
     is_array = hasattr(item, "__array__") and not (is_tensor(item) or isinstance(item, np.generic))  # a Series too
     if is_array or isinstance(item, (list, tuple, range, bool, np.bool_)):
         item = tensor(item, device="cpu")
-        item = item if item.numel() or item.dtype is dtypes.bool else item.long()
+        truncates = item.dtype.is_floating_point and package_name() == "torch"  # as PyTorch does to what is no tensor
+        item = item.long() if truncates or not (item.numel() or item.dtype is dtypes.bool) else item
     if not is_tensor(item):
         if item is None or item is ... or type(item) is slice:
             return item
@@ -185,6 +183,17 @@ def _plain_key(shape: Shape, key: Any) -> Slice | None:
         elif item is not None:
             return None
     return Slice(items) if axis <= len(shape) else None
+
+
+def _plain_indices(x: Tensor, key: Any) -> Sequence[Tensor]:
+    """The key, if it is only int64 tensors of one shape for the leading axes, as in `x[rows]` or `x[rows, labels]`."""
+    items = key if type(key) is tuple else (key,)
+    for item in items:
+        if not is_tensor(item) or item._backend is not x._backend or item._array.dtype != _INT64:
+            return ()
+        if not item._array.ndim or item._array.shape != items[0]._array.shape:
+            return ()
+    return items if len(items) <= x._array.ndim else ()
 
 
 def _read_key(x: Tensor, key: Any) -> tuple[Slice, dict[int, Tensor]]:
@@ -289,13 +298,11 @@ def getitem(input: Tensor, key: Any) -> Tensor:
         return out
     if plain := _plain_key(array.shape, key):
         return dispatch(plain, input)
-    if is_tensor(key):  # one tensor, as in a lookup of rows or a mask over leading axes
-        places = key._array
-        if places.ndim and array.ndim and key._backend is input._backend:
-            if places.dtype == _INT64:
-                return dispatch(_ROWS, input, key)
-            if places.dtype == bool and places.shape == array.shape[: places.ndim] and array.flags.c_contiguous:
-                return dispatch(_ROWS, input.flatten(0, places.ndim - 1), *nonzero(key.flatten(), as_tuple=True))
+    if indices := _plain_indices(input, key):
+        return dispatch(Take(0, len(indices)), input, *indices)
+    covers = _is_mask(key) and key.ndim and key._array.shape == array.shape[: key.ndim]
+    if covers and array.flags.c_contiguous and key._backend is input._backend:  # then one index serves for all axes
+        return dispatch(Take(0, 1), input.flatten(0, key.ndim - 1), *nonzero(key.flatten(), as_tuple=True))
     basic, tensors = _read_key(input, key)
     if not tensors:
         return dispatch(basic, input)
@@ -309,20 +316,28 @@ def getitem(input: Tensor, key: Any) -> Tensor:
 
 def setitem(input: Tensor, key: Any, value: Any) -> None:
     """`input[key] = value`. Where an index repeats, the last value stays."""
-    basic, tensors = (plain, {}) if (plain := _plain_key(input._array.shape, key)) else _read_key(input, key)
-    target = dispatch(basic, input)
+    if plain := _plain_key(input._array.shape, key):
+        target, tensors = dispatch(plain, input), {}
+    elif indices := _plain_indices(input, key):
+        target, tensors = input, dict(enumerate(indices))
+    else:
+        basic, tensors = _read_key(input, key)
+        target = dispatch(basic, input)
     if isinstance(value, list | tuple | np.ndarray):
         value = tensor(value, dtype=input.dtype, device=input.device)
     if is_tensor(value):
         for interpreter in modes.transforms if active_interpreters else ():
             if (copy := interpreter.picked.get(value._version)) and copy.source is input._version:  # as in `x[i] += 1`
                 interpreter.picked[value._version] = copy._replace(assigned=value._version.count)
-        value = move(value, input._backend).to(input.dtype)
+        value = cast(move(value, input._backend), input.dtype)
+    elif not tensors:
+        copy_(target, number_for("index_put_", as_number("index_put_", value), input.dtype))
+        return
     else:
         value = filled((), number_for("index_put_", as_number("index_put_", value), input.dtype), input.dtype,
                        input._backend)  # fmt: skip
     if not tensors:
-        copy_(target, _fitted(value, target.shape))
+        copy_(target, _fitted(value, target._array.shape))
         return
     (axis, mask), *others = tensors.items()
     if not others and not value.ndim and _is_mask(mask) and mask.ndim:  # needs no count of the mask, so no wait
@@ -333,6 +348,8 @@ def setitem(input: Tensor, key: Any, value: Any) -> None:
 
 
 def _fitted(value: Tensor, shape: Shape) -> Tensor:
+    if value._array.shape in (shape, ()):
+        return value
     while value.ndim > len(shape) and value.shape[0] == 1:
         value = value.squeeze(0)
     check_fits("index_put_", value.shape, shape)
@@ -341,18 +358,19 @@ def _fitted(value: Tensor, shape: Shape) -> Tensor:
 
 def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     """An index for each axis of `x`: `index` itself along `dim`, and each element's own place along the others."""
-    axis = axis_of(name, dim, x.shape)
+    shape, picked = x._array.shape, index._array.shape
+    axis = axis_of(name, dim, shape)
     if index.dtype._kind != INTEGER:
         raise DTypeError(f"{name}: the index must hold integers, got {index.dtype}; convert it with .long()")
-    if index.ndim != x.ndim or any(n > m for i, (n, m) in enumerate(zip(index.shape, x.shape)) if i != axis):
-        longer = [i for i, (n, m) in enumerate(zip(index.shape, x.shape)) if n > m and i != dim % x.ndim]
+    longer = [i for i, (n, m) in enumerate(zip(picked, shape)) if n > m and i != axis]
+    if longer or len(picked) != len(shape):
         raise ShapeError(
             f"{name}: an index of shape {index.shape} must have as many axes as shape {x.shape}, "
             f"and be no longer except in dim {dim}" + "".join(f"; its dim {i} is too long" for i in longer)
         )
     return [
-        index if i == axis else count(n, x._backend).reshape(n, *[1] * (x.ndim - 1 - i))
-        for i, n in enumerate(index.shape)
+        index if i == axis else dispatch(Reshape((n, *[1] * (len(shape) - 1 - i))), count(n, x._backend))
+        for i, n in enumerate(picked)
     ]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -10,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 from ..._base.errors import DTypeError, ShapeError
 from ..._core import dispatch, is_tensor
 from .._arguments import Dims, axes_of, axis_of, broadcast, integers, sizes
+from .._conversion import clone, contiguous_format, preserve_format
 from .._creation import count
 from .._declare import tensor_op
 from .._indexing.scatter import check_index, require
 from .._indexing.subscript import Take
 from .._sort import searchsorted
 from .join import cat
-from .views import Slice, along
+from .views import Permute, Slice, along
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -24,17 +26,17 @@ if TYPE_CHECKING:
 
 def view_as(input: Tensor, other: Tensor) -> Tensor:
     """`view` with the shape of `other`."""
-    return input.view(other.shape)
+    return input.view(other._array.shape)
 
 
 def reshape_as(input: Tensor, other: Tensor) -> Tensor:
     """`reshape` with the shape of `other`."""
-    return input.reshape(other.shape)
+    return input.reshape(other._array.shape)
 
 
 def expand_as(input: Tensor, other: Tensor) -> Tensor:
     """`expand` with the shape of `other`."""
-    return input.expand(other.shape)
+    return input.expand(other._array.shape)
 
 
 @tensor_op()
@@ -46,9 +48,9 @@ def ravel(input: Tensor) -> Tensor:
 @tensor_op()
 def t(input: Tensor) -> Tensor:
     """The transpose of a matrix. With fewer axes, the same values."""
-    if input.ndim > 2:
+    if (ndim := input._array.ndim) > 2:
         raise ShapeError(f"t: shape {input.shape} has more than two axes; use transpose(dim0, dim1) or .mT")
-    return input.T
+    return dispatch(Permute([1, 0][2 - ndim :]), input)
 
 
 @tensor_op()
@@ -60,13 +62,13 @@ def swapaxes(input: Tensor, axis0: int, axis1: int) -> Tensor:
 @tensor_op()
 def select(input: Tensor, dim: int, index: int) -> Tensor:
     """A view of one slice along `dim`, without that axis."""
-    return input[(slice(None),) * axis_of("select", dim, input.shape) + integers("select", [index])]
+    return input[(slice(None),) * axis_of("select", dim, input._array.shape) + integers("select", [index])]
 
 
 @tensor_op()
 def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     """A view with one axis split into several, of which one size may be -1."""
-    shape, parts = input.shape, integers("unflatten", [sizes])
+    shape, parts = input._array.shape, integers("unflatten", [sizes])
     axis = axis_of("unflatten", dim, shape)
     if shape and parts.count(-1) == 1 and (known := -math.prod(parts)) > 0:
         parts = tuple(shape[axis] // known if n == -1 else n for n in parts)
@@ -128,12 +130,17 @@ def _spread(x: Tensor, axis: int, times: int) -> Tensor:
     return spread.reshape(*before, length * times, *after, copy=True)
 
 
+@functools.lru_cache(256)
+def _reversal(shape: tuple[int, ...], dims: tuple[int, ...]) -> Slice:
+    chosen = axes_of("flip", dims, shape, empty_is_all=False)
+    return Slice([slice(None, None, -1 if axis in chosen else 1) for axis in range(len(shape))])
+
+
 @tensor_op()
 def flip(input: Tensor, *axes: Any, dims: Dims = None) -> Tensor:
     """A copy with the elements in reverse order along `dims`."""
-    named = integers("flip", axes or [dims])
-    chosen = axes_of("flip", named, input.shape) if named else ()
-    return dispatch(Slice([slice(None, None, -1 if i in chosen else 1) for i in range(input.ndim)]), input).clone()
+    backwards = dispatch(_reversal(input._array.shape, integers("flip", axes or [dims])), input)
+    return clone(backwards, memory_format=contiguous_format if input._array.flags.c_contiguous else preserve_format)
 
 
 @tensor_op()

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from ..._base.dtypes import promote_types
 from ..._base.errors import ShapeError, mismatch
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
-from ...backends._interface import Array, Backend
+from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, integers
 from .._conversion import cast
 from .._creation import filled, zeros_like
@@ -20,6 +20,8 @@ from .views import Reshape, along
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
+
+_FEW = 128  # pieces, up to which an op is kept for the next call like it
 
 
 class _Pieces(Op):
@@ -34,6 +36,12 @@ class Cat(_Pieces):
     """Tensors end to end."""
 
     name = "cat"
+
+    def promote(self, inputs: Inputs) -> Inputs:
+        if len(dtypes := {x.dtype for x in inputs}) == 1:
+            return inputs
+        dtype = functools.reduce(promote_types, dtypes)
+        return [cast(x, dtype) for x in inputs]
 
     def forward(self, backend: Backend, *arrays: Array) -> Array:
         shape = list(arrays[0].shape)
@@ -100,7 +108,7 @@ def _remembered(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split
 
 def _cut(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split:
     """The op for a piece takes longer to make than the piece, so those for a few pieces are kept."""
-    return _remembered(kind, axis, lengths) if len(lengths) <= 128 else kind(axis, lengths)
+    return _remembered(kind, axis, lengths) if len(lengths) <= _FEW else kind(axis, lengths)
 
 
 def _some_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -111,24 +119,29 @@ def _some_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     return parts
 
 
+def _joint(shapes: Sequence[Shape], axis: int) -> Cat:
+    if not (first := shapes[0]):
+        raise ShapeError("cat: 0-d tensors have no axis to join along; use stack")
+    for shape in dict.fromkeys(shapes):
+        if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
+            found = mismatch(shape, (*first[:axis], None, *first[axis + 1 :]))
+            raise ShapeError(f"cat: shapes {first} and {shape} must agree everywhere but in dim {axis}, yet {found}")
+    return Cat(axis, [shape[axis] for shape in shapes])
+
+
+_remembered_joint = functools.lru_cache(256)(_joint)
+
+
 @tensor_op()
 def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
     """Tensors joined along an axis that they have. Those of shape (0,) are skipped, as in PyTorch."""
     parts = _some_tensors("cat", tensors)
-    if len({x._array.dtype for x in parts}) > 1:
+    shapes = tuple([x._array.shape for x in parts])
+    if (0,) in shapes and len(set(shapes)) > 1:
         dtype = functools.reduce(promote_types, {x.dtype for x in parts})
-        parts = [cast(x, dtype) for x in parts]
-    parts = [x for x in parts if x._array.shape != (0,)] or parts
-    first = parts[0]._array.shape
-    if not first:
-        raise ShapeError("cat: 0-d tensors have no axis to join along; use stack")
-    axis = 0 if first == (0,) else axis_of("cat", dim, first)
-    for x in parts:
-        shape = x._array.shape
-        if len(shape) != len(first) or shape[:axis] != first[:axis] or shape[axis + 1 :] != first[axis + 1 :]:
-            found = mismatch(shape, (*first[:axis], None, *first[axis + 1 :]))
-            raise ShapeError(f"cat: shapes {first} and {shape} must agree everywhere but in dim {dim}, yet {found}")
-    return dispatch(Cat(axis, [x._array.shape[axis] for x in parts]), *parts)
+        return cat([cast(x, dtype) for x in parts if x._array.shape != (0,)], dim)
+    axis = 0 if shapes[0] == (0,) else axis_of("cat", dim, shapes[0])
+    return dispatch((_remembered_joint if len(parts) <= _FEW else _joint)(shapes, axis), *parts)
 
 
 @tensor_op()
@@ -141,10 +154,11 @@ def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
             found = mismatch(x.shape, first)
             raise ShapeError(f"stack: shapes {first} and {x.shape} must be equal, yet {found}; pad them, or use cat")
     axis = axis_of("stack", dim, first, extra=1)
-    if axis < len(first):  # no op for each part
-        return dispatch(Reshape((*first[:axis], len(parts), *first[axis:])), cat(parts, axis))
+    if axis < len(first):  # with no op for each part
+        joined = dispatch(Cat(axis, [first[axis]] * len(parts)), *parts)
+        return dispatch(Reshape((*first[:axis], len(parts), *first[axis:])), joined)
     column = Reshape((*first, 1))
-    return cat([dispatch(column, x) for x in parts], axis)
+    return dispatch(Cat(axis, [1] * len(parts)), *[dispatch(column, x) for x in parts])
 
 
 def _length(name: str, x: Tensor, dim: int) -> tuple[int, int]:
@@ -154,13 +168,17 @@ def _length(name: str, x: Tensor, dim: int) -> tuple[int, int]:
     return axis, shape[axis]
 
 
+def _equal_lengths(total: int, size: int) -> Shape:
+    return (size,) * (total // size) + (total % size,) * (total % size > 0)
+
+
 @tensor_op()
 def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int = 0) -> tuple[Tensor, ...]:
     """Views of pieces along `dim`: of the given lengths, or all of one length but for a shorter last one."""
     axis, total = _length("split", tensor, dim)
     lengths = integers("split", [split_size_or_sections])
     if not isinstance(split_size_or_sections, list | tuple | range) and (size := lengths[0]) > 0:
-        lengths = (size,) * (total // size) + (total % size,) * (total % size > 0) or (0,)
+        lengths = _equal_lengths(total, size) or (0,)
     if sum(lengths) != total or min(lengths, default=0) < 0:
         raise ShapeError(f"split: pieces of {split_size_or_sections} do not make up dim {dim} of shape {tensor.shape}")
     return dispatch(_cut(Split, axis, lengths), tensor)
@@ -172,7 +190,9 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     axis, total = _length("chunk", input, dim)
     if chunks < 1:
         raise ShapeError(f"chunk: the number of chunks must be positive, got {chunks}")
-    return split(input, -(-total // chunks) or [0] * chunks, axis)
+    if not total:
+        return split(input, [0] * chunks, axis)
+    return dispatch(_cut(Split, axis, _equal_lengths(total, -(-total // integers("chunk", [chunks])[0]))), input)
 
 
 @tensor_op()

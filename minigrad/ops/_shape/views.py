@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -42,15 +43,30 @@ class Permute(Op):
         return dispatch(Permute([0, *[axis + 1 for axis in self.order]]), *inputs)
 
 
+# A model asks for the same few views again and again, and checking a request takes longer than the view.
+_remembered = functools.lru_cache(1024)
+
+
+@_remembered
+def _permutation(shape: Shape, dims: Shape) -> Permute:
+    axes = [axis_of("permute", dim, shape) for dim in dims]
+    if sorted(axes) != list(range(len(shape))):
+        raise ShapeError(f"permute: {dims} must name each of the {len(shape)} axes of shape {shape} once")
+    return Permute(axes)
+
+
+@_remembered
+def _swap(shape: Shape, dim0: int, dim1: int) -> Permute:
+    order, i, j = list(range(len(shape))), axis_of("transpose", dim0, shape), axis_of("transpose", dim1, shape)
+    if shape:
+        order[i], order[j] = j, i
+    return Permute(order)
+
+
 @tensor_op()
 def permute(input: Tensor, *order: Any, dims: Sequence[int] | None = None) -> Tensor:
     """A view whose axis i is axis `dims[i]` of the input."""
-    shape = input._array.shape
-    named = integers("permute", order if dims is None else [dims])
-    axes = [axis_of("permute", dim, shape) for dim in named]
-    if sorted(axes) != list(range(len(shape))):
-        raise ShapeError(f"permute: {named} must name each of the {len(shape)} axes of shape {shape} once")
-    return dispatch(Permute(axes), input)
+    return dispatch(_permutation(input._array.shape, integers("permute", order if dims is None else [dims])), input)
 
 
 @tensor_op()
@@ -60,15 +76,13 @@ def transpose(input: Tensor, dim0: int | Sequence[int] | None = None, dim1: int 
     With no dims, the order is reversed.
     """
     shape = input._array.shape
-    order = list(range(len(shape)))
     if dim1 is None:
         if isinstance(dim0, int):
             raise TypeError(f"transpose: give two dims or a whole permutation, not just {dim0}")
-        return dispatch(Permute(order[::-1]), input) if dim0 is None else permute(input, dim0)
-    i, j = axis_of("transpose", dim0, shape), axis_of("transpose", dim1, shape)  # type: ignore[arg-type]
-    if shape:
-        order[i], order[j] = j, i
-    return dispatch(Permute(order), input)
+        return dispatch(Permute([*range(len(shape))][::-1]), input) if dim0 is None else permute(input, dim0)
+    if type(dim0) is not int or type(dim1) is not int:
+        dim0, dim1 = axis_of("transpose", dim0, shape), axis_of("transpose", dim1, shape)  # type: ignore[arg-type]
+    return dispatch(_swap(shape, dim0, dim1), input)
 
 
 class Reshape(Op):
@@ -100,29 +114,39 @@ def reshape(input: Tensor, *sizes: Any, shape: Sequence[int] | None = None, copy
 
     It is a view where the strides allow, and else a copy. `copy=False` refuses to copy, and `copy=True` always does.
     """
-    array, asked = input._array, integers("reshape", sizes if shape is None else [shape])
-    new = asked
+    return _reshaped(input, integers("reshape", sizes if shape is None else [shape]), copy)
+
+
+@_remembered
+def _reshaping(shape: Shape, asked: Shape) -> Reshape:
+    new, size = asked, math.prod(shape)
     if -1 in new and (known := -math.prod(new)) > 0:
         at = new.index(-1)
-        new = (*new[:at], array.size // known, *new[at + 1 :])
-    if math.prod(new) != array.size or (new and min(new) < 0):
+        new = (*new[:at], size // known, *new[at + 1 :])
+    if math.prod(new) != size or (new and min(new) < 0):
         raise ShapeError(
-            f"reshape: shape {asked} is invalid for the {array.size} elements of shape {array.shape}; "
+            f"reshape: shape {asked} is invalid for the {size} elements of shape {shape}; "
             "the sizes must multiply to that, and one may be -1 if the others decide it"
         )
+    return Reshape(new)
+
+
+def _reshaped(input: Tensor, asked: Shape, copy: bool | None) -> Tensor:
+    array = input._array
+    op = _reshaping(array.shape, asked)
     if copy:
         input = clone(input, memory_format=contiguous_format)
     elif not array.flags.c_contiguous:
         try:
-            array.reshape(new, copy=False)
+            array.reshape(op.shape, copy=False)
         except ValueError:
             if copy is not None:
                 raise ShapeError(
-                    f"view: shape {array.shape} with strides {input.stride()} cannot be seen as {new} without "
+                    f"view: shape {array.shape} with strides {input.stride()} cannot be seen as {op.shape} without "
                     "a copy; use reshape(), or call contiguous() first"
                 ) from None
             input = contiguous(input)
-    return dispatch(Reshape(new), input)
+    return dispatch(op, input)
 
 
 class Reinterpret(Op):
@@ -151,7 +175,7 @@ def view(input: Tensor, *sizes: Any, size: Sequence[int] | None = None, dtype: A
                 f"view: {input.dtype} of shape {input.shape} and strides {input.stride()} cannot be seen as "
                 f"{sizes[0]}; the last axis must be contiguous and hold a whole number of the new elements"
             ) from None
-    return reshape(input, *sizes, shape=size, copy=False)
+    return _reshaped(input, integers("reshape", sizes if size is None else [size]), False)
 
 
 class Expand(Op):
@@ -174,14 +198,18 @@ class Expand(Op):
         return dispatch(Expand((len(inputs[0]), *self.shape)), aligned(inputs[0], len(self.shape)))
 
 
-def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
-    """A view that repeats axes of size 1 and adds leading ones. A size of -1 keeps the axis as it is."""
-    old, asked = input._array.shape, integers("expand", sizes if size is None else [size])
+@_remembered
+def _expansion(old: Shape, asked: Shape) -> Expand:
     added = len(asked) - len(old)
     new = asked[:added] + tuple([was if n == -1 else n for was, n in zip(old, asked[added:])])
     if added < 0 or (new and min(new) < 0) or any(was not in (1, n) for was, n in zip(old, new[added:])):
         raise ShapeError(f"expand: cannot expand shape {old} to {asked}; only axes of size 1 grow, and new ones lead")
-    return dispatch(Expand(new), input)
+    return Expand(new)
+
+
+def expand(input: Tensor, *sizes: Any, size: Sequence[int] | None = None) -> Tensor:
+    """A view that repeats axes of size 1 and adds leading ones. A size of -1 keeps the axis as it is."""
+    return dispatch(_expansion(input._array.shape, integers("expand", sizes if size is None else [size])), input)
 
 
 class Slice(Op):
@@ -229,6 +257,9 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 def squeeze(input: Tensor, dim: Dims = None) -> Tensor:
     """A view without the axes of size 1: all of them, or those among `dim`."""
     shape = input._array.shape
+    if type(dim) is int and shape:
+        axis = axis_of("squeeze", dim, shape)
+        return dispatch(Reshape(shape[:axis] + shape[axis + 1 :] if shape[axis] == 1 else shape), input)
     axes = axes_of("squeeze", dim, shape, empty_is_all=False)
     return dispatch(Reshape(tuple(n for axis, n in enumerate(shape) if n != 1 or axis not in axes)), input)
 
@@ -240,20 +271,25 @@ def flatten(input: Tensor, start_dim: int = 0, end_dim: int = -1) -> Tensor:
     first, last = axis_of("flatten", start_dim, shape), axis_of("flatten", end_dim, shape)
     if first > last:
         raise ShapeError(f"flatten: start_dim {start_dim} comes after end_dim {end_dim} in shape {shape}")
-    return reshape(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]))
+    return _reshaped(input, (*shape[:first], math.prod(shape[first : last + 1]), *shape[last + 1 :]), None)
 
 
-@tensor_op()
-def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
-    """A view with the `source` axes at `destination`, and the others in their old order."""
-    shape = input.shape
-    old, new = ([axis_of("movedim", d, shape) for d in integers("movedim", [dims])] for dims in (source, destination))
+@_remembered
+def _move(shape: Shape, source: Shape, destination: Shape) -> Permute:
+    old, new = ([axis_of("movedim", dim, shape) for dim in dims] for dims in (source, destination))
     if not len(old) == len(new) == len(set(old)) == len(set(new)):
         raise ShapeError(f"movedim: {source} and {destination} must name equally many axes of shape {shape}, each once")
     order = [axis for axis in range(len(shape)) if axis not in old]
     for place, axis in sorted(zip(new, old)):
         order.insert(place, axis)
-    return permute(input, order if shape else ())
+    return Permute(order if shape else [])
+
+
+@tensor_op()
+def movedim(input: Tensor, source: int | Sequence[int], destination: int | Sequence[int]) -> Tensor:
+    """A view with the `source` axes at `destination`, and the others in their old order."""
+    moves = integers("movedim", [source]), integers("movedim", [destination])
+    return dispatch(_move(input._array.shape, *moves), input)
 
 
 @tensor_op()
@@ -265,7 +301,7 @@ def broadcast_to(input: Tensor, size: Sequence[int]) -> Tensor:
 @tensor_op()
 def narrow(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """A view of `length` elements along `dim`, from `start` on."""
-    shape = input.shape
+    shape = input._array.shape
     axis = axis_of("narrow", dim, shape)
     start, length = integers("narrow", [start, length])
     if not shape or length < 0 or start < -shape[axis] or start + (start < 0) * shape[axis] + length > shape[axis]:

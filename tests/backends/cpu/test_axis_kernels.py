@@ -77,3 +77,13 @@ def test_a_write_by_index_reads_its_values_first(dtype):
     x[order] = x
     assert_equal(x, want)
     assert_equal(x[order], np.arange(3000).reshape(-1, 3))
+
+
+@each_real
+@pytest.mark.parametrize("length", [1, 2, 7, 64, 100])
+def test_search(length, dtype):
+    rows = mg.randint(-9, 9, (3, length)).to(dtype).sort().values
+    values = mg.randint(-22, 22, (3, 1500)).div(2).to(dtype).index_fill(1, mg.tensor([0]), np.nan)
+    for side in "left", "right":
+        assert_equal(mg.searchsorted(rows[0], values, side=side), rows[0].numpy().searchsorted(values, side))
+        assert_equal(mg.searchsorted(rows, values, side=side)[2], rows[2].numpy().searchsorted(values[2], side))

@@ -120,7 +120,6 @@ enum { GATHER, SPREAD, RAISE, LOWER };
 
 INLINE void visit(const Along *a, int mode, Long block, Long left, Long n, Long inner) {
     Real *array = a->array + block * a->length * inner + left;
-    if (mode == SPREAD && n == inner) memset(array, 0, a->length * inner * sizeof(Real));
     for (Long i = 0; mode == SPREAD && n < inner && i < a->length; i++) memset(array + i * inner, 0, n * sizeof(Real));
     for (Long i = 0, at = block * a->count * inner + left; i < a->count; i++, at += inner) {
         for (Long j = 0; j < n; j++) {
@@ -136,7 +135,9 @@ INLINE void visit(const Along *a, int mode, Long block, Long left, Long n, Long 
 
 INLINE void visit_blocks(const Along *a, int mode, Long index) {
     Long across = pieces(a->inner, a->width), left = index % across * a->width, first = index / across * a->each;
-    for (Long block = first; block < MIN(a->outer, first + a->each); block++)
+    Long end = MIN(a->outer, first + a->each), size = a->length * a->inner;
+    if (mode == SPREAD && across == 1) memset(a->array + first * size, 0, (end - first) * size * sizeof(Real));
+    for (Long block = first; block < end; block++)
         if (a->inner == 1) visit(a, mode, block, 0, 1, 1);
         else visit(a, mode, block, left, MIN(a->width, a->inner - left), a->inner);
 }

@@ -1,4 +1,5 @@
 // Running totals and extremes down the middle axis of (outer, length, inner). Totals are kept in doubles.
+// Also the search of sorted rows.
 #include "common.h"
 
 enum { SHARE = 1 << 14, COLUMNS = 256, ROWS = 4 };
@@ -67,4 +68,31 @@ KERNEL scan(Array *x, Array *grad, Array *products, Array *out, Long outer, Long
     Scan s = {x->data, data_or_null(grad), data_or_null(products), out->data, outer, length, inner};
     s.each = round_up(pieces(SHARE, length * inner), inner == 1 ? ROWS : 1), s.kind = kind, s.backwards = backwards;
     return mg_parallel(scan_share, &s, pieces(outer, s.each) * pieces(inner, COLUMNS), 0, MEMORY_COST * size);
+}
+
+typedef struct { const Real *rows, *values; int32_t *out; Long length, count, size, right; } Search;
+
+// Each halving is a choice and no branch, since it cannot be predicted.
+static void search_share(const void *job, Long index, Real *scratch) {
+    const Search s = *(const Search *)job;
+    for (Long i = index * SHARE / 8, end = MIN(s.size, i + SHARE / 8); i < end;) {
+        const Real *row = s.rows + i / s.count * s.length;
+        for (Long stop = MIN(end, (i / s.count + 1) * s.count); i < stop; i++) {
+            Real value = s.values[i];
+            Long low = 0;
+            for (Long span = s.length + 1; span > 1; span -= span / 2) {
+                Real last = row[low + span / 2 - 1];
+                low += span / 2 & -(Long)!(s.right ? last > value : last >= value);
+            }
+            s.out[i] = low;
+        }
+    }
+}
+
+KERNEL search_rows(Array *rows, Array *values, Array *out, Long right) {
+    REQUIRE(dense(rows, REAL) && rows->ndim && size_of(rows) && dense(values, REAL) && size_of(values));
+    Long length = rows->shape[rows->ndim - 1], size = size_of(values), number = size_of(rows) / length;
+    REQUIRE(output(out, I32, size) && size % number == 0 && length <= INT32_MAX);
+    Search s = {rows->data, values->data, out->data, length, size / number, size, right};
+    return mg_parallel(search_share, &s, pieces(size, SHARE / 8), 0, 8 * MEMORY_COST * size);
 }

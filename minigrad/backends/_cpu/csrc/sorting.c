@@ -30,19 +30,40 @@ INLINE int64_t lowest_rank(const Ranking *r, int code, Long start, int *dropped)
     return low;
 }
 
-// The places of the few lowest, in order. Most chunks have none that beats the last of those so far.
+// A rank that at least `kept` elements of a row do not exceed, and few others: it is among the lowest of each lane.
+INLINE int64_t first_bar(const Ranking *r, int code, Long start) {
+    int64_t lowest[MOST_PICKED], bar = INT64_MAX;
+    if (r->length < 4 * MOST_PICKED) return bar;
+    for (Long j = 0; j < MOST_PICKED; j++) lowest[j] = INT64_MAX;
+    for (Long first = 0; first + MOST_PICKED <= r->length; first += MOST_PICKED)
+#pragma omp simd
+        for (Long j = 0; j < MOST_PICKED; j++) lowest[j] = MIN(lowest[j], rank_of(r, code, start + first + j));
+    for (Long i = 0; i < MOST_PICKED; i++) {
+        Long within = 0;
+#pragma omp simd reduction(+ : within)
+        for (Long j = 0; j < MOST_PICKED; j++) within += lowest[j] <= lowest[i];
+        bar = MIN(bar, within >= r->kept ? lowest[i] : INT64_MAX);
+    }
+    return bar;
+}
+
+// The places of the few lowest, in order. Most chunks have none within the bar, which falls as they are found.
 INLINE void pick_row(const Ranking *r, int code, Long start, int64_t *places) {
-    int64_t ranks[MOST_PICKED], bar = INT64_MAX;
+    int64_t ranks[MOST_PICKED], bar = first_bar(r, code, start);
     for (Long first = 0, held = 0; first < r->length; first += CHUNK) {
-        int beats = held < r->kept || first + CHUNK > r->length;
-        if (!beats)
-            for (Long i = 0; i < CHUNK; i++) beats |= rank_of(r, code, start + first + i) < bar;
-        for (Long i = first; beats && i < MIN(first + CHUNK, r->length); i++) {
+        uint32_t within = 0, n = MIN(CHUNK, r->length - first);
+        if (n < CHUNK) within = (1 << n) - 1;
+        else
+#pragma omp simd reduction(| : within)
+            for (uint32_t i = 0; i < CHUNK; i++) within |= (uint32_t)(rank_of(r, code, start + first + i) <= bar) << i;
+        for (; within; within &= within - 1) {
+            Long i = first + __builtin_ctz(within);
             int64_t rank = rank_of(r, code, start + i);
-            if (held == r->kept && rank >= bar) continue;
+            if (held == r->kept && rank >= ranks[held - 1]) continue;
             Long j = held < r->kept ? held++ : held - 1;
             for (; j && ranks[j - 1] > rank; j--) ranks[j] = ranks[j - 1], places[j] = places[j - 1];
-            ranks[j] = rank, places[j] = i, bar = ranks[held - 1];
+            ranks[j] = rank, places[j] = i;
+            if (held == r->kept) bar = MIN(bar, ranks[held - 1]);
         }
     }
 }

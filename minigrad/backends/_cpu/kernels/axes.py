@@ -47,3 +47,8 @@ def _scatter_extreme(
 ) -> None:
     c.assign(out, x)
     c.look_along(out, c.dense(values), c.dense(index), *_around(x, axis), _RAISE if largest else _LOWER)
+
+
+@implements(kernels.search_rows)
+def _search_rows(c: CpuContext, out: Array, rows: Array, values: Array, right: bool) -> None:
+    c.search_rows(c.dense(rows), c.dense(values), out, right)
