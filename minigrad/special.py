@@ -1,19 +1,22 @@
 """Special functions: gamma, error and Bessel functions, and the normal distribution's."""
 
-# ruff: noqa: I001
 from typing import TYPE_CHECKING
 
-from . import (
-    digamma, erf, erfc, erfinv, exp2, expm1, i0, log1p, log_softmax, logit, logsumexp, polygamma, round, sinc, softmax,
-    xlogy,
-)  # fmt: skip
-from . import lgamma as gammaln
-from . import mvlgamma as multigammaln
-from . import sigmoid as expit
+from . import ops
 from ._base.unknown import refuse_unknown
+from .ops import erfinv, exp2, expm1, log1p, log_softmax, logit, logsumexp, polygamma, round, softmax
+from .ops._out import with_out
 from .ops._pointwise.special import entr, erfcx, i0e, i1, i1e, log_ndtr, ndtr, ndtri, xlog1py
 
-psi = digamma
+digamma = psi = with_out(ops.digamma)
+erf = with_out(ops.erf)
+erfc = with_out(ops.erfc)
+expit = with_out(ops.sigmoid)
+gammaln = with_out(ops.lgamma)
+i0 = with_out(ops.i0)
+multigammaln = ops.mvlgamma
+sinc = with_out(ops.sinc)
+xlogy = with_out(ops.xlogy)
 
 __all__ = [
     "digamma", "entr", "erf", "erfc", "erfcx", "erfinv", "exp2", "expit", "expm1", "gammaln", "i0", "i0e", "i1", "i1e",

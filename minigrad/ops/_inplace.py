@@ -124,9 +124,11 @@ def _fused_update(name: str, function: Callable[..., Tensor], x: Tensor, args: A
     """Write an op's result in one pass with no temporary, if nothing records or watches it. Say whether it did."""
     given = [x, *args, *kwargs.values()]
     tensors, numbers = [*filter(is_tensor, given)], [float(n) for n in given if type(n) in (int, float)]
-    if len(tensors) + min(len(numbers), 1) != len(given) or not x.dtype.is_floating_point or not x.is_cpu:
+    if len(tensors) + min(len(numbers), 1) != len(given) or not x.dtype.is_floating_point:
         return False
-    if modes.dispatch_modes or modes.transforms or (modes.grad_enabled and any(map(node_of, tensors))):
+    if modes.dispatch_modes or modes.transforms or not x._backend.plans_eager_work:
+        return False
+    if modes.grad_enabled and any(map(node_of, tensors)):
         return False
     if any(y.is_sparse or y.dtype is not x.dtype or y._array.shape != x._array.shape for y in tensors):
         return False

@@ -6,7 +6,7 @@ import functools
 import math
 import warnings
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._base.errors import DeviceError, DTypeError, GradientError
 from .._core import graph_break, is_tensor, modes
@@ -14,6 +14,8 @@ from ._arguments import sizes
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 
 def resize_(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
@@ -77,7 +79,10 @@ def call_into(function: Callable[..., Any], out: Any, args: Sequence[Any], kwarg
     return targets[0].requires_grad_() if as_leaf else targets[0]
 
 
-def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
+_WITH_OUT: dict[Callable[..., Any], Any] = {}  # so that each op has one such form, whichever module offers it
+
+
+def with_out(function: F) -> F:
     """The top-level form of an op that is no `tensor_op`. Methods and operators keep calling the bare one."""
 
     def general(*args: Any, out: Any = None, **kwargs: Any) -> Any:
@@ -88,4 +93,4 @@ def with_out(function: Callable[..., Any]) -> Callable[..., Any]:
 
     op = functools.wraps(function)(unary if [*function.__annotations__] == ["input", "return"] else general)
     op.__module__ = "minigrad"  # where pickle finds it
-    return op
+    return _WITH_OUT.setdefault(function, op)
