@@ -70,10 +70,9 @@ def _margins(layer: nn.Module) -> list[int]:
 
 
 def _flat_weights(layer: nn.Module) -> dict[str, Any]:
-    groups = [[part + suffix for part in rnn._Weights._fields] for suffix in itertools.chain(*layer._suffixes)]
-    groups = [[name for name in group if getattr(layer, name) is not None] for group in groups]
-    names = list(itertools.chain(*groups))
-    return {"_all_weights": groups, "_flat_weights_names": names, "_flat_weights": [getattr(layer, n) for n in names]}
+    names = layer._flat_weights_names
+    weights = [getattr(layer, name) for name in names]
+    return {"_all_weights": layer._all_weights, "_flat_weights_names": names, "_flat_weights": weights}
 
 
 def state_of(module: nn.Module, attributes: dict[str, Any]) -> dict[str, Any]:

@@ -194,7 +194,7 @@ LAYERS = {
     **dict.fromkeys(["AdaptiveAvgPool2d", "AdaptiveMaxPool2d", "AvgPool2d", "MaxPool2d"], (IMAGES, [2])),
     **dict.fromkeys(["PixelShuffle", "ReflectionPad2d", "ZeroPad2d", "Upsample"], (IMAGES, [2])),
     **dict.fromkeys(["BatchNorm1d", "LayerNorm", "RMSNorm", "PReLU"], (ROWS, [4])),
-    **dict.fromkeys(["BatchNorm2d", "InstanceNorm2d"], (IMAGES, [4])),
+    **dict.fromkeys(["BatchNorm2d", "SyncBatchNorm"], (IMAGES, [4])),
     **dict.fromkeys(["Softmax", "LogSoftmax"], (ROWS, [1])),
     **dict.fromkeys(["GRUCell", "LSTMCell", "Linear"], ([(3, 4)], [4, 2])),
     **{name: (ROWS * 2, []) for name in mg.nn.__all__ if name.endswith("Loss")},

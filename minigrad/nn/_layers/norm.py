@@ -86,11 +86,13 @@ class _BatchNorm(_NormBase):
         elif self.training and (seen := self.num_batches_tracked) is not None and momentum is None:
             momentum = 1 / (seen + 1).to(promote_types(input.dtype, float32))  # a tensor, so that nothing waits for it
         by_batch = self.training or (mean is None and variance is None)
-        momentum = 0 if momentum is None else momentum
-        out = F.batch_norm(input, mean, variance, self.weight, self.bias, by_batch, momentum, self.eps)
+        out = self._normalize(input, (mean, variance), by_batch, 0 if momentum is None else momentum)
         if seen is not None:
             seen.add_(1)
         return out
+
+    def _normalize(self, input: Tensor, running: tuple[Any, Any], by_batch: bool, momentum: Any) -> Tensor:
+        return F.batch_norm(input, *running, self.weight, self.bias, by_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):

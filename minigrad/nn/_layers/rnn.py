@@ -109,7 +109,7 @@ class _Recurrent(Module):
             init.uniform_(parameter, -bound, bound)
 
     def _check_input(self, x: Tensor, ranks: Sequence[int], layout: str) -> None:
-        if x._array.ndim not in ranks or x.shape[-1] != self.input_size:
+        if x._array.ndim not in ranks or x._array.shape[-1] != self.input_size:
             found = f", where {mismatch(x.shape, (..., self.input_size))}" * (x.ndim in ranks)
             raise ShapeError(
                 f"{type(self).__name__}: expected ({layout}, {self.input_size}), perhaps without N, "
@@ -124,14 +124,15 @@ class _Recurrent(Module):
         state = list(hx) if isinstance(hx, tuple | list) else [hx]
         if len(state) != len(shapes) or not all(map(is_tensor, state)):
             raise TypeError(f"{name}: the state must be {'a pair of tensors, (h, c)' if shapes[1:] else 'one tensor'}")
-        x, *state = [cast_float(part, modes.autocast) for part in (x, *state)]
+        if modes.autocast:
+            x, *state = [cast_float(part, modes.autocast) for part in (x, *state)]
         for part, shape in zip(state, shapes):
-            if part.shape != shape:
+            if part._array.shape != shape:
                 raise ShapeError(
                     f"{name}: for this input the state must have shape {shape}, got {part.shape}, "
                     f"where {mismatch(part.shape, shape)}"
                 )
-            if part.dtype is not x.dtype:
+            if part._array.dtype != x._array.dtype:
                 raise DTypeError(f"{name}: the input is {x.dtype} but the state is {part.dtype}; use .to(dtype)")
         return state
 
@@ -166,14 +167,21 @@ class _Cell(RNNCellBase):
     def forward(self, input: Tensor, hx: Any = None) -> Any:
         """The next state, from (N, input_size) and the last one, which defaults to zeros."""
         self._check_input(input, (1, 2), "N")
-        state, weights = self._first_state(hx, input, input.shape[:-1], self.hidden_size), self._weights("")
-        if input.ndim == 1:
-            state = [x.unsqueeze(0) for x in state]
-        gates = _project(self.mode, input, weights)
-        _, state = _unroll(self.mode, gates.reshape(1, len(state[0]), gates.shape[-1]), state, weights)
-        state[0] = state[0].clone()  # backward reads h, which the caller may change in place
-        state = [x.squeeze(0) for x in state] if input.ndim == 1 else state
-        return tuple(state) if self.mode == "LSTM" else state[0]
+        leading = input._array.shape[:-1]
+        state, weights = self._first_state(hx, input, leading, self.hidden_size), self._weights("")
+        if self.mode.startswith("RNN"):
+            gates = linear(input, weights.weight_ih, weights.bias_ih) + linear(
+                state[0], weights.weight_hh, weights.bias_hh
+            )
+            return (gates.relu() if self.mode == "RNN_RELU" else gates.tanh()).clone()
+        state = state if leading else [x.unsqueeze(0) for x in state]
+        gates = _project(self.mode, input, weights).reshape(1, leading[0] if leading else 1, len(weights.weight_hh))
+        if self.mode == "GRU":
+            hs = gru(gates, weights.weight_hh, weights.bias_hh, state[0])
+        else:
+            hs, c = lstm(gates, weights.weight_hh, *state)
+        h = hs.reshape(*leading, self.hidden_size).clone()  # backward reads h, which the caller may change in place
+        return h if self.mode == "GRU" else (h, c if leading else c.squeeze(0))
 
 
 class RNNCell(_Cell):
@@ -242,6 +250,16 @@ class RNNBase(_Recurrent):
     def all_weights(self) -> list[list[Tensor]]:
         """The parameters of each direction of each layer."""
         return [[x for x in self._weights(suffix) if x is not None] for suffix in itertools.chain(*self._suffixes)]
+
+    @property
+    def _all_weights(self) -> list[list[str]]:
+        """Their names. Code that rewrites the weights, as weight dropout does, looks for this and the next."""
+        groups = [[part + suffix for part in _Weights._fields] for suffix in itertools.chain(*self._suffixes)]
+        return [[name for name in group if getattr(self, name, name) is not None] for group in groups]
+
+    @property
+    def _flat_weights_names(self) -> list[str]:
+        return [*itertools.chain(*self._all_weights)]
 
     def flatten_parameters(self) -> None:
         """A hint about memory layout, which minigrad does not need."""

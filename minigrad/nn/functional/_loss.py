@@ -37,6 +37,8 @@ def read_reduction(name: str, size_average: Flag, reduce: Flag, reduction: str, 
             raise TypeError(f"{name}: got a tensor as a setting; make the loss first, then call it with the tensors")
         reduction = "none" if reduce in (False,) else "sum" if size_average in (False,) else "mean"
         warn(f"{name}: size_average and reduce are deprecated; use reduction={reduction!r}")
+    if reduction == "elementwise_mean":  # its name before PyTorch 1.0
+        return "mean"
     check_choice(name, "reduction", reduction, ("none", "mean", "sum", *more))
     return reduction
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 from ..._base.dtypes import finfo, promote_types
@@ -41,6 +43,11 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
     return x
 
 
+@functools.lru_cache(64)
+def _op(kind: Callable[..., Any], *static: float) -> Any:
+    return kind(*static)
+
+
 def _normalized(op: Normalize, x: Tensor, size: int, weight: Tensor | None, bias: Tensor | None) -> Any:
     weight = filled((size,), 1, x.dtype, x._backend) if weight is None else weight
     bias = filled((size,), 0, x.dtype, x._backend) if bias is None else bias
@@ -67,10 +74,23 @@ def _by_statistics(
     return cast(dispatch(_RESCALE, x, mean, scale, 0.0 if bias is None else bias.reshape(shape)), input.dtype)
 
 
+def _by_rows(centred: bool, x: Tensor, weight: Tensor | None, bias: Tensor | None, eps: float) -> Tensor:
+    op = _op(LayerNormOp if centred else RmsNormOp, float(eps))
+    return _normalized(op, x, x._array.shape[-1], weight, bias)[0]
+
+
+_planned_by_rows = tensor_op(planned=True)(_by_rows)  # for when ones and zeros must first be made
+
+
 def _channels(name: str, x: Tensor) -> tuple[int, ...]:
     if x._array.ndim < 2:
         raise ShapeError(f"{name}: expected (N, C, ...), got shape {x.shape}")
     return x._array.shape[1:2]
+
+
+def check_statistics(name: str, x: Tensor, mean: Any, variance: Any, weight: Any, bias: Any) -> Tensor:
+    """(N, C, ...), in the dtype of the others, which are None or have a number for each channel."""
+    return _checked(name, x, _channels(name, x), weight=weight, bias=bias, mean=mean, variance=variance)
 
 
 @tensor_op()
@@ -81,22 +101,22 @@ def batch_norm(
     """Normalise each channel of (N, C, ...): in training by the batch, which also updates the running statistics."""
     if input._array.shape == (0,):
         return input.clone()
-    shape = _channels("batch_norm", input)
-    x = _checked("batch_norm", input, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
+    x = check_statistics("batch_norm", input, running_mean, running_var, weight, bias)
     if eps < 0 or (training and not eps):
         raise ValueError(f"batch_norm: eps must be positive, got {eps}")
     if not training:
         if running_mean is None or running_var is None:
             raise ValueError("batch_norm: evaluation needs running_mean and running_var; pass them, or training=True")
         return _by_statistics(input, running_mean, running_var, weight, bias, eps)
-    samples = x._array.size // (shape[0] or 1)
+    channels = x._array.shape[1]
+    samples = x._array.size // (channels or 1)
     if samples == 1:
         raise ShapeError(
             f"batch_norm: training needs more than 1 value per channel, got shape {x.shape}; "
             "call eval(), or give the DataLoader drop_last=True"
         )
-    out, *statistics = _normalized(BatchNormOp(float(eps)), x, shape[0], weight, bias)
-    if samples:
+    out, *statistics = _normalized(_op(BatchNormOp, float(eps)), x, channels, weight, bias)
+    if samples and (running_mean is not None or running_var is not None):
         with grad_mode(False):
             track_((running_mean, running_var), statistics, momentum, samples)
     return cast(out, input.dtype)
@@ -118,7 +138,7 @@ def layer_norm(
     shape = _last_axes("layer_norm", input, normalized_shape)
     x = _checked("layer_norm", input, shape, weight=weight, bias=bias)
     if len(shape) == 1:
-        return cast(_normalized(LayerNormOp(float(eps)), x, shape[0], weight, bias)[0], input.dtype)
+        return cast((_planned_by_rows if weight is None else _by_rows)(True, x, weight, bias, eps), input.dtype)
     weight, bias = [None if other is None else other.flatten() for other in (weight, bias)]
     return layer_norm(input.flatten(-len(shape)), math.prod(shape), weight, bias, eps).reshape(input.shape)
 
@@ -132,7 +152,7 @@ def group_norm(
     x = _checked("group_norm", input, shape, weight=weight, bias=bias)
     if num_groups < 1 or shape[0] % num_groups:
         raise ShapeError(f"group_norm: num_groups={num_groups} must divide the channels of shape {x.shape}, dim 1")
-    return cast(dispatch(GroupNormOp(int(num_groups), float(eps)), x, weight, bias)[0], input.dtype)
+    return cast(dispatch(_op(GroupNormOp, int(num_groups), float(eps)), x, weight, bias)[0], input.dtype)
 
 
 @tensor_op()
@@ -141,15 +161,14 @@ def instance_norm(
     bias: Tensor | None = None, use_input_stats: bool = True, momentum: float = 0.1, eps: float = 1e-5,
 ) -> Tensor:  # fmt: skip
     """Normalise each channel of each sample of (N, C, ...). The running statistics follow the batch's average ones."""
-    shape = _channels("instance_norm", input)
-    x = _checked("instance_norm", input, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
+    x = check_statistics("instance_norm", input, running_mean, running_var, weight, bias)
     if not use_input_stats:
         if running_mean is None or running_var is None:
             raise ArgumentError("instance_norm: without use_input_stats, pass running_mean and running_var")
         return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
     if math.prod(x.shape[2:]) == 1:
         raise ShapeError(f"instance_norm: each channel needs more than one value, got shape {x.shape}")
-    out = group_norm(x, shape[0] or 1, weight, bias, eps)
+    out = group_norm(x, x.shape[1] or 1, weight, bias, eps)
     if x.numel() and (running_mean is not None or running_var is not None):
         with grad_mode(False):
             for old, new in zip((running_var, running_mean), var_mean(widened(x).detach().flatten(2), 2)):
@@ -177,16 +196,11 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     """Divide by the root mean square over the last axes. `eps` defaults to that of the working dtype."""
     shape = _last_axes("rms_norm", input, normalized_shape)
     x = widened(_checked("rms_norm", input, shape, weight=weight))
-    op, weight = (
-        RmsNormOp(finfo(x.dtype).eps if eps is None else float(eps)),
-        weight if weight is None else widened(weight),
-    )
+    weight, eps = None if weight is None else widened(weight), finfo(x.dtype).eps if eps is None else eps
     if len(shape) == 1:
-        return cast(_normalized(op, x, shape[0], weight, None)[0], input.dtype)
-    out = _normalized(
-        op, x.flatten(-len(shape)), math.prod(shape), weight if weight is None else weight.flatten(), None
-    )
-    return cast(out[0].reshape(input.shape), input.dtype)
+        return cast(_by_rows(False, x, weight, None, eps), input.dtype)
+    out = _by_rows(False, x.flatten(-len(shape)), None if weight is None else weight.flatten(), None, eps)
+    return cast(out.reshape(input.shape), input.dtype)
 
 
 @tensor_op(autocast=to_float32_on_gpu, planned=True)

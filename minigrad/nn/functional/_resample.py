@@ -261,6 +261,18 @@ def upsample(
 
 
 @tensor_op()
+def upsample_nearest(input: Tensor, size: Sizes | None = None, scale_factor: float | None = None) -> Tensor:
+    """An old name of `interpolate`."""
+    return interpolate(input, size, scale_factor)
+
+
+@tensor_op()
+def upsample_bilinear(input: Tensor, size: Sizes | None = None, scale_factor: float | None = None) -> Tensor:
+    """An old name of `interpolate` in mode "bilinear", with the corners aligned."""
+    return interpolate(input, size, scale_factor, "bilinear", True)
+
+
+@tensor_op()
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Spread (..., C * r * r, H, W) out to (..., C, H * r, W * r), where r is `upscale_factor`."""
     r = upscale_factor

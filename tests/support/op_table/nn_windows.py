@@ -85,10 +85,12 @@ OPS = [
         [S(X(1, 2, 4), 2)], [(S(X(1, 2, 3), 2), SHAPE, r"W \* 2")], dtypes=["float32"],
     ),
     layer("channel_shuffle", lambda x, _: x[:, [0, 3, 1, 4, 2, 5]], [S(X(1, 6, 1), 2)], dtypes=["float32"]),
-    layer(
-        "upsample", known.interpolate, [S(X(1, 1, 2), 3)], dtypes=["float32"],
-        unlike_torch="it is the same, but PyTorch warns",
-    ),
+    *[
+        layer(name, of(known.interpolate, **how), [S(X(1, 1, 1, 2), 3)], dtypes=["float32"], unlike_torch="it warns")
+        for name, how in [
+            ("upsample", {}), ("upsample_nearest", {}), ("upsample_bilinear", {"mode": "linear", "align_corners": True})
+        ]
+    ],
     layer(
         "instance_norm", lambda x, weight, bias: known.group_norm(x, x.shape[1], weight, bias),
         [S(X(1, 2, 3), weight=X(2), bias=X(2))], [(S(X(2, 2, 1)), ValueError, "more than one value")], dtypes=WIDE,
