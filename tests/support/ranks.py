@@ -57,19 +57,6 @@ def loss_of(model, x, y):
     return nn.functional.cross_entropy(model(x), y)
 
 
-def batch_norm_over_all_ranks():
-    plain, weights = nn.Sequential(nn.BatchNorm2d(1, momentum=None)), batch(1, 7)[0]
-    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
-    x = batch(0, 7)[0].requires_grad_()
-    part, shares = mine(x.detach(), weights)
-    (out := synced(part.requires_grad_())).backward(shares)
-    (whole := plain(x)).backward(weights)
-    dist.all_reduce(synced[0].weight.grad)
-    found = out, part.grad, synced[0].weight.grad, *synced.buffers()
-    for got, want in zip(found, [*mine(whole, x.grad), plain[0].weight.grad, *plain.buffers()], strict=True):
-        assert_close(got, want, 1e-5)
-
-
 def stepper(model, optimizer=None):
     optimizer = optimizer or optim.SGD(model.parameters(), 0.1, momentum=0.9, weight_decay=0.01)
 
@@ -112,6 +99,20 @@ CHECKS = []
 def check(function):
     CHECKS.append(function.__name__)
     return function
+
+
+@check
+def batch_norm_over_all_ranks():
+    plain, weights = nn.Sequential(nn.BatchNorm2d(1, momentum=None)), batch(1, 7)[0]
+    synced = nn.SyncBatchNorm.convert_sync_batchnorm(copy.deepcopy(plain))
+    x = batch(0, 7)[0].requires_grad_()
+    part, shares = mine(x.detach(), weights)
+    (out := synced(part.requires_grad_())).backward(shares)
+    (whole := plain(x)).backward(weights)
+    dist.all_reduce(synced[0].weight.grad)
+    found = out, part.grad, synced[0].weight.grad, *synced.buffers()
+    for got, want in zip(found, [*mine(whole, x.grad), plain[0].weight.grad, *plain.buffers()], strict=True):
+        assert_close(got, want, 1e-5)
 
 
 @check

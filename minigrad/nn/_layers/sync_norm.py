@@ -5,8 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..._base.errors import ShapeError
-from ..._core import grad_mode
-from ..._core.dispatch_modes import assume
+from ..._core import assume, grad_mode
 from ..._tensor import Tensor
 from ...autograd import Function
 from ...distributed import all_reduce, get_world_size, is_initialized
@@ -45,9 +44,8 @@ class SyncBatchNorm(_BatchNorm):
             raise ShapeError(f"SyncBatchNorm: expected (N, C, ...), got shape {input.shape}")
 
     def _normalize(self, input: Tensor, running: tuple[Any, Any], by_batch: bool, momentum: Any) -> Tensor:
-        if not (
-            self.training and assume("is_initialized()", is_initialized) and get_world_size(self.process_group) > 1
-        ):
+        assume("is_initialized()", is_initialized)
+        if not (self.training and is_initialized() and get_world_size(self.process_group) > 1):
             return super()._normalize(input, running, by_batch, momentum)
         x = widened(check_statistics("SyncBatchNorm", input, *running, self.weight, self.bias))
         axes, shape = (0, *range(2, x.ndim)), (-1, *[1] * (x.ndim - 2))

@@ -36,9 +36,9 @@ def _pad_taps(length: int, before: int, after: int, mode: str, backend: Backend)
     places = count(before + length + after, backend)[:, None] - before
     if mode == "constant":
         return places.where(places < length, -1), 1
-    if mode == "circular":  # it crops first; the others may read what they crop
+    if mode == "circular" and max(before, after) > 0:  # it crops first; the others may read what they crop
         first = max(-before, 0)
-        return (places - first) % max(length - first + min(after, 0), 1) + first, 1
+        return (places - first) % (length - first + min(after, 0)) + first, 1
     return length - 1 - (length - 1 - places.abs()).abs() if mode == "reflect" else places.clamp(0, length - 1), 1
 
 
