@@ -11,7 +11,7 @@ from typing import Any, Unpack, overload
 
 from .. import ops
 from .._base import devices, dtypes
-from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
+from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError, type_name
 from .._base.hooks import RemovableHandle
 from .._base.lacking import package_name
 from .._core import Node, Op, dispatch, node_of, set_tensor_class
@@ -231,7 +231,7 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods, CompatMethods):
     def grad(self, value: Tensor | None) -> None:
         if value is not None:
             if not isinstance(value, Tensor):
-                raise TypeError(f"grad: expected a Tensor or None, got {type(value).__name__}")
+                raise TypeError(f"grad: expected a Tensor or None, got {type_name(value)}")
             for error, aspect in (ShapeError, "shape"), (DTypeError, "dtype"), (DeviceError, "device"):
                 if (theirs := getattr(value, aspect)) != (ours := getattr(self, aspect)):
                     raise error(f"grad: a tensor of {aspect} {ours} needs a gradient of the same, not {theirs}")
@@ -250,7 +250,7 @@ class Tensor(OpMethods, ComplexMethods, LinalgMethods, CompatMethods):
     @data.setter
     def data(self, value: Tensor) -> None:
         if not isinstance(value, Tensor):
-            raise TypeError(f"data: expected a Tensor, got {type(value).__name__}; wrap it with minigrad.tensor")
+            raise TypeError(f"data: expected a Tensor, got {type_name(value)}; wrap it with minigrad.tensor")
         if interpreter := innermost([self, value]):
             raise RuntimeError(
                 f"data: cannot be assigned inside {interpreter.name}; use copy_, or func.functional_call"

@@ -10,7 +10,7 @@ import numpy as np
 from .._base import devices, dtypes
 from .._base.caller import warn
 from .._base.devices import DeviceLike
-from .._base.errors import DeviceError
+from .._base.errors import DeviceError, type_name
 from .._base.lacking import package_name
 from .._core import TensorBase, is_tensor
 from ..ops._creation import as_tensor, zeros
@@ -105,5 +105,5 @@ class Variable(metaclass=_AnyTensor):
         if volatile:
             warn("Variable: volatile has no effect, as in PyTorch since 0.4; use `with no_grad():`")
         if not is_tensor(data):
-            raise TypeError(f"Variable: expected a Tensor, got {type(data).__name__}; wrap it with minigrad.tensor")
+            raise TypeError(f"Variable: expected a Tensor, got {type_name(data)}; wrap it with minigrad.tensor")
         return data.detach().requires_grad_(requires_grad)

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .._base.dtypes import int32
-from .._base.errors import DTypeError, ShapeError
+from .._base.errors import DTypeError, ShapeError, type_name
 from .._core import Op, dispatch, graph_break, is_tensor
 from ..backends._cpu import CPU
 from ..backends._interface import Array, Backend
@@ -88,7 +88,7 @@ def _check(name: str, group: None, *tensors: Tensor) -> None:
     ranks(name, group)
     for x in tensors:
         if not is_tensor(x):
-            raise TypeError(f"{name}: expected a Tensor, got {type(x).__name__}; wrap it with minigrad.tensor")
+            raise TypeError(f"{name}: expected a Tensor, got {type_name(x)}; wrap it with minigrad.tensor")
 
 
 def _root(name: str, rank: int) -> int:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
 from ..._base.caller import warn
-from ..._base.errors import ShapeError
+from ..._base.errors import ShapeError, type_name
 from ..._tensor import Tensor
 from ...ops._random.draw import Generator, randperm
 
@@ -47,7 +47,7 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
     def __init__(self, *tensors: Tensor) -> None:
         if not tensors or not all(isinstance(x, Tensor) for x in tensors):
             raise TypeError(
-                f"TensorDataset: expected one or more tensors, got {[type(x).__name__ for x in tensors]}; "
+                f"TensorDataset: expected one or more tensors, got {[type_name(x) for x in tensors]}; "
                 "convert with minigrad.as_tensor"
             )
         if not all(x.ndim and len(x) == len(tensors[0]) for x in tensors):
