@@ -27,6 +27,7 @@ class FunctionCtx:
     # In PyTorch, assigning these does what the methods do.
     to_save, saved_for_forward, materialize_grads = _also("saved_tensors"), _also("_for_forward"), _also("_materialize")
     dirty_tensors, non_differentiable = _also("_dirty"), _also("_constant")
+    saved_variables = _also("saved_tensors")
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad

@@ -66,7 +66,9 @@ def _einsum(equation: str, *operands: Tensor) -> Tensor:
     return contract(terms, output)
 
 
-_planned_einsum = tensor_op(planned=True)(_einsum)
+@tensor_op(planned=True)
+def _planned_einsum(equation: str, *operands: Tensor) -> Tensor:
+    return _einsum(equation, *operands).contiguous()  # as a replay's result is, so that a trace gives the same strides
 
 
 def _read_arguments(args: tuple[Any, ...]) -> tuple[str, Any]:
