@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
+from ..._base.dtypes import get_default_dtype
 from ..._core import Node, wrap
 from ..._core.dispatch_modes import active_modes
 from ..._core.engine import BackwardPass, Found
@@ -58,7 +59,7 @@ def _survey(targets: Any, roots: Sequence[Node], seeds: Sequence[Tensor]) -> Any
     """The nodes, a key and its details, and the values that a replay takes. None if the graph must be walked."""
     nodes = [*dict.fromkeys(roots)]
     places: dict[Node | None, int] = {None: -1}
-    key: list[Any] = [len(roots), targets is None]
+    key: list[Any] = [len(roots), targets is None, get_default_dtype()]
     details, values = [], []
     oldest = math.inf if targets is None else max(map(_ORDER, targets))
     array_type: Any = roots[0].backend.array_type
@@ -132,7 +133,7 @@ def _make_plan(plan: Plan, targets: Any, roots: Sequence[Node], nodes: list[Node
         rehearsal = _Rehearsal(targets, nodes, values[len(roots) :])
         found = rehearsal.run(roots, [wrap(seed, backend) for seed in values[: len(roots)]])
         plan.outline = [places[node] for node in found], [places[node] for node in rehearsal.spent]
-        return list(found.values())
+        return [x.contiguous() for x in found.values()]
 
     held = {id(x): getattr(x, "nbytes", 0) for x in values}
     if sum(held.values()) <= _MOST_SAVED and all(node.backend is backend for node in nodes):

@@ -10,7 +10,7 @@ import numpy as np
 from ..._core import grad_mode, wrap
 from ...backends._interface import Backend
 from ...backends._program import Program, Storage, Var
-from .._conversion import clone, contiguous_format
+from .._conversion import clone
 from .fuse import fuse
 from .simplify import simplify
 from .trace import Trace
@@ -18,12 +18,15 @@ from .trace import Trace
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
-Work: TypeAlias = Callable[[list[Any]], Sequence["Tensor"]]  # from arrays and runtime scalars to contiguous tensors
+Work: TypeAlias = Callable[[list[Any]], Sequence["Tensor"]]  # from arrays and runtime scalars to tensors without gaps
 Run: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
 def checked_replay(work: Work, values: list[Any], backend: Backend) -> Run | None:
-    """The replay of work that writes to none of its arrays, if it has one that agrees with it. It runs twice."""
+    """The replay of work that writes to none of its arrays, if it has one that agrees with it. It runs twice.
+
+    Work that gives a None among its results has none.
+    """
     try:
         replay = traced_replay(work, values, backend)
         if replay is None:
@@ -43,7 +46,10 @@ def traced_replay(work: Work, values: list[Any], backend: Backend) -> Run | None
     inputs = [trace.number(x) if type(x) in (int, float) else trace.ref(wrap(x, backend)).storage for x in values]
     outputs: list[Var] = []
     with trace:
-        for result in work(values):
+        results = work(values)
+        if any(result is None for result in results):
+            return None
+        for result in results:
             outputs.append(_own_storage(trace, result, outputs))
     stays_within = trace.outside.keys() <= set(inputs) and all(step.backend is backend for step in trace.steps)
     if trace.refusal or trace.assumptions or trace.failed_ops or not stays_within:
@@ -57,8 +63,8 @@ def _own_storage(trace: Trace, result: Tensor, taken: Sequence[Var]) -> Storage:
     """A storage that is the result and nothing else."""
     ref = trace.ref(result)
     storage = ref.storage
-    if storage.outside or storage in taken or ref.span() != storage.whole.span() or not result.is_contiguous():
+    if storage.outside or storage in taken or ref.span() != storage.whole.span():
         with grad_mode(False):
-            return trace.ref(clone(result, memory_format=contiguous_format)).storage
+            return trace.ref(clone(result)).storage
     storage.whole = ref  # the same bytes, which a replay now allocates in the result's shape
     return storage

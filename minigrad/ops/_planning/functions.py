@@ -48,7 +48,10 @@ def call_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: di
             _composites.clear()
         op = _composites[key] = Composite(function, args, kwargs)
     out = dispatch(op, *tensors)
-    if node := (out[0] if op.pack else out)._node:
+    first = out[0] if op.pack else out
+    if first._node and not first.dtype._differentiable:
+        first._node = None
+    elif node := first._node:
         # Copies, since the parts might not have saved an input, and then a later write to it is no error.
         node.saved = [(slot, x._array.copy(), x._backend, _NEVER_WRITTEN, 0) for slot, x in enumerate(tensors)]
     return op.pack(out) if op.pack else out
@@ -57,7 +60,7 @@ def call_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: di
 class Composite(Op):
     """A function's ops as one, with its other arguments fixed. Of several results, only the first has a gradient."""
 
-    prechecked = first_order_only = True
+    prechecked = first_order_only = keeps_layout = True
     pack: Callable[[Any], Any] | None = None  # makes the function's kind of tuple, if it gives one
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -84,8 +87,9 @@ class Composite(Op):
             grads = iter(work(tensors))
         else:
             arrays, backend = [*map(_ARRAY, tensors)], grad._backend
-            results = _results((self, *needs, *map(_LAYOUT, arrays)), work, backend, arrays)
-            grads = (wrap(array, backend) for array in results)
+            key = (self, dtypes.get_default_dtype(), *needs, *map(_LAYOUT, arrays))
+            results = _results(key, work, backend, arrays)
+            grads = (array if array is None else wrap(array, backend) for array in results)
         return [next(grads) if needed else None for needed in needs]
 
     def _values(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
@@ -95,7 +99,7 @@ class Composite(Op):
             return out
         return [out]
 
-    def _gradients(self, needs: Needs, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _gradients(self, needs: Needs, tensors: Sequence[Tensor]) -> Grads:
         grad, *inputs = tensors
         nodes = [Node(None, (), x) if needed else None for x, needed in zip(inputs, needs)]
         leaves = [wrap(x._array, x._backend, node=node) for x, node in zip(inputs, nodes)]
@@ -103,22 +107,27 @@ class Composite(Op):
             root = self._values(leaves)[0]._node
         wanted: list[Any] = [x for x in leaves if x._node]
         found = BackwardPass({x._node for x in wanted}, False, False).run([root], [grad]) if root else {}
-        return [found[x._node] if x._node in found else x.new_zeros(x.shape) for x in wanted]
+        return [found[x._node].contiguous() if x._node in found else None for x in wanted]
 
 
 _composites: dict[tuple[Any, ...], Composite] = {}
 
 
-def _results(
-    key: tuple[Any, ...], function: Callable[[list[Tensor]], Sequence[Tensor]], backend: Backend, arrays: list[Array]
-) -> list[Array]:
-    """The contiguous arrays that a function gives, which writes to nothing."""
+def _results(key: tuple[Any, ...], function: Callable[[list[Tensor]], Grads], backend: Backend, arrays: list[Array]) -> Any:
+    """The arrays, each in new memory, or the Nones that a function gives, which writes to nothing."""
     plan = CACHE.find(key)
     if plan is not None and (results := plan.run(arrays)) is not None:
         return results
 
-    def work(arrays: list[Array]) -> list[Tensor]:
-        return [x.contiguous() for x in function([wrap(x, backend) for x in arrays])]
+    def work(arrays: list[Array]) -> list[Any]:
+        inputs, results = [wrap(x, backend) for x in arrays], list[Any]()
+        taken = {x._version for x in inputs}
+        for x in function(inputs):
+            if x is not None:
+                x = x if x.is_contiguous() and x._version not in taken else x.clone()
+                taken.add(x._version)
+            results.append(x)
+        return results
 
     if plan is None and CACHE.is_due(key, _COMPOSITE_SIZE):
         from .exact import checked_replay  # late, since the passes are slow to import
@@ -126,7 +135,7 @@ def _results(
         plan = Plan(key, None, _COMPOSITE_SIZE)
         plan.replay = checked_replay(work, arrays, backend)
         CACHE.add(plan)
-    return [*map(_ARRAY, work(arrays))]
+    return [x if x is None else x._array for x in work(arrays)]
 
 
 def update_in_place(
