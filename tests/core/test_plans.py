@@ -271,3 +271,50 @@ def test_a_planned_update_follows_its_numbers_and_notices_overlap():
             yield memory
 
     assert len(both_ways(program)) == 3
+
+
+def test_a_planned_composite_gives_results_and_gradients_in_memory_of_their_own():
+    @tensor_op(planned=True)
+    def total(x, y):
+        return x + y
+
+    same = tensor_op(planned=True)(lambda x: x.float())
+    with planning(repeats=2):
+        for _ in range(3):
+            x, y, z, seed = floats(3), floats(3), floats(3), mg.ones(3)
+            (total(x, y) + z).backward(seed)
+            for factor, tensor in enumerate([x.grad, y.grad, z.grad], 2):
+                tensor *= factor
+            assert [t.unique().tolist() for t in (seed, x.grad, y.grad, z.grad)] == [[1], [2], [3], [4]]
+            same(seed).zero_()
+            assert seed.all()
+
+
+def test_a_planned_composite_has_the_layout_and_the_gradients_of_its_parts():
+    @tensor_op(planned=True)
+    def twice(x, unused, compare=False):
+        return x > 0 if compare else x * 2
+
+    with planning(repeats=2) as replays:
+        for _ in range(3):
+            x, unused = strided(floats(3, 4)), floats(2)
+            assert not twice(x, unused, True).requires_grad
+            out = twice(x, unused)
+            out.sum().backward()
+            assert out.stride() == x.stride() and unused.grad is None
+            assert_equal(out, x * 2)
+            assert_equal(x.grad, mg.full((3, 4), 2.0))
+    assert replays
+
+
+def test_a_write_through_a_long_chain_of_views_can_repeat():
+    def program():
+        for _ in range(2):
+            view = whole = (x := floats(3)) * 1
+            for _ in range(1600):
+                view = view[:2]
+            view.mul_(2)
+            whole.sum().backward()
+            yield x.grad
+
+    both_ways(program)

@@ -57,7 +57,11 @@ class PlanCache:
     def find(self, key: tuple[Any, ...], details: Any = None) -> Plan | None:
         """The plan for some work, if it has one."""
         for plan in self.plans.get(key, ()):
-            if plan.details == details:
+            try:
+                is_same = plan.details == details
+            except RecursionError:  # the steps of a view of a view of a view...
+                return None
+            if is_same:
                 plan.used = _clock()
                 self.credit += plan.size * (_EARNED_BY_REPLAY if plan.replay else _EARNED_BY_OPS)
                 return plan

@@ -18,15 +18,12 @@ from .trace import Trace
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
-Work: TypeAlias = Callable[[list[Any]], Sequence["Tensor"]]  # from arrays and runtime scalars to tensors without gaps
+Work: TypeAlias = Callable[[list[Any]], Sequence["Tensor"]]  # from arrays and runtime scalars to tensors with no gaps
 Run: TypeAlias = Callable[[list[Any]], list[Any]]
 
 
 def checked_replay(work: Work, values: list[Any], backend: Backend) -> Run | None:
-    """The replay of work that writes to none of its arrays, if it has one that agrees with it. It runs twice.
-
-    Work that gives a None among its results has none.
-    """
+    """The replay of work that writes to none of its arrays, if it has one that agrees with it. It runs twice."""
     try:
         replay = traced_replay(work, values, backend)
         if replay is None:
@@ -47,7 +44,7 @@ def traced_replay(work: Work, values: list[Any], backend: Backend) -> Run | None
     outputs: list[Var] = []
     with trace:
         results = work(values)
-        if any(result is None for result in results):
+        if any(result is None for result in results):  # a gradient that is absent, which is rare
             return None
         for result in results:
             outputs.append(_own_storage(trace, result, outputs))

@@ -27,8 +27,14 @@ _NEVER_WRITTEN = Version()
 _COMPOSITE_SIZE = 8  # about as many nodes take as long to plan
 
 
-def call_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """`function(*args, **kwargs)`, as one op if its tensors are small and nobody is watching its parts."""
+def call_composite(
+    function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any], is_linear: bool = False
+) -> Any:
+    """`function(*args, **kwargs)`, as one op if its tensors are small and nobody is watching its parts.
+
+    That op saves its inputs. The parts of a linear one save nothing, and so allow any number of backward passes: they
+    are what a graph records.
+    """
     if modes.dispatch_modes or modes.transforms or modes.autocast:
         return function(*args, **kwargs)
     tensors, size, static = [], 0, [function, dtypes.get_default_dtype(), *kwargs]
@@ -41,7 +47,7 @@ def call_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: di
             static.append(repr(x))  # which tells 1 from True
         else:
             return function(*args, **kwargs)
-    if not 0 < size <= _SMALL:
+    if not 0 < size <= _SMALL or (is_linear and modes.grad_enabled and any(x.requires_grad for x in tensors)):
         return function(*args, **kwargs)
     if (op := _composites.get(key := tuple(static))) is None:
         if len(_composites) > 1024:
@@ -49,9 +55,9 @@ def call_composite(function: Callable[..., Any], args: Sequence[Any], kwargs: di
         op = _composites[key] = Composite(function, args, kwargs)
     out = dispatch(op, *tensors)
     first = out[0] if op.pack else out
-    if first._node and not first.dtype._differentiable:
+    if (node := first._node) and node.dtype.kind in "biu":
         first._node = None
-    elif node := first._node:
+    elif node:
         # Copies, since the parts might not have saved an input, and then a later write to it is no error.
         node.saved = [(slot, x._array.copy(), x._backend, _NEVER_WRITTEN, 0) for slot, x in enumerate(tensors)]
     return op.pack(out) if op.pack else out
@@ -113,7 +119,9 @@ class Composite(Op):
 _composites: dict[tuple[Any, ...], Composite] = {}
 
 
-def _results(key: tuple[Any, ...], function: Callable[[list[Tensor]], Grads], backend: Backend, arrays: list[Array]) -> Any:
+def _results(
+    key: tuple[Any, ...], function: Callable[[list[Tensor]], Grads], backend: Backend, arrays: list[Array]
+) -> list[Any]:
     """The arrays, each in new memory, or the Nones that a function gives, which writes to nothing."""
     plan = CACHE.find(key)
     if plan is not None and (results := plan.run(arrays)) is not None:
