@@ -7,6 +7,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from .._base.errors import type_name
 from .._core import check_writable, grad_mode, is_tensor
 from ._members import hooks_of
 from .parameter import Parameter
@@ -50,7 +51,7 @@ def _advice(keys: IncompatibleKeys) -> str:
 
 def _fault(key: str, target: Tensor, value: Any, assign: bool) -> str | None:
     if not is_tensor(value):
-        return f'"{key}" holds a {type(value).__name__}, not a Tensor; wrap it in minigrad.tensor.'
+        return f'"{key}" holds a {type_name(value)}, not a Tensor; wrap it in minigrad.tensor.'
     if value.shape != target.shape and (target.ndim or value.shape != (1,)):  # old files hold a 0-d as (1,)
         return f"size mismatch for {key}: the state has shape {value.shape}, and the model {target.shape}."
     if not assign and value._is_sparse is not target._is_sparse:
@@ -145,7 +146,7 @@ def _undone_on_failure(modules: list[Module]) -> Iterator[None]:
 def load(root: Module, state: Mapping[str, Any], strict: bool, assign: bool, plain: Any) -> IncompatibleKeys:
     """See `Module.load_state_dict`. `plain` is the `_load_from_state_dict` of a module that does not override it."""
     if not isinstance(state, Mapping):
-        raise TypeError(f"load_state_dict: expected a dict of tensors, got {type(state).__name__}; pass a state_dict()")
+        raise TypeError(f"load_state_dict: expected a dict of tensors, got {type_name(state)}; pass a state_dict()")
     modules = [module for module, _, _ in _parts(root, {})]
     places = [(module, name, x) for module in modules for name, x in module._own_state()]
     # The state may be the model's own memory under other keys, which an earlier write would spoil.

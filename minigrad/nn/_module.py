@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from .._base import dtypes
 from .._base.devices import DeviceLike
-from .._base.errors import AnomalyError, DTypeError
+from .._base.errors import AnomalyError, DTypeError, type_name
 from .._base.hooks import RemovableHandle
 from .._base.unread import RefusesUnread, refuse_unread
 from .._core import assume, grad_mode
@@ -97,7 +97,7 @@ class Module(RefusesUnread):
             if error.name == "_forward_pre_hooks":
                 raise AttributeError(f"{name}.__init__ must call super().__init__()") from None
             if error.name == "_array":
-                got = type(error.obj).__name__
+                got = type_name(error.obj)
                 raise TypeError(f"{name}: expected a Tensor, got {got}; wrap data with minigrad.tensor") from error
             raise
         except Exception:  # with a name here, the error would be in a cycle once `here` has read this frame
@@ -227,7 +227,7 @@ class Module(RefusesUnread):
         if "_kinds" not in vars(self):
             raise AttributeError(f"cannot assign {kind} {name!r} before Module.__init__(); call super().__init__()")
         if not isinstance(name, str):
-            raise TypeError(f"a {kind} name must be a string, got {type(name).__name__}")
+            raise TypeError(f"a {kind} name must be a string, got {type_name(name)}")
         if not name or "." in name:
             raise KeyError(f"a {kind} name cannot be empty or contain '.', got {name!r}")
         if not replace and self._kinds.get(name) != kind and hasattr(self, name):
@@ -273,7 +273,7 @@ class Module(RefusesUnread):
     def set_submodule(self, target: str, module: Module, strict: bool = False) -> None:
         """Put a module at a dotted path. With `strict`, one must be there already."""
         if not target or not isinstance(module, Module):
-            raise ValueError(f"set_submodule: expected a path and a Module, got {target!r} and {type(module).__name__}")
+            raise ValueError(f"set_submodule: expected a path and a Module, got {target!r} and {type_name(module)}")
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         if strict or hasattr(owner, name):
@@ -425,7 +425,7 @@ class Module(RefusesUnread):
     def train(self, mode: bool = True) -> Self:
         """Set `training` here and below. Dropout and batch norm read it."""
         if not isinstance(mode, bool):
-            raise ValueError(f"train: the mode must be True or False, got {type(mode).__name__}")
+            raise ValueError(f"train: the mode must be True or False, got {type_name(mode)}")
         self.training = mode
         for child in self.children():
             child.train(mode)

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, TypeAlias
 
 from .._base import dtypes
 from .._base.caller import warn
+from .._base.errors import type_name
 from .._base.unread import RefusesUnread
 from .._core import grad_mode, graph_break
 from .._tensor import Tensor
@@ -41,7 +42,7 @@ class Optimizer(RefusesUnread):
         name = type(self).__name__
         if isinstance(params, Tensor | dict) or not isinstance(params, Iterable):
             raise TypeError(
-                f"{name}: expected an iterable of tensors or of dicts, got {type(params).__name__}; "
+                f"{name}: expected an iterable of tensors or of dicts, got {type_name(params)}; "
                 "pass model.parameters(), or a list"
             )
         self.defaults = defaults
@@ -66,7 +67,7 @@ class Optimizer(RefusesUnread):
             group["params"] = params
         for param in params:
             if not isinstance(param, Tensor):
-                raise TypeError(f"{name}: can only optimize tensors, got {type(param).__name__}")
+                raise TypeError(f"{name}: can only optimize tensors, got {type_name(param)}")
             if not param.is_leaf:
                 raise ValueError(f"{name}: cannot optimize a non-leaf tensor; use detach().requires_grad_()")
         if missing := [key for key, value in group.items() if value is required]:
