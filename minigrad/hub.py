@@ -15,6 +15,7 @@ from .datasets._download import download
 
 __all__ = ["download_url_to_file", "get_dir", "load", "load_state_dict_from_url", "load_url", "set_dir"]
 
+HASH_REGEX = re.compile(r"-([a-f0-9]+)\.")  # in a file's name
 _LARGEST = 1 << 33  # a download is held in memory
 _folder: str | None = None
 
@@ -51,7 +52,7 @@ def load_state_dict_from_url(
     """`load` of a file that is fetched once. With `check_hash`, a name such as "net-5c106cde.pth" gives its hash."""
     path = Path(model_dir or Path(get_dir(), "checkpoints"), file_name or os.path.basename(urlparse(url).path))
     if not path.is_file():
-        named = re.search(r"-([a-f0-9]+)\.", path.name)
+        named = HASH_REGEX.search(path.name)
         if check_hash and not named:
             raise ValueError(f"load_state_dict_from_url: check_hash needs a name such as net-5c106cde.pth, not {path}")
         download_url_to_file(url, path, named[1] if check_hash and named else None)

@@ -74,6 +74,7 @@ def take_name(name: str) -> None:
         package = sys.modules["torch"] = sys.modules["minigrad"]
         vars(package).update(private.NAMES, __version__=__version__)
         sys.modules.update({module.__name__: module for module in private.MODULES})
+        vars(package.autograd)["forward_ad"] = sys.modules["torch.autograd.forward_ad"]
     _alias(name)
 
 

@@ -13,10 +13,15 @@ from .._base.lacking import advice
 PATHS = (
     "torch.fx", "torch.nn.attention.flex_attention", "torch.distributed.algorithms", "torch.distributed.checkpoint",
     "torch.distributed.device_mesh", "torch.distributed.fsdp", "torch.distributed.optim", "torch.distributed.tensor",
-    "torchvision.models.feature_extraction", "torchvision.ops",
+    "torchvision.models.feature_extraction", "torchvision.ops", "torch.distributed._functional_collectives",
+    "torch.distributed._composable", "torch.autograd.forward_ad", "torch.nn.utils.fusion",
 )  # fmt: skip
 # Likewise names in a module that we have.
-_NAMES = {"torchvision.models": "VGG16_Weights VGG19_Weights alexnet inception_v3 vgg16 vgg19"}
+_NAMES = {
+    "torch.distributed": "nn",
+    "torchvision.datasets": "CelebA EMNIST ImageNet KMNIST LSUN STL10 SVHN",
+    "torchvision.models": "VGG16_Weights VGG19_Weights alexnet inception_v3 vgg16 vgg19",
+}
 
 
 class _Absent(type):
@@ -27,7 +32,8 @@ class _Absent(type):
 
 
 def _placeholder(module: str, name: str) -> type:
-    refusal = f"{module}.{name}: minigrad stands for torch here, and lacks it; {advice(_root(module) or module)}"
+    way_out = advice(_root(module) or module.removeprefix("torch."))
+    refusal = f"{module}.{name}: minigrad stands for torch here, and lacks it; {way_out}"
     return _Absent(name, (), {"_refusal": refusal})
 
 

@@ -7,17 +7,22 @@ import sys
 _ADVICE = {
     "fx export package _functorch": "use minigrad.compile for speed, or minigrad.onnx.export for a graph",
     "ao quantization nn.quantized nn.intrinsic nn.qat": "use minigrad.quant",
+    "nn.utils.fusion": "use minigrad.compile",
     "nested masked": "pad the tensors and pass a mask",
     "library utils.cpp_extension": "write the op as an autograd.Function",
     "nn.attention.flex_attention": "use nn.functional.scaled_dot_product_attention with attn_mask",
     "autograd.forward_ad": "use minigrad.func.jvp",
-    "distributed.fsdp distributed.tensor distributed.rpc distributed.pipelining distributed.optim "
-    "distributed.checkpoint distributed.device_mesh distributed.algorithms": "use nn.parallel.DistributedDataParallel",
+    "distributed distributed._functional_collectives": "use distributed.all_reduce and its kin, which have no gradient",
+    "distributed.fsdp distributed._composable distributed.tensor distributed.rpc distributed.pipelining "
+    "distributed.optim distributed.checkpoint distributed.device_mesh distributed.algorithms": (
+        "use nn.parallel.DistributedDataParallel"
+    ),
     "distributed.run distributed.launch distributed.elastic": "start the job with mpiexec",
     "utils.dlpack": "use minigrad.from_dlpack, and give other libraries the tensor itself",
     "overrides": "a subclass of Tensor cannot intercept ops; wrap the tensor, or use a module's hooks",
     "utils.mobile_optimizer": "use minigrad.onnx.export",
     "utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
+    "torchvision.datasets": "write a Dataset over its files, or use ImageFolder",
     "torchvision.models": "it has resnet18, resnet34 and resnet50, and onnx.load reads others",
     "torchvision.ops torchvision.models.detection torchvision.models.segmentation torchvision.models.video "
     "torchvision.models.feature_extraction torchvision.tv_tensors": "use the real PyTorch for this part",
