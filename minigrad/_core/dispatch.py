@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from .._base.dtypes import BY_NUMPY, NUMPY_FLOATS
+from .._base.errors import type_name
 from .dispatch_modes import active_modes, intercept
 from .interpreters import innermost, mark_made_inside, outside
 from .modes import modes
@@ -47,7 +48,7 @@ def dispatch(op: Op, *inputs: Any, promoted: bool = False, intercepted: bool = F
             return dispatch(op, *converted, promoted=True)
         backend = op.backend or backend
         if backend is None:
-            given = ", ".join(type(x).__name__ for x in inputs)
+            given = ", ".join(type_name(x) for x in inputs)
             raise TypeError(f"{op.name}: expected a Tensor, got {given}; use minigrad.tensor(data)")
 
     # Find out who runs it: a transform's interpreter, the op's decomposition, or a backend under the dispatch modes.
