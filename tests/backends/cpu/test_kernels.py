@@ -5,7 +5,7 @@ import os
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import minigrad as mg
@@ -95,6 +95,21 @@ def agree(make, function, *arrays, tolerance=2e-5):
         assert_equal(got, again)
         assert_like(got, want, tolerance)
         assert_like(precise, want, tolerance * 2.0**-27)
+
+
+def halves_agree(make, function, *arrays):
+    """Values and gradients of halves are those of the same numbers in float32, rounded once."""
+    half = [mg.float16, mg.bfloat16][make.rng.integers(2)]
+
+    def run(dtype):
+        inputs = [x if x is None else mg.from_numpy(x).to(half).to(dtype).requires_grad_() for x in arrays]
+        out = function(*inputs)
+        seed = mg.from_numpy(Maker(1, 1, None)(*out.shape)).to(half).to(dtype)
+        return out, *mg.autograd.grad(out, [x for x in inputs if x is not None], seed)
+
+    for got, want in zip(run(half), run(mg.float32), strict=True):
+        assert got.dtype is half
+        assert_like(got.float(), want.to(half).float(), mg.finfo(half).eps)
 
 
 def in_both_dtypes(function):
@@ -196,6 +211,34 @@ def test_depthwise_conv(make, geometry, images, channels, bias):
     agree(make, lambda *x: _conv.conv(*x, window, channels), *arrays, make(channels) if bias else None)
     op = _conv.ConvTransposed(window, channels, (image[0] + bias, image[1]))
     agree(make, lambda *x: dispatch(op, *x), make(images, channels, *window.out), arrays[1])
+
+
+@given(makers, windows(), st.sampled_from(["direct", "narrow", "depthwise", "1 x 1", "3 x 3", "transposed", "pool"]))
+@settings(max_examples=40)
+def test_windows_over_halves(make, geometry, kind):
+    image, window = geometry
+    if " x " in kind:
+        image, size = (14, 33), int(kind[0])
+        window = _conv.window_over("test", image, (size, size), (1, 1), (size // 2, 0), (1, 1))
+    inputs, outputs, groups = {"narrow": (2, 1, 2), "depthwise": (1, 1, 35)}.get(kind, (17, 40, 1))
+    x, weight = make(2, groups * inputs, *image, spoil=True), make(groups * outputs, inputs, *window.size)
+    if kind == "pool":
+        window = _conv.window_over("test", image, (1, 1) if 1 in image else (2, 2), window.stride, (0, 0), (1, 1))
+        halves_agree(make, lambda x: _conv.max_pool(x, window, False)[0], x)
+    elif kind == "transposed":
+        op = _conv.ConvTransposed(window, 1, image)
+        halves_agree(make, lambda *x: dispatch(op, *x), make(2, outputs, *window.out), weight)
+    else:
+        halves_agree(make, lambda *x: _conv.conv(*x, window, groups), x, weight, make(groups * outputs))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_other_kernels_take_halves_through_float32(seed):
+    make, mask = Maker(seed, 1, None), mg.randn(9, 1).to(mg.float16).to(mg.bfloat16).expand(2, 3, 9, 9)
+    q, k, v = (make(2, 3, 9, 20) for _ in range(3))
+    halves_agree(make, lambda q, k, v: _attention.attention(q, k, v, 0.3, True, mask.to(q.dtype)), q, k, v)
+    halves_agree(make, lambda *x: dispatch(LayerNormOp(1e-3), *x)[0], q, make(20), make(20))
+    halves_agree(make, lambda x: x.sum((0, 2)), q)
 
 
 def test_a_masked_conv_sees_nothing_of_what_it_masks():

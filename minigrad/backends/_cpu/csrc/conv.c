@@ -14,7 +14,7 @@
 #include "winograd.h"
 #endif
 
-enum { TILE_FLOATS = (192 << 10) / sizeof(Real), DEPTH = 320, RUN = 4 * LANES };
+enum { TILE_FLOATS = (192 << 10) / sizeof(Real), DEPTH = 320, SWATH = 4 * LANES };
 
 // Along one axis, a sweep reads tap t of place j at index `first + j * step` of its source, and writes index
 // `phase + j * spread` of its target. Only a strided convolution's gradient has several phases, each with some of the
@@ -34,8 +34,11 @@ typedef struct {
     Axis y, x;
     Long images, groups, inputs, outputs;  // the channels of one group, in the source and in the target
     Long backward, tile_images, tiles, area, pitch, depth, phases, narrow, each;
-    const Real *source, *weight, *bias, *grad;
-    Real *target, *panels;  // the second holds the packed weights, or each task's sum for their gradient
+    Long code;  // of the images, which may be halves
+    const void *source, *grad;
+    const Real *weight, *bias;
+    void *target;
+    Real *panels;  // the packed weights, or each task's sum for their gradient
     Phase *phase;
     Long *offsets, *weights;  // for each row of the right operand, where its factor is in a tile, and its weights
 } Sweep;
@@ -76,7 +79,7 @@ static void choose_tile(Sweep *s) {
     s->area = s->y.slots * s->x.slots;
     s->pitch = round_up(s->tile_images * s->area, 32) + 16;  // odd in cache lines, to spread over the sets
     // With few channels to write, as in a depthwise convolution, vectors run along the image instead of across them.
-    s->narrow = s->outputs * round_up(s->y.tile * s->x.slots, RUN) < s->y.tile * s->x.tile * LANES;
+    s->narrow = s->outputs * round_up(s->y.tile * s->x.slots, SWATH) < s->y.tile * s->x.tile * LANES;
 }
 
 static void list_phases(Sweep *s) {
@@ -108,7 +111,8 @@ static int plan(Sweep *s, const Array *x, const Array *weight, const Window *w, 
     Long rows = s->inputs * taps + ROWS, both = (s->y.taps = w->size[0]) + (s->x.taps = w->size[1]);
     s->offsets = malloc(2 * rows * sizeof(Long) + taps * sizeof(Phase) + both * (sizeof(Tap) + sizeof(Stretch)));
     if (!s->offsets) return NO_MEMORY;
-    s->weights = s->offsets + rows, s->phase = (Phase *)(s->weights + rows), s->weight = weight->data;
+    s->weights = s->offsets + rows, s->phase = (Phase *)(s->weights + rows);
+    s->weight = weight->data, s->code = x->code;
     s->y.tap = (Tap *)(s->phase + taps), s->x.tap = s->y.tap + s->y.taps;
     s->y.stretch = (Stretch *)(s->y.tap + both), s->x.stretch = s->y.stretch + s->y.taps;
     read_axis(&s->y, w, 0, x->shape[2], backward), read_axis(&s->x, w, 1, x->shape[3], backward);
@@ -126,13 +130,17 @@ static Tile tile_at(const Sweep *s, Long group, Long index) {
 }
 
 // A thread's scratch: where each place of a tile is in `padded`, the tile, a buffer of two panels, and one of one.
+// After the tile there is room for the rows of halves that it is filled from.
 typedef struct { Long *places; Real *padded, *first, *second; } Scratch;
 
 INLINE Long buffer_length(const Sweep *s) {
-    return round_up(s->narrow ? s->y.tile * s->x.slots : s->tile_images * s->y.tile * s->x.tile + ROWS, RUN) + 16;
+    return round_up(s->narrow ? s->y.tile * s->x.slots : s->tile_images * s->y.tile * s->x.tile + ROWS, SWATH) + 16;
 }
-INLINE Long padded_floats(const Sweep *s) { return s->inputs * s->pitch + round_up(s->x.slots + RUN, 16); }
-INLINE Long scratch_floats(const Sweep *s) { return padded_floats(s) + (2 + 3 * PANEL) * buffer_length(s); }
+INLINE Long padded_floats(const Sweep *s) { return s->inputs * s->pitch + round_up(s->x.slots + SWATH, 16); }
+INLINE Long scratch_floats(const Sweep *s) {
+    Long rows = MIN(s->y.slots * s->y.step, s->y.source) - 1, staged = rows * s->x.source + s->x.slots * s->x.step;
+    return padded_floats(s) + (2 + 3 * PANEL) * buffer_length(s) + is_half(s->code) * staged;
+}
 
 // The slots of a stretch that lie inside the source, from `*from` to before the result.
 INLINE Long inside(const Axis *a, const Stretch *s, Long place, Long *from) {
@@ -160,10 +168,12 @@ static Scratch fill_tile(const Sweep *s, Tile t, Real *floats) {
         for (const Stretch *x = s->x.stretch; x < s->x.stretch + s->x.stretches; x++) {
             Long rows = inside(&s->y, y, t.top, &top) - top, n = inside(&s->x, x, t.left, &left) - left;
             Long start = (y->first + (t.top + top) * s->y.step) * width + x->first + (t.left + left) * step;
+            Long span = (rows - 1) * s->y.step * width + (n - 1) * step + 1;
+            Real *staged = scratch.padded + padded_floats(s);
             Real *corner = scratch.padded + (y->slot + top) * slots + x->slot + left;
-            for (Long image = 0; image < t.images && n > 0; image++)
+            for (Long image = 0; image < t.images && n > 0 && rows > 0; image++)
                 for (Long c = 0, channels = ((t.image + image) * s->groups + t.group) * s->inputs; c < s->inputs; c++) {
-                    const Real *in = s->source + (channels + c) * plane + start;
+                    const Real *in = as_reals(s->source, s->code, (channels + c) * plane + start, span, staged);
                     Real *out = corner + c * s->pitch + image * s->area;
                     for (Long row = 0; row < rows; row++, in += s->y.step * width, out += slots)
                         copy_every(out, in, n, step);
@@ -199,7 +209,8 @@ INLINE void multiply_vectors(int vectors, Long m, Long k, const Real *tile, cons
 }
 
 static __attribute__((noinline, nonnull)) void multiply(Long m, Long n, Long k, const Real *tile, const Long *rows,
-                                                        const Long *columns, Panels b, Real *c, Long c_panel, int adds) {
+                                                        const Long *columns, Panels b, Real *c, Long c_panel,
+                                                        int adds) {
     if (WIDEST == 4 && n > 3 * LANES) multiply_vectors(WIDEST, m, k, tile, rows, columns, b, c, c_panel, adds);
     else if (WIDEST == 4 && n > PANEL) multiply_vectors(WIDEST - 1, m, k, tile, rows, columns, b, c, c_panel, adds);
     else if (n > LANES) multiply_vectors(2, m, k, tile, rows, columns, b, c, c_panel, adds);
@@ -216,16 +227,31 @@ INLINE Long target_start(const Sweep *s, Tile t, Long image, Long channel) {
     return (plane * s->y.target + t.top * s->y.spread) * s->x.target + t.left * s->x.spread;
 }
 
+static void store_halves(uint16_t *out, Long code, Long spread, const Real *in, Long n, Real bias) {
+    enum { AT_ONCE = 256 };
+    Real sums[AT_ONCE];
+    uint16_t halves[AT_ONCE];
+    for (Long first = 0; first < n; first += AT_ONCE) {
+        Long count = MIN(AT_ONCE, n - first);
+        for (Long i = 0; i < count; i++) sums[i] = in[first + i] + bias;
+        store_reals(spread == 1 ? out + first : halves, code, 0, count, sums);
+        for (Long i = 0; spread > 1 && i < count; i++) out[(first + i) * spread] = halves[i];
+    }
+}
+
 // Writes one channel of one image of a tile, whose rows are `pitch` apart.
 static void store(const Sweep *s, Tile t, Phase p, Long image, Long channel, const Real *restrict in, Long pitch) {
-    Real *restrict out = s->target + target_start(s, t, image, channel) + p.y * s->x.target + p.x;
+    Long at = target_start(s, t, image, channel) + p.y * s->x.target + p.x;
+    Real *restrict out = (Real *)s->target + at;
     Real bias = s->bias ? s->bias[t.group * s->outputs + channel] : 0;
     Long spread = s->x.spread, down = s->y.spread * s->x.target, rows = t.rows, n = t.columns;
     if (s->y.spread > 1) rows = MIN(rows, pieces(s->y.target - p.y, s->y.spread) - t.top);
     if (spread > 1) n = MIN(n, pieces(s->x.target - p.x, spread) - t.left);
     else if (n == pitch && n == down) n *= rows, rows = 1;
     for (Long row = 0; row < rows; row++, in += pitch, out += down)
-        if (spread == 1 && n >= LANES)
+        if (REAL == F32 && s->code != REAL)
+            store_halves((uint16_t *)s->target + at + row * down, s->code, spread, in, n, bias);
+        else if (spread == 1 && n >= LANES)
             for (Long i = 0; i < n; i += LANES) AT(out + MIN(i, n - LANES)) = AT(in + MIN(i, n - LANES)) + bias;
         else if (spread == 1 && n >= 4)
             for (Long i = 0; i < n; i += 4) *(Quad *)(out + MIN(i, n - 4)) = *(Quad *)(in + MIN(i, n - 4)) + bias;
@@ -235,7 +261,7 @@ static void store(const Sweep *s, Tile t, Phase p, Long image, Long channel, con
 
 static void sweep_narrow(const Sweep *s, Tile t, Phase p, Scratch scratch, Long channel, const Real *weights) {
     for (Long image = 0; image < t.images; image++) {
-        for (Long at = 0; at < t.rows * s->x.slots; at += RUN) {
+        for (Long at = 0; at < t.rows * s->x.slots; at += SWATH) {
             Vector sums[4] = {0};
             for (Long row = 0; row < p.depth; row++) {
                 const Real *in = scratch.padded + image * s->area + at + s->offsets[p.first + row];
@@ -263,7 +289,8 @@ static void sweep_tile(const void *job, Long index, Real *floats) {
             }
             const Long *taps = s->offsets + p->first;
             Panels weights = {panel, PANEL, s->depth * PANEL};
-            multiply(t.size, n, p->depth, scratch.padded, scratch.places, taps, weights, scratch.first, PANEL * length, 0);
+            multiply(t.size, n, p->depth, scratch.padded, scratch.places, taps, weights, scratch.first,
+                     PANEL * length, 0);
             for (Long c = 0; c < n; c += 4) {
                 const Real *sums = scratch.first + c / PANEL * PANEL * length + c % PANEL;
                 for (Long at = 0; at < t.size; at += 8)
@@ -297,7 +324,7 @@ INLINE double work_of(const Sweep *s) {
 static int sweep(Sweep *s) {
     Long size = s->groups * packed_size(s->depth, s->outputs);
     if (s->phases < MIN(s->y.spread, s->y.target) * MIN(s->x.spread, s->x.target))  // no tap reaches some places
-        memset(s->target, 0, s->images * s->groups * s->outputs * s->y.target * s->x.target * sizeof(Real));
+        memset(s->target, 0, s->images * s->groups * s->outputs * s->y.target * s->x.target * item_size(s->code));
     int status = (s->panels = mg_borrow(size)) ? OK : NO_MEMORY;
     if (!status) status = mg_parallel(pack_weights, s, s->groups * pieces(s->outputs, PANEL), 0, MEMORY_COST * size);
     if (!status) status = mg_parallel(sweep_tile, s, s->tiles * s->groups, scratch_floats(s), work_of(s));
@@ -309,17 +336,19 @@ INLINE Long summed_size(const Sweep *s) { return packed_size(round_up(s->depth, 
 
 // What lies between the rows of a tile is masked, since an infinity there times zero would not be nothing.
 static void weigh_narrow(const Sweep *s, Tile t, Scratch scratch, Long channel, Real *sums) {
-    Long slots = s->x.slots, length = round_up(t.rows * slots, RUN);
+    Long slots = s->x.slots, length = round_up(t.rows * slots, SWATH);
     Real *grad = memset(scratch.first, 0, length * sizeof(Real));
     Real *mask = memset(scratch.second, 0, length * sizeof(Real));
     for (Long row = 0; row < t.rows; row++) memset(mask + row * slots, -1, t.columns * sizeof(Real));
     for (Long image = 0; image < t.images; image++) {
-        const Real *given = s->grad + target_start(s, t, image, channel);
-        for (Long row = 0; row < t.rows; row++) copy_row(grad + row * slots, given + row * s->x.target, t.columns);
+        for (Long row = 0, at = target_start(s, t, image, channel); row < t.rows; row++, at += s->x.target) {
+            Real *out = grad + row * slots;
+            store_reals(out, REAL, 0, t.columns, as_reals(s->grad, s->code, at, t.columns, out));
+        }
         for (Long row = 0; row < s->depth; row++) {
             const Real *in = scratch.padded + image * s->area + s->offsets[row];
             Vector parts[4] = {0};
-            for (Long at = 0; at < length; at += RUN)
+            for (Long at = 0; at < length; at += SWATH)
                 for (Long v = 0, i = at; v < 4; v++, i += LANES)
                     parts[v] += (Vector)((Mask)AT(in + i) & (Mask)AT(mask + i)) * AT(grad + i);
             sums[row * PANEL] += sum_of_lanes(parts[0] + parts[1] + (parts[2] + parts[3]));
@@ -345,9 +374,11 @@ static void weigh_tiles(const void *job, Long index, Real *floats) {
             }
             for (Long image = 0; image < t.images; image++)
                 for (Long row = 0; row < t.rows; row += run / t.columns, packed += run * PANEL) {
-                    const Real *grad = s->grad + target_start(s, t, image, first) + row * s->x.target;
-                    for (Long c = 0; c < n; c += PANEL)
-                        mg_pack(packed + c / PANEL * apart, (Matrix){grad + c * plane, 1, plane}, run, MIN(PANEL, n - c));
+                    for (Long c = 0; c < n; c += PANEL) {
+                        Long at = target_start(s, t, image, first + c) + row * s->x.target, count = MIN(PANEL, n - c);
+                        Matrix grad = as_real_rows(s->grad, s->code, at, plane, count, run, scratch.second);
+                        mg_pack(packed + c / PANEL * apart, turned(grad), run, count);
+                    }
                 }
             multiply(s->depth, n, t.size, scratch.padded, s->offsets, scratch.places,
                      (Panels){scratch.first, PANEL, apart}, panel, PANEL * round_up(s->depth, ROWS), 1);
@@ -364,7 +395,7 @@ static void add_sums(const void *job, Long index, Real *scratch) {
         const Real *part = total + task * s->groups * summed_size(s);
         for (Long i = 0; i < s->depth * PANEL; i += LANES) AT(total + i) += AT(part + i);
     }
-    Real *out = s->target + (group * s->outputs + first) * s->depth;
+    Real *out = (Real *)s->target + (group * s->outputs + first) * s->depth;
     for (Long top = 0; top < s->depth; top += 64)
         for (Long c = 0; c < MIN(PANEL, s->outputs - first); c++)
             for (Long row = top; row < MIN(s->depth, top + 64); row++) out[c * s->depth + row] = total[row * PANEL + c];
@@ -381,19 +412,21 @@ static int weigh(Sweep *s) {
     return status;
 }
 
+// The images may be halves, but the weight, the bias and their gradients are Reals.
 static int check(Array *x, Array *weight, Array *out, Array *window, Long groups) {
-    REQUIRE(slides_over(window, x) && is_array(x, REAL) && dense(weight, REAL) && weight->ndim == 4 && size_of(weight));
+    REQUIRE(slides_over(window, x) && is_staged_or_real(x->code));
+    REQUIRE(dense(weight, REAL) && weight->ndim == 4 && size_of(weight));
     const Window *w = window->data;
     REQUIRE(groups > 0 && weight->shape[0] % groups == 0 && weight->shape[1] * groups == x->shape[1]);
     REQUIRE(weight->shape[2] == w->size[0] && weight->shape[3] == w->size[1]);
-    REQUIRE(input(out, REAL, x->shape[0] * weight->shape[0] * w->out[0] * w->out[1]));
+    REQUIRE(input(out, x->code, x->shape[0] * weight->shape[0] * w->out[0] * w->out[1]));
     return OK;
 }
 
 static int depthwise(const Array *x, const Array *weight, const Window *w, Depthwise d) {
     if (weight->shape[1] != 1 || weight->shape[0] != x->shape[1]) return DECLINED;
     d.window = w, d.images = x->shape[0], d.channels = x->shape[1], d.height = x->shape[2], d.width = x->shape[3];
-    d.x = x->data, d.weight = weight->data;
+    d.code = x->code, d.x = x->data, d.weight = weight->data;
     return mg_depthwise(d);
 }
 
@@ -415,12 +448,12 @@ KERNEL conv(Array *x, Array *weight, Array *bias, Array *out, Array *window, Lon
 KERNEL conv_backward(Array *grad, Array *x, Array *weight, Array *grad_x, Array *grad_weight, Array *window,
                      Long groups) {
     REQUIRE(check(x, weight, grad, window, groups) == OK);
-    REQUIRE(is_none(grad_x) || output(grad_x, REAL, size_of(x)));
+    REQUIRE(is_none(grad_x) || output(grad_x, x->code, size_of(x)));
     REQUIRE(is_none(grad_weight) || output(grad_weight, REAL, size_of(weight)));
     Pointwise p;
     if (plan_strips(&p, x, weight, window->data))
         return pointwise_backward(p, grad->data, x->data, data_or_null(grad_x), data_or_null(grad_weight));
-    Depthwise d = {.grad = grad->data, .grad_x = data_or_null(grad_x), data_or_null(grad_weight)};
+    Depthwise d = {.grad = grad->data, .grad_x = data_or_null(grad_x), .grad_weight = data_or_null(grad_weight)};
     int status = depthwise(x, weight, window->data, d);
     if (status != DECLINED) return status;
     Sweep s;

@@ -4,6 +4,7 @@
 
 #include <stdlib.h>
 
+#include "staging.h"
 #include "transpose.h"
 
 enum { GROUP = 5, MOST_PIXELS = 4096, SHARE = 1 << 14 };
@@ -54,8 +55,10 @@ static void load(Plane p, Real *plane, const Real *channels, Long n, Real *buffe
         copy_row(plane + place_in(p, y, 0), buffer + y * p.width * PANEL, p.width * PANEL);
 }
 
-static void store(Real *channels, Long n, Long pixels, const Real *buffer) {
-    transpose(channels, pixels, buffer, PANEL, n, pixels);
+static void store(void *images, Long code, Long channel, Long n, Long pixels, const Real *buffer, Real *staged) {
+    Real *out = room_for(images, code, channel * pixels, staged);
+    transpose(out, pixels, buffer, PANEL, n, pixels);
+    store_reals(images, code, channel * pixels, n * pixels, out);
 }
 
 // A task has one panel of channels in several images.
@@ -65,24 +68,25 @@ static void convolve_images(const void *job, Long index, Real *scratch) {
     Long panels = pieces(d.channels, PANEL), first = index % panels * PANEL, n = MIN(PANEL, d.channels - first);
     Long inputs = j->x.height * j->x.width, outputs = j->y.height * j->y.width, top = index / panels * j->each;
     Real *x = scratch, *y = x + plane_size(j->x), *weights = y + plane_size(j->y), *bias = weights + j->taps * PANEL;
-    Real *buffer = bias + PANEL;
+    Real *buffer = bias + PANEL, *staged = buffer + MAX(inputs, outputs) * PANEL;
     memset(scratch, 0, (buffer - scratch) * sizeof(Real));
     mg_pack(weights, (Matrix){d.weight + first * j->taps, 1, j->taps}, j->taps, n);
     if (d.bias) copy_row(bias, d.bias + first, n);
     for (Long image = top; image < MIN(d.images, top + j->each); image++) {
         Long channel = image * d.channels + first;
-        if (d.out || d.grad_weight) load(j->x, x, d.x + channel * inputs, n, buffer);
+        if (d.out || d.grad_weight)
+            load(j->x, x, as_reals(d.x, d.code, channel * inputs, n * inputs, staged), n, buffer);
         if (d.out) {
             for (Long i = 0; d.bias && i < outputs; i++) copy_row(buffer + i * PANEL, bias, PANEL);
             sum(&j->forward, n, buffer, x, weights, d.bias != NULL);
-            store(d.out + channel * outputs, n, outputs, buffer);
+            store(d.out, d.code, channel, n, outputs, buffer, staged);
             continue;
         }
-        load(j->y, y, d.grad + channel * outputs, n, buffer);
+        load(j->y, y, as_reals(d.grad, d.code, channel * outputs, n * outputs, staged), n, buffer);
         if (d.grad_weight) sum(&j->weigh, n, j->parts + index * j->taps * PANEL, x, y, image > top);
         if (!d.grad_x) continue;
         for (Long phase = 0; phase < j->phases; phase++) sum(j->backward + phase, n, buffer, y, weights, 0);
-        store(d.grad_x + channel * inputs, n, inputs, buffer);
+        store(d.grad_x, d.code, channel, n, inputs, buffer, staged);
     }
 }
 
@@ -153,7 +157,7 @@ int mg_depthwise(Depthwise d) {
     int status = j.backward && j.parts ? OK : NO_MEMORY;
     if (!status) {
         list_sums(&j, (Long *)(j.backward + phases));
-        Long scratch = plane_size(j.x) + plane_size(j.y) + (j.taps + 1 + MAX(inputs, outputs)) * PANEL;
+        Long scratch = plane_size(j.x) + plane_size(j.y) + (j.taps + 1 + 2 * MAX(inputs, outputs)) * PANEL;
         double work = (double)d.images * d.channels * (MEMORY_COST * inputs + outputs * j.taps);
         status = mg_parallel(convolve_images, &j, parts * panels, scratch, work);
     }
@@ -161,7 +165,7 @@ int mg_depthwise(Depthwise d) {
         Real *total = j.parts + first * j.taps;
         for (Long part = 1; part < parts; part++)
             for (Long i = 0; i < j.taps * PANEL; i++) total[i] += total[part * panels * j.taps * PANEL + i];
-        store(d.grad_weight + first * j.taps, MIN(PANEL, d.channels - first), j.taps, total);
+        store(d.grad_weight, REAL, first, MIN(PANEL, d.channels - first), j.taps, total, NULL);
     }
     free(j.backward), mg_give_back(j.parts);
     return status;

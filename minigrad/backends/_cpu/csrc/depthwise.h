@@ -4,9 +4,11 @@
 
 typedef struct {
     const Window *window;
-    Long images, channels, height, width;
-    const Real *x, *weight, *bias, *grad;
-    Real *out, *grad_x, *grad_weight;
+    Long images, channels, height, width, code;  // the last is that of the images, which may be halves
+    const Real *weight, *bias;
+    const void *x, *grad;
+    void *out, *grad_x;
+    Real *grad_weight;
 } Depthwise;
 
 #define mg_depthwise IN_SET(mg_depthwise)

@@ -1,4 +1,4 @@
-// Products of bytes by the instructions that add four products to each 32-bit lane: VNNI on x86, and Arm's dot products.
+// Products of bytes by instructions that add four products to each 32-bit lane: x86's VNNI, and Arm's dot products.
 // Four bytes of depth make a word, and words are packed as floats are.
 #pragma once
 #include "packed.h"
@@ -26,7 +26,8 @@ INLINE int flips(const Packed *b) { return b->left_code == b->code; }
 #define WITH_DOTS __attribute__((target("dotprod")))
 #endif
 #define DOT(name, sum, a, b) __asm__(name " %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b))
-#define ADD_DOTS(is_signed, sum, a, b) do { if (is_signed) DOT("sdot", sum, a, b); else DOT("udot", sum, a, b); } while (0)
+#define ADD_DOTS(is_signed, sum, a, b) \
+    do { if (is_signed) DOT("sdot", sum, a, b); else DOT("udot", sum, a, b); } while (0)
 INLINE int dots_take(Long left, Long right) { return left == right; }
 INLINE int flips(const Packed *b) { return 0; }
 

@@ -45,7 +45,8 @@ INLINE void tile(int rows, int vectors, Long m, Long n, Long k, Matrix a, Panels
     const Real *left[ROWS];
     for (int i = 0; i < rows; i++) {
         left[i] = a.data + MIN(i, m - 1) * a.row;
-        for (int v = 0; v < vectors * LANES; v += 64 / sizeof(Real)) __builtin_prefetch(c + MIN(i, m - 1) * c_row + v, 1);
+        for (int v = 0; v < vectors * LANES; v += 64 / sizeof(Real))
+            __builtin_prefetch(c + MIN(i, m - 1) * c_row + v, 1);
     }
     sum_products(rows, vectors, k, left, a.column, NULL, b, sums);
     if (n == vectors * LANES) {

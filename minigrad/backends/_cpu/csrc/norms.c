@@ -234,7 +234,8 @@ KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array
 KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *deviation, Array *grad_x,
                      Array *grad_weight, Array *grad_bias, double eps, Long each, Long centred) {
     Norm n = {.eps = eps, .each = each, .centred = centred};
-    REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, deviation, grad_x, each) == OK && input(grad, REAL, size_of(x)));
+    REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, deviation, grad_x, each) == OK);
+    REQUIRE(input(grad, REAL, size_of(x)));
     Long parts = each ? pieces(n.outer, each) : 1;
     REQUIRE(output(grad_weight, REAL, parts * n.channels) && output(grad_bias, REAL, parts * n.channels));
     n.grad = grad->data, n.grad_weight = grad_weight->data, n.grad_bias = grad_bias->data;

@@ -89,7 +89,8 @@ static void product_task(const void *job, Long index, Real *scratch) {
             latest.packed = (Packed){p->unit, p->left_code, code, depth, width, part_of(b, code, first, 0), scratch};
             mg_prepare(&latest.packed);
         }
-        mg_times(&latest.packed, height, part_of(a, code, 0, first), sums, pitch, first ? sums : bias, first ? pitch : 0);
+        Matrix left = part_of(a, code, 0, first);
+        mg_times(&latest.packed, height, left, sums, pitch, first ? sums : bias, first ? pitch : 0);
     }
     for (Long row = 0; is_half(code) && row < height; row++)
         store_reals((void *)out.data, code, row * out.row, width, sums + row * pitch);
@@ -126,7 +127,8 @@ static double plan(Product *p, Long threads) {
         p->height = 1, p->width = MIN(round_up(pieces(n, threads), PANEL), 2048), p->depth = 1;
     } else if (packed_size(k, MIN(n, 128)) <= (p->a.row == 1 || p->unit != BY_VECTORS ? block : block * 3 / 2)) {
         Long across = round_up(pieces(n, MAX(block / k / panel * panel, 64)), columns);
-        p->serial = ++products, p->depth = k, p->width = round_up(pieces(n, across), n < across * panel ? PANEL : panel);
+        p->serial = ++products, p->depth = k;
+        p->width = round_up(pieces(n, across), n < across * panel ? PANEL : panel);
         p->height = rows * pieces(1 << 14, k * p->width);
     } else {
         // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
@@ -212,7 +214,8 @@ static void sum_halves(const Backward *b, Long first, Long n) {
     Real rows[STRIP + 1][SUM_COLUMNS] = {0};  // the first has the sums so far
     for (Long top = 0; top < b->rows; top += STRIP) {
         Long count = MIN(STRIP, b->rows - top);
-        for (Long i = 0; i < count; i++) as_reals(b->grad.data, b->code, (top + i) * b->outputs + first, n, rows[i + 1]);
+        for (Long i = 0; i < count; i++)
+            as_reals(b->grad.data, b->code, (top + i) * b->outputs + first, n, rows[i + 1]);
         mg_sum_columns(rows[0], count + 1, n, SUM_COLUMNS, rows[0]);
     }
     store_reals(b->of_bias, b->code, first, n, rows[0]);

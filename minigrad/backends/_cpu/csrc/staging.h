@@ -1,4 +1,4 @@
-// For a kernel that takes halves too. It works on float32 copies of the pieces that a task has, which stay in the cache.
+// For a kernel that takes halves too. It works on float32 copies of a task's pieces, which stay in the cache.
 #pragma once
 #include "map.h"
 
@@ -10,6 +10,14 @@ INLINE const Real *as_reals(const void *data, Long code, Long first, Long n, Rea
     if (code != REAL) return mg_cast(code, REAL)(n, buffer, (const uint16_t *)data + first, NULL, NULL, NULL), buffer;
 #endif
     return (const Real *)data + first;
+}
+
+// `rows` runs of n elements that are `apart` from each other, in the same way.
+INLINE Matrix as_real_rows(const void *data, Long code, Long first, Long apart, Long rows, Long n, Real *buffer) {
+    if (code == REAL) return (Matrix){(const Real *)data + first, apart, 1};
+    if (apart == n) as_reals(data, code, first, rows * n, buffer);
+    for (Long i = 0; apart != n && i < rows; i++) as_reals(data, code, first + i * apart, n, buffer + i * n);
+    return (Matrix){buffer, n, 1};
 }
 
 // Where to compute the elements from `first` on. `store_reals` then puts them in their place, unless they are there.

@@ -1,5 +1,5 @@
-// Sums, maxima and minima. Sums go through Reals for a short stretch and doubles beyond it, so that their error does not
-// grow with the length.
+// Sums, maxima and minima. Sums go through Reals for a short stretch and doubles beyond it, so that their error does
+// not grow with the length.
 #include "common.h"
 
 enum { STRETCH = 32, SUM_SHARE = 1 << 14, ENOUGH_TASKS = 32 };

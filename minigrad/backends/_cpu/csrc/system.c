@@ -139,9 +139,11 @@ static int may_use_tiles(void) {
 
 // The operating system must save a set's registers, too. macOS says so for AVX-512 only once it has been used.
 int choose_level(int most) {
-    enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6, AVX_VNNI = 1 << 4, VNNI = 1 << 11, AMX = 1 << 22 | 1 << 24 | 1 << 25 };
+    enum { AVX_STATE = 0x06, AVX512_STATE = 0xE6 };
+    enum { AVX_VNNI = 1 << 4, VNNI = 1 << 11, AMX = 1 << 22 | 1 << 24 | 1 << 25 };
     unsigned a, b, c, d, saved;
-    if (most < 1 || !__get_cpuid(1, &a, &b, &c, &d) || !HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
+    if (most < 1 || !__get_cpuid(1, &a, &b, &c, &d)) return 0;
+    if (!HAS_ALL(c, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C)) return 0;
     __asm__ volatile("xgetbv" : "=a"(saved), "=d"(d) : "c"(0));
     if (!HAS_ALL(saved, AVX_STATE) || !__get_cpuid_count(7, 0, &a, &b, &c, &d)) return 0;
     if (!HAS_ALL(b, bit_AVX2 | bit_BMI | bit_BMI2)) return 0;

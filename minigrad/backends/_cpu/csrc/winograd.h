@@ -4,13 +4,14 @@
 #include <stdatomic.h>
 
 #include "product.h"
+#include "staging.h"
 #include "window.h"
 
 enum { POINTS = 16, BAND_FLOATS = 12 << 10, WIDEST_ROW = 192 << 10, SMALL_SUM = 32 << 10 };
 enum { CONVOLVED_AT_ONCE = 24, WEIGHED_AT_ONCE = 48 };  // tiles
 static const Real FAINT = 0x1p-15f;  // as a share of a filter's magnitudes. Rounding is about 2^-23 of them.
 
-typedef struct { Real *data; Long channels, height, width; } Images;
+typedef struct { void *data; Long channels, height, width, code; } Images;
 
 typedef struct {
     Images in, out;
@@ -24,13 +25,14 @@ typedef struct {
 } Winograd;
 
 // Some rows of some images, in a thread's scratch, as panels of channels. Pixel 0 stands for all outside the image.
-typedef struct { Images of; Long image, images, top, rows, panel; Real *data; } Band;
+typedef struct { Images of; Long image, images, top, rows, panel; Real *data, *staged; } Band;
 
 static Long band_panel(const Winograd *w, Images of) {
     return (1 + w->band_images * MIN(2 * w->band_rows + 2, of.height) * of.width) * PANEL;
 }
 static Long band_size(const Winograd *w, Images of) { return pieces(of.channels, PANEL) * band_panel(w, of); }
 INLINE Long point_size(const Winograd *w, Images of) { return packed_size(w->batch, of.channels) + 16; }
+INLINE Long staged_size(const Winograd *w) { return MAX(band_panel(w, w->in), band_panel(w, w->out)); }
 INLINE Vector magnitude(Vector v) { return (Vector)((Mask)v & INT32_MAX); }
 INLINE Real *channel_of(const Band *b, Long c) { return b->data + c / PANEL * b->panel + c % PANEL; }
 
@@ -41,38 +43,43 @@ static Work begin_band(const Winograd *w, Long index, Real *scratch) {
     Long down = pieces(w->down, w->band_rows), image = index / down * w->band_images, top = index % down * w->band_rows;
     Long images = MIN(w->band_images, w->images - image), rows = MIN(w->band_rows, w->down - top);
     Long first = MAX(2 * top - w->padding[0], 0), end = MIN(2 * (top + rows + 1) - w->padding[0], w->in.height);
-    Work k = {{w->in, image, images, first, end - first, band_panel(w, w->in), scratch},
+    Work k = {{w->in, image, images, first, end - first, band_panel(w, w->in), scratch + staged_size(w)},
               {w->out, image, images, 2 * top, MIN(2 * rows, w->out.height - 2 * top), band_panel(w, w->out)},
               .top = top, rows, images * rows * w->across};
+    k.in.staged = k.out.staged = scratch;
     k.out.data = k.in.data + band_size(w, w->in), k.in_points = k.out.data + band_size(w, w->out);
     k.out_points = k.in_points + POINTS * point_size(w, w->in);
     return k;
 }
 
-INLINE Real *run_of(const Band *b, Long image, Long c) {
-    return b->of.data + (((b->image + image) * b->of.channels + c) * b->of.height + b->top) * b->of.width;
+INLINE Long run_of(const Band *b, Long image, Long c) {
+    return (((b->image + image) * b->of.channels + c) * b->of.height + b->top) * b->of.width;
 }
 
 static void load_band(const Band *b) {
-    Long pixels = b->rows * b->of.width;
+    Long pixels = b->rows * b->of.width, plane = b->of.height * b->of.width;
     for (Long c = 0; c < b->of.channels; c += PANEL) {
         Real *panel = memset(channel_of(b, c), 0, PANEL * sizeof(Real));
-        for (Long image = 0; image < b->images; image++)
-            mg_pack(panel + (1 + image * pixels) * PANEL, (Matrix){run_of(b, image, c), 1, b->of.height * b->of.width},
-                    pixels, MIN(PANEL, b->of.channels - c));
+        for (Long image = 0, n = MIN(PANEL, b->of.channels - c); image < b->images; image++) {
+            Matrix runs = as_real_rows(b->of.data, b->of.code, run_of(b, image, c), plane, n, pixels, b->staged);
+            mg_pack(panel + (1 + image * pixels) * PANEL, turned(runs), pixels, n);
+        }
     }
 }
 
 static void store_band(const Band *b) {
     Long pixels = b->rows * b->of.width, plane = b->of.height * b->of.width;
+    Long pitch = b->of.code == REAL ? plane : pixels;
     for (Long image = 0; image < b->images; image++)
         for (Long c = 0, n; c < b->of.channels; c += n) {
             const Real *in = channel_of(b, c) + (1 + image * pixels) * PANEL;
-            Real *out = run_of(b, image, c);
+            Real *out = room_for(b->of.data, b->of.code, run_of(b, image, c), b->staged);
             n = pixels >= 8 && c + 4 <= b->of.channels ? 4 : 1;
             for (Long i = 0; i < pixels && n == 4; i += 8)
-                transpose_block(out + MIN(i, pixels - 8), plane, in + MIN(i, pixels - 8) * PANEL, PANEL);
+                transpose_block(out + MIN(i, pixels - 8), pitch, in + MIN(i, pixels - 8) * PANEL, PANEL);
             for (Long i = 0; i < pixels && n == 1; i++) out[i] = in[i * PANEL];
+            for (Long i = 0; i < n; i++)
+                store_reals(b->of.data, b->of.code, run_of(b, image, c + i), pixels, out + i * pitch);
         }
 }
 
@@ -245,14 +252,16 @@ static void weigh_bands(const void *job, Long index, Real *scratch) {
 }
 
 // One number of the weight's gradient, by the direct sum.
-static Real weigh_tap(const Winograd *w, Long input, Long output, int tap) {
+static Real weigh_tap(const Winograd *w, Long input, Long output, int tap, Real *staged) {
     Images in = w->in, out = w->out;
     Long down = tap / 3 - w->padding[0], right = tap % 3 - w->padding[1], end = MIN(out.width, in.width - right);
     double total = 0;
     for (Long image = 0; image < w->images; image++)
         for (Long y = MAX(-down, 0); y < MIN(out.height, in.height - down); y++) {
-            const Real *x = in.data + ((image * in.channels + input) * in.height + y + down) * in.width;
-            const Real *grad = out.data + ((image * out.channels + output) * out.height + y) * out.width;
+            Long row = (image * in.channels + input) * in.height + y + down;
+            const Real *x = as_reals(in.data, in.code, row * in.width, in.width, staged);
+            row = (image * out.channels + output) * out.height + y;
+            const Real *grad = as_reals(out.data, out.code, row * out.width, out.width, staged + in.width);
             Real sum = 0;
 #pragma omp simd reduction(+ : sum) simdlen(4)
             for (Long i = MAX(-right, 0); i < end; i++) sum += x[i + right] * grad[i];
@@ -280,7 +289,7 @@ static void finish_weights(const void *job, Long c, Real *scratch) {
             for (int i = 0; i < 9; i++) {
                 if (!(LIBM(fabs)(out[i] = scratch[i * LANES + lane]) < least)) continue;
                 if (++w->faint_taps > most) w->unfit = 1;
-                else out[i] = weigh_tap(w, c, first + lane, i);
+                else out[i] = weigh_tap(w, c, first + lane, i, scratch + 9 * LANES);
             }
         }
     }
@@ -288,8 +297,8 @@ static void finish_weights(const void *job, Long c, Real *scratch) {
 
 // Says whether the method applies and pays. `x` and `y` are the convolution's own input and output.
 static int plan_bands(Winograd *w, const Array *x, const Array *y, Long outputs, const Window *window, int backward) {
-    Images in = {x->data, x->shape[1], x->shape[2], x->shape[3]};
-    Images out = {y->data, outputs, window->out[0], window->out[1]};
+    Images in = {x->data, x->shape[1], x->shape[2], x->shape[3], x->code};
+    Images out = {y->data, outputs, window->out[0], window->out[1], x->code};
     *w = (Winograd){backward ? out : in, backward ? in : out, x->shape[0], .backward = backward};
     for (int i = 0; i < 2; i++) {
         Long padding = window->padding[i];
@@ -308,7 +317,7 @@ static int plan_bands(Winograd *w, const Array *x, const Array *y, Long outputs,
 }
 
 static int run_bands(Task *task, const Winograd *w, Long count) {
-    Long scratch = band_size(w, w->in) + band_size(w, w->out) + round_up(w->out.channels, PANEL);
+    Long scratch = staged_size(w) + band_size(w, w->in) + band_size(w, w->out) + round_up(w->out.channels, PANEL);
     scratch += POINTS * (point_size(w, w->in) + point_size(w, w->out));
     return mg_parallel(task, w, count, scratch, (double)w->images * w->down * w->across * POINTS * weights_size(w));
 }
@@ -339,7 +348,7 @@ static int winograd_weigh(const Array *x, const Array *grad, const Array *weight
     int status = (w.points = mg_borrow(tasks * size)) ? OK : NO_MEMORY;
     if (!status) status = run_bands(weigh_bands, &w, tasks);
     double work = (MEMORY_COST * tasks + w.images * w.down * w.across / 32) * size;  // the second for faint taps
-    if (!status) status = mg_parallel(finish_weights, &w, w.in.channels, 9 * LANES, work);
+    if (!status) status = mg_parallel(finish_weights, &w, w.in.channels, 9 * LANES + w.in.width + w.out.width, work);
     mg_give_back(w.points);
     return w.unfit ? DECLINED : status;
 }
