@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .. import ops
+from .._base.errors import type_name
 from .._core import TensorBase, dispatch
 from ..ops import _conversion, _inplace, _out
 from ..ops._indexing import scatter as _scatter
@@ -28,6 +29,8 @@ _OPERANDS = (TensorBase, *OPERAND_TYPES)
 def _operator(op: Elementwise, reflected: bool = False) -> Callable[[Tensor, Any], Tensor]:
     def method(self: Tensor, other: Any) -> Tensor:
         if not isinstance(other, _OPERANDS):
+            if hasattr(other, "__torch_function__"):  # Python would say that Tensor and Tensor do not go together
+                raise TypeError(f"{op.name}: expected our Tensor, got {type_name(other)}; use minigrad.as_tensor")
             return NotImplemented
         return dispatch(op, other, self) if reflected else dispatch(op, self, other)
 

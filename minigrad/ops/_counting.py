@@ -73,10 +73,10 @@ def _totals(bins: int, places: Tensor, inside: Tensor, weights: Tensor | None = 
     return totals.index_add(0, places.clamp(0, bins - 1).where(inside, bins).long(), weights)[:bins]
 
 
-def _bin_count(name: str, bins: int) -> int:
-    if not (bins := sizes(name, [bins])[0]):
+def _bin_count(name: str, bins: int | Tensor) -> int:
+    if not (number := sizes(name, [bins])[0]):
         raise ShapeError(f"{name}: expected at least one bin")
-    return bins
+    return number
 
 
 @tensor_op()

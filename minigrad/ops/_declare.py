@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, ParamSpec, TypeAlias, TypeVar
+from typing import Any, Literal, ParamSpec, TypeAlias, TypeVar
 
 from .._base.dtypes import dtype, float32, float64
+from .._base.errors import type_name
 from .._base.pytree import flatten
 from .._core import is_tensor, modes
 from ._out import call_into
@@ -44,7 +45,7 @@ def cast_float(x: Any, dtypes: Mapping[str, dtype]) -> Any:
 
 
 def tensor_op(
-    autocast: Autocast | None = None, uncast: str = "", planned: bool = False
+    autocast: Autocast | None = None, uncast: str = "", planned: bool | Literal["linear"] = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Marks a function of tensors. A list or an array in place of one gets a clear error, and `axis` means `dim`.
     It also takes `out=`.
@@ -53,8 +54,10 @@ def tensor_op(
     recorded, so backward needs to know nothing of them.
 
     A `planned` composite is one op on small inputs, replayed from a plan. It must return new memory, in which only a
-    first, floating result has a gradient; and must not write, draw random numbers or read values.
+    first, floating result has a gradient; and must not write, draw random numbers or read values. Call it
+    "linear" if its parts save nothing for backward.
     """
+    is_linear = planned == "linear"
 
     def declare(function: Callable[P, R]) -> Callable[P, R]:
         code = function.__code__
@@ -72,7 +75,7 @@ def tensor_op(
                 args = tuple([x if place == kept else cast_float(x, dtypes) for place, x in enumerate(args)])
                 kwargs = {name: x if name == uncast else cast_float(x, dtypes) for name, x in kwargs.items()}
             try:
-                return call_composite(function, args, kwargs) if planned else function(*args, **kwargs)
+                return call_composite(function, args, kwargs, is_linear) if planned else function(*args, **kwargs)
             except AttributeError:
                 _refuse_non_tensors(function, args, kwargs)
                 raise
@@ -103,6 +106,6 @@ def _refuse_non_tensors(function: Callable[..., Any], args: Sequence[Any], kwarg
         for item in flatten(value)[0] if several else [value]:
             if not is_tensor(item) and not (isinstance(item, int | float) and ("float" in wanted or "int" in wanted)):
                 raise TypeError(
-                    f"{function.__name__}: expected a Tensor, got {type(item).__name__} for `{name}`; "
+                    f"{function.__name__}: expected a Tensor, got {type_name(item)} for `{name}`; "
                     "use minigrad.tensor(data)"
                 ) from None

@@ -23,7 +23,8 @@ def foreach(name: str) -> Callable[..., Any]:
 
     def function(tensors: Any, /, *args: Any, **kwargs: Any) -> Any:
         if name.startswith("addc") and len(args) == 3:  # one number, or a list or a vector of them
-            args, kwargs = args[:2], {"value": args[2].tolist() if is_tensor(args[2]) else args[2]}
+            *operands, value = args
+            args, kwargs = (*operands,), {"value": value.tolist() if is_tensor(value) else value}
         arguments = [tensors, *args, *kwargs.values()]
         lengths = {len(x) for x in arguments if isinstance(x, list | tuple)}
         if len(lengths) != 1:

@@ -30,8 +30,8 @@ def test_values_and_functions_are_todays(saved):
     F = nn.functional
     *values, error = saved["values"]
     assert values == [
-        mg.float16, mg.device("cpu"), mg.Size([2]), mg.channels_last, mg.tanh, mg.matmul, mg.lerp, mg.reshape, F.relu,
-        F.softmax, F.mse_loss, mg.softmax, mg.norm, mg.linalg.norm,
+        mg.float16, mg.device("cpu"), mg.Size([2]), mg.channels_last, mg.ops.tanh, mg.matmul, mg.lerp, mg.reshape,
+        F.relu, F.softmax, F.mse_loss, mg.softmax, mg.norm, mg.linalg.norm,
     ]  # fmt: skip
     assert type(error) is mg.ShapeError and type(saved["loss"]) is nn.MSELoss
     assert mg.rand(3, generator=saved["generator"], device="cpu").tolist() == saved["draws"]

@@ -20,54 +20,11 @@ from .special_formulas import ROOT_PI, ROOT_TWO, primitive
 if TYPE_CHECKING:
     from ..._tensor import Tensor
 
-_LGAMMA = primitive("lgamma", lambda m, x: m.lgamma(x), lambda grad, a: grad * digamma(a))
-_DIGAMMA = primitive("digamma", formulas.digamma, lambda grad, a: grad * polygamma(1, a))
-_TRIGAMMA = primitive("trigamma", formulas.trigamma, lambda grad, a: grad * polygamma(2, a))
-_ZETA: Elementwise = primitive("zeta", formulas.zeta, lambda grad, a, b: grad * -b * dispatch(_ZETA, a, b + 1), None)
-_ERFC = primitive("erfc", lambda m, x: m.erfc(x), lambda grad, a: grad * (-2 / ROOT_PI) * (-a * a).exp())
-_ERFCX = primitive("erfcx", formulas.erfcx, lambda grad, a, out: grad * (2 * a * out - 2 / ROOT_PI))
-_LOG_NDTR = primitive(
-    "log_ndtr", formulas.log_ndtr, lambda grad, a: grad * (ROOT_TWO / ROOT_PI) / erfcx(a / -ROOT_TWO)
-)
-_ERFINV_GUESS = primitive("erfinv_guess", formulas.erfinv_guess)
-_ERFINV = primitive("erfinv", formulas.erfinv_step, lambda grad, out: grad * (ROOT_PI / 2) * (out * out).exp(), None)
-_NDTRI_GUESS = primitive("ndtri_guess", formulas.ndtri_guess)
-_NDTRI = primitive(
-    "ndtri", formulas.ndtri_step, lambda grad, out: grad * (ROOT_TWO * ROOT_PI) * (out * out / 2).exp(), None
-)
-_I0 = primitive("i0", lambda m, x: formulas.bessel(m, x, 0, False), lambda grad, a: grad * i1(a))
-_I1 = primitive("i1", lambda m, x: formulas.bessel(m, x, 1, False), lambda grad, a, out: grad * (i0(a) - _over(out, a)))
-_I0E = primitive(
-    "i0e", lambda m, x: formulas.bessel(m, x, 0, True), lambda grad, a, out: grad * (i1e(a) - a.sign() * out)
-)
-_I1E = primitive(
-    "i1e", lambda m, x: formulas.bessel(m, x, 1, True),
-    lambda grad, a, out: grad * (i0e(a) - a.sign() * out - _over(out, a)),
-)  # fmt: skip
-_SINC = primitive(
-    "sinc", lambda m, x: m.where(x == 0, 1, m.sin(math.pi * x) / (math.pi * x)),
-    lambda grad, a, out: grad * _sinc_slope(a, out),
-)  # fmt: skip
-_ENTR = primitive(
-    "entr", lambda m, x: m.where(x < 0, -math.inf, m.where(x == 0, 0, -x * m.log(x))),
-    lambda grad, a: grad * (-1 - a.log()),
-)  # fmt: skip
-_XLOGY = Elementwise(
-    "xlogy", lambda a, b: np.where((a == 0) & (b == b), 0, a * np.log(b, dtype=np.result_type(a, b))),
-    "a == 0 && b == b ? 0 : a * log(b)",
-    lambda grad, a, b: _by_weight(xlogy, grad, a, b, 0), lambda grad, a, b: grad * a / b, domain="float",
-)  # fmt: skip
-_XLOG1PY = Elementwise(
-    "xlog1py", lambda a, b: np.where((a == 0) & (b == b), 0, a * np.log1p(b, dtype=np.result_type(a, b))),
-    "a == 0 && b == b ? 0 : a * log1p(b)",
-    lambda grad, a, b: _by_weight(xlog1py, grad, a, b, -1), lambda grad, a, b: grad * a / (b + 1), domain="float",
-)  # fmt: skip
 
-
-def _over(out: Tensor, x: Tensor) -> Tensor:
-    """i1(x) / x, with its limit at 0."""
+def _i1_slope(x: Tensor, out: Tensor, order_zero: Callable[[Tensor], Tensor]) -> Tensor:
+    """i0(x) - i1(x) / x, with its limit at 0. Both may be scaled."""
     near = x.abs() < 1e-30 if x.dtype.itemsize > 2 else x == 0
-    return where(near, 0.5, out / where(near, 1, x))
+    return order_zero(x) - where(near, 0.5, out / where(near, 1, x))
 
 
 def _sinc_slope(x: Tensor, out: Tensor) -> Tensor:
@@ -199,3 +156,48 @@ def xlogy(input: Operand, other: Operand) -> Tensor:
 def xlog1py(input: Operand, other: Operand) -> Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0."""
     return dispatch(_XLOG1PY, input, other)
+
+
+# The primitives come last, since their partials call the functions above.
+_LGAMMA = primitive("lgamma", lambda m, x: m.lgamma(x), lambda grad, a: grad * digamma(a))
+_DIGAMMA = primitive("digamma", formulas.digamma, lambda grad, a: grad * polygamma(1, a))
+_TRIGAMMA = primitive("trigamma", formulas.trigamma, lambda grad, a: grad * polygamma(2, a))
+_ZETA: Elementwise = primitive("zeta", formulas.zeta, lambda grad, a, b: grad * -b * dispatch(_ZETA, a, b + 1), None)
+_ERFC = primitive("erfc", lambda m, x: m.erfc(x), lambda grad, a: grad * (-2 / ROOT_PI) * (-a * a).exp())
+_ERFCX = primitive("erfcx", formulas.erfcx, lambda grad, a, out: grad * (2 * a * out - 2 / ROOT_PI))
+_LOG_NDTR = primitive(
+    "log_ndtr", formulas.log_ndtr, lambda grad, a: grad * (ROOT_TWO / ROOT_PI) / erfcx(a / -ROOT_TWO)
+)
+_ERFINV_GUESS = primitive("erfinv_guess", formulas.erfinv_guess)
+_ERFINV = primitive("erfinv", formulas.erfinv_step, lambda grad, out: grad * (ROOT_PI / 2) * (out * out).exp(), None)
+_NDTRI_GUESS = primitive("ndtri_guess", formulas.ndtri_guess)
+_NDTRI = primitive(
+    "ndtri", formulas.ndtri_step, lambda grad, out: grad * (ROOT_TWO * ROOT_PI) * (out * out / 2).exp(), None
+)
+_I0 = primitive("i0", lambda m, x: formulas.bessel(m, x, 0, False), lambda grad, a: grad * i1(a))
+_I1 = primitive("i1", lambda m, x: formulas.bessel(m, x, 1, False), lambda grad, a, out: grad * _i1_slope(a, out, i0))
+_I0E = primitive(
+    "i0e", lambda m, x: formulas.bessel(m, x, 0, True), lambda grad, a, out: grad * (i1e(a) - a.sign() * out)
+)
+_I1E = primitive(
+    "i1e", lambda m, x: formulas.bessel(m, x, 1, True),
+    lambda grad, a, out: grad * _i1_slope(a, out, i0e).sub(a.sign() * out),
+)  # fmt: skip
+_SINC = primitive(
+    "sinc", lambda m, x: m.where(x == 0, 1, m.sin(math.pi * x) / (math.pi * x)),
+    lambda grad, a, out: grad * _sinc_slope(a, out),
+)  # fmt: skip
+_ENTR = primitive(
+    "entr", lambda m, x: m.where(x < 0, -math.inf, m.where(x == 0, 0, -x * m.log(x))),
+    lambda grad, a: grad * (-1 - a.log()),
+)  # fmt: skip
+_XLOGY = Elementwise(
+    "xlogy", lambda a, b: np.where((a == 0) & (b == b), 0, a * np.log(b, dtype=np.result_type(a, b))),
+    "a == 0 && b == b ? 0 : a * log(b)",
+    lambda grad, a, b: _by_weight(xlogy, grad, a, b, 0), lambda grad, a, b: grad * a / b, domain="float",
+)  # fmt: skip
+_XLOG1PY = Elementwise(
+    "xlog1py", lambda a, b: np.where((a == 0) & (b == b), 0, a * np.log1p(b, dtype=np.result_type(a, b))),
+    "a == 0 && b == b ? 0 : a * log1p(b)",
+    lambda grad, a, b: _by_weight(xlog1py, grad, a, b, -1), lambda grad, a, b: grad * a / (b + 1), domain="float",
+)  # fmt: skip

@@ -191,7 +191,7 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     return out.reshape(kept_shape(x.shape, axes)) if keepdim else out
 
 
-@tensor_op(planned=True)
+@tensor_op(planned="linear")
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:

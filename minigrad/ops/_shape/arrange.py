@@ -17,8 +17,8 @@ from .._declare import tensor_op
 from .._indexing.scatter import check_index, require
 from .._indexing.subscript import Take
 from .._sort import searchsorted
-from .join import cat
-from .views import Permute, Slice, along
+from .join import Cat, Split, cat, cut
+from .views import Expand, Permute, Reshape, Slice, along
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -77,15 +77,22 @@ def unflatten(input: Tensor, dim: int, sizes: Sequence[int]) -> Tensor:
     return input.view(*shape[:axis], *parts, *shape[axis + 1 :])
 
 
-@tensor_op(planned=True)
+@functools.lru_cache(256)
+def _repetition(shape: tuple[int, ...], counts: tuple[int, ...]) -> tuple[Reshape, Expand, Reshape]:
+    """The views before and after the copy: each axis gets one in front of it, which grows and then merges with it."""
+    pairs = list(zip(counts, (1,) * (len(counts) - len(shape)) + shape))
+    apart, spread = tuple([n for _, size in pairs for n in (1, size)]), tuple([n for pair in pairs for n in pair])
+    return Reshape(apart), Expand(spread), Reshape(tuple(map(math.prod, pairs)))
+
+
+@tensor_op(planned="linear")
 def repeat(input: Tensor, *times: Any, repeats: Sequence[int] | None = None) -> Tensor:
     """Copies of the whole tensor, so many along each axis. Extra counts add leading axes."""
     counts = sizes("repeat", times if repeats is None else [repeats])
-    if len(counts) < input.ndim:
-        raise ShapeError(f"repeat: {counts} needs a count for each axis of shape {input.shape}; or use tile")
-    pairs = list(zip(counts, (1,) * (len(counts) - input.ndim) + input.shape))
-    spread = input.reshape([n for _, size in pairs for n in (1, size)]).expand([n for pair in pairs for n in pair])
-    return spread.reshape([math.prod(pair) for pair in pairs], copy=True)
+    if len(counts) < len(shape := input._array.shape):
+        raise ShapeError(f"repeat: {counts} needs a count for each axis of shape {shape}; or use tile")
+    apart, spread, joined = _repetition(shape, counts)
+    return dispatch(joined, clone(dispatch(spread, dispatch(apart, input)), memory_format=contiguous_format))
 
 
 @tensor_op()
@@ -123,7 +130,7 @@ def repeat_interleave(
     return _spread(x, axis, times)
 
 
-@tensor_op(planned=True)
+@tensor_op(planned="linear")
 def _spread(x: Tensor, axis: int, times: int) -> Tensor:
     before, length, after = x._array.shape[:axis], x._array.shape[axis], x._array.shape[axis + 1 :]
     spread = x.unsqueeze(axis + 1).expand(*before, length, times, *after)
@@ -159,18 +166,19 @@ def flipud(input: Tensor) -> Tensor:
     return flip(input, 0)
 
 
-@tensor_op(planned=True)
+@tensor_op(planned="linear")
 def roll(input: Tensor, shifts: int | Sequence[int], dims: Dims = None) -> Tensor:
     """The elements moved on along `dims`, or in row-major order. Those that fall off the end come back at the start."""
     steps, axes = integers("roll", [shifts]), integers("roll", [() if dims is None else dims])
     if len(steps) != max(len(axes), 1):
         raise ShapeError(f"roll: shifts {steps} and dims {axes} must be equally many")
-    x = atleast_1d(input) if axes else input.flatten()
+    x = input if axes and input._array.ndim else input.flatten()
     for step, dim in zip(steps, axes or [0]):
-        length = x.shape[axis_of("roll", dim, x.shape)]
-        cut = -step % max(length, 1)
-        x = cat(x.split([cut, length - cut], dim)[::-1], dim)
-    return x.reshape(input.shape)
+        axis = axis_of("roll", dim, x._array.shape)
+        moved = step % max(length := x._array.shape[axis], 1)
+        head, tail = dispatch(cut(Split, axis, (length - moved, moved)), x)
+        x = dispatch(Cat(axis, (moved, length - moved)), tail, head)
+    return x if x._array.ndim == input._array.ndim else x.reshape(input.shape)
 
 
 @tensor_op()

@@ -43,7 +43,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
     return dispatch(Diagonal(), corner[..., :side, :side])
 
 
-@tensor_op(planned=True)
+@tensor_op(planned="linear")
 def diag_embed(input: Tensor, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
     """Matrices of zeros, with the last axis of `input` as their `diagonal`."""
     if not input.ndim:

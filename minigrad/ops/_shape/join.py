@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..._base.dtypes import promote_types
-from ..._base.errors import ShapeError, mismatch
+from ..._base.errors import ShapeError, mismatch, type_name
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ...backends._interface import Array, Backend, Shape
 from .._arguments import axis_of, integers
@@ -51,7 +51,7 @@ class Cat(_Pieces):
         return out
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        return dispatch(_cut(Split, self.axis, tuple(self.lengths)), grad)
+        return dispatch(cut(Split, self.axis, tuple(self.lengths)), grad)
 
     def jvp(self, tangents: Inputs, inputs: Inputs, out: Any) -> Any:
         return dispatch(self, *[zeros_like(x) if t is None else t for t, x in zip(tangents, inputs)])
@@ -97,23 +97,25 @@ class Unbind(Split):
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         parts = [grad] if len(self.lengths) == 1 else grad
         some = next(part for part in parts if part is not None)
-        zeros = zeros_like(some) if any(part is None for part in parts) else None
+        zeros: Any = zeros_like(some) if any(part is None for part in parts) else None
         return (stack([zeros if part is None else part for part in parts], self.axis),)
 
 
 @functools.lru_cache(256)
-def _remembered(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split:
+def _remembered(kind: Any, axis: int, lengths: tuple[int, ...]) -> Split:
     return kind(axis, lengths)
 
 
-def _cut(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split:
+def cut(kind: type[Split], axis: int, lengths: tuple[int, ...]) -> Split:
     """The op for a piece takes longer to make than the piece, so those for a few pieces are kept."""
-    return _remembered(kind, axis, lengths) if len(lengths) <= _FEW else kind(axis, lengths)
+    make: Any = _remembered if len(lengths) <= _FEW else _remembered.__wrapped__
+    return make(kind, axis, lengths)
 
 
 def _some_tensors(name: str, tensors: Sequence[Tensor]) -> list[Tensor]:
     if is_tensor(tensors) or not all(map(is_tensor, parts := list(tensors))):
-        raise TypeError(f"{name}: expected a list or tuple of tensors; wrap other items with minigrad.tensor")
+        got = "one Tensor" if is_tensor(tensors) else next(f"a {type_name(x)} in it" for x in parts if not is_tensor(x))
+        raise TypeError(f"{name}: expected a list or tuple of tensors, got {got}; wrap items with minigrad.tensor")
     if not parts:
         raise ShapeError(f"{name}: expected at least one tensor")
     return parts
@@ -181,7 +183,7 @@ def split(tensor: Tensor, split_size_or_sections: int | Sequence[int], dim: int 
         lengths = _equal_lengths(total, size) or (0,)
     if sum(lengths) != total or min(lengths, default=0) < 0:
         raise ShapeError(f"split: pieces of {split_size_or_sections} do not make up dim {dim} of shape {tensor.shape}")
-    return dispatch(_cut(Split, axis, lengths), tensor)
+    return dispatch(cut(Split, axis, lengths), tensor)
 
 
 @tensor_op()
@@ -192,11 +194,11 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
         raise ShapeError(f"chunk: the number of chunks must be positive, got {chunks}")
     if not total:
         return split(input, [0] * chunks, axis)
-    return dispatch(_cut(Split, axis, _equal_lengths(total, -(-total // integers("chunk", [chunks])[0]))), input)
+    return dispatch(cut(Split, axis, _equal_lengths(total, -(-total // integers("chunk", [chunks])[0]))), input)
 
 
 @tensor_op()
 def unbind(input: Tensor, dim: int = 0) -> tuple[Tensor, ...]:
     """A view of each slice along `dim`, without that axis."""
     axis, total = _length("unbind", input, dim)
-    return dispatch(_cut(Unbind, axis, (1,) * total), input)
+    return dispatch(cut(Unbind, axis, (1,) * total), input)
