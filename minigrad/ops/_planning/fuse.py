@@ -134,6 +134,7 @@ class _Grouper:
         self.backend, self.exact = backend, program.exact
         self.addresses = {storage: backend.address(array) for storage, array in program.fixed.items()}
         self.open: list[_Group] = []
+        self.memory: dict[int, set[Var | None]] = {}  # what each open group uses, by its id
         self.constants: dict[Var, _Statement] = {}  # for a storage that holds one number everywhere, what filled it
 
     def take(self, step: Step) -> list[Step | _Group]:
@@ -188,16 +189,24 @@ class _Grouper:
         new = self._match_producer_shape(new)
         refs = {x for x in new.refs if x.size == 1 or any(x.strides)}  # a broadcast scalar is no reason to join
         ended, staying, joined = [], [], _Group()
+        # Only statements with one of these in common can bear on each other. None stands for all that may overlap.
+        memory = {None if x.storage.outside and not self.exact else x.storage for x in new.refs}
+        all_memory = set(memory)
         for group in self.open:
+            if memory.isdisjoint(self.memory[id(group)]):
+                staying.append(group)
+                continue
             related = any(not refs.isdisjoint(statement.refs) for statement in group)
             conflicts = any(self._hazard(statement, new) or self._hazard(new, statement) for statement in group)
             if conflicts or (related and len(joined) + len(group) >= _MAX_STATEMENTS):
                 ended.append(group)
             elif related:
                 joined += group
+                all_memory |= self.memory.pop(id(group))
             else:
                 staying.append(group)
         self.open = [*staying, [*joined, new]]
+        self.memory[id(self.open[-1])] = all_memory
         if len(self.open) > _MAX_OPEN_GROUPS:
             ended.append(self.open.pop(0))
         return ended
