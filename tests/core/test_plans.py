@@ -202,6 +202,16 @@ def test_the_cache_is_bounded_and_planning_stops_when_it_does_not_pay(monkeypatc
         assert len(cache.CACHE.plans) == 5 and len(replays) == 10
 
 
+@pytest.mark.parametrize("repeats, fewest, most", [(5, 1, 40), (60, 100, 100)])
+def test_work_waits_longer_for_a_plan_when_plans_have_not_paid_back(repeats, fewest, most):
+    plans, made = cache.PlanCache(), 0
+    for key in [(i,) for i in range(100) for _ in range(repeats)]:
+        if plans.find(key) is None and plans.is_due(key, 1):
+            plans.add(cache.Plan(key, None, 1))
+            made += 1
+    assert fewest <= made <= most
+
+
 def test_a_graph_that_holds_much_memory_is_walked_so_that_it_is_freed_on_the_way(monkeypatch):
     monkeypatch.setattr("minigrad.ops._planning.backward._MOST_SAVED", 1000)
     with planning() as replays:

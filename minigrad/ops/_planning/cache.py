@@ -16,6 +16,8 @@ _CAPACITY, _MOST_PLANS, _MOST_SIGHTINGS = 2 * LARGEST, 256, 4096
 _REPEATS = 3
 # Planning is paid for out of a credit, so that work which keeps changing loses little time to it.
 _EARNED_BY_OPS, _EARNED_BY_REPLAY = 1 / 400, 1 / 40
+# A plan costs as much as this many replays save. The more plans have fallen short of that, the longer the next waits.
+_PAYBACK, _UNPAID_STEP, _MOST_UNPAID = 40, 48, 150
 
 _clock = itertools.count().__next__
 
@@ -28,6 +30,7 @@ class Plan:
 
     def __init__(self, key: tuple[Any, ...], details: Any, size: int) -> None:
         self.key, self.details, self.size, self.used = key, details, size, _clock()
+        self.uses = 0
         self.lock = threading.Lock()
 
     def run(self, values: list[Any]) -> list[Any] | None:
@@ -52,7 +55,7 @@ class PlanCache:
         """Forget everything."""
         self.plans: dict[tuple[Any, ...], tuple[Plan, ...]] = {}
         self.sightings: dict[int, int] = {}
-        self.credit = float(LARGEST)
+        self.credit, self.unpaid = float(LARGEST), 0
 
     def find(self, key: tuple[Any, ...], details: Any = None) -> Plan | None:
         """The plan for some work, if it has one."""
@@ -62,7 +65,9 @@ class PlanCache:
             except RecursionError:  # the steps of a view of a view of a view...
                 return None
             if is_same:
-                plan.used = _clock()
+                plan.used, plan.uses = _clock(), plan.uses + 1
+                if plan.uses == _PAYBACK:
+                    self.unpaid = max(self.unpaid - 1, 0)
                 self.credit += plan.size * (_EARNED_BY_REPLAY if plan.replay else _EARNED_BY_OPS)
                 return plan
         return None
@@ -74,10 +79,12 @@ class PlanCache:
         digest = hash(key)
         count = self.sightings[digest] = self.sightings.get(digest, 0) + 1
         self.credit = min(self.credit + size * _EARNED_BY_OPS, _CAPACITY)
-        # Where only the details differ, each further plan waits longer.
-        if count < _REPEATS or size > self.credit or count < _REPEATS * 4 ** len(self.plans.get(key, ())):
+        if count < _REPEATS or size > self.credit:
             return False
-        self.credit -= size
+        # Where only the details differ, each further plan waits longer too.
+        if count < int(_REPEATS ** (1 + self.unpaid / _UNPAID_STEP)) * 4 ** len(self.plans.get(key, ())):
+            return False
+        self.credit, self.unpaid = self.credit - size, min(self.unpaid + 1, _MOST_UNPAID)
         self.sightings.pop(digest, None)
         return True
 
