@@ -72,7 +72,7 @@ def as_number(name: str, value: Any) -> Any:
     if is_tensor(value) or (isinstance(value, np.generic | np.ndarray) and value.size == 1):
         value = value.item()
     if not isinstance(value, int | float | complex):
-        raise TypeError(f"{name}: expected a number, got {type(value).__name__}")
+        raise TypeError(f"{name}: expected a number, got {type_name(value)}")
     return value
 
 
@@ -241,7 +241,7 @@ def from_numpy(array: np.ndarray) -> Tensor:
     if type(array) is np.ndarray and (array.dtype is _FLOAT32 or array.dtype is _INT64) and _is_aligned(array):
         return wrap(array[...], CPU)
     if not isinstance(array, np.ndarray):
-        raise TypeError(f"from_numpy: expected a NumPy array, got {type(array).__name__}; use minigrad.tensor")
+        raise TypeError(f"from_numpy: expected a NumPy array, got {type_name(array)}; use minigrad.tensor")
     dtype = as_dtype((array := _signed(array)).dtype)
     if not _is_aligned(array):
         raise ShapeError(
@@ -266,7 +266,7 @@ def from_dlpack(source: Any, /) -> Tensor:
     if is_tensor(source):
         return detach(source)  # so that both count the same writes
     if not hasattr(source, "__dlpack_device__"):
-        raise TypeError(f"from_dlpack: expected an array with __dlpack__, got {type(source).__name__}")
+        raise TypeError(f"from_dlpack: expected an array with __dlpack__, got {type_name(source)}")
     kind, index = source.__dlpack_device__()
     if kind in (1, 3):  # DLPack's numbers for host memory and pinned host memory
         return from_numpy(np.from_dlpack(source))

@@ -8,7 +8,7 @@ import string
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
-from ..._base.errors import ShapeError
+from ..._base.errors import ShapeError, type_name
 from ..._core import is_tensor
 from .._arguments import axis_of, broadcast, integers
 from .._declare import tensor_op
@@ -84,7 +84,9 @@ def _read_arguments(args: tuple[Any, ...]) -> tuple[str, Any]:
         *inputs, last = ("".join("..." if n is ... else _LETTERS[n] for n in numbers) for numbers in lists)
         equation, operands = ",".join(inputs) + f"->{last}" * (len(args) % 2), args[:-1:2]
     if not all(map(is_tensor, operands)):
-        raise TypeError("einsum: the operands must be Tensors; wrap them with minigrad.tensor")
+        raise TypeError(
+            f"einsum: the operands must be Tensors, got {', '.join(map(type_name, operands))}; use minigrad.tensor"
+        )
     return equation, operands
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
-from ..._base.errors import DTypeError, ShapeError, mismatch
+from ..._base.errors import DTypeError, ShapeError, mismatch, type_name
 from ..._core import Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ..._core.modes import autocast_mode
 from ...backends import _kernels as kernels
@@ -118,7 +118,7 @@ def matmul(input: Tensor, other: Tensor, transpose_a: bool = False, transpose_b:
     Unlike PyTorch's, the product of 8-bit integers is int32, and of int16 is int64.
     """
     if not (is_tensor(input) and is_tensor(other)):
-        raise TypeError(f"matmul: expected two Tensors, got {type(input).__name__} and {type(other).__name__}")
+        raise TypeError(f"matmul: expected two Tensors, got {type_name(input)} and {type_name(other)}")
     if input._is_sparse or other._is_sparse:
         sparse: Any = input if input._is_sparse else other
         return sparse._matmul(input, other, transpose_a, transpose_b)

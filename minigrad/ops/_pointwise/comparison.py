@@ -9,7 +9,7 @@ import numpy as np
 
 from ..._base import dtypes
 from ..._base.dtypes import NUMPY_HALVES
-from ..._base.errors import DTypeError, ShapeError
+from ..._base.errors import DTypeError, ShapeError, type_name
 from ..._core import dispatch, is_tensor
 from ...backends._interface import Array, Backend
 from .._arguments import broadcast
@@ -189,7 +189,7 @@ def masked_fill(input: Tensor, mask: Tensor, value: Operand) -> Tensor:
 
 def _as_mask(name: str, mask: Tensor) -> Tensor:
     if not is_tensor(mask) or mask._array.dtype.kind != "b":
-        got = mask.dtype if is_tensor(mask) else type(mask).__name__
+        got = mask.dtype if is_tensor(mask) else type_name(mask)
         raise DTypeError(f"{name}: the condition must be a bool tensor, got {got}; compare it, or call .bool()")
     return mask
 

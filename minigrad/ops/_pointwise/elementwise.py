@@ -11,7 +11,7 @@ import numpy as np
 
 from ..._base import dtypes
 from ..._base import dtypes as _dtypes
-from ..._base.errors import DTypeError
+from ..._base.errors import DTypeError, type_name
 from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, TensorBase, dispatch, is_tensor
 from ...backends._interface import Array, Backend, Formula
 from .._arguments import broadcast
@@ -171,7 +171,7 @@ def as_operand(name: str, x: Any, backend: Backend) -> Any:
         return as_operand(name, x.item(), backend)
     if isinstance(x, int | float):
         return int(x) if isinstance(x, int) else float(x)
-    raise TypeError(f"{name}: expected a Tensor or a number, got {type(x).__name__}; wrap it with minigrad.tensor")
+    raise TypeError(f"{name}: expected a Tensor or a number, got {type_name(x)}; wrap it with minigrad.tensor")
 
 
 def common_dtype(*operands: Any) -> _dtypes.dtype:

@@ -6,7 +6,7 @@ import builtins
 import functools
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
 
@@ -319,6 +319,12 @@ def _extreme_along(name: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIn
     return ValuesAndIndices(*dispatch(ExtremeAlong(name, axis_of(name, dim, x._array.shape), bool(keepdim)), x))
 
 
+@overload
+def max(input: Tensor, dim: None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Tensor: ...
+@overload
+def max(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def max(input: Tensor, dim: Tensor) -> Tensor: ...
 @tensor_op()
 def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with a dim, the (values, indices) along it; with a second tensor, `maximum`."""
@@ -327,6 +333,12 @@ def max(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor 
     return amax(input, None, keepdim) if dim is None else _extreme_along("max", input, dim, keepdim)
 
 
+@overload
+def min(input: Tensor, dim: None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Tensor: ...
+@overload
+def min(input: Tensor, dim: int, keepdim: bool = False) -> ValuesAndIndices: ...
+@overload
+def min(input: Tensor, dim: Tensor) -> Tensor: ...
 @tensor_op()
 def min(input: Tensor, dim: Any = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with a dim, the (values, indices) along it; with a second tensor, `minimum`."""

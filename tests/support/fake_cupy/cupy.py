@@ -54,6 +54,10 @@ class _Pointer:
         self._memory, self._offset, self._lease = memory, offset, lease
         self.ptr, self.device_id = memory.bytes.ctypes.data + offset if memory.bytes.size else 0, memory.device
 
+    @property
+    def mem(self):
+        return types.SimpleNamespace(ptr=self.ptr - self._offset, size=self._memory.bytes.size)
+
     def __add__(self, offset):
         assert self.ptr or not offset
         return _Pointer(self._memory, self._offset + offset, self._lease)
