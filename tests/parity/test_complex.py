@@ -24,7 +24,8 @@ TAKEN = {
 # These only move numbers, or treat each part alone. PyTorch lacks them for complex numbers.
 ONLY_OURS = {
     "nan_to_num", "nansum", "select_scatter", "slice_scatter", "transpose", "nn.functional.embedding",
-    "nn.functional.interpolate", *[f"nn.functional.max_unpool{n}d" for n in (1, 2, 3)],
+    "nn.functional.bilinear", "nn.functional.embedding_bag", "nn.functional.interpolate",
+    *[f"nn.functional.max_unpool{n}d" for n in (1, 2, 3)],
 }  # fmt: skip
 
 
