@@ -44,3 +44,10 @@ def test_a_state_with_some_of_the_parameters_keeps_those():
 def test_a_parameter_without_a_shape_cannot_be_used(use):
     with pytest.raises(ValueError, match="has no shape yet"):
         use(nn.LazyLinear(2).weight)
+
+
+def test_a_load_that_fails_leaves_it_lazy():
+    layer = nn.LazyLinear(2)
+    with pytest.raises(RuntimeError, match="stray"):
+        layer.load_state_dict({**nn.Linear(3, 2).state_dict(), "stray": mg.ones(1)})
+    assert layer.has_uninitialized_params() and layer(mg.ones(5)).shape == (2,)

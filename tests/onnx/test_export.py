@@ -310,7 +310,7 @@ def test_every_problem_is_listed_at_once():
 
     with pytest.raises(ExportError) as caught:
         export(Calls(forward), floats(2, 2))
-    for part in "cumprod, which", "`a = x.cumprod(0)`", "solve, which", "random", "a branch", "depends on data":
+    for part in "cumprod, which", "`a = x.cumprod(0)`", "inv, which", "random", "a branch", "depends on data":
         assert part in str(caught.value)
     assert "cumprod(1)" not in str(caught.value)
 

@@ -76,7 +76,11 @@ def ctc_of_scores(framework, scores, *rest):
     return framework.nn.functional.ctc_loss(scores.log_softmax(2), *rest)
 
 
-TRIPLET, WORDS = [S(X(2, 2), X(2, 2), X(1, 2), margin=2)], np.array([[1, 1], [2, -1]])
+def spelling(steps, lengths, words=((1, 1), (2, -1))):
+    return S(X(3, 2, 3), *map(np.array, (words, steps, lengths)))
+
+
+TRIPLET = [S(X(2, 2), X(2, 2), X(1, 2), margin=2)]
 
 OPS = [
     layer("selu", selu, [S(LINE)], dtypes=WIDE),
@@ -124,11 +128,11 @@ OPS = [
         [(S(X(2), X(2), -1.0), ValueError, "negative|earlier op"), (S(X(2), X(2), X(3)), ValueError, r"\(3,\)")],
     ),
     loss(
-        "ctc", ctc, [S(X(3, 2, 3), WORDS, (3, 2), (2, 1))],
+        "ctc", ctc, [spelling((3, 2), (2, 1))],
         [
-            (S(X(3, 2, 3), WORDS, (4, 2), (2, 1)), (RuntimeError, IndexError), "from 0 to 3|earlier op"),
-            (S(X(3, 2, 3), WORDS, (3, 3), (2, 2)), (RuntimeError, IndexError), "labels from 0 to 2|earlier op"),
-            (S(X(3, 2, 3), WORDS[0], (3, 2), (2, 1)), mg.ShapeError, "add up"),
+            (spelling((4, 2), (2, 1)), RuntimeError, "from 0 to 3|earlier op"),
+            (spelling((3, 3), (2, 2)), RuntimeError, "labels from 0 to 2|earlier op"),
+            (spelling((3, 2), (2, 1), (1, 1)), mg.ShapeError, "add up"),
         ],
         call=ctc_of_scores,
     ),

@@ -12,6 +12,7 @@ typedef struct {
 // Rows of a task's scratch. Each has a margin of -inf at both ends, into which whole vectors may run.
 typedef struct { Long states, padded; Real *skip, *emitted, *now, *next; const int64_t *labels; } Lattice;
 enum { MARGIN = 16 };
+static const Real NEVER = -1e30;  // stands for -inf among the saved alphas, which is no anomaly
 INLINE Long pitch_of(Long labels) { return round_up(2 * labels + 1, MARGIN) + 2 * MARGIN; }
 
 MATH log_sum(Real a, Real b, Real c) {
@@ -50,7 +51,7 @@ static void ctc_sample(const void *job, Long n, Real *scratch) {
         Real *now = l.now, *next = l.next;
 #pragma omp simd
         for (Long s = 0; s < l.padded; s++) next[s] = log_sum(now[s], now[s - 1], now[s - 2] + l.skip[s]) + l.emitted[s];
-        memcpy(alphas + t * width, next, l.states * sizeof(Real));
+        for (Long s = 0; s < l.states; s++) alphas[t * width + s] = next[s] < NEVER ? NEVER : next[s];
         l.now = next, l.next = now;
     }
     c->losses[n] = -likelihood(l.now, l.states);
@@ -68,7 +69,7 @@ static void ctc_sample_backward(const void *job, Long n, Real *scratch) {
     for (Long t = c->time - 1; t >= 0; t--) {
         const Real *log_probs = c->log_probs + (t * c->batch + n) * c->classes, *alpha = alphas + t * width;
         Real *out = c->grad_x + (t * c->batch + n) * c->classes, blanks = 0;
-        if (t >= steps || total == -INFINITY) {
+        if (t >= steps || total <= NEVER) {
             memset(out, 0, c->classes * sizeof(Real));
             continue;
         }
