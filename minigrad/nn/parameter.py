@@ -63,7 +63,7 @@ class _Uninitialized(Tensor):
         self.data = empty(shape, device=self.device if device is None else device, dtype=dtype or self.dtype)
         self.__class__ = self.cls_to_become  # type: ignore[assignment]
 
-    def to(self, *args: Any, **kwargs: Any) -> Tensor:  # type: ignore[override]
+    def to(self, *args: Any, **kwargs: Any) -> Tensor:
         """Another without a shape, on a device or in a dtype."""
         return _as_class(type(self), self.detach().to(*args, **kwargs), self.requires_grad)
 

@@ -34,15 +34,25 @@ def _resample(c: CpuContext, out: Array, x: Array, maps: tuple[Taps | None, ...]
 
 
 @implements(kernels.grid_sample)
-def _grid_sample(c: CpuContext, out: Array, x: Array, grid: Array, mode: str, padding: str, corners: bool) -> None:
-    c.grid_sample(c.dense(x), c.dense(grid), out, GRID_MODES.index(mode), GRID_PADDINGS.index(padding), corners)
+def _grid_sample(
+    c: CpuContext, out: Array, x: Array, grid: Array, mode: str, padding: str, align_corners: bool
+) -> None:
+    c.grid_sample(c.dense(x), c.dense(grid), out, GRID_MODES.index(mode), GRID_PADDINGS.index(padding), align_corners)
 
 
 @implements(kernels.grid_sample_backward)
 def _grid_sample_backward(
-    c: CpuContext, grads: Two, grad: Array, x: Array, grid: Array, mode: str, padding: str, corners: bool, needs: Pair
+    c: CpuContext,
+    grads: Two,
+    grad: Array,
+    x: Array,
+    grid: Array,
+    mode: str,
+    padding: str,
+    align_corners: bool,
+    needs: Pair,
 ) -> None:
-    how = GRID_MODES.index(mode), GRID_PADDINGS.index(padding), corners
+    how = GRID_MODES.index(mode), GRID_PADDINGS.index(padding), align_corners
     c.grid_sample_backward(c.dense(grad), c.dense(x), c.dense(grid), *grads, *how)
 
 
