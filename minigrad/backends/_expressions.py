@@ -6,6 +6,7 @@ and `where`. In C a value that is used twice is written out twice, and the compi
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -16,18 +17,24 @@ from ._special import erf
 
 
 def _text(x: Any) -> str:
-    if isinstance(x, Expression):
-        return x.text
+    return x.text if type(x) is Expression else _literal(x)
+
+
+@functools.cache
+def _literal(x: float) -> str:
     return repr(float(x)) if math.isfinite(x) else f"({(x > 0) - (x < 0)}.0 / 0.0)"  # NVRTC has no INFINITY or NAN
 
 
 def _operator(symbol: str, reflected: bool = False) -> Any:
-    form = f"({{1}} {symbol} {{0}})" if reflected else f"({{0}} {symbol} {{1}})"
-    return lambda self, other: Expression(form.format(self.text, _text(other)))
+    if reflected:
+        return lambda self, number: Expression(f"({_literal(number)} {symbol} {self.text})")
+    return lambda self, other: Expression(f"({self.text} {symbol} {_text(other)})")
 
 
 class Expression:
     """The C text of a double, or of a condition."""
+
+    __slots__ = ("text",)
 
     def __init__(self, text: str) -> None:
         self.text = text

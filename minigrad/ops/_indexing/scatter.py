@@ -15,6 +15,7 @@ from ...backends._interface import Array, Backend
 from .._arguments import axis_of, broadcast, kept_shape, length_of
 from .._creation import as_number, filled, number_for
 from .._declare import tensor_op
+from .._pointwise.arithmetic import maximum
 from .._pointwise.elementwise import Operand
 from .._rules import any_leading_axes
 from .._shape.join import cat
@@ -61,8 +62,8 @@ def _in_range(name: str, x: Tensor, dim: int, index: Tensor) -> Iterator[Tensor]
     # An expanded index stays so, which lets a backend move whole rows. A trace must not depend on strides.
     expanded = 0 in index._array.strides and not active_modes
     distinct = index[tuple([slice(None if step else 1) for step in index._array.strides])] if expanded else index
-    # Dropping the sign bit is one op, but older ONNX has none for it.
-    places = distinct.where(distinct >= 0, length) if active_modes else distinct & ((1 << 63) - 1)
+    # Dropping the sign bit of -1 is quicker than a choice, but older ONNX has no op for it.
+    places = distinct.where(distinct >= 0, length) if active_modes else maximum(distinct, -1) & ((1 << 63) - 1)
     try:
         yield places.expand(index.shape) if expanded else places
     except IndexError:
