@@ -123,6 +123,15 @@ def _norm_backward(a: Allocator, grad: Array, x: Array, weight: Array, mean: Arr
 batch_norm_backward = Kernel(_norm_backward, "batch_norm_backward")
 layer_norm_backward = Kernel(_norm_backward, "layer_norm_backward")
 rms_norm_backward = Kernel(_norm_backward, "rms_norm_backward")
+mixed_batch_norm = Kernel(batch_norm.shapes, "mixed_batch_norm")  # of halves, with a float32 weight and bias
+
+
+@Kernel
+def mixed_batch_norm_backward(
+    a: Allocator, grad: Array, x: Array, weight: Array, mean: Array, std: Array, eps: float
+) -> Three:
+    """The gradients of `x`, `weight` and `bias`."""
+    return a.new(*x.shape), a.new_wide(len(weight)), a.new_wide(len(weight))
 
 
 @Kernel

@@ -27,6 +27,7 @@ pytestmark = pytest.mark.skipif(os.environ.get("MINIGRAD_KERNELS") == "0", reaso
 
 sizes = st.sampled_from([1, 2, 3, 5, 7, 8, 9, 15, 16, 17, 24, 31, 33, 50, 65])
 few = st.integers(1, 3)
+halves = st.sampled_from([mg.float16, mg.bfloat16])
 
 
 @pytest.fixture(autouse=True)
@@ -326,6 +327,22 @@ def test_norms(make, norm, shape):
     assume(math.prod(shape) < 3e5 and (math.prod(shape) // features if norm is BatchNormOp else features) > 2)
     arrays = make(*shape, spoil=True) + 3, make(features), make(features)
     agree(make, lambda *x: dispatch(norm(1e-3), *x), *arrays, tolerance=1e-4)
+
+
+@given(makers, st.sampled_from([(9, 20), (5, 3, 7), (3, 4, 9, 30), (1, 2, 50)]), halves)
+def test_batch_norm_of_halves_with_a_float32_weight(make, shape, half):
+    x, weight, bias = (mg.from_numpy(y) for y in (make(*shape, spoil=True), make(shape[1]), make(shape[1])))
+
+    def run(dtype):
+        inputs = [y.detach().requires_grad_() for y in (x.to(half).to(dtype), weight, bias)]
+        running = mg.zeros(shape[1]), mg.ones(shape[1])
+        out = mg.nn.functional.batch_norm(inputs[0], *running, *inputs[1:], training=True)
+        seed = mg.from_numpy(Maker(1, 1, None)(*shape)).to(half).to(dtype)
+        return out, *mg.autograd.grad(out, inputs, seed), *running
+
+    for got, want, dtype in zip(run(half), run(mg.float32), [half] * 2 + [mg.float32] * 4, strict=True):
+        assert got.dtype is dtype
+        assert_like(got.float(), want, max(mg.finfo(dtype).eps, 2e-5))
 
 
 @pytest.mark.parametrize("offset", [0, 1e4])

@@ -1,6 +1,6 @@
 // Batch, layer and RMS norm. Statistics are summed about a centre, because plain sums cancel when the mean dwarfs the
 // spread. Values so large that a sum could overflow are first multiplied by SHRINK, which rounds nothing.
-#include "common.h"
+#include "staging.h"
 
 static const Real SHRINK = BY_REAL(0x1p-80f, 0x1p-560), WIDE_SPREAD = BY_REAL(0x1p56f, 0x1p480);
 enum { STRETCH = 1024 };  // float32 sums run this far before they join a float64 one
@@ -88,6 +88,7 @@ static void batch_channel(const void *job, Long c, Real *scratch) {
     Real scale = n.weight[c] * u.inverse, bias = n.bias[c];
     for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.out + at + 2 * apart, n.inner);
+#pragma omp simd
         for (Long i = at; i < at + n.inner; i++) n.out[i] = (n.x[i] * u.shrink - u.centre) * scale + bias;
     }
 }
@@ -106,6 +107,7 @@ static void batch_channel_backward(const void *job, Long c, Real *scratch) {
     Real scale = u.inverse * n.weight[c] * u.shrink;
     for (Long at = c * n.inner; at < n.outer * apart; at += apart) {
         fetch(n.out + at + 2 * apart, n.inner);
+#pragma omp simd
         for (Long i = at; i < at + n.inner; i++)
             n.out[i] = (n.grad[i] - level - (n.x[i] * u.shrink - u.centre) * slope) * scale;
     }
@@ -172,8 +174,27 @@ static void batch_strip_backward(const void *job, Long index, Real *scratch) {
             n.out[at + i] = (n.grad[at + i] - level[i] - (n.x[at + i] * shrink[i] - centre[i]) * slope[i]) * scale[i];
 }
 
-static int run_batch(const Norm *n, Task *of_channel, Task *of_strip) {
+// Halves, with Reals for all that has one number for each channel. A task runs `of_channel` on a copy of its channel.
+typedef struct { Norm n; Long code; Task *of_channel; } Mixed;
+
+static void channel_of_halves(const void *job, Long c, Real *scratch) {
+    const Mixed *m = job;
+    Norm n = m->n;
+    Long first = c * n.inner, apart = n.channels * n.inner, size = n.outer * n.inner;
+    n.x = as_real_rows(n.x, m->code, first, apart, n.outer, n.inner, scratch).data;
+    if (n.grad) n.grad = as_real_rows(n.grad, m->code, first, apart, n.outer, n.inner, scratch + size).data;
+    if (n.grad) n.grad_weight += c, n.grad_bias += c;
+    else n.bias += c;
+    n.weight += c, n.mean += c, n.deviation += c, n.channels = 1, n.out = scratch;
+    m->of_channel(&n, 0, NULL);
+    for (Long i = 0; i < n.outer; i++)
+        store_reals(m->n.out, m->code, first + i * apart, n.inner, scratch + i * n.inner);
+}
+
+static int run_batch(const Norm *n, Long code, Task *of_channel, Task *of_strip) {
     double work = MEMORY_COST * n->outer * n->channels * n->inner;
+    Mixed mixed = {*n, code, of_channel};
+    if (code != REAL) return mg_parallel(channel_of_halves, &mixed, n->channels, 2 * n->outer * n->inner, work);
     if (n->inner == 1) return mg_parallel(of_strip, n, pieces(n->channels, STRIP), 0, work);
     return mg_parallel(of_channel, n, n->channels, 0, work);
 }
@@ -212,7 +233,8 @@ static void layer_rows_backward(const void *job, Long index, Real *scratch) {
 
 // `x` is (outer, channels, inner). By channel it is batch norm; by row, with an inner size of 1, layer or RMS norm.
 static int read_norm(Norm *n, Array *x, Array *weight, Array *mean, Array *deviation, Array *out, Long by_row) {
-    REQUIRE(dense(x, REAL) && x->ndim == 3 && size_of(x) && output(out, REAL, size_of(x)));
+    REQUIRE(by_row ? is_array(x, REAL) : is_staged_or_real(x->code));
+    REQUIRE(dense(x, x->code) && x->ndim == 3 && size_of(x) && output(out, x->code, size_of(x)));
     n->outer = x->shape[0], n->channels = x->shape[1], n->inner = x->shape[2];
     Long groups = by_row ? n->outer : n->channels;
     REQUIRE(input(weight, REAL, n->channels) && output(mean, REAL, groups) && output(deviation, REAL, groups));
@@ -226,7 +248,7 @@ KERNEL norm(Array *x, Array *weight, Array *bias, Array *out, Array *mean, Array
     Norm n = {.eps = eps, .centred = centred};
     REQUIRE(read_norm(&n, x, weight, mean, deviation, out, by_row) == OK && input(bias, REAL, n.channels));
     n.bias = bias->data, n.each = pieces(SHARE, n.channels);
-    if (!by_row) return run_batch(&n, batch_channel, batch_strip);
+    if (!by_row) return run_batch(&n, x->code, batch_channel, batch_strip);
     return mg_parallel(layer_rows, &n, pieces(n.outer, n.each), 0, MEMORY_COST * size_of(x));
 }
 
@@ -235,11 +257,11 @@ KERNEL norm_backward(Array *grad, Array *x, Array *weight, Array *mean, Array *d
                      Array *grad_weight, Array *grad_bias, double eps, Long each, Long centred) {
     Norm n = {.eps = eps, .each = each, .centred = centred};
     REQUIRE(each >= 0 && read_norm(&n, x, weight, mean, deviation, grad_x, each) == OK);
-    REQUIRE(input(grad, REAL, size_of(x)));
+    REQUIRE(input(grad, x->code, size_of(x)));
     Long parts = each ? pieces(n.outer, each) : 1;
     REQUIRE(output(grad_weight, REAL, parts * n.channels) && output(grad_bias, REAL, parts * n.channels));
     n.grad = grad->data, n.grad_weight = grad_weight->data, n.grad_bias = grad_bias->data;
-    if (!each) return run_batch(&n, batch_channel_backward, batch_strip_backward);
+    if (!each) return run_batch(&n, x->code, batch_channel_backward, batch_strip_backward);
     return mg_parallel(layer_rows_backward, &n, parts, 0, MEMORY_COST * size_of(x));
 }
 

@@ -1,35 +1,43 @@
 // See packed.h.
 #include "packed.h"
 
-#include "map.h"
-
 #include "dots.h"
+#include "staging.h"
 #include "tiles.h"
 
-// Rows or columns of halves, whichever are contiguous, as Reals.
+// Halves as Reals, read along whichever axis is contiguous.
 static Matrix widened(Matrix x, Long code, Long rows, Long columns, Real *buffer) {
-#ifndef WIDE
     if (code == REAL) return x;
-    if (x.column != 1 && x.row == 1) return turned(widened(turned(x), code, columns, rows, buffer));
-    Primitive *cast = mg_cast(code, REAL);
-    Long run = x.row == columns && x.column == 1 ? rows : 1;
-    for (Long i = 0; i < rows; i += run) {
-        const char *in = (const char *)part_of(x, code, i, 0).data;
-        if (x.column == 1) cast(run * columns, buffer + i * columns, in, NULL, NULL, NULL);
-        for (Long j = 0; x.column != 1 && j < columns; j++)
-            cast(1, buffer + i * columns + j, in + 2 * j * x.column, NULL, NULL, NULL);
-    }
-    x = (Matrix){buffer, columns, 1};
-#endif
-    return x;
+    if (x.column == 1) return as_real_rows(x.data, code, 0, x.row, rows, columns, buffer);
+    if (x.row == 1) return turned(widened(turned(x), code, columns, rows, buffer));
+    for (Long i = 0; i < rows * columns; i++)
+        as_reals(x.data, code, i / columns * x.row + i % columns * x.column, 1, buffer + i);
+    return (Matrix){buffer, columns, 1};
 }
 
 INLINE Real *spare(const Packed *p) { return p->scratch + round_up(p->k, 64) * (round_up(p->n, STRIP) + STRIP); }
 
+// Halves are widened a panel at a time, which stays in L1.
+static Panels pack_reals(const Packed *p) {
+    if (p->code == REAL) return mg_pack(p->scratch, p->b, p->k, p->n);
+    Long whole = p->b.column == 1 ? p->n / PANEL * PANEL : 0;
+    for (Long top = 0; top < p->k && whole; top += 8)
+        for (Long j = 0; j < whole; j += PANEL)
+            for (Long i = top; i < MIN(top + 8, p->k); i++)
+                as_reals(p->b.data, p->code, i * p->b.row + j, PANEL, p->scratch + j * p->k + i * PANEL);
+    for (Long j = whole; j < p->n; j += PANEL) {
+        Long n = MIN(PANEL, p->n - j);
+        mg_pack(p->scratch + j * p->k, widened(part_of(p->b, p->code, 0, j), p->code, p->k, n, spare(p)), p->k, n);
+    }
+    return (Panels){p->scratch, PANEL, p->k * PANEL};
+}
+
 static void times_by_vectors(Packed *p, Long m, Matrix a, Real *c, Long c_row, const Real *start, Long start_row) {
-    if (!p->panels.data) p->panels = mg_pack(p->scratch, widened(p->b, p->code, p->k, p->n, spare(p)), p->k, p->n);
+    if (!p->panels.data) p->panels = pack_reals(p);
     for (Long top = 0, most = p->code == REAL ? m : 24; top < m; top += most) {
         Long rows = MIN(most, m - top);
+        for (Long i = 0; p->code != REAL && a.row == 1 && i < p->k; i++)  // the processor would not foresee these
+            __builtin_prefetch(part_of(a, p->code, top + 2 * most, i).data, 0, 2);
         Matrix left = widened(part_of(a, p->code, top, 0), p->code, rows, p->k, spare(p));
         mg_multiply(rows, p->n, p->k, left, p->panels, c + top * c_row, c_row, start ? start + top * start_row : NULL,
                     start_row);

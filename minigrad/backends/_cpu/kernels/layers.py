@@ -11,7 +11,9 @@ from ... import _kernels as kernels
 from ... import _layer_kernels
 from ..._interface import Array
 from ..._kernels import AdamStep, SgdStep, Three, Two
-from .context import CpuContext, implements
+from .context import TAKES_HALVES, CpuContext, implements
+
+TAKES_HALVES.update([kernels.mixed_batch_norm, kernels.mixed_batch_norm_backward])
 
 _ROWS_PER_PART = 64  # of layer norm's sums for the weight and the bias
 
@@ -19,7 +21,7 @@ _ROWS_PER_PART = 64  # of layer norm's sums for the weight and the bias
 def _by_channel(c: CpuContext, x: Array) -> Array:
     """(N, C, ...) as (N, C, L), or as (1, C, N * L) if vectors would fit along neither L nor C."""
     length = math.prod(x.shape[2:])
-    if length >= 16 or (length == 1 and x.shape[1] >= 8):
+    if length >= 16 or (length == 1 and x.shape[1] >= 8 and x.dtype == c.dtype):
         return c.dense(x).reshape(*x.shape[:2], -1)
     return c.dense(x.swapaxes(0, 1)).reshape(1, x.shape[1], -1)
 
@@ -29,21 +31,23 @@ def _by_image(c: CpuContext, out: Array, runs: Array) -> None:
     c.assign(out, runs.reshape(out.shape[1], len(out), *out.shape[2:]).swapaxes(0, 1))
 
 
+@implements(kernels.mixed_batch_norm)
 @implements(kernels.batch_norm)
 def _batch_norm(c: CpuContext, results: Three, x: Array, weight: Array, bias: Array, eps: float) -> None:
     runs = _by_channel(c, x)
-    out = results[0] if len(runs) == len(x) else c.new(*runs.shape)
+    out = results[0] if len(runs) == len(x) else c.allocator(x.dtype)(*runs.shape)
     c.norm(runs, c.dense(weight), c.dense(bias), out, *results[1:], eps, False, True)
     if out is not results[0]:
         _by_image(c, results[0], out)
 
 
+@implements(kernels.mixed_batch_norm_backward)
 @implements(kernels.batch_norm_backward)
 def _batch_norm_backward(
     c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array, mean: Array, std: Array, eps: float
 ) -> None:
     runs = _by_channel(c, x)
-    grad_x = grads[0] if len(runs) == len(x) else c.new(*runs.shape)
+    grad_x = grads[0] if len(runs) == len(x) else c.allocator(x.dtype)(*runs.shape)
     c.norm_backward(_by_channel(c, grad), runs, c.dense(weight), mean, std, grad_x, *grads[1:], eps, 0, True)
     if grad_x is not grads[0]:
         _by_image(c, grads[0], grad_x)
