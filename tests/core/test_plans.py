@@ -328,3 +328,12 @@ def test_a_write_through_a_long_chain_of_views_can_repeat():
             yield x.grad
 
     both_ways(program)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [lambda x: x.repeat(2), lambda x: x.repeat_interleave(2), lambda x: x.roll(1), mg.diff, mg.diag_embed],
+)
+def test_a_composite_whose_parts_save_nothing_allows_a_second_backward(function):
+    out = function(x := floats(3)).sum()
+    assert_equal(*[mg.autograd.grad(out, x)[0] for _ in range(2)])

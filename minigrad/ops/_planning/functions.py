@@ -13,6 +13,7 @@ from ..._core.dispatch_modes import eagerly
 from ..._core.engine import BackwardPass
 from ..._core.node import Version
 from ..._core.tracers import Tracer
+from ..._core.views import node_of
 from ...backends._interface import Array, Backend
 from .cache import CACHE, Plan
 
@@ -47,7 +48,7 @@ def call_composite(
             static.append(repr(x))  # which tells 1 from True
         else:
             return function(*args, **kwargs)
-    if not 0 < size <= _SMALL or (is_linear and modes.grad_enabled and any(x.requires_grad for x in tensors)):
+    if not 0 < size <= _SMALL or (is_linear and modes.grad_enabled and any(map(node_of, tensors))):
         return function(*args, **kwargs)
     if (op := _composites.get(key := tuple(static))) is None:
         if len(_composites) > 1024:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...backends._interface import Backend, Shape
-from ...backends._program import Loop, Program, Ref, Step, Term, Var, row_major, variables
+from ...backends._program import Loop, Program, Ref, Step, Storage, Term, Var, row_major, variables
 from .._conversion import Copy
 from .._creation import Full
 from .._inplace import Assign
@@ -134,7 +134,7 @@ class _Grouper:
         self.backend, self.exact = backend, program.exact
         self.addresses = {storage: backend.address(array) for storage, array in program.fixed.items()}
         self.open: list[_Group] = []
-        self.memory: dict[int, set[Var | None]] = {}  # what each open group uses, by its id
+        self.memory: dict[int, set[Storage | None]] = {}  # what each open group uses, by its id
         self.constants: dict[Var, _Statement] = {}  # for a storage that holds one number everywhere, what filled it
 
     def take(self, step: Step) -> list[Step | _Group]:
