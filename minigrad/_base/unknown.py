@@ -16,7 +16,9 @@ def unknown_name(module: str, name: str) -> AttributeError:
         return AttributeError(message)
     import difflib
 
-    public = {known.lower(): known for known in dir(sys.modules[module]) if not known.startswith("_")}
+    own = vars(sys.modules[module])
+    names = own["__dir__"]() if "__dir__" in own else own.get("__all__", own)  # not what it only imports
+    public = {known.lower(): known for known in names if not known.startswith("_")}
     nearest = [f"the nearest is {public[known]!r}" for known in difflib.get_close_matches(name.lower(), public, 1, 0.5)]
     way_out = advice(f"{module}.{name}".removeprefix("minigrad.")) or next(iter(nearest), "nothing has a similar name")
     return AttributeError(f"{message}: minigrad lacks it; {way_out}")

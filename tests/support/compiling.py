@@ -10,7 +10,7 @@ from .op_table.opinfo import COMPLEX, FLOATS, arguments, results, tolerance
 # Some of their samples give a Python value, or a shape that depends on the data.
 GRAPH_BREAKS = {
     "Tensor.__getitem__", "Tensor.__setitem__", "allclose", "bincount", "equal", "index_put", "masked_select",
-    "nn.functional.one_hot", "nonzero", "repeat_interleave", "unique", "where",
+    "nn.functional.one_hot", "nonzero", "repeat_interleave", "unique", "unique_consecutive", "where",
 }  # fmt: skip
 BORROWING = {"as_tensor", "from_dlpack", "from_numpy"}  # their result is memory that no op made
 

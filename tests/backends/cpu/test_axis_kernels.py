@@ -66,7 +66,7 @@ def test_gather_and_scattered_extremes(shape, dtype):
         agree(lambda x, dim=dim, index=index: [x.gather(dim, index), x.take_along_dim(-1 - index, dim)], x, tolerance)
         for how in "amax", "amin":
             agree(lambda x, at=(dim, index, values, how): [x.scatter_reduce(*at)], x, tolerance)
-        with pytest.raises(IndexError, match="out of range"):
+        with pytest.raises(IndexError, match=r"out of (range|bounds)"):
             x.take_along_dim(index - 2 * length, dim)
 
 
