@@ -1,11 +1,41 @@
-# The home page is the README, whose table of pages gives the menu its order. docs/_site/ makes those and the reference.
+# docs/_site/ brings in the README as the home page, and the examples, and adds the API reference to the menu.
 site_name: minigrad
 site_dir: build/site
 strict: true
 use_directory_urls: false  # so that the site also opens from a folder
 exclude_docs: _site/
-watch: [README.md, CONTRIBUTING.md, examples]
+watch: [README.md, CHANGELOG.md, CONTRIBUTING.md, examples]
 hooks: [docs/_site/pages.py, docs/_site/reference.py]
+
+nav:
+  - Start:
+      - Home: index.md
+      - getting_started.md
+      - from_pytorch.md
+      - examples.md
+  - Guides:
+      - data.md
+      - vision.md
+      - checkpoints.md
+      - debugging.md
+      - compile.md
+      - precision.md
+      - gpu.md
+      - distributed.md
+      - transforms.md
+      - mathematics.md
+      - onnx.md
+      - onnx_export.md
+  - Reference:
+      - differences.md
+      - absent.md
+      - formats.md
+      - performance.md
+      - CHANGELOG.md
+  - Development:
+      - CONTRIBUTING.md
+      - architecture.md
+      - internals.md
 
 theme:
   name: readthedocs
@@ -14,6 +44,7 @@ theme:
 extra_css: [style.css]
 
 validation:
+  omitted_files: warn
   absolute_links: warn
   unrecognized_links: warn
   anchors: warn

@@ -6,6 +6,7 @@ Links are written as they work in a checkout, and are turned here to where their
 import json
 import posixpath
 import re
+import tomllib
 from pathlib import Path
 
 from latex2mathml.converter import convert
@@ -19,19 +20,12 @@ _FORMULA = re.compile(r"(\$\$?)([^$]+)\1")
 _SHOWN_AS_CODE = {".py": "python", "": "text"}
 
 
-def on_config(config):
-    """Order the menu as the README's table does, with any other pages after those."""
-    listed = re.findall(r"^\| \[(.+?)\]\(docs/(\S+\.md)\)", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
-    unlisted = {path.name for path in Path(config.docs_dir).glob("*.md")} - {page for _, page in listed}
-    pages = [*({title: page} for title, page in listed), *sorted(unlisted), "CONTRIBUTING.md"]
-    config.nav = [{"Home": "index.md"}, {"Manual": pages}]
-
-
 def on_files(files, config):
     """Add the style sheet, the README and every file that can be reached by links."""
     style = HtmlFormatter().get_style_defs(".highlight") + (ROOT / "docs/_site/style.css").read_text("utf-8")
     files.append(File.generated(config, "style.css", content=style))
-    pending = ["README.md", "CONTRIBUTING.md", *(f"docs/{page.src_uri}" for page in files.documentation_pages())]
+    pending = ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"]
+    pending += (f"docs/{page.src_uri}" for page in files.documentation_pages())
     seen = set(pending)
     while pending:
         path = pending.pop()
@@ -76,7 +70,16 @@ def _markdown(file):
         return "\n\n".join(part for cell in json.loads(text)["cells"] for part in _cell(cell))
     if file.suffix in _SHOWN_AS_CODE:
         return f"# {file.name}\n\n{_fenced(text, _SHOWN_AS_CODE[file.suffix])}"
+    if file.name == "absent.md":
+        return text + "".join(_absent_names(file.with_suffix(".toml")))
     return text
+
+
+def _absent_names(file):
+    for family, namespaces in tomllib.loads(file.read_text("utf-8")).items():
+        yield f"\n## {family}\n\n"
+        for namespace, names in namespaces.items():
+            yield f"- **{namespace}:** {', '.join(f'`{name}`' for name in names.split())}\n"
 
 
 def _cell(cell):

@@ -21,7 +21,7 @@ def on_files(files, config):
     for name, text in pages.items():
         files.append(File.generated(config, f"reference/{name}.md", content=text))
     menu = [{name.removeprefix("minigrad."): f"reference/{name}.md"} for name in sorted(pages, key=str.lower)]
-    config.nav.append({"Reference": menu})
+    config.nav.append({"API": menu})
 
 
 def _modules():
@@ -63,20 +63,21 @@ def _public(names):
 
 def _divide(namespace, members, homes):
     """The names to describe in this namespace, and paragraphs that list the others. `homes` gains the former."""
-    own, links, in_place, values = [], [], [], []
+    own, links, in_place, values = [], [], {}, []
     for key, value in sorted(members.items(), key=lambda item: item[0] != getattr(item[1], "__name__", None)):
         if inspect.ismodule(value):
             continue
         if not (inspect.isroutine(value) or inspect.isclass(value) or inspect.isdatadescriptor(value)):
             values.append(f"`{key}`")
         elif plain := re.fullmatch(r"`(\w+)`, in place\.", value.__doc__ or ""):
-            in_place.append(f"[`{key}`][minigrad.{plain[1]}]")
-        elif value in homes:
-            links.append(f"[`{key}`][{homes[value]}]")
+            in_place[key] = members.get(plain[1]) or getattr(sys.modules["minigrad"], plain[1])
+        elif (function := inspect.unwrap(value)) in homes:  # one that only gains `out=` is the same function
+            links.append(f"[`{key}`][{homes[function]}]")
         else:
-            homes[value] = f"{namespace}.{key}"
+            homes[function] = f"{namespace}.{key}"
             own.append(key)
-    lists = {"Values": values, "Described under another name": links, "In-place forms": in_place}
+    writes = [f"[`{key}`][{homes[inspect.unwrap(value)]}]" for key, value in in_place.items()]
+    lists = {"Values": values, "Described under another name": links, "In-place forms": writes}
     rest = "".join(f"**{title}:** {', '.join(sorted(items))}.\n\n" for title, items in lists.items() if items)
     return sorted(own, key=str.lower), rest
 

@@ -1,4 +1,4 @@
-"""The Python blocks of the README and of each page run, and the site builds."""
+"""The Python blocks of the README and of each page run and print what the page shows, and the site builds."""
 
 import importlib.util
 import inspect
@@ -16,6 +16,7 @@ from ..support.helpers import ROOT
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"^(?P<excuse> *<!-- not run: \S.*-->\n)? *```py(thon)?\b.*\n(?P<code>(.*\n)*?) *```$", re.MULTILINE)
+OUTPUT = re.compile(r"\n\n```text\n(.*?)\n```", re.DOTALL)
 
 # What the extras install. Any other missing module is a mistake in the page.
 OPTIONAL = {
@@ -53,7 +54,20 @@ def run(text, folder):
 
 @pytest.mark.parametrize("path", [p for p in PAGES if program(p.read_text("utf-8"))], ids=lambda path: path.name)
 def test_the_page_runs(path, tmp_path):
-    run(path.read_text("utf-8"), tmp_path)
+    text = path.read_text("utf-8")
+    printed = without_places(run(text, tmp_path))
+    for block in BLOCK.finditer(text):
+        if not block["excuse"] and (shown := OUTPUT.match(text, block.end())):
+            assert without_places(shown[1]) in printed
+
+
+def without_places(text):
+    return re.sub(r"\S+\.py:\d+", "", text)
+
+
+def test_the_readme_links_every_page():
+    linked = set(re.findall(r"\]\(docs/(\w+\.md)", (ROOT / "README.md").read_text("utf-8")))
+    assert linked == {path.name for path in (ROOT / "docs").glob("*.md")}
 
 
 def test_blocks_share_a_namespace_and_only_excused_ones_are_left_out(tmp_path):
