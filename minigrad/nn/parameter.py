@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from .._base.errors import type_name
 from .._core import is_tensor
 from .._tensor import Tensor
 from .._tensor.interop import _as_class
@@ -16,7 +17,7 @@ __all__ = ["Buffer", "Parameter", "UninitializedBuffer", "UninitializedParameter
 
 def _leaf(cls: type[Tensor], data: Tensor | None, requires_grad: bool) -> Any:
     if data is not None and not is_tensor(data):
-        raise TypeError(f"{cls.__name__}: expected a Tensor, got {type(data).__name__}; wrap it with minigrad.tensor")
+        raise TypeError(f"{cls.__name__}: expected a Tensor, got {type_name(data)}; wrap it with minigrad.tensor")
     return _as_class(cls, empty(0) if data is None else data, requires_grad)
 
 

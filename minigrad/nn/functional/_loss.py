@@ -174,7 +174,8 @@ def _of_difference(
     if name == "huber_loss":  # PyTorch's weighted mean divides by the count here
         return reduced(_weighted(name, dispatch(_HUBER, difference, width), weight, "none"), reduction)
     if width:
-        return reduced(dispatch(_HUBER, difference, width) / width, reduction)
+        losses = dispatch(_HUBER, difference, width)
+        return reduced(losses if width == 1 else losses / width, reduction)
     return _weighted(name, difference.square() if name == "mse_loss" else difference.abs(), weight, reduction)
 
 

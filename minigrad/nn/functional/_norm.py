@@ -203,25 +203,32 @@ def rms_norm(input: Tensor, normalized_shape: Sizes, weight: Tensor | None = Non
     return cast(out.reshape(input.shape), input.dtype)
 
 
-@tensor_op(autocast=to_float32_on_gpu, planned=True)
-def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
-    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
-    check_floating("normalize", input)
-    x = widened(input)
+def _with_length(x: Tensor, p: float, dim: Dims, eps: float) -> tuple[Tensor, Tensor]:
+    """`x` and its norms of at least `eps`, both scaled down where those are huge."""
     length = x.norm(p, dim, keepdim=True)
     # The length may overflow where the direction does not, and sooner its reciprocal is too small for a GPU.
     if not surely_within(length, high=_LONG):
         x = x * scale_for(length, HEADROOM, _LONG)
         length = x.norm(p, dim, keepdim=True)
-    return cast(x / length.clamp(min=eps), input.dtype)
+    return x, length.clamp(min=eps)
+
+
+@tensor_op(autocast=to_float32_on_gpu, planned=True)
+def normalize(input: Tensor, p: float = 2.0, dim: Dims = 1, eps: float = 1e-12) -> Tensor:
+    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
+    check_floating("normalize", input)
+    x, length = _with_length(widened(input), p, dim, eps)
+    return cast(x / length, input.dtype)
 
 
 @tensor_op(autocast=to_float32_on_gpu, planned=True)
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `dim`, after broadcasting. No length counts as less than `eps`."""
     shape, dtype = broadcast("cosine_similarity", x1.shape, x2.shape), promote_types(x1.dtype, x2.dtype)
-    a, b = [normalize(widened(x.to(dtype)).expand(shape), 2, dim, eps) for x in (x1, x2)]
-    return (a * b).sum(dim).to(dtype)
+    both = [cast(x, dtype) for x in (x1, x2)]
+    check_floating("cosine_similarity", both[0])
+    (a, a_length), (b, b_length) = [_with_length(widened(x).expand(shape), 2, dim, eps) for x in both]
+    return cast((a / a_length * b).sum(dim) / b_length.squeeze(dim), dtype)
 
 
 @tensor_op(planned=True)

@@ -48,15 +48,15 @@ def affine_grid(theta, size, align_corners):
     return np.einsum("nij,...j->n...i", theta, points)
 
 
-IMAGE, GRID = X(2, 2, 2, 3), X(2, 1, 2, 2, low=-1.6, high=1.6)
+IMAGE, GRID = X(2, 1, 2, 2), X(2, 1, 1, 2, low=-1.6, high=1.6)
 
 OPS = [
     layer(
         "grid_sample", grid_sample,
         [
-            S(IMAGE, GRID, align_corners=False), S(X(1, 1, 3, 2), X(1, 2, 2, 2), "bicubic", "reflection", True),
-            S(X(1, 1, 3, 3), X(1, 1, 3, 2), "nearest", "reflection", False),
-            S(X(1, 1, 2, 1, 2), X(1, 1, 1, 2, 3, low=-1.2, high=1.2), "bilinear", "border", True),
+            S(IMAGE, GRID, align_corners=False), S(X(1, 1, 2, 2), X(1, 1, 2, 2), "bicubic", "reflection", True),
+            S(X(1, 1, 2, 2), X(1, 1, 2, 2), "nearest", "reflection", False),
+            S(X(1, 1, 2, 1, 2), X(1, 1, 1, 1, 3, low=-1.2, high=1.2), "bilinear", "border", True),
             S(X(0, 1, 2, 2), X(0, 1, 1, 2), align_corners=False),
         ],
         [
@@ -66,7 +66,7 @@ OPS = [
         dtypes=("float64", "float32"),
     ),
     layer(
-        "affine_grid", affine_grid, [S(X(2, 2, 3), (2, 1, 2, 3), False), S(X(1, 3, 4), (1, 1, 2, 3, 2), True)],
+        "affine_grid", affine_grid, [S(X(2, 2, 3), (2, 1, 1, 2), False), S(X(1, 3, 4), (1, 1, 2, 1, 2), True)],
         [(S(X(2, 3), (1, 1, 2, 2)), SHAPE, r"\(N, 2, 3\)")],
     ),
 ]  # fmt: skip

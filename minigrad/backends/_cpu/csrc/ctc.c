@@ -50,7 +50,8 @@ static void ctc_sample(const void *job, Long n, Real *scratch) {
         emit(c, &l, c->log_probs + (t * c->batch + n) * c->classes);
         Real *now = l.now, *next = l.next;
 #pragma omp simd
-        for (Long s = 0; s < l.padded; s++) next[s] = log_sum(now[s], now[s - 1], now[s - 2] + l.skip[s]) + l.emitted[s];
+        for (Long s = 0; s < l.padded; s++)
+            next[s] = log_sum(now[s], now[s - 1], now[s - 2] + l.skip[s]) + l.emitted[s];
         for (Long s = 0; s < l.states; s++) alphas[t * width + s] = next[s] < NEVER ? NEVER : next[s];
         l.now = next, l.next = now;
     }
@@ -78,7 +79,8 @@ static void ctc_sample_backward(const void *job, Long n, Real *scratch) {
         memcpy(shares, alpha, l.states * sizeof(Real));
         emit(c, &l, log_probs);
 #pragma omp simd
-        for (Long s = 0; s < l.padded; s++) shares[s] = vector_exp(shares[s] + beta[s] - total), l.emitted[s] += beta[s];
+        for (Long s = 0; s < l.padded; s++)
+            shares[s] = vector_exp(shares[s] + beta[s] - total), l.emitted[s] += beta[s];
         for (Long s = 0; s < l.states; s += 2) blanks += shares[s];
         for (Long s = 1; s < l.states; s += 2) out[l.labels[s / 2]] -= shares[s] * grad;
         out[c->blank] -= blanks * grad;

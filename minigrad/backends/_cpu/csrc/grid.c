@@ -44,7 +44,8 @@ INLINE void find_taps(const Warp *w, const Real *grid, Long axis, Axis *restrict
         for (Long i = 0; i < BLOCK; i++) at[i] = at[i] < -3 ? -3 : at[i] > length + 2 ? length + 2 : at[i];
     if (w->mode != BICUBIC) confine(w, length, at, slope);
     if (w->mode == NEAREST)
-        for (Long i = 0; i < BLOCK; i++) first[i] = LIBM(rint)(at[i]), a->weight[0][i] = at[i] * 0 + 1, a->slope[0][i] = 0;
+        for (Long i = 0; i < BLOCK; i++)
+            first[i] = LIBM(rint)(at[i]), a->weight[0][i] = at[i] * 0 + 1, a->slope[0][i] = 0;
     if (w->mode == BILINEAR)
         for (Long i = 0; i < BLOCK; i++) {
             Real t = at[i] - (first[i] = LIBM(floor)(at[i]));
@@ -71,7 +72,8 @@ INLINE void find_taps(const Warp *w, const Real *grid, Long axis, Axis *restrict
 }
 
 // The pixel, or -1, and the weight of one choice of a tap along each axis.
-INLINE void find_corner(const Warp *w, const Axis *axes, const Long *tap, int32_t *restrict pixel, Real *restrict weight) {
+INLINE void find_corner(const Warp *w, const Axis *axes, const Long *tap, int32_t *restrict pixel,
+                        Real *restrict weight) {
     for (Long i = 0; i < BLOCK; i++) pixel[i] = axes[0].pixel[tap[0]][i], weight[i] = axes[0].weight[tap[0]][i];
     int32_t stride = 1;
     for (Long axis = 1; axis < w->axes; axis++) {

@@ -119,12 +119,13 @@ static void blend_rows(const void *job, Long index, Real *scratch) {
 
 // Either pair of tables may be None.
 KERNEL resample(Array *x, Array *out, Array *down, Array *down_weights, Array *across, Array *across_weights) {
-    REQUIRE(dense(x, REAL) && x->ndim == 3 && size_of(x) && out->ndim == 3 && output(out, REAL, size_of(out)));
-    REQUIRE(out->shape[0] == x->shape[0] && size_of(out));
-    Resampling r = {x->data, out->data, x->shape[1], x->shape[2], out->shape[1], out->shape[2]};
+    REQUIRE(dense(x, REAL) && x->ndim >= 2 && size_of(x) && out->ndim == x->ndim && size_of(out));
+    Long top = x->ndim - 2, planes = size_of(x) / x->shape[top] / x->shape[top + 1];
+    Resampling r = {x->data, out->data, x->shape[top], x->shape[top + 1], out->shape[top], out->shape[top + 1]};
+    REQUIRE(output(out, REAL, planes * r.out_height * r.out_width));
     REQUIRE(read_taps(&r.down, down, down_weights, r.out_height, r.height));
     REQUIRE(read_taps(&r.across, across, across_weights, r.out_width, r.width));
-    r.rows = x->shape[0] * r.out_height, r.each = round_up(pieces(1 << 13, MAX(r.width, r.out_width)), ROWS);
+    r.rows = planes * r.out_height, r.each = round_up(pieces(1 << 13, MAX(r.width, r.out_width)), ROWS);
     int copies = 2 * (r.across.last - r.across.first) >= r.out_width;
     Long scratch = copies ? r.width : ROWS * (2 * r.width + r.out_width);
     return mg_parallel(copies ? copy_rows : blend_rows, &r, pieces(r.rows, r.each), scratch,

@@ -17,20 +17,22 @@ def _tables(taps: Taps | None) -> tuple[Array, Array]:
 
 @implements(kernels.resample)
 def _resample(c: CpuContext, out: Array, x: Array, maps: tuple[Taps | None, ...]) -> None:
-    """A pass takes the last two axes, or one before them as the height of planes whose rows stay whole."""
-    x, (*earlier, down, across) = c.dense(x), (None,) * (2 - len(maps)) + maps
-    if x.ndim == 1:
-        x, out = x[None], out[None]
-    grows = down and across and down.size > 1.5 * down.length and x.size > 4096  # taps across cost most: do them first
-    passes = [(-2, None, across), (-2, down, None)] if grows else [(-2, down, across)]
-    passes += [(-3 - i, taps, None) for i, taps in enumerate(reversed(earlier)) if taps]
-    for number, (axis, down, across) in enumerate(passes, 1):
-        outer, height, inner = x.shape[:axis], down.size if down else x.shape[axis], out.shape[axis + 1 :]
-        result = out if number == len(passes) else c.new(*outer, height, *inner)
-        planes = math.prod(outer)
-        both = x.reshape(planes, x.shape[axis], -1), result.reshape(planes, height, -1)
-        c.resample(*both, *_tables(down), *_tables(across))
-        x = result
+    x = c.dense(x)
+    if len(maps) == 1:
+        c.resample(x[None], out[None], None, None, *_tables(maps[0]))
+        return
+    down, across = maps[-2:]
+    earlier = [(axis, taps) for axis, taps in enumerate(maps[:-2], -len(maps)) if taps]
+    if down and across and down.size > 1.5 * down.length and x.size > 4096:  # taps across cost most, so they go first
+        down, earlier = None, [*earlier, (-2, down)]
+    shape = [*x.shape[:-2], down.size if down else x.shape[-2], out.shape[-1]]
+    result = c.new(*shape) if earlier else out
+    c.resample(x, result, *_tables(down), *_tables(across))
+    for number, (axis, taps) in enumerate(earlier, 1):  # each is the height of planes whose rows stay whole
+        shape[axis], width = taps.size, math.prod(shape[axis + 1 :])
+        x, result = result, out if number == len(earlier) else c.new(*shape)
+        planes = x.reshape(-1, taps.length, width), result.reshape(-1, taps.size, width)
+        c.resample(*planes, *_tables(taps), None, None)
 
 
 @implements(kernels.grid_sample)
