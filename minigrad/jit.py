@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any, Final, NoReturn, TypeVar
 
 from ._base.aliases import add_submodules
+from ._base.unknown import refuse_unknown
 from .nn import Module
 
 __all__ = [
@@ -19,6 +20,8 @@ __all__ = [
 
 T = TypeVar("T")
 add_submodules(__name__, "annotations", {name: getattr(typing, name) for name in ("Dict", "List", "Optional", "Tuple")})
+if not typing.TYPE_CHECKING:
+    __getattr__ = refuse_unknown(__name__)
 
 _NO_FILES = "minigrad has no TorchScript files; save the state_dict, or use onnx.export and onnx.load"
 

@@ -25,13 +25,12 @@ _ROOTS = {"torch": "minigrad", "torchvision": "minigrad.vision"}
 _FILES = {
     "": "functional",
     "amp": "amp.autocast_mode amp.grad_scaler",
-    "autograd": "autograd.anomaly_mode autograd.grad_mode autograd.variable",
+    "autograd": "autograd.anomaly_mode autograd.grad_mode autograd.gradcheck autograd.variable",
     "func": "nn.utils.stateless",
     "distributed": "distributed.distributed_c10d",
     "nn.parallel": "nn.parallel.data_parallel",
-    "nn.utils": "nn.utils.clip_grad nn.utils.convert_parameters",
-    "optim": "optim.adadelta optim.adagrad optim.adam optim.adamax optim.adamw optim.asgd optim.lbfgs optim.nadam "
-    "optim.radam optim.rmsprop optim.rprop optim.sgd optim.sparse_adam",
+    "cuda": "cuda.memory cuda.random cuda.streams",
+    "multiprocessing": "multiprocessing.spawn",
     "utils.data": "utils.data._utils utils.data._utils.collate utils.data._utils.worker",
     "utils.tensorboard": "utils.tensorboard.writer",
     "version": "torch_version",
@@ -89,7 +88,10 @@ def _alias(name: str) -> None:
     if not hasattr(module, "__path__"):  # Python asks no finder for what lies under a plain module
         inner = [path for path in list(sys.modules) if path.startswith(f"{_ours(name)}.")]
         sys.modules.update({name + path.removeprefix(_ours(name)): sys.modules[path] for path in inner})
-        sys.modules.update({file: module for file in _HOMES if file.startswith(f"{name}.")})
+    for file, home in _HOMES.items():  # now, since an import would put the module in place of a function of its name
+        if home == module.__name__ and file.rpartition(".")[0] == name:
+            sys.modules[file] = module
+            vars(module).setdefault(file.rpartition(".")[2], module)
 
 
 class _AliasFinder:

@@ -5,17 +5,22 @@ Their names can be imported, subclassed and given to `isinstance`. Calling one i
 
 from __future__ import annotations
 
+import importlib.util
 from types import ModuleType
 from typing import Any, NoReturn
 
 from .._base.lacking import advice
 
-PATHS = (
-    "torch.fx", "torch.nn.attention.flex_attention", "torch.distributed.algorithms", "torch.distributed.checkpoint",
-    "torch.distributed.device_mesh", "torch.distributed.fsdp", "torch.distributed.optim", "torch.distributed.tensor",
-    "torchvision.models.feature_extraction", "torchvision.ops", "torch.distributed._functional_collectives",
-    "torch.distributed._composable", "torch.autograd.forward_ad", "torch.nn.utils.fusion",
-)  # fmt: skip
+_PATHS = """
+    autograd.forward_ad cuda.comm distributed._composable distributed._functional_collectives distributed.algorithms
+    distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim distributed.tensor fx
+    nn.attention.flex_attention nn.parallel.comm nn.parallel.parallel_apply nn.parallel.replicate
+    nn.parallel.scatter_gather nn.utils.fusion nn.utils.prune utils.cpp_extension utils.dlpack
+    torchvision.datasets.utils torchvision.models.feature_extraction torchvision.models.inception torchvision.models.vgg
+    torchvision.ops
+""".split()  # noqa: SIM905
+if not importlib.util.find_spec("onnx"):  # PyTorch needs that package only when it exports
+    _PATHS.append("onnx")
 # Likewise names in a module that we have.
 _NAMES = {
     "torch.distributed": "nn",
@@ -33,12 +38,11 @@ class _Absent(type):
 
 def _placeholder(module: str, name: str) -> type:
     way_out = advice(_root(module) or module.removeprefix("torch."))
-    refusal = f"{module}.{name}: minigrad stands for torch here, and lacks it; {way_out}"
-    return _Absent(name, (), {"_refusal": refusal})
+    return _Absent(name, (), {"_refusal": f"{module}.{name}: minigrad stands for torch here, and lacks it; {way_out}"})
 
 
 def _root(name: str) -> str:
-    return next((path.removeprefix("torch.") for path in PATHS if f"{name}.".startswith(f"{path}.")), "")
+    return next((path for path in _PATHS if f"{name}.".removeprefix("torch.").startswith(f"{path}.")), "")
 
 
 def covers(name: str) -> bool:

@@ -7,23 +7,27 @@ import sys
 _ADVICE = {
     "fx export package _functorch": "use minigrad.compile for speed, or minigrad.onnx.export for a graph",
     "ao quantization nn.quantized nn.intrinsic nn.qat": "use minigrad.quant",
-    "nn.utils.fusion": "use minigrad.compile",
+    "nn.utils.fusion cuda.CUDAGraph cuda.graph cuda.make_graphed_callables": "use minigrad.compile",
+    "nn.utils.prune": "multiply the weight by a mask, with nn.utils.parametrize",
+    "onnx": "it comes with `pip install onnx`",
     "nested masked": "pad the tensors and pass a mask",
     "library utils.cpp_extension": "write the op as an autograd.Function",
     "nn.attention.flex_attention": "use nn.functional.scaled_dot_product_attention with attn_mask",
     "autograd.forward_ad": "use minigrad.func.jvp",
     "distributed distributed._functional_collectives": "use distributed.all_reduce and its kin, which have no gradient",
     "distributed.fsdp distributed._composable distributed.tensor distributed.rpc distributed.pipelining "
-    "distributed.optim distributed.checkpoint distributed.device_mesh distributed.algorithms": (
+    "distributed.optim distributed.checkpoint distributed.device_mesh distributed.algorithms cuda.comm "
+    "nn.parallel.comm nn.parallel.parallel_apply nn.parallel.replicate nn.parallel.scatter_gather": (
         "use nn.parallel.DistributedDataParallel"
     ),
     "distributed.run distributed.launch distributed.elastic": "start the job with mpiexec",
     "utils.dlpack": "use minigrad.from_dlpack, and give other libraries the tensor itself",
     "overrides": "a subclass of Tensor cannot intercept ops; wrap the tensor, or use a module's hooks",
     "utils.mobile_optimizer": "use minigrad.onnx.export",
-    "utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
+    "cuda.nvtx cuda.profiler utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
     "torchvision.datasets": "write a Dataset over its files, or use ImageFolder",
-    "torchvision.models": "it has resnet18, resnet34 and resnet50, and onnx.load reads others",
+    "torchvision.datasets.utils": "use hub.download_url_to_file and shutil.unpack_archive",
+    "torchvision.models torchvision.models.inception torchvision.models.vgg": "use a ResNet, or onnx.load",
     "torchvision.ops torchvision.models.detection torchvision.models.segmentation torchvision.models.video "
     "torchvision.models.feature_extraction torchvision.tv_tensors": "use the real PyTorch for this part",
 }

@@ -12,6 +12,7 @@ from .._base.caller import warn
 from .._tensor import Tensor, legacy
 from .._base.devices import DeviceLike
 from .._base.errors import DeviceError, OutOfMemoryError
+from .._base.unknown import unknown_name
 from ..backends import _cuda
 from ..ops._random import draw
 from ..ops._random import sampling
@@ -34,7 +35,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     """The old spellings, such as `cuda.FloatTensor`."""
     if f"cuda.{name}" not in legacy.TYPES:
-        raise AttributeError(f"module 'minigrad.cuda' has no attribute {name!r}")
+        raise unknown_name(__name__, name)
     return legacy.TYPES[f"cuda.{name}"]
 
 

@@ -49,6 +49,8 @@ def test_every_name_is_our_own_module(tmp_path):
         import torch.nn.functional as F, torch.backends.cudnn as cudnn, torch._dynamo, torch._inductor.config
         import torch, torchvision, minigrad as mg
         from torch.cuda.amp.grad_scaler import GradScaler
+        from torch.autograd.gradcheck import gradcheck
+        from torch.multiprocessing.spawn import spawn
         from torch.nn.modules.utils import _pair
         from torch.optim.adam import Adam
         from torch.utils._pytree import tree_map
@@ -56,6 +58,7 @@ def test_every_name_is_our_own_module(tmp_path):
 
         assert torch is mg and torchvision is mg.vision and F is mg.nn.functional and cudnn is mg.backends.cudnn
         assert TF is mg.vision.transforms.functional and Adam is mg.optim.Adam and F.__spec__.name == F.__name__
+        assert gradcheck is torch.autograd.gradcheck and spawn is torch.multiprocessing.spawn
         files = {id(m): m.__file__ for m in list(sys.modules.values()) if "minigrad" in str(vars(m).get("__file__"))}
         assert len(set(files.values())) == len(files) > 50
         assert importlib.util.find_spec("torch.nn").origin == mg.nn.__file__

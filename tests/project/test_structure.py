@@ -89,7 +89,8 @@ def test_no_class_name_means_two_things():
             if isinstance(node, ast.ClassDef):
                 homes[node.name.lstrip("_")].add(path.relative_to(PACKAGE).as_posix())
     assert len(homes) > 200
-    named_by_others = {"Backend", "GradScaler", "Transform", "autocast", "profile"}  # ONNX, PyTorch, torchvision
+    # ONNX, PyTorch or torchvision chose these.
+    named_by_others = {"Backend", "Event", "GradScaler", "Transform", "autocast", "profile"}
     assert {name for name, paths in homes.items() if len(paths) > 1} == named_by_others
 
 
