@@ -68,6 +68,18 @@ class BatchNormOp(Normalize):
         return _by_sample(len(x), *self.backward(as_groups(grad), as_groups(x), *flat))
 
 
+class MixedBatchNormOp(BatchNormOp):
+    """The same of halves with a float32 weight and bias, as under autocast."""
+
+    kernel, backward_kernel = kernels.mixed_batch_norm, kernels.mixed_batch_norm_backward
+    floats = 1
+
+    def decompose(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Any:
+        bias = weight.new_zeros(len(weight)) if bias is None else bias
+        out, *statistics = dispatch(BatchNormOp(self.eps), widened(x), weight, bias)
+        return cast(out, x.dtype), *statistics
+
+
 def _by_sample(size: int, images: Tensor, *vectors: Tensor) -> tuple[Tensor, ...]:
     return from_groups(images, size), *[vector.reshape(size, -1) for vector in vectors]
 

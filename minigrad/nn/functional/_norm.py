@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from ..._base.dtypes import finfo, promote_types
+from ..._base.dtypes import dtype, finfo, float32, promote_types
 from ..._base.errors import DTypeError, ShapeError, mismatch
 from ..._core import dispatch, grad_mode
 from ..._tensor import Tensor
@@ -18,7 +18,7 @@ from ...ops._conv import reduce_windows
 from ...ops._conversion import cast, check_floating, widened
 from ...ops._creation import count, filled
 from ...ops._declare import tensor_op, to_float32_on_gpu
-from ...ops._norm import BatchNormOp, GroupNormOp, LayerNormOp, Normalize, RmsNormOp
+from ...ops._norm import BatchNormOp, GroupNormOp, LayerNormOp, MixedBatchNormOp, Normalize, RmsNormOp
 from ...ops._pointwise.elementwise import Elementwise
 from ...ops._range import HEADROOM, scale_for, surely_within
 from ...ops._updates import track_
@@ -27,9 +27,10 @@ from .._arguments import ArgumentError, Sizes
 _LONG = 2.0**100
 
 
-def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | None) -> Tensor:
-    """`x` in the dtype of the other tensors, which have this shape. Beside a half-precision `x` they may be float32."""
+def _dtype_for(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | None) -> dtype:
+    """The dtype of `x` and the other tensors, which have this shape. Beside a half-precision `x` it may be float32."""
     check_floating(name, x)
+    common = x.dtype
     for argument, other in others.items():
         if other is not None:
             if other._array.shape != shape:
@@ -38,9 +39,14 @@ def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | No
                     f"{name}: input shape {x.shape} needs a {argument} of {shape}, not {other.shape}; "
                     f"it must match the input's dim {axis}{' onwards' * (len(shape) > 1)}"
                 )
-            if other._array.dtype != x._array.dtype and (x := widened(x)).dtype is not other.dtype:
-                raise DTypeError(f"{name}: the input is {x.dtype} but the {argument} is {other.dtype}; use .to(dtype)")
-    return x
+            if other.dtype is not common and (common := promote_types(common, float32)) is not other.dtype:
+                raise DTypeError(f"{name}: the input is {common} but the {argument} is {other.dtype}; use .to(dtype)")
+    return common
+
+
+def _checked(name: str, x: Tensor, shape: tuple[int, ...], **others: Tensor | None) -> Tensor:
+    common = _dtype_for(name, x, shape, **others)
+    return x if common is x.dtype else cast(x, common)
 
 
 @functools.lru_cache(64)
@@ -101,7 +107,8 @@ def batch_norm(
     """Normalise each channel of (N, C, ...): in training by the batch, which also updates the running statistics."""
     if input._array.shape == (0,):
         return input.clone()
-    x = check_statistics("batch_norm", input, running_mean, running_var, weight, bias)
+    x, shape = input, _channels("batch_norm", input)
+    common = _dtype_for("batch_norm", x, shape, weight=weight, bias=bias, mean=running_mean, variance=running_var)
     if eps < 0 or (training and not eps):
         raise ValueError(f"batch_norm: eps must be positive, got {eps}")
     if not training:
@@ -115,7 +122,10 @@ def batch_norm(
             f"batch_norm: training needs more than 1 value per channel, got shape {x.shape}; "
             "call eval(), or give the DataLoader drop_last=True"
         )
-    out, *statistics = _normalized(_op(BatchNormOp, float(eps)), x, channels, weight, bias)
+    if x.dtype is not common and weight is not None and bias is not None and weight.dtype is bias.dtype is common:
+        out, *statistics = dispatch(_op(MixedBatchNormOp, float(eps)), x, weight, bias)
+    else:
+        out, *statistics = _normalized(_op(BatchNormOp, float(eps)), cast(x, common), channels, weight, bias)
     if samples and (running_mean is not None or running_var is not None):
         with grad_mode(False):
             track_((running_mean, running_var), statistics, momentum, samples)
