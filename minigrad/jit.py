@@ -34,10 +34,6 @@ def Attribute(value: T, type: Any) -> T:
 class ScriptModule(Module):
     """A plain Module, for classes in the old style that derive from this one."""
 
-    def save(self, f: Any, **options: Any) -> NoReturn:
-        """An error, as `jit.save` is."""
-        save(self, f)
-
 
 def script(obj: T, optimize: None = None, example_inputs: Any = None) -> T:
     """The function, class or Module itself."""

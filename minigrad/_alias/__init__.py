@@ -31,7 +31,6 @@ _FILES = {
     "nn.parallel": "nn.parallel.data_parallel",
     "cuda": "cuda.memory cuda.random cuda.streams",
     "multiprocessing": "multiprocessing.spawn",
-    "utils.data": "utils.data._utils utils.data._utils.collate utils.data._utils.worker",
     "utils.tensorboard": "utils.tensorboard.writer",
     "version": "torch_version",
     "hub": "utils.model_zoo",

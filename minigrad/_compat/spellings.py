@@ -20,7 +20,8 @@ conv_transpose1d, conv_transpose2d, conv_transpose3d = F.conv_transpose1d, F.con
 avg_pool1d, max_pool1d, max_pool2d, max_pool3d = F.avg_pool1d, F.max_pool1d, F.max_pool2d, F.max_pool3d
 pixel_shuffle, pixel_unshuffle = F.pixel_shuffle, F.pixel_unshuffle
 group_norm, layer_norm, rms_norm = F.group_norm, F.layer_norm, F.rms_norm
-cosine_similarity, prelu = F.cosine_similarity, F.prelu
+cosine_similarity, pairwise_distance, pdist = F.cosine_similarity, F.pairwise_distance, F.pdist
+celu, prelu, selu = F.celu, F.prelu, F.selu
 
 abs_, clamp_, clip_, exp_, fill_ = Tensor.abs_, Tensor.clamp_, Tensor.clip_, Tensor.exp_, Tensor.fill_
 index_put_, nan_to_num_, neg_, relu_ = Tensor.index_put_, Tensor.nan_to_num_, Tensor.neg_, Tensor.relu_

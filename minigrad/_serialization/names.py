@@ -21,10 +21,11 @@ from .._tensor import Tensor
 from ..amp import GradScaler
 from ..ops._conversion import channels_last, contiguous_format, preserve_format
 from ..ops._random.draw import Generator
+from ..utils.data import Dataset
 from .unpickle import Pickled
 
 # Their subclasses are their attributes, so setting those rebuilds them.
-_STATEFUL = nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, GradScaler, Generator
+_STATEFUL = nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, GradScaler, Generator, Dataset
 _PLAIN_TYPES = bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict, OrderedDict, Counter, deque
 
 _CONSTANTS: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _PLAIN_TYPES}

@@ -50,6 +50,11 @@ def retains_grad(self: Tensor) -> bool:
     return node is not None and node.op is not None and node.owner is not None
 
 
+def resize(self: Tensor, *sizes: Any) -> Tensor:
+    """An old name for `reshape`."""
+    return self.reshape(*sizes)
+
+
 def set_(self: Tensor, source: Tensor) -> Tensor:
     """Point this tensor at another's memory, as assigning to `.data` does."""
     if self.requires_grad and modes.grad_enabled:
@@ -81,6 +86,7 @@ class CompatMethods:
     is_same_size = is_same_size
     is_signed = is_signed
     record_stream = record_stream
+    resize = resize
     retains_grad = property(retains_grad)
     set_ = set_
 

@@ -44,7 +44,7 @@ def _extremes(backend: Backend, array: Array) -> list[float]:
 def _of_tensor(x: Any) -> _Values:
     array, backend = untraced(x)._array, x._backend
     dtype = BY_NUMPY[array.dtype]
-    text = f"{dtype} {array.shape}".removeprefix("minigrad.")
+    text = f"{dtype._name} {array.shape}"
     if not (dtype._differentiable and array.size):
         return _Values(0, 0, text)
     low, high = backend.run(_extremes, as_pairs(array) if dtype.is_complex else array)

@@ -8,7 +8,7 @@ import sys
 import textwrap
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, NoReturn, Self
 
 from .._base import dtypes
 from .._base.devices import DeviceLike
@@ -50,6 +50,16 @@ def _rare_hooks(name: str) -> Any:
     return functools.cached_property(make)
 
 
+class _NoTorchScript:
+    """`jit.script` gives a module back as it is, and then programs ask it to `save`. It still has no such attribute."""
+
+    def __get__(self, module: Any, owner: type) -> NoReturn:
+        raise AttributeError(
+            f"{owner.__name__!r} object has no attribute 'save': minigrad has no TorchScript files; "
+            "use save(model.state_dict(), path), or onnx.export"
+        )
+
+
 class Module(RefusesUnread):
     """A function with state. Assign its parameters and submodules in `__init__`, and define `forward`."""
 
@@ -80,6 +90,7 @@ class Module(RefusesUnread):
 
         def __getattr__(self, name: str) -> Any: ...
     else:
+        save = _NoTorchScript()
 
         def forward(self, *args: Any, **kwargs: Any) -> Any:
             """What the module computes. Call the module itself, so that its hooks run."""

@@ -234,7 +234,7 @@ def _tally_arrays(states: list[dict[str, Any]], key: str, first: float) -> list[
         if type(tally := state.get(key)) is not Tensor or tally._backend is not CPU:
             dtype = dtypes.float32 if key == "step" else update_dtype(dtypes.get_default_dtype())
             tally = state[key] = filled((), float(first if tally is None else tally), dtype, CPU)
-        arrays.append(tally._array)
+        arrays.append(tally._array.reshape(()) if tally._array.ndim else tally._array)  # scripts start one as zeros(1)
     return arrays
 
 

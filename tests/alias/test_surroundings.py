@@ -62,8 +62,8 @@ def test_jit_leaves_python_as_it_is_and_has_no_files():
     assert mg.jit.ignore(len) is mg.jit.ignore(drop=True)(len) is mg.compiler.disable(recursive=False)(len) is len
     assert mg.jit.isinstance({"a": (1, None)}, dict[str, tuple[int, int | None]])
     assert not mg.jit.isinstance([1, "a"], list[int])
-    for save in lambda: mg.jit.save(model, "m.pt"), lambda: mg.jit.ScriptModule().save("m.pt"):
-        with pytest.raises(NotImplementedError, match=r"TorchScript.*state_dict"):
+    for save in lambda: mg.jit.save(model, "m.pt"), lambda: mg.jit.script(model).save("m.pt"):
+        with pytest.raises((NotImplementedError, AttributeError), match=r"TorchScript.*state_dict"):
             save()
 
 
@@ -145,6 +145,20 @@ def test_numbers_may_come_first_as_in_old_optimizers():
     x = mg.tensor([2.0])
     assert_equal(x.add(-3, x).sub_(2, x).addcmul_(0.5, x, x).addcdiv_(4, x, x), [-2])
     assert_equal(x[None].addmm(3, -1, x[None], x[None]), [[2]])
+
+
+def test_adam_counts_in_the_shared_state_that_a_script_gives_it():
+    weight, step = mg.nn.Parameter(mg.ones(2)), mg.zeros(1, device="cpu").share_memory_()
+    weight.grad, adam = mg.ones(2), mg.optim.Adam([weight], lr=0.25)
+    adam.state[weight].update(step=step, exp_avg=mg.zeros(2), exp_avg_sq=mg.zeros(2))
+    adam.step(), adam.step()
+    assert step.tolist() == [2] and weight.tolist() == pytest.approx([0.5, 0.5])
+
+
+def test_a_saved_dataset_is_rebuilt(tmp_path):
+    data = mg.utils.data
+    mg.save(data.Subset(data.TensorDataset(mg.arange(3)), [2]), tmp_path / "data.pt")
+    assert [x.item() for (x,) in mg.load(tmp_path / "data.pt")] == [2]
 
 
 def test_fork_rng_and_the_profiler():

@@ -1,5 +1,6 @@
 """Datasets, samplers, and the DataLoader that turns them into batches."""
 
+from ..._base.aliases import add_submodules as _add_submodules
 from ._collate import default_collate, default_convert
 from ._workers import get_worker_info
 from .dataloader import DataLoader
@@ -14,3 +15,6 @@ __all__ = [
     "RandomSampler", "Sampler", "SequentialSampler", "StackDataset", "Subset", "SubsetRandomSampler", "TensorDataset",
     "WeightedRandomSampler", "default_collate", "default_convert", "get_worker_info", "random_split",
 ]  # fmt: skip
+
+_add_submodules(__name__, "_utils", {})
+_add_submodules(f"{__name__}._utils", "collate worker", {name: globals()[name] for name in __all__})
