@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Hashable, Sequence
+from itertools import compress
 from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
-from ..._core import Grads, Inputs, Needs, Node, Op, TensorBase, dispatch, grad_mode, modes, wrap
+from ..._core import Grads, Inputs, Needs, Node, Op, TensorBase, grad_mode, modes, wrap
 from ..._core.dispatch_modes import eagerly
 from ..._core.engine import BackwardPass
 from ..._core.node import Version
@@ -24,7 +25,6 @@ _SMALL = 1 << 15  # elements in all. Beyond this, Python costs less than backwar
 _NUMBERS = {int, float, bool}
 _STATIC = {*_NUMBERS, str, type(None), dtypes.dtype}
 _ARRAY, _BACKEND, _LAYOUT = attrgetter("_array"), attrgetter("_backend"), attrgetter("shape", "strides", "dtype")
-_NEVER_WRITTEN = Version()
 _COMPOSITE_SIZE = 8  # about as many nodes take as long to plan
 
 
@@ -48,26 +48,40 @@ def call_composite(
             static.append(repr(x))  # which tells 1 from True
         else:
             return function(*args, **kwargs)
-    if not 0 < size <= _SMALL or (is_linear and modes.grad_enabled and any(map(node_of, tensors))):
+    parents = [*map(node_of, tensors)] if modes.grad_enabled else []
+    if not 0 < size <= _SMALL or (is_linear and any(parents)):
         return function(*args, **kwargs)
     if (op := _composites.get(key := tuple(static))) is None:
         if len(_composites) > 1024:
             _composites.clear()
         op = _composites[key] = Composite(function, args, kwargs)
-    out = dispatch(op, *tensors)
-    first = out[0] if op.pack else out
-    if (node := first._node) and node.dtype.kind in "biu":
-        first._node = None
-    elif node:
+    backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
+    outs = _replayed((op, *map(_LAYOUT, arrays)), op.values, backend, arrays)
+    if any(parents):
         # Copies, since the parts might not have saved an input, and then a later write to it is no error.
-        node.saved = [(slot, x._array.copy(), x._backend, _NEVER_WRITTEN, 0) for slot, x in enumerate(tensors)]
-    return op.pack(out) if op.pack else out
+        copies, version = [x.copy() for x in arrays], _Copied()
+        if outs is None and all(x.flags.c_contiguous for x in arrays):
+            leaves = _leaves([wrap(x, backend) for x in copies], parents)
+            parts = _in_new_memory(op.values, leaves)
+            outs, version.parts = [x.detach() for x in parts], (leaves, parts[0], parts[0]._version.count)
+    outs = outs or _in_new_memory(op.values, [wrap(x, backend) for x in arrays])
+    if any(parents) and outs[0]._array.dtype.kind not in "biu":
+        outs[0]._node = node = Node(op, parents, outs[0])
+        node.saved = [(slot, x, backend, version, 0) for slot, x in enumerate(copies)]
+    return op.pack(outs) if op.pack else outs[0]
+
+
+class _Copied(Version):
+    """The version of a composite's saved copies, which nothing writes to."""
+
+    # Where no plan ran: the leaves of the parts, their result and its version's count. Backward need not run them again.
+    parts: tuple[Sequence[Tensor], Tensor, int] | None = None
 
 
 class Composite(Op):
     """A function's ops as one, with its other arguments fixed. Of several results, only the first has a gradient."""
 
-    prechecked = first_order_only = keeps_layout = True
+    first_order_only = True
     pack: Callable[[Any], Any] | None = None  # makes the function's kind of tuple, if it gives one
 
     def __init__(self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -84,67 +98,72 @@ class Composite(Op):
         with eagerly():  # so that a composite inside it stays in parts, as in a trace
             return self.function(*given[:named], **dict(zip(self.keywords, given[named:])))
 
-    def forward(self, backend: Backend, *arrays: Array) -> Any:
-        results = _results((self, *map(_LAYOUT, arrays)), self._values, backend, [*arrays])
-        return tuple(results) if self.pack else results[0]
-
-    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
-        work, tensors = functools.partial(self._gradients, needs), [grad, *inputs]
-        if modes.dispatch_modes or modes.transforms:
-            grads = iter(work(tensors))
-        else:
-            arrays, backend = [*map(_ARRAY, tensors)], grad._backend
-            key = (self, dtypes.get_default_dtype(), *needs, *map(_LAYOUT, arrays))
-            results = _results(key, work, backend, arrays)
-            grads = (array if array is None else wrap(array, backend) for array in results)
-        return [next(grads) if needed else None for needed in needs]
-
-    def _values(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    def values(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The results, always as a sequence."""
         out = self.decompose(*tensors)
         if isinstance(out, tuple):
             self.pack = getattr(type(out), "_make", tuple)
             return out
         return [out]
 
+    def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
+        tensors, parts = [grad, *inputs], getattr(inputs[0]._version, "parts", None)
+        work = functools.partial(self._gradients, needs)
+        if modes.dispatch_modes or modes.transforms:
+            return work(tensors)
+        if parts and parts[1]._version.count == parts[2]:
+            return _walk(parts[0], parts[1], grad, needs)
+        arrays = [*map(_ARRAY, tensors)]
+        key = (self, dtypes.get_default_dtype(), *needs, *map(_LAYOUT, arrays))
+        if (grads := _replayed(key, lambda x: [*compress(work(x), needs)], grad._backend, arrays)) is None:
+            return work(tensors)
+        return [grads.pop(0) if needed else None for needed in needs]
+
     def _gradients(self, needs: Needs, tensors: Sequence[Tensor]) -> Grads:
-        grad, *inputs = tensors
-        nodes = [Node(None, (), x) if needed else None for x, needed in zip(inputs, needs)]
-        leaves = [wrap(x._array, x._backend, node=node) for x, node in zip(inputs, nodes)]
+        leaves = _leaves(tensors[1:], needs)
         with grad_mode(True):
-            root = self._values(leaves)[0]._node
-        wanted: list[Any] = [x for x in leaves if x._node]
-        found = BackwardPass({x._node for x in wanted}, False, False).run([root], [grad]) if root else {}
-        return [found[x._node].contiguous() if x._node in found else None for x in wanted]
+            result = self.values(leaves)[0]
+        return _walk(leaves, result, tensors[0], needs)
 
 
 _composites: dict[tuple[Any, ...], Composite] = {}
 
 
-def _results(
+def _leaves(tensors: Sequence[Tensor], needs: Sequence[Any]) -> list[Tensor]:
+    return [wrap(x._array, x._backend, node=Node(None, (), x) if need else None) for x, need in zip(tensors, needs)]
+
+
+def _walk(leaves: Sequence[Tensor], result: Tensor, grad: Tensor, needs: Needs) -> Grads:
+    """The gradients of the leaves that need one, laid out as a replay gives them."""
+    targets: set[Any] = {x._node for x in compress(leaves, needs)}
+    found = BackwardPass(targets, False, True).run([result._node], [grad]) if result._node else {}
+    return [found[x._node].contiguous() if x._node in found else None for x in leaves]
+
+
+def _in_new_memory(function: Callable[[list[Tensor]], Grads], inputs: list[Tensor]) -> list[Any]:
+    """A function's tensors, none of which shares memory with an input or another, and its Nones."""
+    taken, results = {x._version for x in inputs}, list[Any]()
+    for x in function(inputs):
+        if x is not None:
+            x = x if x.is_contiguous() and x._version not in taken else x.clone()
+            taken.add(x._version)
+        results.append(x if x is None else wrap(x._array, x._backend, x._version, node_of(x)))
+    return results
+
+
+def _replayed(
     key: tuple[Any, ...], function: Callable[[list[Tensor]], Grads], backend: Backend, arrays: list[Array]
-) -> list[Any]:
-    """The arrays, each in new memory, or the Nones that a function gives, which writes to nothing."""
+) -> list[Any] | None:
+    """What a function that writes to nothing gives, if it has a plan or is due for one."""
     plan = CACHE.find(key)
-    if plan is not None and (results := plan.run(arrays)) is not None:
-        return results
-
-    def work(arrays: list[Array]) -> list[Any]:
-        inputs, results = [wrap(x, backend) for x in arrays], list[Any]()
-        taken = {x._version for x in inputs}
-        for x in function(inputs):
-            if x is not None:
-                x = x if x.is_contiguous() and x._version not in taken else x.clone()
-                taken.add(x._version)
-            results.append(x)
-        return results
-
     if plan is None and CACHE.is_due(key, _COMPOSITE_SIZE):
         from .exact import checked_replay  # late, since the passes are slow to import
 
         plan = Plan(key, None, _COMPOSITE_SIZE)
-        plan.replay = checked_replay(work, arrays, backend)
+        plan.replay = checked_replay(lambda x: _in_new_memory(function, [wrap(a, backend) for a in x]), arrays, backend)
         CACHE.add(plan)
-    return [x if x is None else x._array for x in work(arrays)]
+    results = plan and plan.run(arrays)
+    return results and [x if x is None else wrap(x, backend) for x in results]
 
 
 def update_in_place(
