@@ -212,6 +212,13 @@ def test_work_waits_longer_for_a_plan_when_plans_have_not_paid_back(repeats, few
     assert fewest <= made <= most
 
 
+def test_a_graph_that_repeats_is_planned_after_many_that_did_not():
+    with planning(repeats=3) as replays:
+        for length in [*range(1, 60), *[100] * 30]:
+            floats(length).exp().sum().backward()
+    assert 10 < len(replays) < 28
+
+
 def test_a_graph_that_holds_much_memory_is_walked_so_that_it_is_freed_on_the_way(monkeypatch):
     monkeypatch.setattr("minigrad.ops._planning.backward._MOST_SAVED", 1000)
     with planning() as replays:

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 # A replay frees what was saved at its end, and not as it goes. So a graph that holds more bytes than this is walked.
 _MOST_SAVED = 1 << 27
+_PATIENCE, _GLANCE = 32, 7  # after so many new graphs in a row, only one in so many is looked at
 _CONSTANTS = {int, float, complex, bool, type(None)}
 _ORDER = attrgetter("order")
 
@@ -33,6 +34,9 @@ def run(backward_pass: BackwardPass, roots: Sequence[Node], seeds: Sequence[Tens
     watched = active_modes or active_interpreters or backward_pass.before_step
     if watched or backward_pass.create_graph or not backend.plans_eager_work:
         return backward_pass.run(roots, seeds)
+    CACHE.new_graphs += 1
+    if CACHE.new_graphs > _PATIENCE and CACHE.new_graphs % _GLANCE:
+        return backward_pass.run(roots, seeds)
     if (survey := _survey(backward_pass.targets, roots, seeds)) is None:
         return backward_pass.run(roots, seeds)
     nodes, key, details, values = survey
@@ -40,6 +44,8 @@ def run(backward_pass: BackwardPass, roots: Sequence[Node], seeds: Sequence[Tens
     if plan is None and CACHE.is_due(key, len(nodes)):
         plan = _make_plan(Plan(key, details, len(nodes)), backward_pass.targets, roots, nodes, values)
         CACHE.add(plan)
+    if plan is not None or not CACHE.is_new(key):
+        CACHE.new_graphs = 0
     if plan is None or (arrays := plan.run(values)) is None:
         del survey, nodes, values  # or the walk could free nothing
         return backward_pass.run(roots, seeds)

@@ -16,8 +16,8 @@ _CAPACITY, _MOST_PLANS, _MOST_SIGHTINGS = 2 * LARGEST, 256, 4096
 _REPEATS = 3
 # Planning is paid for out of a credit, so that work which keeps changing loses little time to it.
 _EARNED_BY_OPS, _EARNED_BY_REPLAY = 1 / 400, 1 / 40
-# A plan costs as much as this many replays save. The more plans have fallen short of that, the longer the next waits.
-_PAYBACK, _UNPAID_STEP, _MOST_UNPAID = 40, 48, 150
+# A plan costs what this many replays save. The more that plans have yet to pay back, the longer the next one waits.
+_PAYBACK, _FIXED_COST, _UNPAID_STEP, _MOST_UNPAID = 40, 10, 600, 1800
 
 _clock = itertools.count().__next__
 
@@ -30,7 +30,6 @@ class Plan:
 
     def __init__(self, key: tuple[Any, ...], details: Any, size: int) -> None:
         self.key, self.details, self.size, self.used = key, details, size, _clock()
-        self.uses = 0
         self.lock = threading.Lock()
 
     def run(self, values: list[Any]) -> list[Any] | None:
@@ -55,7 +54,8 @@ class PlanCache:
         """Forget everything."""
         self.plans: dict[tuple[Any, ...], tuple[Plan, ...]] = {}
         self.sightings: dict[int, int] = {}
-        self.credit, self.unpaid = float(LARGEST), 0
+        self.credit, self.unpaid = float(LARGEST), 0.0
+        self.new_graphs = 0  # how many backward passes in a row have met a graph for the first time
 
     def find(self, key: tuple[Any, ...], details: Any = None) -> Plan | None:
         """The plan for some work, if it has one."""
@@ -65,9 +65,9 @@ class PlanCache:
             except RecursionError:  # the steps of a view of a view of a view...
                 return None
             if is_same:
-                plan.used, plan.uses = _clock(), plan.uses + 1
-                if plan.uses == _PAYBACK:
-                    self.unpaid = max(self.unpaid - 1, 0)
+                plan.used = _clock()
+                if self.unpaid:
+                    self.unpaid = max(self.unpaid - (plan.size + _FIXED_COST) / _PAYBACK, 0)
                 self.credit += plan.size * (_EARNED_BY_REPLAY if plan.replay else _EARNED_BY_OPS)
                 return plan
         return None
@@ -84,9 +84,13 @@ class PlanCache:
         # Where only the details differ, each further plan waits longer too.
         if count < int(_REPEATS ** (1 + self.unpaid / _UNPAID_STEP)) * 4 ** len(self.plans.get(key, ())):
             return False
-        self.credit, self.unpaid = self.credit - size, min(self.unpaid + 1, _MOST_UNPAID)
+        self.credit, self.unpaid = self.credit - size, min(self.unpaid + size + _FIXED_COST, _MOST_UNPAID)
         self.sightings.pop(digest, None)
         return True
+
+    def is_new(self, key: tuple[Any, ...]) -> bool:
+        """Whether work has come up only once."""
+        return self.sightings.get(hash(key)) == 1
 
     def add(self, plan: Plan) -> None:
         """Keep a plan, in place of those that have gone unused for longest."""

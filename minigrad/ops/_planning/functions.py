@@ -74,7 +74,7 @@ def call_composite(
 class _Copied(Version):
     """The version of a composite's saved copies, which nothing writes to."""
 
-    # Where no plan ran: the leaves of the parts, their result and its version's count. Backward need not run them again.
+    # Where no plan ran: the parts' leaves, their result and its version's count, which spare backward a second run.
     parts: tuple[Sequence[Tensor], Tensor, int] | None = None
 
 

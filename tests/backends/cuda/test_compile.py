@@ -88,6 +88,7 @@ def test_training_follows_eager_with_other_allocations_between_steps(cuda, launc
     assert launched == ([] if mode else [True] * 4)
 
 
+@pytest.mark.timeout(400)  # NVRTC compiles hundreds of kernels
 @pytest.mark.parametrize("dtype", ["float32", "float16", "int64"])
 def test_every_op_that_does_not_wait_is_captured(device, launched, monkeypatch, dtype):
     if device == "cpu":

@@ -103,7 +103,8 @@ def test_one_seed_draws_the_same_numbers(info):
         mg.manual_seed(1)
         drawn.append(info.call(100))
     assert drawn[1].is_cuda
-    assert_equal(*drawn)
+    # These two pass the same bits through `exp` and `tan`, which each device rounds in its own way.
+    assert_close(*drawn, 3e-7 if info.name in ("Tensor.log_normal_", "Tensor.cauchy_") else 0)
 
 
 @pytest.mark.parametrize("op", on_floats(), ids=lambda op: op.name)
