@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,10 @@ def _parts(name: str, values: Any, dtype: dtypes.dtype | None, device: DeviceLik
     values = values.to(device, dtype)[...] if is_tensor(values) else ops.tensor(values, dtype=dtype, device=device)
     places = [ops.as_tensor(x, device=values.device) for x in indices]
     for x in places:
-        check_index(name, x)
+        if x.dtype.is_floating_point:  # as from `Tensor(rows)`
+            require(x == x.trunc(), RuntimeError(f"{name}: the indices must be whole numbers"))
+        else:
+            check_index(name, x)
     return values, *[x.long() for x in places]
 
 
@@ -44,6 +48,8 @@ def _checked(name: str, indices: Tensor, values: Tensor, size: Sequence[int] | N
     shape = sizes(name, [size])
     if len(shape) < len(indices) or shape[len(indices) :] != values.shape[1:]:
         raise ShapeError(f"{name}: size {shape} does not fit indices of {indices.shape} and values of {values.shape}")
+    if math.prod(shape) >> 63:  # `coalesce` numbers the places
+        raise ShapeError(f"{name}: size {shape} has more elements than int64 can count")
     for row, length in zip(indices, shape):
         require((row >= 0) & (row < length), RuntimeError(f"{name}: an index is negative, or beyond the size {shape}"))
     return assemble(indices.clone(memory_format=contiguous_format), values, shape, ordered or len(values) < 2)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
 from .._base.errors import ShapeError
@@ -12,21 +11,16 @@ if TYPE_CHECKING:
     from . import Tensor
 
 
-class _LateMethod:
-    """Stands for the function of the same name in a module, with its signature and its docstring."""
-
-    def __init__(self, module: str) -> None:
-        self.module = module
+class _Classic:
+    """Stands for the function of the same name in `classic`, with its signature and its docstring."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        return getattr(importlib.import_module(self.module, __package__), self.name).__get__(instance, owner)
+        from ..ops._linalg import classic
 
-
-def _classic() -> Any:
-    return _LateMethod("..ops._linalg.classic")
+        return getattr(classic, self.name).__get__(instance, owner)
 
 
 class LinalgMethods(TensorBase):
@@ -36,17 +30,17 @@ class LinalgMethods(TensorBase):
 
     _is_sparse = False  # in any layout, where `is_sparse` means COO
 
-    cholesky = _classic()
-    cholesky_inverse = _classic()
-    cholesky_solve = _classic()
-    lu = _classic()
-    lu_solve = _classic()
-    matrix_exp = _classic()
-    matrix_power = _classic()
-    pinverse = _classic()
-    qr = _classic()
-    svd = _classic()
-    triangular_solve = _classic()
+    cholesky = _Classic()
+    cholesky_inverse = _Classic()
+    cholesky_solve = _Classic()
+    lu = _Classic()
+    lu_solve = _Classic()
+    matrix_exp = _Classic()
+    matrix_power = _Classic()
+    pinverse = _Classic()
+    qr = _Classic()
+    svd = _Classic()
+    triangular_solve = _Classic()
 
     def to_sparse(self: Any, sparse_dim: int | None = None) -> Tensor:
         """The elements that are not zero, as a COO tensor: or such slices along leading axes. It waits for a GPU."""

@@ -339,6 +339,10 @@ class SparseTensor(Tensor):
         other = other[(None,) * (self.ndim - other.ndim)]
         return other[tuple([row if n > 1 else row * 0 for row, n in zip(places, other.shape)])]
 
+    def _as_operand(self, op: Op, inputs: Inputs) -> Inputs:
+        """The inputs of an op that has met this tensor beside a dense one. Their sum is dense anyway."""
+        return [x.to_dense() for x in inputs] if op.name in ("add", "sub") else _refuse()
+
     def mul(self, other: Any) -> Tensor:
         """Each entry times a number, or times its element of a dense tensor."""
         return self._with(self._tracked_values() * self._factors("mul", other))
@@ -388,16 +392,25 @@ class SparseTensor(Tensor):
     def __rsub__(self, other: Any) -> Tensor:
         return (-self).add(other)
 
+    def _store(self, result: Tensor) -> Tensor:
+        if result.dtype._kind > self.dtype._kind:
+            raise DTypeError(f"a result of {result.dtype} cannot be stored in a sparse {self.dtype}; convert it first")
+        return self._become(result.to(self))
+
     def add_(self, other: Tensor, *, alpha: float = 1) -> Tensor:
         """`add` of another sparse tensor, in place."""
-        return self._become(self.add(other, alpha=alpha).to(self)) if getattr(other, "_is_sparse", 0) else _refuse()
+        return self._store(self.add(other, alpha=alpha)) if getattr(other, "_is_sparse", 0) else _refuse()
 
     def mul_(self, other: Any) -> Tensor:
         """`mul`, in place."""
-        return self._become(self.mul(other).to(self))
+        return self._store(self.mul(other))
 
-    __iadd__, __imul__ = add_, mul_
+    def div_(self, other: Any) -> Tensor:
+        """`div`, in place."""
+        return self._store(self.div(other))
+
+    __iadd__, __imul__, __itruediv__ = add_, mul_, div_
 
     # These come last, since they hide the built-in types from the annotations.
-    half, float, double = map(_of_values, (Tensor.half, Tensor.float, Tensor.double))
+    bfloat16, half, float, double = map(_of_values, (Tensor.bfloat16, Tensor.half, Tensor.float, Tensor.double))
     int, long = map(_of_values, (Tensor.int, Tensor.long))

@@ -26,12 +26,6 @@ def lu_solve(a: Allocator, packed: Array, pivots: Array, b: Array, transposed: b
 
 
 @Kernel
-def log_det(a: Allocator, packed: Array, pivots: Array) -> Two:
-    """The logarithm of each determinant's size, and its sign. A backend with `lu_factor` has this too."""
-    return a.new(*packed.shape[:-2]), a.new(*packed.shape[:-2])
-
-
-@Kernel
 def swap_rows(a: Allocator, x: Array, pivots: Array, undo: bool) -> Array:
     """Each matrix with row i and row `pivots[i] - 1` exchanged for each i in turn: with `undo`, from the last."""
     return a.new(*x.shape)

@@ -67,6 +67,19 @@ def test_the_other_triangle_is_not_read():
 def test_the_gradient_of_a_zero_determinant_is_its_cofactors():
     assert_close(with_gradients(mg.det, SINGULAR)[1] / noise(), [[4, 4, -4], [-2, -2, 2], [0, 0, 0]], 1e-12)
     assert_close(with_gradients(mg.det, np.zeros((2, 2)))[1], np.zeros((2, 2)), 1e-12)
+    assert_close(with_gradients(mg.det, np.diag([1e9, 0, 1e-9]))[1] / noise(), np.diag([0, 1, 0]), 1e-12)
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_gels_takes_no_scale_for_zero(wide):
+    a, b, scales = mg.tensor(noise(2, 5, 2)), mg.tensor(noise(2, 5, 1)), mg.tensor([1e9, 1e-9]).double()
+    if wide:
+        x = linalg.lstsq((a * scales).mT, b[:, :2] * scales[:, None], driver="gels").solution
+        assert_close(x, linalg.pinv(a.mT) @ b[:, :2], 1e-9)
+    else:
+        assert_close(linalg.lstsq(a * scales, b, driver="gels").solution * scales[:, None], linalg.pinv(a) @ b, 1e-9)
+    with pytest.raises(linalg.LinAlgError, match="full rank"):
+        linalg.lstsq(a * 0, b, driver="gels").solution.cpu()
 
 
 def test_repeated_values_have_finite_gradients_unless_their_vectors_are_used():

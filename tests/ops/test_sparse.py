@@ -151,3 +151,27 @@ def test_an_optimizer_refuses_the_wrong_kind_of_gradient():
         layer(mg.tensor([1])).sum().backward()
         with pytest.raises(RuntimeError, match="does not support"):
             optimizer(layer.parameters()).step()
+
+
+def test_the_first_of_a_bags_equal_maxima_gets_the_whole_gradient():
+    weight = mg.tensor([[0.0, 1], [0, 1], [-1, 2], [0, np.nan]], requires_grad=True)
+    out = nn.functional.embedding_bag(mg.tensor([1, 0, 2, 0, 3]), weight, mg.tensor([0, 3, 3]), mode="max")
+    out.sum().backward()
+    assert_equal(out, [[0, 2], [0, 0], [0, np.nan]])
+    assert_equal(weight.grad, [[1, 0], [1, 0], [0, 1], [0, 1]])
+
+
+def test_division_in_place_does_not_round_to_integers():
+    whole = mg.sparse_coo_tensor(mg.Tensor([[2, 0, 2]]), [1, 2, 4])
+    real = whole.float()
+    real /= 2
+    assert_equal(real.to_dense(), [1, 0, 2.5])
+    for change in whole.div_, whole.mul_:
+        with pytest.raises(RuntimeError, match="cannot be stored"):
+            change(0.5)
+
+
+@pytest.mark.parametrize(("indices", "size", "message"), [([[0.5]], [2], "whole"), ([[0], [0]], [2**32] * 2, "int64")])
+def test_places_that_cannot_be_counted_are_refused(indices, size, message):
+    with pytest.raises(RuntimeError, match=message):
+        mg.sparse_coo_tensor(indices, [1.0], size).to_dense().cpu()

@@ -209,6 +209,11 @@ def test_resnets(block, options):
     assert_alike(ours.eval()(mg.tensor(x)).detach(), theirs.eval()(torch.tensor(x)).detach())
 
 
+def test_a_resized_mask_keeps_every_trace_of_true():
+    mask = np.eye(9, dtype=bool)[None]
+    assert_alike(*[package.transforms.Resize(4)(lib.tensor(mask)).int() for lib, package in SIDES])
+
+
 def test_our_loader_collates_the_tensors_of_torchvisions_transforms():
     sets = [vision.datasets.FakeData(2, (3, 4, 4), transform=package.transforms.ToTensor()) for _, package in SIDES]
     (ours,), (theirs,) = (mg.utils.data.DataLoader(each, 2) for each in sets)

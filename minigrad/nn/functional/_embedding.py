@@ -10,6 +10,7 @@ from ...ops._creation import count
 from ...ops._declare import tensor_op
 from ...ops._indexing.scatter import require
 from ...ops._indexing.subscript import Put, Take
+from ...ops._shape.join import cat
 
 _ROWS = Take(0, 1)
 
@@ -95,7 +96,11 @@ def embedding_bag(
         bags = bags.masked_fill(ids == padding_row(padding_idx, len(weight)), size)
     out = rows.new_zeros(size + 1, rows.shape[1])  # the last bag has what belongs to none
     if mode == "max":
-        return out.index_reduce(0, bags, rows, "amax", include_self=False)[:size].clone()
+        values, end = rows.detach(), len(rows)  # of equal values, the first gets all the gradient
+        tops = out.index_reduce(0, bags, values, "amax", include_self=False)[bags]
+        places = count(end, rows._backend)[:, None].where((values == tops) | values.isnan(), end)
+        first = places.new_full(out.shape, end).index_reduce(0, bags, places, "amin")
+        return cat([rows, out[:1]]).gather(0, first[:size])
     out = out.index_add_(0, bags, rows)[:size]
     if mode == "sum":
         return out.clone()

@@ -10,12 +10,15 @@ from ..._core import OUT, Grads, Inputs, Needs, Op, dispatch, is_tensor
 from ..._core.modes import autocast_mode
 from ...backends._interface import Array, Backend
 from .._declare import tensor_op
+from .._indexing.scatter import require
 from .._rules import any_leading_axes
 from .eigen import eigh, eigvalsh
 from .lu import inv_ex
-from .matrices import matrices, narrowed, same_batch, system
+from .matrices import LinAlgError, diagonals, matrices, narrowed, system
 from .norms import matrix_norm
+from .qr import qr
 from .svd import svd, svdvals
+from .triangular import divide
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
@@ -122,26 +125,39 @@ class LeastSquares(NamedTuple):
     singular_values: Tensor
 
 
+def _of_full_rank(a: Tensor, b: Tensor) -> Tensor:
+    """Least squares by QR, which takes no singular value for zero, however the columns are scaled."""
+    wide = a.shape[-2] < a.shape[-1]
+    q, r = qr(a.mH if wide else a)
+    require(diagonals(r) != 0, LinAlgError("lstsq: the matrix does not have full rank; use driver='gelsd'"))
+    return q @ divide(r.mH, b, upper=False) if wide else divide(r, q.mH @ b, upper=True)
+
+
 @tensor_op()
 def lstsq(A: Tensor, B: Tensor, rcond: float | None = None, *, driver: str | None = None) -> LeastSquares:
-    """The shortest X that minimises the norm of `A @ X - B`. A need not have full rank, on any device.
+    """The shortest X that minimises the norm of `A @ X - B`, on any device.
 
-    `driver` only chooses the other results: "gelsy", the default, gives the rank; "gels" the residuals of a tall
-    system; "gelsd" and "gelss" both, and the singular values.
+    The default `driver`, "gelsy", gives the rank too; "gelsd" and "gelss" add the singular values, and the residuals
+    of a tall system. "gels" gives only those residuals: it needs full rank, and has no use for `rcond`.
     """
     if driver not in (None, "gels", "gelsy", "gelsd", "gelss"):
         raise ValueError(f"lstsq: driver must be 'gels', 'gelsy', 'gelsd' or 'gelss', got {driver!r}")
     a, b = system("lstsq", A, B, square=False, vectors=True)
-    vectors, by_svd = b.ndim > B.ndim, driver in ("gelsd", "gelss")
     if rcond is not None and rcond < 0:  # LAPACK's way to ask for the machine's precision
         rcond = dtypes.finfo(a.dtype).eps
+    residuals, s = a.real.new_zeros(0), a.real.new_zeros(0)
+    rank, has_residuals = a.new_zeros(0, dtype=dtypes.int64), driver == "gels"
     with autocast_mode():
-        inverse, s, kept = _pseudo_inverse(a, None, rcond, False)
-        x = inverse @ b
-        x = x + inverse.detach() @ (b.detach() - a.detach() @ x.detach())  # mends what an ill-conditioned A rounds off
-        has_residuals = a.shape[-2] > a.shape[-1] and (driver == "gels" or (by_svd and bool(kept.all())))
-        residuals = (a @ x - b).abs().square().sum(-2) if has_residuals else s.new_zeros(0)
-    batch = same_batch(a, b)[0].shape[:-2]
-    rank = kept.sum(-1).expand(batch) if driver != "gels" else s.new_zeros(0, dtype=dtypes.int64)
-    s = s.expand(*batch, -1) if by_svd else s.new_zeros(0)
-    return LeastSquares(narrowed(x.squeeze(-1) if vectors else x, A), narrowed(residuals, A), rank, narrowed(s, A))
+        if driver == "gels":
+            x = _of_full_rank(a, b)
+        else:
+            inverse, sizes, kept = _pseudo_inverse(a, None, rcond, False)
+            x = inverse @ b
+            x = x + inverse.detach() @ (b.detach() - a.detach() @ x.detach())  # mends what the inverse rounds off
+            rank = kept.sum(-1).expand(x.shape[:-2])
+            if driver in ("gelsd", "gelss"):
+                s, has_residuals = sizes.expand(*x.shape[:-2], -1), bool(kept.all())
+        if has_residuals and a.shape[-2] > a.shape[-1]:
+            residuals = (a @ x - b).abs().square().sum(-2)
+    x = x.squeeze(-1) if b.ndim > B.ndim else x
+    return LeastSquares(narrowed(x, A), narrowed(residuals, A), rank, narrowed(s, A))

@@ -107,8 +107,9 @@ def _solve(packed: Tensor, pivots: Tensor, b: Tensor, transposed: bool = False) 
 def adjugate(a: Tensor) -> Tensor:
     """`det(a) * inv(a)`. A pivot of zero is taken to be a rounding error, so a singular matrix has one too."""
     packed, pivots = dispatch(LuFactor(), a)
-    largest = a.detach().abs().amax((-2, -1), keepdim=True)
-    packed = packed + ((packed == 0) & (offsets(a) == 0)) * (largest.where(largest > 0, 1) * 2.0**-53)
+    sizes = diagonals(packed.detach()).abs()
+    least = sizes.where(sizes > 0, 1).amin(-1, keepdim=True)  # so that it is negligible beside every other pivot
+    packed = packed + ((sizes == 0) * least * 2.0**-53).diag_embed()
     entries = diagonals(packed)
     determinant = entries.where(pivots == count(a.shape[-1], a._backend) + 1, -entries).prod(-1)
     return determinant[..., None, None] * _solve(packed, pivots, identities(a, a.shape[-1]))

@@ -105,7 +105,12 @@ class SlogDet(Routine):
         self.options, self.differentiable, self.reads = (), 1 + is_complex, ((*range(1 + factors), OUT - 1),)
 
     def forward(self, backend: Backend, *arrays: Array) -> Any:
-        return _kernel(backend, kernels.log_det, *arrays[1:]) if arrays[1:] else super().forward(backend, *arrays)[::-1]
+        if len(arrays) == 1:
+            return super().forward(backend, *arrays)[::-1]
+        (_, packed, pivots), xp = arrays, backend.xp
+        entries = packed.diagonal(0, -2, -1)
+        signs = xp.sign(xp.where(pivots == xp.arange(1, pivots.shape[-1] + 1), entries, -entries))
+        return xp.asarray(xp.log(abs(entries)).sum(-1)), xp.asarray(signs.prod(-1))
 
     def vjp(self, grad: Any, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         if self.differentiable == 2:

@@ -161,6 +161,6 @@ def as_floats(img: Tensor) -> Tensor:
 
 def restored(batch: Tensor, img: Tensor) -> Tensor:
     """A result with the dtype and the leading axes of the image that it came from."""
-    if not img.dtype.is_floating_point:
+    if not img.dtype.is_floating_point and img.dtype is not dtypes.bool:  # any share of a True makes a True
         batch = batch.round().clamp(0, 255) if img.dtype is dtypes.uint8 else batch.round()
     return batch.to(img.dtype).reshape(*img.shape[:-2], *batch.shape[-2:])

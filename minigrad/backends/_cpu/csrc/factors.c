@@ -146,20 +146,3 @@ KERNEL swap_rows(Array *x, Array *pivots, Long undo) {
         }
     return OK;
 }
-
-KERNEL log_det(Array *packed, Array *pivots, Array *sizes, Array *signs) {
-    REQUIRE(packed->ndim >= 2);
-    Long n = packed->shape[packed->ndim - 1], count = size_of(sizes);
-    REQUIRE(input(packed, REAL, count * n * n) && input(pivots, I32, count * n));
-    REQUIRE(output(sizes, REAL, count) && output(signs, REAL, count));
-    for (Long sample = 0; sample < count; sample++) {
-        double size = 0, sign = 1;
-        for (Long i = 0; i < n; i++) {
-            Real pivot = ((Real *)packed->data)[(sample * n + i) * n + i];
-            size += log(fabs(pivot));
-            if ((pivot < 0) != (((int32_t *)pivots->data)[sample * n + i] != i + 1)) sign = -sign;
-        }
-        ((Real *)sizes->data)[sample] = size, ((Real *)signs->data)[sample] = size == -INFINITY ? 0 : sign;
-    }
-    return OK;
-}

@@ -32,11 +32,6 @@ def _lu_solve(c: CpuContext, out: Array, packed: Array, pivots: Array, b: Array,
         c.swap_rows(out, c.dense(pivots), True)
 
 
-@implements(kernels.log_det)
-def _log_det(c: CpuContext, results: Two, packed: Array, pivots: Array) -> None:
-    c.log_det(c.dense(packed), c.dense(pivots), *results)
-
-
 @implements(kernels.swap_rows)
 def _swap_rows(c: CpuContext, out: Array, x: Array, pivots: Array, undo: bool) -> None:
     c.assign(out, x)
