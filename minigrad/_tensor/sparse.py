@@ -290,9 +290,9 @@ class SparseTensor(Tensor):
             raise ShapeError(f"{name}: expected a matrix with two sparse dims, got {self.sparse_dim()} of {self.shape}")
 
     def t(self) -> Tensor:
-        """The transposed matrix, in the COO layout."""
+        """A transposed copy, in the COO layout."""
         self._check_matrix("t")
-        return assemble(self._array.indices.flip(0), self._tracked_values(), self.shape[::-1])
+        return assemble(self._array.indices.flip(0), self._tracked_values().clone(), self.shape[::-1])
 
     T = mT = property(t)
     H = mH = property(lambda self: self.t().conj())
@@ -406,8 +406,9 @@ class SparseTensor(Tensor):
         return self._store(self.mul(other))
 
     def div_(self, other: Any) -> Tensor:
-        """`div`, in place."""
-        return self._store(self.div(other))
+        """`div`, in place. As in PyTorch it writes to the values, so it works through `.data`."""
+        self._become(self)._array.values.div_(self._factors("div_", other))
+        return self
 
     __iadd__, __imul__, __itruediv__ = add_, mul_, div_
 

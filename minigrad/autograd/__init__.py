@@ -3,7 +3,7 @@
 import importlib
 import typing
 
-from .._core.engine import backward, grad
+from .._core.engine import backward
 from .._base.errors import AnomalyError
 from .._base.unknown import unknown_name
 from .._tensor.legacy import Variable
@@ -11,6 +11,7 @@ from ..ops import matmul, reshape, transpose
 from ._anomaly import detect_anomaly, is_anomaly_enabled, set_detect_anomaly
 from ._check import gradcheck, gradgradcheck
 from ._function import Function, FunctionCtx
+from ._grad import grad
 from ._modes import enable_grad, inference_mode, is_grad_enabled, no_grad, set_grad_enabled
 
 __all__ = [

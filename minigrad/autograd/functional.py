@@ -34,6 +34,18 @@ def _like(model: Any, items: Sequence[Any]) -> Any:
     return tuple(items) if isinstance(model, tuple) else items[0]
 
 
+def for_each_seed(pull: Function, stacks: Any) -> tuple[Any, ...]:
+    """What `grad(is_grads_batched=True)` does: `pull` for a stack of seeds for each output, in one pass."""
+    found: list[Any] = []
+
+    def used(*seeds: Tensor) -> dict[int, Tensor]:  # vmap returns no None
+        found.extend(pull(seeds))
+        return {place: x for place, x in enumerate(found) if x is not None}
+
+    stacks = _tensors("grad", "batched grad_outputs", tuple(stacks) if isinstance(stacks, list) else stacks)
+    return tuple(map(vmap(used)(*stacks).get, range(len(found))))
+
+
 class _Evaluation:
     """One recorded call of a function. Its methods must run with recording on."""
 

@@ -161,11 +161,13 @@ def test_the_first_of_a_bags_equal_maxima_gets_the_whole_gradient():
     assert_equal(weight.grad, [[1, 0], [1, 0], [0, 1], [0, 1]])
 
 
-def test_division_in_place_does_not_round_to_integers():
+def test_division_in_place_reaches_aliases_alone_and_does_not_round():
     whole = mg.sparse_coo_tensor(mg.Tensor([[2, 0, 2]]), [1, 2, 4])
     real = whole.float()
-    real /= 2
+    real.data.div_(2)
     assert_equal(real.to_dense(), [1, 0, 2.5])
+    (a := graph()).t().div_(2)
+    assert_equal(a.to_dense(), graph().to_dense())
     for change in whole.div_, whole.mul_:
         with pytest.raises(RuntimeError, match="cannot be stored"):
             change(0.5)

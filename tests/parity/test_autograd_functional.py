@@ -87,3 +87,18 @@ def test_refusals(framework):
     ]:
         with pytest.raises(error):
             call()
+
+
+@pytest.mark.parametrize("create_graph", [False, True])
+def test_grad_takes_a_batch_of_seeds(create_graph):
+    def run(lib):
+        (x, y), unused = calls(lib)[0], lib.ones(2, requires_grad=True)
+        seeds = lib.tensor(noise(4, 2, 3)), lib.tensor(noise(4, 2))
+        options = {"create_graph": create_graph, "allow_unused": True, "is_grads_batched": True}
+        first, none, second = lib.autograd.grad(several(x, y)[:2], [x, unused, y], seeds, **options)
+        assert none is None and first.requires_grad == create_graph
+        again = lib.autograd.grad(first.square().sum() + second.sum(), [x, y]) if create_graph else []
+        return [first, second, *again]
+
+    for got, want in zip(run(mg), run(torch), strict=True):
+        assert_close(got, want, 1e-9)

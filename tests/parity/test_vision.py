@@ -149,7 +149,7 @@ def test_signatures():
         return [(p.name, str(p.default).replace("minigrad", "torch").partition("<function")[0]) for p in found]
 
     differing = set()
-    for path in "transforms", "transforms.functional", "datasets", "utils", "models.resnet":
+    for path in "transforms", "transforms.functional", "datasets", "utils", "models.resnet", "models.vgg":
         ours, theirs = (importlib.import_module(f"{package.__name__}.{path}") for _, package in SIDES)
         for name in ours.__all__:
             mine, other = getattr(ours, name), getattr(theirs, name)
@@ -207,6 +207,15 @@ def test_resnets(block, options):
     ours.load_state_dict({name: mg.tensor(value.numpy()) for name, value in theirs.state_dict().items()})
     x = np.random.default_rng(0).normal(size=(2, 3, 40, 40)).astype(np.float32)
     assert_alike(ours.eval()(mg.tensor(x)).detach(), theirs.eval()(torch.tensor(x)).detach())
+
+
+@pytest.mark.parametrize("name", ["vgg11", "vgg11_bn", "vgg16", "vgg16_bn", "vgg19", "vgg19_bn"])
+def test_vggs_have_the_same_layers(name, monkeypatch):
+    for layer in mg.nn.Linear, mg.nn.Conv2d:  # or 140 million numbers would be drawn
+        monkeypatch.setattr(layer, "reset_parameters", lambda self: None)
+    with torch.device("meta"):
+        theirs = getattr(torchvision.models, name)(init_weights=False, num_classes=3, dropout=0.2)
+    assert repr(getattr(vision.models, name)(init_weights=False, num_classes=3, dropout=0.2)) == repr(theirs)
 
 
 def test_a_resized_mask_keeps_every_trace_of_true():

@@ -19,7 +19,7 @@ def test_published_sizes(name, count, monkeypatch):
 
 def test_wrong_weights():
     for options in {"weights": "V9"}, {"weights": models.ResNet50_Weights.DEFAULT}, {"pretrained": 1, "num_classes": 2}:
-        with pytest.raises(ValueError, match=r"ResNet18_Weights's DEFAULT|replace model\.fc"):
+        with pytest.raises(ValueError, match=r"ResNet18_Weights's DEFAULT|replace the last layer"):
             models.resnet18(**options)
 
 
@@ -70,3 +70,16 @@ def tiny_resnet():
     model = mg.nn.Sequential(models.resnet.BasicBlock(3, 3), mg.nn.AdaptiveAvgPool2d(1), mg.nn.Flatten())
     model.fc = mg.nn.Linear(3, 1000)
     return model
+
+
+def test_vggs_weights_get_torchvisions_keys(tmp_path, monkeypatch):
+    hub = pytest.importorskip("huggingface_hub")
+    shapes = {"features.0": (2, 3, 3, 3), "pre_logits.fc1": (4, 2, 7, 7), "pre_logits.fc2": (4, 4, 1, 1)}
+    state = {f"{key}.weight": mg.randn(shape) for key, shape in (shapes | {"head.fc": (5, 4)}).items()}
+    state |= {key.replace("weight", "bias"): mg.randn(len(x)) for key, x in state.items()}
+    mg.save(state, tmp_path / "model.safetensors")
+    monkeypatch.setattr(hub, "hf_hub_download", lambda repository, name: tmp_path / name)
+    found = models.VGG11_Weights.IMAGENET1K_V1.get_state_dict()
+    layers = "features.0", "classifier.0", "classifier.3", "classifier.6"
+    assert [found[f"{layer}.weight"].shape for layer in layers] == [(2, 3, 3, 3), (4, 98), (4, 4), (5, 4)]
+    assert len(found) == 8 and found["classifier.3.bias"].equal(state["pre_logits.fc2.bias"])

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import enum
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 from ... import nn
 from ..._base.caller import warn
-from ..._serialization import load
 from ..._tensor import Tensor
 from .. import transforms
+from ._weights import Weights, preparation
 
 __all__ = [
     "BasicBlock", "Bottleneck", "ResNet", "ResNet18_Weights", "ResNet34_Weights", "ResNet50_Weights", "conv1x1",
@@ -122,27 +122,16 @@ class ResNet(nn.Module):
         return self.fc(self.avgpool(x).flatten(1))
 
 
-class _Weights(enum.Enum):
+class _Weights(Weights):
     """timm's "A1" weights for ImageNet. torchvision's names for its own weights give these too, with a warning."""
 
     def get_state_dict(self, progress: bool = True) -> dict[str, Tensor]:
-        """The weights, from Hugging Face's cache or else downloaded to it."""
-        repository = type(self)["DEFAULT"].value
-        try:
-            from huggingface_hub import hf_hub_download
-        except ModuleNotFoundError as error:
-            raise ModuleNotFoundError("pretrained weights need `pip install huggingface_hub`") from error
         if self.name != "DEFAULT":
-            warn(f"{self} stands for {repository}: timm's weights, whose outputs differ from those of torchvision's")
-        return load(hf_hub_download(repository, "model.safetensors"))
+            warn(f"{self} stands for {self.repository}: timm's weights, whose outputs differ from torchvision's")
+        return super().get_state_dict(progress)
 
     def transforms(self) -> transforms.Compose:
-        """What prepares a PIL image or a tensor for these weights, as in their published evaluation."""
-        return transforms.Compose([
-            transforms.Resize(235, "bicubic"), transforms.CenterCrop(224),
-            transforms.v2.ToImage(), transforms.ConvertImageDtype(),
-            transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225]),
-        ])  # fmt: skip
+        return preparation(transforms.Resize(235, "bicubic"))
 
 
 class ResNet18_Weights(_Weights):
@@ -163,31 +152,16 @@ class ResNet50_Weights(_Weights):
     DEFAULT, IMAGENET1K_V1, IMAGENET1K_V2 = "timm/resnet50.a1_in1k", 1, 2
 
 
-def _build(block: Any, layers: list[int], known: type[_Weights], weights: Any, options: dict[str, Any]) -> ResNet:
-    if options.pop("pretrained", False) or weights is True:  # as older scripts ask
-        weights = weights if isinstance(weights, str | _Weights) else "IMAGENET1K_V1"
-    if isinstance(weights, str):
-        weights = known.__members__.get(weights.removeprefix(f"{known.__name__}."), weights)
-    if weights and not isinstance(weights, known):
-        raise ValueError(f"expected None or one of {known.__name__}'s {', '.join(known.__members__)}, got {weights!r}")
-    if weights and options.get("num_classes", 1000) != 1000:
-        raise ValueError("the pretrained weights have 1000 classes; leave out num_classes, and then replace model.fc")
-    model = ResNet(block, layers, **options)
-    if weights:
-        model.load_state_dict(weights.get_state_dict())
-    return model
-
-
 def resnet18(weights: ResNet18_Weights | str | None = None, progress: bool = True, **kwargs: Any) -> ResNet:
     """ResNet-18. `weights="DEFAULT"` loads timm/resnet18.a1_in1k from huggingface.co. `kwargs` go to `ResNet`."""
-    return _build(BasicBlock, [2, 2, 2, 2], ResNet18_Weights, weights, kwargs)
+    return ResNet18_Weights.build(partial(ResNet, BasicBlock, [2, 2, 2, 2]), weights, kwargs)
 
 
 def resnet34(weights: ResNet34_Weights | str | None = None, progress: bool = True, **kwargs: Any) -> ResNet:
     """ResNet-34. `weights="DEFAULT"` loads timm/resnet34.a1_in1k."""
-    return _build(BasicBlock, [3, 4, 6, 3], ResNet34_Weights, weights, kwargs)
+    return ResNet34_Weights.build(partial(ResNet, BasicBlock, [3, 4, 6, 3]), weights, kwargs)
 
 
 def resnet50(weights: ResNet50_Weights | str | None = None, progress: bool = True, **kwargs: Any) -> ResNet:
     """ResNet-50. `weights="DEFAULT"` loads timm/resnet50.a1_in1k."""
-    return _build(Bottleneck, [3, 4, 6, 3], ResNet50_Weights, weights, kwargs)
+    return ResNet50_Weights.build(partial(ResNet, Bottleneck, [3, 4, 6, 3]), weights, kwargs)
