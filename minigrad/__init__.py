@@ -4,7 +4,7 @@ import importlib as _importlib
 import typing as _typing
 from math import e, inf, nan, pi
 
-from . import autograd, backends, ops, _einops, _old_pickles
+from . import autograd, backends, ops, _neighbours, _old_pickles
 from ._base.devices import device, get_default_device, set_default_device
 from ._base.dtypes import (
     bfloat16, bool, complex64, complex128, dtype, finfo, float16, float32, float64, get_default_dtype, iinfo, int8,

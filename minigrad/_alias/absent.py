@@ -16,7 +16,7 @@ _PATHS = """
     distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim distributed.tensor fx
     nn.attention.flex_attention nn.parallel.comm nn.parallel.parallel_apply nn.parallel.replicate
     nn.parallel.scatter_gather nn.utils.fusion nn.utils.prune utils.cpp_extension utils.dlpack
-    torchvision.datasets.utils torchvision.models.feature_extraction torchvision.models.inception torchvision.models.vgg
+    torchvision.datasets.utils torchvision.models.feature_extraction torchvision.models.inception
     torchvision.ops
 """.split()  # noqa: SIM905
 if not importlib.util.find_spec("onnx"):  # PyTorch needs that package only when it exports
@@ -25,7 +25,7 @@ if not importlib.util.find_spec("onnx"):  # PyTorch needs that package only when
 _NAMES = {
     "torch.distributed": "nn",
     "torchvision.datasets": "CelebA EMNIST ImageNet KMNIST LSUN STL10 SVHN",
-    "torchvision.models": "VGG16_Weights VGG19_Weights alexnet inception_v3 vgg16 vgg19",
+    "torchvision.models": "alexnet inception_v3",
 }
 
 

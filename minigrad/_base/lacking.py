@@ -27,7 +27,7 @@ _ADVICE = {
     "cuda.nvtx cuda.profiler utils.benchmark utils.flop_counter utils.bottleneck": "use minigrad.profile",
     "torchvision.datasets": "write a Dataset over its files, or use ImageFolder",
     "torchvision.datasets.utils": "use hub.download_url_to_file and shutil.unpack_archive",
-    "torchvision.models torchvision.models.inception torchvision.models.vgg": "use a ResNet, or onnx.load",
+    "torchvision.models torchvision.models.inception": "use a ResNet or a VGG, or onnx.load",
     "torchvision.ops torchvision.models.detection torchvision.models.segmentation torchvision.models.video "
     "torchvision.models.feature_extraction torchvision.tv_tensors": "use the real PyTorch for this part",
 }

@@ -28,7 +28,7 @@ LAYERS = [
         "version", "xpu",
     ],
     ["datasets", "hub", "onnx", "quant", "vision", "viz"],
-    ["__init__", "__main__", "_alias", "_einops", "_old_pickles"],
+    ["__init__", "__main__", "_alias", "_neighbours", "_old_pickles"],
 ]  # fmt: skip
 LAYER = {package: number for number, packages in enumerate(LAYERS) for package in packages}
 
