@@ -65,7 +65,7 @@ plugins:
             force_inspection: true  # many functions and methods are made by other functions
             extensions: [docs/_site/gaps.py]
             docstring_style: null
-            line_length: 90
+            line_length: 9999  # the style sheet wraps signatures; formatting would start a process for each
             merge_init_into_class: true
             separate_signature: true
             show_bases: false
