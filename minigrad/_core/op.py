@@ -87,7 +87,7 @@ class Op:
         tensors = [x for x in inputs if hasattr(x, "_backend")]
         for x in tensors:
             if x._is_sparse:  # which has a backend of its own, so that it gets here
-                x._refuse()
+                return x._as_operand(self, inputs)
         if self.takes_cpu_scalars and len(devices := leading_devices(tensors)) == 1:
             return [x.to(devices[0]) if hasattr(x, "_backend") else x for x in inputs]
         names = dict.fromkeys(str(x.device) for x in tensors)
