@@ -130,7 +130,7 @@ def _fused_update(name: str, function: Callable[..., Tensor], x: Tensor, args: A
         return False
     if modes.grad_enabled and any(map(node_of, tensors)):
         return False
-    if any(y.is_sparse or y.dtype is not x.dtype or y._array.shape != x._array.shape for y in tensors):
+    if any(y._is_sparse or y.dtype is not x.dtype or y._array.shape != x._array.shape for y in tensors):
         return False
 
     def update(tensors: Sequence[Tensor], numbers: Sequence[float]) -> None:

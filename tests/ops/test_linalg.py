@@ -52,9 +52,9 @@ def test_each_matrix_reports_its_own_failure():
     for function in linalg.cholesky_ex, linalg.inv_ex, linalg.lu_factor_ex:
         with pytest.raises(linalg.LinAlgError, match=r"singular|batch element \[1\].* order 2"):
             function(stack[:2], check_errors=True)[0].cpu()
-    for function in linalg.eigh, linalg.eigvalsh, linalg.matrix_rank, linalg.cholesky:
+    for function in lambda a: linalg.eigh(a)[0], linalg.eigvalsh, linalg.matrix_rank, linalg.cholesky:
         with pytest.raises(linalg.LinAlgError):
-            mg.tensor(function(mg.tensor([[np.nan, 0], [0, 1]]))[0].tolist())
+            function(mg.tensor([[np.nan, 0], [0, 1]])).tolist()
 
 
 def test_the_other_triangle_is_not_read():
