@@ -8,6 +8,9 @@ import griffe
 class Gaps(griffe.Extension):
     """Fills them in from the live objects."""
 
+    def on_module_instance(self, *, agent, **kwargs):
+        agent.lines_collection = griffe.LinesCollection()  # no source is shown, and finding its lines is slow
+
     def on_module_members(self, *, node, mod, **kwargs):
         for name in getattr(node.obj, "__all__", ()):
             if inspect.ismethod(value := getattr(node.obj, name)):
