@@ -14,6 +14,7 @@ nav:
       - from_pytorch.md
       - examples.md
   - Guides:
+      - training.md
       - data.md
       - vision.md
       - checkpoints.md
