@@ -4,15 +4,14 @@ from typing import TYPE_CHECKING
 
 from .._base.unknown import refuse_unknown
 from .._base.aliases import add_submodules as _add_submodules
-from . import _transformed, constraints, transforms, utils
+from . import _relaxed, constraints, transforms, utils
 from ._counts import Binomial, Geometric, Multinomial, OneHotCategorical, OneHotCategoricalStraightThrough, Poisson
 from ._gamma import Beta, Chi2, Dirichlet, Exponential, Gamma
 from ._location_scale import Cauchy, Gumbel, Laplace, StudentT
 from ._mixture import MixtureSameFamily
 from ._multivariate_normal import MultivariateNormal
-from ._transformed import (
-    HalfCauchy, HalfNormal, LogNormal, Pareto, RelaxedBernoulli, RelaxedOneHotCategorical, TransformedDistribution,
-)  # fmt: skip
+from ._relaxed import RelaxedBernoulli, RelaxedOneHotCategorical
+from ._transformed import HalfCauchy, HalfNormal, LogNormal, Pareto, TransformedDistribution
 from .bernoulli import Bernoulli
 from .categorical import Categorical
 from .constraint_registry import biject_to, transform_to
@@ -38,7 +37,7 @@ _add_submodules(
     "beta binomial cauchy chi2 dirichlet exponential gamma geometric gumbel half_cauchy half_normal laplace log_normal "
     "mixture_same_family multinomial multivariate_normal one_hot_categorical pareto poisson relaxed_bernoulli "
     "relaxed_categorical studentT transformed_distribution",
-    {name: x for name, x in {**vars(_transformed), **globals()}.items() if isinstance(x, type)},
+    {name: x for name, x in {**vars(_relaxed), **globals()}.items() if isinstance(x, type)},
 )
 
 if not TYPE_CHECKING:

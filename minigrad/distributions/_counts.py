@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from .. import ops
 from .._base import dtypes
@@ -44,7 +45,7 @@ class Geometric(Trials):
     """The number of failures before the first success."""
 
     support = constraints.nonnegative_integer
-    mean = formula(lambda self: 1 / self.probs - 1)
+    mean = formula(lambda self: (1 - self.probs) / self.probs)
     mode = formula(lambda self: ops.zeros_like(self.probs))
     variance = formula(lambda self: self.mean / self.probs)
 
@@ -60,13 +61,17 @@ class Geometric(Trials):
         chance = _open_uniform(self._extended_shape(sample_shape), self.probs)
         return (chance.log() / (-self.probs.detach()).log1p()).floor().to(self.probs.dtype)
 
-    def log_prob(self, value: Tensor) -> Tensor:
+    def _surprise(self, successes: Any, failures: Any) -> Tensor:
         if self._parameters == ("logits",):
-            return -self._surprise(1, self._checked(value))
-        return self._checked(value) * (-self.probs.where(value != 0, 0)).log1p() + self.probs.log()
+            return super()._surprise(successes, failures)
+        # Not by way of the logits, which take a rare success for one of probability eps.
+        return -(successes * self.probs.log() + failures * (-self.probs.where(failures != 0, 0)).log1p())
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return -self._surprise(1, self._checked(value))
 
     def entropy(self) -> Tensor:
-        return self._surprise(self.probs, 1 - self.probs) / self.probs
+        return self._surprise(1, self.mean)
 
 
 class Binomial(Trials):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from .. import ops
@@ -23,6 +24,18 @@ def _bounded(draws: Tensor, dtype: dtypes.dtype, low: float, high: float | None 
 def log_beta(concentration: Tensor) -> Tensor:
     """The logarithm of the beta function of the last axis."""
     return concentration.lgamma().sum(-1) - concentration.sum(-1).lgamma()
+
+
+def _incomplete_gamma(a: Tensor, x: Tensor) -> Tensor:
+    """The regularised lower one, for finite x above 0: a power series up to a + 4, and then a continued fraction."""
+    is_near, terms = x < a + 4, 40 + int(9 * math.sqrt(a.max().item() if a.numel() else 0))
+    near, far = x.where(is_near, 0), x.where(~is_near, a + 4)
+    series, fraction = ops.ones_like(near), far - a + (2 * terms + 1)
+    for k in range(terms, 0, -1):
+        series = series * near / (a + k) + 1
+        fraction = far - a + (2 * k - 1) + (a - k) * k / fraction
+    front = (a * x.log() - x - a.lgamma()).exp()
+    return (front * series / a).where(is_near, 1 - front / fraction)
 
 
 class Exponential(Distribution):
@@ -75,6 +88,12 @@ class Gamma(Distribution):
     def log_prob(self, value: Tensor) -> Tensor:
         shape, value = self.concentration, self._checked(value)
         return shape * self.rate.log() + ops.xlogy(shape - 1, value) - self.rate * value - shape.lgamma()
+
+    def cdf(self, value: Tensor) -> Tensor:
+        x = self.rate * self._checked(value)
+        at_end = (x <= 0) | x.isinf()
+        share = _incomplete_gamma(self.concentration.double(), x.masked_fill(at_end, 1).double())
+        return share.to(x.dtype).where(~at_end, x > 0)
 
     def entropy(self) -> Tensor:
         shape = self.concentration

@@ -5,22 +5,19 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
 
 from .. import ops
 from .._base.errors import ShapeError
 from .._core import grad_mode
 from .._tensor import Tensor
 from . import constraints
-from ._counts import OverCategories
 from ._gamma import Exponential
 from ._location_scale import Cauchy
-from .bernoulli import Trials
 from .distribution import Distribution, formula
 from .independent import Independent
 from .normal import LocationScale, Normal
-from .transforms import AbsTransform, AffineTransform, ComposeTransform, ExpTransform, SigmoidTransform, Transform
-from .utils import _floats, _open_uniform, _softplus, _sum_rightmost
+from .transforms import AbsTransform, AffineTransform, ComposeTransform, ExpTransform, Transform
+from .utils import _floats, _sum_rightmost
 
 
 class TransformedDistribution(Distribution):
@@ -157,78 +154,3 @@ class HalfCauchy(Folded):
 
     _whole = Cauchy
     mean = variance = formula(lambda self: self.base_dist.variance)  # both are infinite
-
-
-class LogitRelaxedBernoulli(Trials):
-    """The logit of a `RelaxedBernoulli`."""
-
-    has_rsample, support, _unbatched = True, constraints.real, ("temperature",)
-
-    def __init__(
-        self, temperature: Tensor | float, probs: Tensor | float | None = None, logits: Tensor | float | None = None,
-        validate_args: bool | None = None,
-    ) -> None:  # fmt: skip
-        super().__init__(probs, logits, validate_args)
-        self.temperature = _temperature(self, temperature)
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = _open_uniform(self._extended_shape(sample_shape), self.logits).logit()
-        return (self.logits + noise.to(self.logits.dtype)) / self.temperature
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        gap = self.logits - self._checked(value) * self.temperature
-        return self.temperature.log() + gap - 2 * _softplus(gap)
-
-
-class ExpRelaxedCategorical(OverCategories):
-    """The logarithm of a `RelaxedOneHotCategorical`."""
-
-    has_rsample, support, _unbatched = True, constraints.real_vector, ("temperature",)
-
-    def __init__(
-        self, temperature: Tensor | float, probs: Tensor | None = None, logits: Tensor | None = None,
-        validate_args: bool | None = None,
-    ) -> None:  # fmt: skip
-        super().__init__(probs, logits, validate_args)
-        self.temperature = _temperature(self, temperature)
-
-    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        noise = (-_open_uniform(self._extended_shape(sample_shape), self.logits).log()).log()
-        return ((self.logits - noise.to(self.logits.dtype)) / self.temperature).log_softmax(-1)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        count, scores = self.event_shape[0], self.logits - self._checked(value) * self.temperature
-        return scores.log_softmax(-1).sum(-1) + self.temperature.log() * (count - 1) + math.lgamma(count)
-
-
-def _temperature(owner: Any, temperature: Tensor | float) -> Tensor:
-    temperature = temperature if isinstance(temperature, Tensor) else owner.logits.new_full((), temperature)
-    if owner._validate_args:
-        owner._require(temperature > 0, "temperature must be above 0")
-    return temperature
-
-
-class _Relaxed(TransformedDistribution):
-    """Draws near those of a discrete distribution, the nearer the lower the `temperature`, and with gradients."""
-
-    temperature = formula(lambda self: self.base_dist.temperature)
-    probs, logits = formula(lambda self: self.base_dist.probs), formula(lambda self: self.base_dist.logits)
-    _base: Any
-    _squash: Any
-
-    def __init__(
-        self, temperature: Tensor | float, probs: Any = None, logits: Any = None, validate_args: bool | None = None
-    ) -> None:
-        super().__init__(self._base(temperature, probs, logits, validate_args), self._squash(), validate_args)
-
-
-class RelaxedBernoulli(_Relaxed):
-    """A `Bernoulli` whose draws lie between 0 and 1, and have gradients."""
-
-    support, _base, _squash = constraints.unit_interval, LogitRelaxedBernoulli, SigmoidTransform
-
-
-class RelaxedOneHotCategorical(_Relaxed):
-    """A `OneHotCategorical` whose draws are shares, and have gradients: the Gumbel-softmax."""
-
-    support, _base, _squash = constraints.simplex, ExpRelaxedCategorical, ExpTransform

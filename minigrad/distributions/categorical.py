@@ -29,9 +29,10 @@ def _entropy(logits: Tensor, probs: Tensor) -> Tensor:
 
 
 @tensor_op(planned=True)
-def _winner(probs: Tensor, uniform: Tensor) -> Tensor:
-    """Of a race in which each category arrives at a rate of its probability."""
-    return (probs.double() / uniform.log()).argmin(-1)
+def _quantile(probs: Tensor, share: Tensor) -> Tensor:
+    """What `multinomial` picks for a draw, without its checks."""
+    running = probs.double().cumsum(-1)
+    return (running / running[..., -1:] <= share).sum(-1)
 
 
 class Categorical(Distribution):
@@ -74,9 +75,9 @@ class Categorical(Distribution):
         if sample_shape:
             rows = probs.reshape(-1, probs.shape[-1])
             return ops.multinomial(rows, math.prod(sample_shape), replacement=True).T.reshape(shape)
-        if not self._validate_args:  # a NaN would win the race
+        if not self._validate_args:  # a NaN would pick the first category
             self._check(probs, probs)
-        return _winner(probs, draw(probs._array.shape, dtypes.float64, probs._backend, None))
+        return _quantile(probs, draw((*shape, 1), dtypes.float64, probs._backend, None))
 
     def log_prob(self, value: Tensor) -> Tensor:
         picks, logits = self._checked(value).long(), self.logits

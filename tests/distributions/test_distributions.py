@@ -115,3 +115,11 @@ def test_rules_apply_to_subclasses_and_can_be_added():
     register_kl(Point, Normal)(lambda p, q: -q.log_prob(mg.tensor(0.0)))
     assert_close(kl_divergence(Normal(2, 1), Standard()), 2)
     assert_close(kl_divergence(Point(), Standard()), math.log(math.tau) / 2)
+
+
+def test_a_geometric_with_rare_successes():
+    """It is then an exponential, rounded down."""
+    p, q = (mg.distributions.Geometric(mg.tensor(rate)) for rate in (1e-9, 2e-9))
+    assert_close(p.entropy(), 1 - math.log(1e-9), 1e-5)
+    assert_close(kl_divergence(p, q), 1 - math.log(2), 1e-4)
+    assert mg.distributions.Geometric(1.0).entropy() == 0

@@ -146,3 +146,13 @@ def test_bad_input(error, message, make):
     mg.set_default_device("cpu")
     with pytest.raises(error, match=message):
         make()
+
+
+@pytest.mark.parametrize("shape", [(4,), (1, 2), (5, 3, 7)])
+def test_a_seed_gives_a_categorical_the_picks_of_multinomial(shape):
+    policy = mg.distributions.Categorical(logits=mg.randn(shape))
+    for seed in range(8):  # enough for a plan to take over
+        mg.manual_seed(seed)
+        want = mg.multinomial(policy.probs.reshape(-1, shape[-1]), 1).reshape(shape[:-1])
+        mg.manual_seed(seed)
+        assert policy.sample().equal(want)

@@ -97,3 +97,13 @@ def test_shapes_and_dtypes_of_samples(case, shape):
     assert (got.shape, host(got).dtype, got.requires_grad) == (want.shape, host(want).dtype, False)
     for name in "batch_shape", "event_shape", "has_rsample":
         assert getattr(ours, name) == getattr(theirs, name)
+
+
+def test_the_cdf_of_a_gamma():
+    def compute(lib):
+        shapes = lib.tensor([[0.01], [0.5], [1], [3.5], [15], [300]], dtype=lib.float64)
+        rate = lib.tensor(np.array([1e-4, 0.3, 0.9, 1, 1.1, 1.3, 9, 500]), requires_grad=True)
+        return lib.distributions.Gamma(shapes, rate).cdf(shapes), [rate]
+
+    compare(compute)
+    assert mg.distributions.Gamma(0.5, 2).cdf(mg.tensor([0, np.inf])).tolist() == [0, 1]

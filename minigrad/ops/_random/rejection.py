@@ -5,6 +5,7 @@ Its seed is one draw from our generator. So every device gets the same numbers, 
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -76,9 +77,7 @@ class QuantileSlope(Op):
 
     def forward(self, backend: Backend, *arrays: Array) -> Array:
         out, (shapes, means, draws) = np.empty(arrays[0].size), (x.reshape(-1, 1) for x in arrays)
-        if not _RULE:
-            nodes, weights = np.polynomial.legendre.leggauss(_NODES)
-            _RULE[:] = (nodes + 1) / 2, weights / 2
+        nodes, weights = _legendre_rule()
         for start in range(0, len(out), _CHUNK):
             a, mean, y = (x[start : start + _CHUNK] for x in (shapes, means, draws))
             # With v = t - log(a), log p(t) falls as a * (exp(v) - 1 - v). These bound the v at which that is a * k.
@@ -86,13 +85,17 @@ class QuantileSlope(Op):
             k = np.expm1(v) - v + _DEPTH / a
             reach = k + np.sqrt(2 * k)
             length = np.where(y > mean, np.log1p(reach), np.expm1(-reach) - k) - v
-            u = length * _RULE[0]
+            u = length * nodes
             terms = (y - mean + u) * np.exp(a * u - (np.exp(y + u) - np.exp(y)))
-            out[start : start + _CHUNK] = (terms * _RULE[1]).sum(1) * length[:, 0]
+            out[start : start + _CHUNK] = (terms * weights).sum(1) * length[:, 0]
         return out.reshape(arrays[0].shape)
 
 
-_RULE: list[Any] = []  # Gauss and Legendre's nodes and weights on [0, 1], made on first use
+@functools.cache
+def _legendre_rule() -> tuple[Array, Array]:
+    """The nodes and weights of Gauss's quadrature on [0, 1]."""
+    nodes, weights = np.polynomial.legendre.leggauss(_NODES)
+    return (nodes + 1) / 2, weights / 2
 
 
 def _log_gamma(rng: Any, shape: Any) -> Any:

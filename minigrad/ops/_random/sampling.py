@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
 from ..._base import dtypes
 from ..._base.errors import ShapeError
 from ..._core import is_tensor, modes
 from ..._core.op import leading_devices
-from ...backends._interface import Shape
 from .._arguments import broadcast
 from .._conversion import check_floating
 from .._creation import TensorOptions, finished, like
@@ -81,17 +80,17 @@ def random_(
     return input.copy_(randint_like(input, low, to, generator=generator))
 
 
+def _fill_with_quantiles_(input: Tensor, generator: Generator | None, quantile: Callable[[Tensor], Tensor]) -> Tensor:
+    return fill_in_parts_(input, lambda shape: quantile(draw(shape, dtypes.float64, input._backend, generator)))
+
+
 def exponential_(input: Tensor, lambd: float = 1, *, generator: Generator | None = None) -> Tensor:
     """Fill with exponential numbers of rate `lambd`."""
     check_floating("exponential_", input)
     if not lambd > 0:
         raise ValueError(f"exponential_: lambd must be positive, got {lambd}")
     least = dtypes.finfo(input.dtype).tiny * dtypes.finfo(input.dtype).eps  # never 0, whose logarithm is often taken
-
-    def make(shape: Shape) -> Tensor:
-        return ((-draw(shape, dtypes.float64, input._backend, generator)).log1p() / -lambd).clamp(min=least)
-
-    return fill_in_parts_(input, make)
+    return _fill_with_quantiles_(input, generator, lambda u: ((-u).log1p() / -lambd).clamp(min=least))
 
 
 def cauchy_(input: Tensor, median: float = 0, sigma: float = 1, *, generator: Generator | None = None) -> Tensor:
@@ -99,22 +98,14 @@ def cauchy_(input: Tensor, median: float = 0, sigma: float = 1, *, generator: Ge
     check_floating("cauchy_", input)
     if not sigma > 0:
         raise ValueError(f"cauchy_: sigma must be positive, got {sigma}")
-
-    def make(shape: Shape) -> Tensor:
-        return ((draw(shape, dtypes.float64, input._backend, generator) - 0.5) * math.pi).tan() * sigma + median
-
-    return fill_in_parts_(input, make)
+    return _fill_with_quantiles_(input, generator, lambda u: ((u - 0.5) * math.pi).tan() * sigma + median)
 
 
 def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
     """Fill with the number of the first trial to succeed, counting from 1, if each does with probability `p`."""
     if not 0 < p < 1:
         raise ValueError(f"geometric_: p must be above 0 and below 1, got {p}")
-
-    def make(shape: Shape) -> Tensor:
-        return ((-draw(shape, dtypes.float64, input._backend, generator)).log1p() / math.log1p(-p)).floor() + 1
-
-    return fill_in_parts_(input, make)
+    return _fill_with_quantiles_(input, generator, lambda u: ((-u).log1p() / math.log1p(-p)).floor() + 1)
 
 
 def log_normal_(input: Tensor, mean: float = 1, std: float = 2, *, generator: Generator | None = None) -> Tensor:
