@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, ClassVar, TypeAlias
@@ -10,6 +11,7 @@ from typing import Any, ClassVar, TypeAlias
 from .._base import dtypes
 from .._base.caller import warn
 from .._base.errors import type_name
+from .._base.hooks import RemovableHandle
 from .._base.unread import RefusesUnread
 from .._core import grad_mode, graph_break
 from .._tensor import Tensor
@@ -31,7 +33,7 @@ class Optimizer(RefusesUnread):
     """
 
     _unread: ClassVar[Mapping[str, str]] = {
-        **dict.fromkeys(["_optimizer_step_pre_hooks", "_optimizer_step_post_hooks"], "override step"),
+        **{f"_optimizer_step_{when}_hooks": f"use register_step_{when}_hook" for when in ("pre", "post")},
         **{
             f"_optimizer_{method}_{when}_hooks": f"override {method}"
             for method in ("state_dict", "load_state_dict") for when in ("pre", "post")
@@ -83,6 +85,20 @@ class Optimizer(RefusesUnread):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Update the parameters. A closure computes the loss and its gradients first; the loss is returned."""
         raise NotImplementedError(f"{type(self).__name__} must define step(self, closure=None)")
+
+    @functools.cached_property
+    def _step_hooks(self) -> tuple[dict[Any, Any], dict[Any, Any]]:
+        """Those before a step and those after it. Only an optimizer that has had some pays for them."""
+        vars(self)["step"] = functools.partial(_hooked_step, vars(self).get("step"), self)
+        return {}, {}
+
+    def register_step_pre_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` before each step. It may return a new (args, kwargs)."""
+        return RemovableHandle(self._step_hooks[0], hook)
+
+    def register_step_post_hook(self, hook: Callable[..., Any]) -> RemovableHandle:
+        """Call `hook(optimizer, args, kwargs)` after each step."""
+        return RemovableHandle(self._step_hooks[1], hook)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Drop every parameter's gradient, or fill it with zeros."""
@@ -144,7 +160,7 @@ class Optimizer(RefusesUnread):
 
     def __getstate__(self) -> dict[str, Any]:
         # A `step` that has been assigned is a wrapper around this very optimizer's, and would go on stepping it.
-        return {key: value for key, value in vars(self).items() if key not in ("step", "_overwritten")}
+        return {key: value for key, value in vars(self).items() if key not in ("step", "_step_hooks", "_overwritten")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -178,6 +194,17 @@ class Optimizer(RefusesUnread):
         if dtype and dtype.is_complex != value.dtype.is_complex:
             dtype = None
         return value.to(param.device, dtype or value.dtype, copy=True).contiguous()
+
+
+def _hooked_step(assigned: Callable[..., Any] | None, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:
+    before, after = optimizer._step_hooks
+    args = optimizer, *args  # as in PyTorch
+    for hook in list(before.values()):
+        args, kwargs = hook(optimizer, args, kwargs) or (args, kwargs)
+    loss = assigned(*args[1:], **kwargs) if assigned else type(optimizer).step(*args, **kwargs)
+    for hook in list(after.values()):
+        hook(optimizer, args, kwargs)
+    return loss
 
 
 def refilled(changes: Iterable[tuple[Any, Any]]) -> list[Any]:

@@ -35,3 +35,31 @@ def test_a_compiled_step_follows_the_eager_one(name, options):
     assert len(step.traces) <= 2
     for got, want in zip(*found, strict=True):
         assert_close(got, want, 2e-3 if name == "Muon" else 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:compile. running eagerly")
+@pytest.mark.parametrize("compiled", [False, True])
+def test_step_hooks_run_in_each_step_while_they_are_there(compiled):
+    x, seen = mg.zeros(1, requires_grad=True), []
+    optimizer = optim.SGD([x], lr=1)
+
+    def step():
+        x.grad = mg.ones(1)
+        optimizer.step()
+
+    def double(optimizer, args, kwargs):
+        assert args[0] is optimizer
+        x.grad *= 2
+
+    step = mg.compile(step, disable=not compiled)
+    for count in range(12):
+        if count == 3:
+            before = optimizer.register_step_pre_hook(double)
+        if count == 6:
+            after = optimizer.register_step_post_hook(lambda *_: seen.append(x.item()))
+        if count == 9:
+            copy.deepcopy(optimizer).step()  # which has no hooks, and its own parameters
+            before.remove()
+            after.remove()
+        step()
+    assert seen == [-11, -13, -15] and x.item() == -18

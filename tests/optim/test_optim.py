@@ -374,7 +374,7 @@ def test_what_only_pytorch_would_read_is_refused():
     optimizer = type("Lazy", (optim.Adam,), {"_init_group": print})([leaf(1)])
     with pytest.raises(TypeError, match="_init_group"):
         optimizer.step()
-    with pytest.raises(TypeError, match="override step"):
+    with pytest.raises(TypeError, match="register_step_pre_hook"):
         optimizer._optimizer_step_pre_hooks = {0: print}
     with pytest.raises(TypeError, match="override get_lr"):
         S.OneCycleLR(optimizer, 1, 9)._schedule_phases = [{"end_step": 2}]
