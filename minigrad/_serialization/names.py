@@ -21,11 +21,11 @@ from .._tensor import Tensor
 from ..amp import GradScaler
 from ..ops._conversion import channels_last, contiguous_format, preserve_format
 from ..ops._random.draw import Generator
-from ..utils.data import Dataset
+from ..utils.data import dataset
 from .unpickle import Pickled
 
 # Their subclasses are their attributes, so setting those rebuilds them.
-_STATEFUL = nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, GradScaler, Generator, Dataset
+_STATEFUL = nn.Module, optim.Optimizer, optim.lr_scheduler.LRScheduler, GradScaler, Generator, dataset.Dataset
 _PLAIN_TYPES = bool, int, float, complex, str, bytes, list, tuple, set, frozenset, dict, OrderedDict, Counter, deque
 
 _CONSTANTS: dict[str, Any] = {f"{kind.__module__}.{kind.__name__}": kind for kind in _PLAIN_TYPES}
@@ -37,6 +37,7 @@ _CONSTANTS |= {"builtins.Ellipsis": ..., "torch.Tensor": Tensor}
 # The namespaces that we share with PyTorch. A file names what is in them as PyTorch does, so that it opens there.
 _SHARED = {"torch.nn": nn, "torch.nn.functional": nn.functional, "torch": ops, "torch.nn.utils.rnn": nn.utils.rnn}
 _SHARED |= {f"torch.nn.utils.{x}": sys.modules[f"minigrad.nn.utils.{x}"] for x in ("spectral_norm", "weight_norm")}
+_SHARED["torch.utils.data.dataset"] = dataset
 # Where PyTorch defines what those offer.
 _DEFINED_IN = {
     r"torch\.nn\.(modules\.\w+|parallel\.data_parallel|parameter)": "torch.nn",

@@ -126,7 +126,7 @@ class _Tensors:
     def __init__(self, content: Callable[[str, int], bytearray], restorer: Restorer) -> None:
         self._content, self._restorer = content, restorer
         self._values: dict[str, np.ndarray] = {}
-        self._conjugates: dict[str, np.ndarray] = {}
+        self._resolved: dict[tuple[str, np.ufunc], np.ndarray] = {}
         self.makers: dict[str, Callable[..., Any]] = {
             f"{PERSISTENT}.storage": self._storage,
             "torch._utils._rebuild_tensor": self._tensor,
@@ -157,11 +157,12 @@ class _Tensors:
         if not isinstance(storage, _PickledStorage) or len(counts(shape)) != len(counts(strides)):
             raise Unreadable("is damaged: a tensor lacks a storage, or a stride for each of its dimensions")
         values, key = storage.values, storage.key
-        if flags == {"conj": True} and values.size == self._values[key].size:  # PyTorch conjugates lazily
-            if key not in self._conjugates:
-                self._conjugates[key] = np.conjugate(self._values[key])
-            values = self._conjugates[key].view(values.dtype)
-        elif flags:  # and negates
+        put_off = np.conjugate if flags == {"conj": True} else np.negative if flags == {"neg": True} else None
+        if put_off and values.size == self._values[key].size:  # PyTorch does both lazily
+            if (key, put_off) not in self._resolved:
+                self._resolved[key, put_off] = put_off(self._values[key])
+            values = self._resolved[key, put_off].view(values.dtype)
+        elif flags:
             return NotImplemented
         if 0 in shape:
             array = np.empty(shape, values.dtype)
@@ -177,7 +178,7 @@ class _Tensors:
             array = np.ndarray(shape, values.dtype, values.view(np.uint8), offset * values.itemsize, steps)
         if array.dtype.name not in dtypes.BY_NAME:
             return array
-        return trainable(self._restorer.tensor(array, (key, bool(flags)), storage.location), trains is True)
+        return trainable(self._restorer.tensor(array, (key, put_off), storage.location), trains is True)
 
     def _untyped_tensor(
         self, storage: Any, offset: int, shape: Any, strides: Any, trains: bool, hooks: Any, dtype: Any,
