@@ -1,7 +1,8 @@
 """The mathematics: every function here is also `minigrad.<name>`, and most are Tensor methods."""
 
-from . import _complex, _linalg
+from . import _complex, _linalg, _spectral
 from ._complex import *  # noqa: F403
+from ._spectral import *  # noqa: F403
 from ._conversion import clone, detach, is_complex, is_floating_point, numel
 from ._counting import histc, histogram, isin, mode
 from ._creation import (
@@ -127,4 +128,5 @@ __all__ = [
     "where", "xlogy", "zeros", "zeros_like",
 ]  # fmt: skip
 __all__ += _complex.__all__
+__all__ += _spectral.__all__
 __all__ += _linalg.__all__

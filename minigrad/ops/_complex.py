@@ -1,4 +1,4 @@
-"""Complex numbers: their parts, their conjugates, and ways to make them. It exports `_spectral` too."""
+"""Complex numbers: their parts, their conjugates, and ways to make them."""
 
 from __future__ import annotations
 
@@ -17,15 +17,13 @@ from ._pointwise.arithmetic import CONJ, sign
 from ._pointwise.comparison import where
 from ._pointwise.elementwise import common_dtype
 from ._shape.join import stack
-from ._spectral import bartlett_window, blackman_window, hamming_window, hann_window, istft, kaiser_window, stft
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 __all__ = [
-    "adjoint", "angle", "bartlett_window", "blackman_window", "complex", "conj", "conj_physical", "hamming_window",
-    "hann_window", "imag", "is_conj", "isreal", "istft", "kaiser_window", "polar", "real", "resolve_conj", "sgn",
-    "stft", "vdot", "view_as_complex", "view_as_real",
+    "adjoint", "angle", "complex", "conj", "conj_physical", "imag", "is_conj", "isreal", "polar", "real",
+    "resolve_conj", "sgn", "vdot", "view_as_complex", "view_as_real",
 ]  # fmt: skip
 
 

@@ -124,3 +124,22 @@ def test_files_go_both_ways(tmp_path):
     assert_equal(safetensors.torch.load_file(tmp_path / "ours.safetensors")["single"], z)
     safetensors.torch.save_file({"z": z}, tmp_path / "theirs.safetensors")
     assert_equal(mg.load(tmp_path / "theirs.safetensors")["z"], z)
+
+
+def test_as_strided_on_a_part_counts_real_numbers():
+    found = []
+    for lib in mg, torch:
+        z = lib.tensor(noise(3, 4) + 1j * noise(3, 4, seed=1), requires_grad=True)
+        out = z.imag.as_strided((2, 2), (2, 6))
+        found.append((out, *lib.autograd.grad(out.square().sum(), z)))
+    assert found[0][0].dtype is mg.float64
+    for got, want in zip(*found):
+        assert_close(got, want, 1e-12)
+    with pytest.raises(mg.ShapeError, match="complex64 tensor without them"):
+        mg.view_as_complex(mg.zeros(6, 2))[::2].as_strided((2,), (1,))
+
+
+def test_a_file_with_a_lazily_negated_view(tmp_path):
+    z = torch.tensor([1 + 2j, 3 - 4j])
+    torch.save([z.conj().imag, z.imag], tmp_path / "parts.pt")
+    assert [x.tolist() for x in mg.load(tmp_path / "parts.pt")] == [[-2, 4], [2, -4]]

@@ -15,6 +15,7 @@ from .._arguments import integers, sizes
 from .._creation import count, filled
 from .._declare import tensor_op
 from .._indexing.subscript import Put
+from .._pairs import view_as_real
 from .._rules import any_leading_axes, linear_jvp
 
 if TYPE_CHECKING:
@@ -73,11 +74,12 @@ def as_strided(input: Tensor, size: Sequence[int], stride: Sequence[int], storag
         start = integers("as_strided", [storage_offset])[0] - untraced(input).storage_offset()
     if memory is None or not 0 <= start <= len(memory) - span:
         base, offset = _base(input)
-        memory, start = _in_memory_order(base), start + offset
+        base = view_as_real(base) if base.dtype.is_complex and not input.dtype.is_complex else base
+        memory, start = _in_memory_order(base) if base.dtype is input.dtype else None, start + offset
     if memory is None:
         raise ShapeError(
             f"as_strided: shape {input.shape} with strides {input.stride()} has gaps or overlaps, and is no view of a "
-            "tensor without them; call as_strided before detach(), or use contiguous()"
+            f"{input.dtype} tensor without them; call as_strided before detach(), or use contiguous()"
         )
     if span and not 0 <= start <= len(memory) - span:
         raise ShapeError(

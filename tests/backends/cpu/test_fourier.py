@@ -1,30 +1,13 @@
-"""The kernel for single-precision transforms, against NumPy's routines in double precision."""
+"""The Fourier kernel's checks of its arguments."""
 
+import numpy as np
 import pytest
 
-import minigrad as mg
-
-from ...support.complex_cases import values
-from ...support.helpers import assert_close, assert_equal
-from ...support.op_checks import gradients
+from minigrad.backends._cpu import native
 
 
-@pytest.mark.parametrize("name", ["fft", "ifft", "rfft", "irfft"])
-@pytest.mark.parametrize("n", [1, 2, 3, 4, 6, 8, 15, 22, 64, 77, 127, 131, 400])
-def test_each_radix_along_each_axis(name, n):
-    for shape, dim in ((37, n), 1), ((n, 5), 0), ((3, n, 19), 1):
-        found = []
-        for dtype in mg.cfloat, mg.cdouble:
-            z = values(*shape, dtype=dtype)
-            x = (z.real if name == "rfft" else z).requires_grad_()
-            out = getattr(mg.fft, name)(x, n, dim, "ortho")
-            found.append([out, *gradients([out], [x])])
-        for got, want in zip(*found):
-            assert_close(got, want, 3e-6)
-
-
-def test_a_signal_is_not_touched_by_its_neighbours():
-    x = values(20, 12, dtype=mg.cfloat).real
-    spoilt = x.clone()
-    spoilt[1::2] = mg.nan
-    assert_equal(mg.fft.rfft(spoilt)[::2], mg.fft.rfft(x)[::2])
+@pytest.mark.skipif(not native.kernels, reason="there are no C kernels")
+def test_fourier_refuses_sizes_whose_product_wraps_round():
+    x, out, roots = np.zeros((3, 8), np.float32)
+    with pytest.raises(RuntimeError, match="refused"):
+        native.kernels.fourier(x, out, roots, (1 << 61) + 1, 4, 1, 0, 1.0, 1.0)

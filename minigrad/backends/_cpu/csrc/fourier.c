@@ -170,6 +170,7 @@ static void transform_lines(const void *job, Long index, float *scratch) {
 KERNEL fourier(Array *x, Array *out, Array *roots, Long outer, Long n, Long inner, Long kind, double scale,
                double mirrored) {
     REQUIRE(outer > 0 && n > 0 && inner > 0 && kind >= FFT && kind <= IRFFT && (inner == 1 || kind < RFFT));
+    REQUIRE((double)outer * inner * n <= 2.0 * size_of(x));  // so that no product below overflows
     Long lines = outer * inner, spectrum = 2 * (kind >= RFFT ? n / 2 + 1 : n);
     REQUIRE(input(x, F32, lines * (kind == RFFT ? n : spectrum)) && input(roots, F32, 2 * n));
     REQUIRE(output(out, F32, lines * (kind == IRFFT ? n : spectrum)));
