@@ -127,7 +127,7 @@ def _attributes(self: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(self).items() if name not in ("_frozen_node", "_is_data")}
 
 
-def _as_class(cls: type[Tensor], values: Tensor, requires_grad: bool) -> Tensor:
+def _as_class(cls: type[Tensor], values: Any, requires_grad: bool) -> Tensor:
     new, values = object.__new__(values._combined_with(cls) if values._is_sparse else cls), values.detach()
     new._array, new._backend, new._version = values._array, values._backend, values._version
     new._node = new._view = new._grad = None

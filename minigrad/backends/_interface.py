@@ -60,7 +60,7 @@ class Backend(ABC):
 
     device: device
     xp: Any  # NumPy or CuPy, for the calls that mean the same in both
-    array_type: type
+    array_type: type[Any]
     # For some formulas, `elementwise` as one quick call of the operands that needs no `run`. It may give None instead.
     elementwise_kernels: Mapping[Formula | None, Callable[..., Array | None]] = {}
 

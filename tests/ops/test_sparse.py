@@ -177,3 +177,10 @@ def test_division_in_place_reaches_aliases_alone_and_does_not_round():
 def test_places_that_cannot_be_counted_are_refused(indices, size, message):
     with pytest.raises(RuntimeError, match=message):
         mg.sparse_coo_tensor(indices, [1.0], size).to_dense().cpu()
+
+
+def test_sum_as_a_function():
+    x = mg.tensor([[0.0, 2], [3, 4]]).to_sparse()
+    assert mg.sum(x).item() == 9 and mg.sum(x, 0).to_dense().tolist() == [3, 6]
+    with pytest.raises(NotImplementedError, match="to_dense"):
+        mg.mean(x)

@@ -292,7 +292,9 @@ def _reduce(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> OnnxNode:
 
 @rule("argmax", "argmin")
 def _position(g: GraphBuilder, op: Any, out: Any, x: OnnxNode) -> OnnxNode:
-    return g("ArgMax" if op.name == "argmax" else "ArgMin", *_alike(g, x), axis=op.axis, dtype=INT64)
+    kind, source = "ArgMax" if op.name == "argmax" else "ArgMin", g.reshape(x, [-1]) if op.axis is None else x
+    places = g(kind, *_alike(g, source), axis=op.axis or 0, keepdims=int(op.keepdim), dtype=INT64)
+    return g.reshape(places, out.shape) if op.axis is None and op.keepdim else places
 
 
 @rule("argsort")

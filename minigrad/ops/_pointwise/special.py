@@ -165,9 +165,7 @@ _TRIGAMMA = primitive("trigamma", formulas.trigamma, lambda grad, a: grad * poly
 _ZETA: Elementwise = primitive("zeta", formulas.zeta, lambda grad, a, b: grad * -b * dispatch(_ZETA, a, b + 1), None)
 _ERFC = primitive("erfc", lambda m, x: m.erfc(x), lambda grad, a: grad * (-2 / ROOT_PI) * (-a * a).exp())
 _ERFCX = primitive("erfcx", formulas.erfcx, lambda grad, a, out: grad * (2 * a * out - 2 / ROOT_PI))
-_LOG_NDTR = primitive(
-    "log_ndtr", formulas.log_ndtr, lambda grad, a: grad * (ROOT_TWO / ROOT_PI) / erfcx(a / -ROOT_TWO)
-)
+_LOG_NDTR = primitive("log_ndtr", formulas.log_ndtr, lambda grad, a: grad * (ROOT_TWO / ROOT_PI) / erfcx(a / -ROOT_TWO))
 _ERFINV_GUESS = primitive("erfinv_guess", formulas.erfinv_guess)
 _ERFINV = primitive("erfinv", formulas.erfinv_step, lambda grad, out: grad * (ROOT_PI / 2) * (out * out).exp(), None)
 _NDTRI_GUESS = primitive("ndtri_guess", formulas.ndtri_guess)
@@ -181,7 +179,7 @@ _I0E = primitive(
 )
 _I1E = primitive(
     "i1e", lambda m, x: formulas.bessel(m, x, 1, True),
-    lambda grad, a, out: grad * _i1_slope(a, out, i0e).sub(a.sign() * out),
+    lambda grad, a, out: grad * (_i1_slope(a, out, i0e) - a.sign() * out),
 )  # fmt: skip
 _SINC = primitive(
     "sinc", lambda m, x: m.where(x == 0, 1, m.sin(math.pi * x) / (math.pi * x)),

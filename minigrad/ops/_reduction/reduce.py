@@ -28,7 +28,7 @@ from .._pointwise.arithmetic import maximum, minimum
 from .._pointwise.comparison import where
 from .._pointwise.elementwise import Elementwise
 from .._range import HEADROOM, divided_sum, is_traced, scale_for, squares, surely_within
-from .._rules import linear_jvp, next_axis
+from .._rules import linear_jvp
 from .._shape.views import Expand, Reshape
 
 if TYPE_CHECKING:
@@ -127,17 +127,23 @@ _COUNT_TRUE = CountTrue()
 
 
 class Position(Op):
-    """The first place of the "argmax" or "argmin" along an axis."""
+    """The first place of the "argmax" or "argmin" along an axis, or with None in the flattened tensor."""
 
     differentiable = 0
-    batch = next_axis
 
-    def __init__(self, name: str, axis: int) -> None:
-        self.name, self.axis = name, axis
+    def __init__(self, name: str, axis: int | None, keepdim: bool) -> None:
+        self.name, self.axis, self.keepdim = name, axis, keepdim
 
     def forward(self, backend: Backend, x: Array) -> Array:
         x = backend.copy(x, np.dtype(np.float32)) if x.dtype in dtypes.NUMPY_HALVES else x
-        return getattr(x, self.name)(axis=self.axis, keepdims=True).astype(np.int64, copy=False)
+        return getattr(x, self.name)(axis=self.axis, keepdims=self.keepdim).astype(np.int64, copy=False)
+
+    def batch(self, inputs: Inputs, batched: Batched) -> Any:
+        (x,) = inputs
+        if self.axis is not None:
+            return dispatch(Position(self.name, self.axis + 1, self.keepdim), x)
+        places = dispatch(Position(self.name, 1, False), x.unsqueeze(-1).flatten(1))
+        return places.reshape(len(x), *[1] * (x.ndim - 1) * self.keepdim)
 
 
 class ValuesAndIndices(NamedTuple):
@@ -163,6 +169,8 @@ def accumulator(x: Tensor, dtype: dtypes.dtype | None) -> Tensor:
 @tensor_op(autocast=to_float32_on_gpu)
 def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The sum over `dim`, or over everything. Integers and bool are summed as int64."""
+    if input._is_sparse:
+        return input.sum(dim, keepdim, dtype=dtype)
     if dim is None and dtype is None and not keepdim and input._array.dtype.kind == "b":
         return dispatch(_COUNT_TRUE, input, promoted=True)
     x = input if dtype is None and input._array.dtype in dtypes.NUMPY_FLOATS else accumulator(input, dtype)
@@ -238,35 +246,31 @@ def safe_sqrt(x: Tensor) -> Tensor:
     return clone_if_tracked(dispatch(_SAFE_SQRT, x))
 
 
-def _filled_axes(name: str, x: Tensor, dim: Dims) -> Shape:
+def _check_ordered(name: str, x: Tensor, dim: Dims) -> None:
     if x._array.dtype.kind == "c":
         check_real(name, x.dtype)
-    axes = axes_of(name, dim, x._array.shape)
-    if not x._array.size and builtins.any(x.shape[axis] == 0 for axis in axes):
+    if not x._array.size and builtins.any(x.shape[axis] == 0 for axis in axes_of(name, dim, x.shape)):
         raise ShapeError(f"{name}: an empty axis of shape {x.shape} has no extreme; name a dim that has elements")
-    return axes
 
 
 @tensor_op()
 def amax(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The largest value over `dim`, or over everything. Ties share the gradient."""
-    return dispatch(Extreme("max", _filled_axes("amax", input, dim), keepdim), input)
+    _check_ordered("amax", input, dim)
+    return dispatch(Extreme("max", axes_of("amax", dim, input._array.shape), keepdim), input)
 
 
 @tensor_op()
 def amin(input: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     """The smallest value over `dim`, or over everything. Ties share the gradient."""
-    return dispatch(Extreme("min", _filled_axes("amin", input, dim), keepdim), input)
+    _check_ordered("amin", input, dim)
+    return dispatch(Extreme("min", axes_of("amin", dim, input._array.shape), keepdim), input)
 
 
 def _position(name: str, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
-    _filled_axes(name, x, dim)
-    shape = x._array.shape
-    if dim is None or not shape:
-        return dispatch(Position(name, 0), x.detach().reshape(-1)).reshape([1] * x.ndim if keepdim else [])
-    axis = axis_of(name, dim, shape)
-    places = dispatch(Position(name, axis), x)
-    return places if keepdim else dispatch(Reshape(shape[:axis] + shape[axis + 1 :]), places)
+    _check_ordered(name, x, dim)
+    axis = None if dim is None else axis_of(name, dim, x._array.shape)
+    return dispatch(Position(name, axis if x._array.ndim else None, bool(keepdim)), x)
 
 
 @tensor_op()
@@ -304,7 +308,7 @@ class ExtremeAlong(Fused):
         return backend.reduce(self.extreme, x, (self.axis,), self.keepdim), places.astype(np.int64, copy=False)
 
     def decompose(self, x: Tensor) -> tuple[Tensor, ...]:
-        return tuple(picked(x, self.axis, dispatch(Position(f"arg{self.extreme}", self.axis), x), self.keepdim))
+        return tuple(picked(x, self.axis, dispatch(Position(f"arg{self.extreme}", self.axis, True), x), self.keepdim))
 
     def vjp(self, grad: Tensor, inputs: Inputs, out: Any, needs: Needs) -> Grads:
         shape = inputs[0].shape
@@ -314,7 +318,8 @@ class ExtremeAlong(Fused):
 
 
 def _extreme_along(name: str, x: Tensor, dim: int, keepdim: bool) -> ValuesAndIndices:
-    if not _filled_axes(name, x, dim):  # 0-d
+    _check_ordered(name, x, dim)
+    if not x._array.ndim:
         return picked(x, dim, _position(f"arg{name}", x, dim, True), keepdim)
     return ValuesAndIndices(*dispatch(ExtremeAlong(name, axis_of(name, dim, x._array.shape), bool(keepdim)), x))
 
