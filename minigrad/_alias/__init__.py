@@ -38,6 +38,8 @@ _FILES = {
     "_tensor.storage": "storage",
 }
 _HOMES = {f"torch.{file}": f"minigrad.{home}".rstrip(".") for home, files in _FILES.items() for file in files.split()}
+# Programs use these after a plain `import urllib` or the like, which works only because PyTorch has imported them.
+_SIDE_EFFECTS = "concurrent.futures", "importlib.metadata", "multiprocessing.connection", "urllib.request"
 
 
 def as_torch() -> None:
@@ -73,6 +75,8 @@ def take_name(name: str) -> None:
         vars(package).update(private.NAMES, __version__=__version__)
         sys.modules.update({module.__name__: module for module in private.MODULES})
         vars(package.autograd)["forward_ad"] = sys.modules["torch.autograd.forward_ad"]
+        for expected in _SIDE_EFFECTS:
+            importlib.import_module(expected)
     _alias(name)
 
 

@@ -58,6 +58,7 @@ def test_every_name_is_our_own_module(tmp_path):
 
         assert torch is mg and torchvision is mg.vision and F is mg.nn.functional and cudnn is mg.backends.cudnn
         assert TF is mg.vision.transforms.functional and Adam is mg.optim.Adam and F.__spec__.name == F.__name__
+        assert __import__("multiprocessing").connection and __import__("urllib").request
         assert gradcheck is torch.autograd.gradcheck and spawn is torch.multiprocessing.spawn
         files = {id(m): m.__file__ for m in list(sys.modules.values()) if "minigrad" in str(vars(m).get("__file__"))}
         assert len(set(files.values())) == len(files) > 50
