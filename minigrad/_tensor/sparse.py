@@ -137,7 +137,7 @@ class SparseTensor(Tensor):
 
     is_sparse = property(lambda self: not self._array.csr)
     is_sparse_csr = property(lambda self: self._array.csr)
-    _refuse = stride = is_contiguous = __iter__ = __getitem__ = _refuse
+    stride = is_contiguous = __iter__ = __getitem__ = _refuse
 
     def _tracked_values(self) -> Tensor:
         entries = self._array

@@ -44,7 +44,7 @@ def test_memory_follows_the_entries():
 
 
 @pytest.mark.parametrize("function", [
-    mg.exp, mg.sum, mg.flatten, mg.Tensor.tolist, nn.functional.dropout, lambda a: a[0],
+    mg.exp, mg.mean, mg.flatten, mg.Tensor.tolist, nn.functional.dropout, lambda a: a[0],
     lambda a: a + 1, lambda a: a @ a, lambda a: a.view(-1), lambda a: mg.cat([a, a]), lambda a: a.softmax(0),
     lambda a: mg.ones(4, 4).mul_(a), lambda a: mg.div(mg.ones(4, 4), a), lambda a: a == 0, mg.linalg.inv,
 ])  # fmt: skip

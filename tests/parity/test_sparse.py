@@ -42,6 +42,7 @@ def evaluated(lib, expression):
     "a.coalesce().indices(), a.coalesce().values(), a.coalesce()._nnz(), a.transpose(0, 1).shape",
     "lib.sparse.sum(a), lib.sparse.sum(a, 1), lib.sparse.sum(a, [0, 1]), lib.sparse.sum(a, 0).values()",
     "2 * a, a / 3, -a + a * a.shape[0], a - x.T.to_sparse(), x.T + a.detach(), a.detach() * x.T.detach()",
+    "lib.add(x.T, a.detach(), alpha=2), x.T.detach().clone().add_(a.detach(), alpha=-3), x.T.clone().sub_(a.detach())",
     "m.relu().to_sparse().indices(), m.relu().to_sparse(1).values(), a.detach().long()._values()",
     "(c := m.detach().relu().to_sparse_csr()).crow_indices(), c.col_indices(), c.values(), c.is_sparse, c.to_sparse()",
     "lib.sparse_csr_tensor([0, 1, 1, 4], [1, 0, 1, 2], v.detach()) @ m",
