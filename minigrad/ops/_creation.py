@@ -26,7 +26,6 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 _FLOAT32, _INT64 = dtypes.float32._numpy, dtypes.int64._numpy
-_FEW = 1024  # so many zeros or ones cost less than a dispatch, and can raise no floating-point error
 _WIDE = dtypes.float32, dtypes.float64
 _SAMPLE_CASTS = dict.fromkeys(_WIDE, _WIDE) | {
     dtype: (dtype, dtypes.int64, *_WIDE) for dtype in (dtypes.bool, dtypes.uint8, dtypes.int32, dtypes.int64)
@@ -134,10 +133,6 @@ class Constant(Op):
 
 def filled(shape: Sequence[int], value: complex | None, dtype: dtypes.dtype, backend: Backend) -> Tensor:
     """`full` without the reading of arguments, for ops and their rules."""
-    if backend is CPU and not (active_modes or active_interpreters) and value in (0, 1) and math.prod(shape) <= _FEW:
-        array = np.empty(shape, dtype._numpy)
-        array.fill(value)
-        return wrap(array, CPU)
     return dispatch(Full(tuple(shape), dtype._numpy, backend), value, promoted=True)
 
 

@@ -63,7 +63,7 @@ def test_what_has_no_meaning_is_refused(call, error, pattern):
 
 
 def test_python_and_numpy_numbers():
-    z = mg.tensor([1 + 2j, 3])
+    z = mg.tensor([1 + 2j, 3], device="cpu")
     assert (repr(z), complex(z[0]), z.tolist()) == ("tensor([1.+2.j, 3.+0.j])", 1 + 2j, [1 + 2j, 3])
     assert z.type() == "minigrad.ComplexFloatTensor"
     for same in pickle.loads(pickle.dumps(z.cdouble())), copy.deepcopy(z.cdouble()), mg.from_numpy(host(z.cdouble())):
