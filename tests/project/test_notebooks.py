@@ -29,6 +29,9 @@ def run(path, folder):
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     client = nbclient.NotebookClient(notebook, timeout=600, record_timing=False, coalesce_streams=True)
     client.execute(cwd=folder, env=environment)
+    for cell in notebook.cells:
+        if cell.cell_type == "code":  # Graphviz's own Fontconfig complains of some systems' settings
+            cell.outputs = [out for out in cell.outputs if not re.fullmatch("(Fontconfig .*\n)+", out.get("text", ""))]
     notebook.metadata.language_info = {"name": "python"}
     return notebook
 
