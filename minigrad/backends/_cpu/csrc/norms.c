@@ -137,7 +137,7 @@ INLINE void units_of_strip(const Norm *n, Long first, Long width, Real *shrink, 
 
 static void batch_strip(const void *job, Long index, Real *scratch) {
     const Norm n = *(const Norm *)job;
-    Long first = index * STRIP, width = MIN(STRIP, n.channels - first);
+    Long first = index * n.each, width = MIN(n.each, n.channels - first);
     Real shrink[STRIP], centre[STRIP] = {0}, scale[STRIP], *mean = n.mean + first, *deviation = n.deviation + first;
     double sums[2][STRIP];
     for (Long i = 0; i < width; i++) shrink[i] = 1;
@@ -159,7 +159,7 @@ static void batch_strip(const void *job, Long index, Real *scratch) {
 
 static void batch_strip_backward(const void *job, Long index, Real *scratch) {
     const Norm n = *(const Norm *)job;
-    Long first = index * STRIP, width = MIN(STRIP, n.channels - first);
+    Long first = index * n.each, width = MIN(n.each, n.channels - first);
     Real shrink[STRIP], centre[STRIP], inverse[STRIP], level[STRIP], slope[STRIP], scale[STRIP];
     double sums[2][STRIP];
     units_of_strip(&n, first, width, shrink, centre, inverse);
@@ -191,11 +191,12 @@ static void channel_of_halves(const void *job, Long c, Real *scratch) {
         store_reals(m->n.out, m->code, first + i * apart, n.inner, scratch + i * n.inner);
 }
 
-static int run_batch(const Norm *n, Long code, Task *of_channel, Task *of_strip) {
+static int run_batch(Norm *n, Long code, Task *of_channel, Task *of_strip) {
     double work = MEMORY_COST * n->outer * n->channels * n->inner;
     Mixed mixed = {*n, code, of_channel};
     if (code != REAL) return mg_parallel(channel_of_halves, &mixed, n->channels, 2 * n->outer * n->inner, work);
-    if (n->inner == 1) return mg_parallel(of_strip, n, pieces(n->channels, STRIP), 0, work);
+    n->each = MIN(round_up(pieces(n->channels, mg_threads), 16), STRIP);
+    if (n->inner == 1) return mg_parallel(of_strip, n, pieces(n->channels, n->each), 0, work);
     return mg_parallel(of_channel, n, n->channels, 0, work);
 }
 

@@ -133,7 +133,8 @@ static double plan(Product *p, Long threads) {
     } else {
         // Each cut makes one operand be read again, so cut the longer side, and only until the threads are evenly fed.
         Long widest = p->unit == BY_VECTORS ? GEMM_WIDTH : 512, across = pieces(n, widest);
-        Long down = is_half(p->code) ? pieces(m, 384) : 1, wanted = work < 2e8 ? threads : 2 * threads;
+        Long down = is_half(p->code) ? pieces(m, 384) : 1;
+        Long wanted = work < 1e8 * MAX(threads, 2) ? threads : 2 * threads;
         for (Long count; (count = down * across) < wanted || (count % threads && count < 4 * wanted);) {
             if (m / down > n / across && m / down >= rows) down++;
             else if (n / across >= 2 * PANEL) across++;
