@@ -120,7 +120,7 @@ def _as_vector(name: str, index: Tensor) -> Tensor:
     return _with_axis(index).long()
 
 
-@tensor_op(planned=True)
+@tensor_op()
 def index_select(input: Tensor, dim: int, index: Tensor) -> Tensor:
     """The slices along `dim` that a vector of indices names."""
     with _in_range("index_select", input, dim, _as_vector("index_select", index)) as places:

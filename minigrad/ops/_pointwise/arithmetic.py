@@ -316,13 +316,13 @@ def lerp(input: Tensor, end: Tensor, weight: Operand) -> Tensor:
     return dispatch(_LERP, input, end, weight)
 
 
-@tensor_op(planned=True)
+@tensor_op(planned="linear")  # in `input`, which may be all that needs a gradient
 def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 * tensor2`."""
     return cast(input + widened(tensor1) * value * tensor2, common_dtype(input, tensor1, tensor2))
 
 
-@tensor_op(planned=True)
+@tensor_op(planned="linear")  # in `input`, which may be all that needs a gradient
 def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: float = 1) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
     check_differentiable("addcdiv", tensor1 if tensor1.dtype._differentiable else tensor2)

@@ -14,9 +14,10 @@ from ..._base import dtypes
 from ..._base.caller import warn
 from ..._base.errors import ShapeError
 from ..._core import OUT, Batched, Grads, Inputs, Needs, Op, dispatch, is_tensor
+from ..._core.tracers import sample_of
 from ...backends import _kernels as kernels
 from ...backends._complex import as_pairs, from_pairs
-from ...backends._interface import Array, Backend, Shape
+from ...backends._interface import Array, Backend, Shape, repeats
 from .._arguments import Dims, axes_of, axis_of, kept_shape
 from .._conversion import cast, check_differentiable, check_floating, check_real, clone_if_tracked, widened
 from .._creation import count
@@ -33,6 +34,8 @@ from .._shape.views import Expand, Reshape
 
 if TYPE_CHECKING:
     from ..._tensor import Tensor
+
+_MOST_COPIED = 1 << 22  # a view from `expand` or `unfold` can have more elements than memory has room for
 
 
 class Reduction(Op):
@@ -91,6 +94,13 @@ class Mean(Fused):
     keepdim: bool
     kernel = kernels.mean
     first_order_only = False
+
+    def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
+        x = inputs[0]._array
+        if not super().has_kernel(backend, inputs) or (x.size > _MOST_COPIED and repeats(sample_of(x))):
+            return False
+        # Where a loop can sum, a trace does better to fuse the parts with their neighbours.
+        return not (is_traced() and backend.can_loop("a", [dtypes.float32._numpy] * 3, x.size, summed=True))
 
     def decompose(self, x: Tensor) -> Tensor:
         add, n = functools.partial(dispatch, Sum("sum", self.axes, self.keepdim)), self._count(x.shape)
@@ -177,7 +187,7 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
     return dispatch(Sum("sum", axes_of("sum", dim, input._array.shape), keepdim), x)
 
 
-@tensor_op(planned=True)
+@tensor_op()
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
     x, shape = cast(input, dtype), input._array.shape
