@@ -35,7 +35,6 @@ _FILES = {
     "version": "torch_version",
     "hub": "utils.model_zoo",
     "profiler": "autograd.profiler",
-    "_tensor.storage": "storage",
 }
 _HOMES = {f"torch.{file}": f"minigrad.{home}".rstrip(".") for home, files in _FILES.items() for file in files.split()}
 # Programs use these after a plain `import urllib` or the like, which works only because PyTorch has imported them.

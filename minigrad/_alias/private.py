@@ -11,8 +11,9 @@ from .. import ops
 from .._base.devices import device
 from .._core.interpreters import innermost
 from .._tensor import Size, Tensor
+from .._tensor.storage import UntypedStorage
 from ..ops._random.draw import Generator
-from . import absent
+from . import absent, pickles
 
 _Dual = namedtuple("_Dual", "primal tangent")
 
@@ -60,13 +61,17 @@ _C = _module(
     "_C", Generator=Generator, Size=Size, device=device, _get_tracing_state=_hint, _log_api_usage_once=_hint,
     _functorch=SimpleNamespace(is_functorch_wrapped_tensor=lambda x: bool(innermost([x]))),
 )  # fmt: skip
-_utils = _module("_utils", _flatten_dense_tensors=_flatten, _unflatten_dense_tensors=_unflatten)
+_utils = _module(
+    "_utils", _flatten_dense_tensors=_flatten, _unflatten_dense_tensors=_unflatten,
+    _rebuild_tensor_v2=pickles._rebuild_tensor_v2, _rebuild_parameter=pickles._rebuild_parameter,
+)  # fmt: skip
+_storage = _module("storage", UntypedStorage=UntypedStorage, _load_from_bytes=pickles._load_from_bytes)
 _fx = absent.fill(_module("fx", wrap=lambda function: function))  # which only marks a function for a tracer
 _flex = absent.fill(_module("nn.attention.flex_attention"))  # no finder is asked, as its parent is a plain module
 # Nothing can make a dual tensor, so none has a tangent to unpack.
 _forward_ad = absent.fill(_module("autograd.forward_ad", unpack_dual=lambda tensor, level=None: _Dual(tensor, None)))
 
-MODULES = _dynamo, _dynamo_config, _inductor, _inductor_config, _C, _utils, _fx, _flex, _forward_ad
+MODULES = _dynamo, _dynamo_config, _inductor, _inductor_config, _C, _utils, _storage, _fx, _flex, _forward_ad
 NAMES = {"_dynamo": _dynamo, "_inductor": _inductor, "_C": _C, "_utils": _utils, "fx": _fx, "_assert": _assert}
 # A dtype that libraries compare theirs with. No tensor has it, and asking for it is an error.
 NAMES |= {name: name for name in ("complex32", "chalf")}

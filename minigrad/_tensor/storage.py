@@ -21,7 +21,7 @@ def _owner(array: Any) -> Any:
     """The last array along the chain of bases, which `as_strided` leads through an object that is none."""
     owner, link = array, array
     while (link := getattr(link, "base", None)) is not None:
-        owner = link if hasattr(link, "strides") else owner
+        owner = link if hasattr(link, "dtype") else owner
     return owner
 
 

@@ -231,6 +231,8 @@ class Module(RefusesUnread):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_kinds" not in state:
+            raise TypeError(f"{type(self).__name__}: PyTorch pickled this module; write it with torch.save instead")
         # A shallow copy has attributes of its own, so it needs its own account of them.
         vars(self).update(state, _kinds=dict(state["_kinds"]), _unsaved_buffers=set(state["_unsaved_buffers"]))
 

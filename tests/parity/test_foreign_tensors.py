@@ -1,9 +1,13 @@
 """The real PyTorch's tensors, given to minigrad."""
 
+import pickle
+
 import pytest
 import torch
 
 import minigrad as mg
+
+from ..support.children import run_as_torch
 
 
 @pytest.mark.parametrize("name", ["float32", "bfloat16", "int64", "bool"])
@@ -31,3 +35,12 @@ def test_a_gradient_is_not_dropped_silently():
 def test_elsewhere_the_error_names_the_package(use):
     with pytest.raises(TypeError, match=r"torch\.Tensor"):
         use(mg.ones(2, 2), torch.ones(2, 2))
+
+
+def test_its_plain_pickles_open_under_the_alias(tmp_path):
+    x = torch.arange(6).view(2, 3)
+    values = [x[:, 1:].T, x.bfloat16(), x[:0], torch.tensor(True), torch.nn.Parameter(torch.ones(2))]
+    (tmp_path / "data.pkl").write_bytes(pickle.dumps(values))
+    describe = "[(type(x).__name__, x.dtype, x.shape, x.requires_grad, x.tolist()) for x in values]"
+    printed = run_as_torch(tmp_path, f"import pickle; values = pickle.load(open('data.pkl', 'rb')); print({describe})")
+    assert printed == f"{eval(describe, {'values': values})}\n"
