@@ -125,6 +125,7 @@ def casts() -> str:
     pairs = [(a, b) for a in C_TYPES for b in C_TYPES if "float" not in a or "int" not in b]
     lines = ['#include "halves.h"', '#include "runtime.h"', *[_loop(f"{a}_to_{b}", a, b, "a") for a, b in pairs]]
     pairs += [pair for half in ("float16", "bfloat16") for pair in [(half, "float32"), ("float32", half)]]
+    pairs += [("float64", "float16")]
     lines += ["Primitive *mg_cast(Long from, Long to) {", "switch (from << 8 | to) {"]
     lines += [f"case {CODES[a]} << 8 | {CODES[b]}: return {a}_to_{b};" for a, b in pairs]
     lines += ["default: return NULL;", "}}"]

@@ -78,7 +78,9 @@ class GradScaler:
         finite: dict[devices.device, list[Tensor]] = {}
         with grad_mode(False):
             for grad in grads:
-                finite.setdefault(grad.device, []).append(grad.mul_(inverse).isfinite().all())
+                grad = grad.mul_(inverse)
+                values = grad._values() if grad._is_sparse else grad
+                finite.setdefault(grad.device, []).append(values.isfinite().all())
         self._finite[id(optimizer)] = [stack(flags).all() for flags in finite.values()]
 
     def step(self, optimizer: Optimizer, *args: Any, **kwargs: Any) -> Any:

@@ -48,6 +48,13 @@ def test_every_half_and_every_tie_between_two_is_cast_as_numpy_casts_it(dtype):
     assert_cast_like_numpy(np.concatenate([ties - 1, ties, ties + 1])[1:].view(np.float32), halves.dtype)
 
 
+def test_float64_is_rounded_to_float16_once():
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float64)
+    ties = (halves + np.append(halves[1:], 65536)) / 2
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [np.inf, np.nan, 1e300, 5e-324]])
+    assert_cast_like_numpy(np.concatenate([x, -x]), np.float16)
+
+
 @pytest.mark.parametrize("source", ["bool", "int8", "uint8", "int16", "int64", "float32", "float64"])
 @pytest.mark.parametrize("key", [np.s_[:], np.s_[::-1, ::3], np.s_[:, :2], np.s_[3, 4, ...]])
 def test_casts_of_any_strides(source, key):

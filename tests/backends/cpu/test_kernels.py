@@ -449,6 +449,14 @@ def test_lstm(make, steps, batch, n):
     agree(make, _rnn.lstm, *arrays)
 
 
+@pytest.mark.parametrize(("batch", "threads"), [(16, 1), (60, 2), (45, 1)])
+def test_recurrent_cells_large_enough_for_tiles(batch, threads):
+    make, steps, n = Maker(threads, threads, None), 12, 160
+    weights = [np.ascontiguousarray(make(gates * n, n, scale=n**-0.5)) for gates in (4, 3)]
+    agree(make, _rnn.lstm, make(steps, batch, 4 * n), weights[0], make(batch, n), make(batch, n))
+    agree(make, _rnn.gru, make(steps, batch, 3 * n), weights[1], make(3 * n), make(batch, n))
+
+
 @given(makers, st.integers(1, 5), sizes, sizes, st.booleans())
 def test_gru(make, steps, batch, n, bias):
     gates, weight = make(steps, batch, 3 * n, spoil=True), make(3 * n, n, scale=n**-0.5)

@@ -91,6 +91,17 @@ def test_copies_into_parts_of_a_result(shape, dtype, data):
     assert_same(replayed(function, a, b), function(a, b))
 
 
+@pytest.mark.parametrize("dtype", [mg.float16, mg.bfloat16])
+def test_halves_are_rounded_after_each_op(dtype):
+    def function(a, b):
+        half = a.to(dtype)
+        y = mg.where(half > b, (half * b + 0.1).tanh(), half / 3)
+        return y.float() * a, y.T.contiguous().float(), (y == b)
+
+    a, b = mg.randn(70, 600), mg.randn(600).to(dtype)
+    assert_same(replayed(function, a, b), function(a, b))
+
+
 def swap(x, y):
     old = x.clone()
     x.copy_(y), y.copy_(old)

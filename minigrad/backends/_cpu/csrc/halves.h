@@ -56,3 +56,22 @@ INLINE uint16_t to_float16(float x) {
 CAST(float16_to_float32, uint16_t, float, x, from_float16(x))
 CAST(float32_to_float16, float, uint16_t, x, to_float16(x))
 #endif
+
+// By way of a float32 that is rounded to odd, so that the second rounding gives what a single one would.
+static void float64_to_float16(Long n, void *out, const void *in, const void *b, const void *c, const void *d) {
+    const uint64_t lost = (1 << 29) - 1;
+    float odd[256];
+    for (Long at = 0; at < n; at += 256) {
+        Long count = MIN(256, n - at);
+#pragma omp simd
+        for (Long i = 0; i < count; i++) {
+            uint64_t bits;
+            double kept;
+            memcpy(&bits, (const double *)in + at + i, 8);
+            bits = (bits | ((bits & lost) + lost)) & ~lost;
+            memcpy(&kept, &bits, 8);
+            odd[i] = kept;
+        }
+        float32_to_float16(count, (uint16_t *)out + at, odd, b, c, d);
+    }
+}
