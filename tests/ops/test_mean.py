@@ -18,7 +18,7 @@ def test_a_linear_op_allows_a_second_backward_pass(function):
     assert_equal(*mg.autograd.grad(loss, w), *mg.autograd.grad(loss, w))
 
 
-@pytest.mark.parametrize("dim", [(0,), (1,), (0, 2), (0, 1, 2)])
+@pytest.mark.parametrize("dim", [(0,), (1,), (2,), (0, 2), (0, 1, 2)])
 @pytest.mark.parametrize("dtype", [mg.float32, mg.float64])
 def test_a_mean_whose_sum_overflows(dtype, dim):
     shares, top = 0.6 + 0.3 * np.tanh(noise(3, 4, 5)), mg.finfo(dtype).max

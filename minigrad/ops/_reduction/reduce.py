@@ -97,7 +97,7 @@ class Mean(Fused):
 
     def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
         x = inputs[0]._array
-        if not super().has_kernel(backend, inputs) or (x.size > _MOST_COPIED and repeats(sample_of(x))):
+        if not (x.size and backend.kernel(self.kernel, x.dtype)) or (x.size > _MOST_COPIED and repeats(sample_of(x))):
             return False
         # Where a loop can sum, a trace does better to fuse the parts with their neighbours.
         return not (is_traced() and backend.can_loop("a", [dtypes.float32._numpy] * 3, x.size, summed=True))
@@ -113,6 +113,9 @@ class Mean(Fused):
 
     def _count(self, shape: Shape) -> int:
         return math.prod([shape[axis] for axis in self.axes])
+
+
+_mean_op = functools.lru_cache(256)(Mean)
 
 
 class CountTrue(Fused):
@@ -190,11 +193,12 @@ def sum(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes
 @tensor_op()
 def mean(input: Tensor, dim: Dims = None, keepdim: bool = False, *, dtype: dtypes.dtype | None = None) -> Tensor:
     """The mean over `dim`, or over everything."""
-    x, shape = cast(input, dtype), input._array.shape
-    if x._array.dtype.kind == "c":
-        return sum(x, dim, keepdim) / math.prod([shape[axis] for axis in axes_of("mean", dim, shape)])
-    check_floating("mean", x)
-    return dispatch(Mean(axes_of("mean", dim, shape), keepdim), x)
+    x, axes = input if dtype is None else cast(input, dtype), axes_of("mean", dim, input._array.shape)
+    if x._array.dtype not in dtypes.NUMPY_FLOATS:
+        if x.dtype.is_complex:
+            return sum(x, axes, keepdim) / math.prod([x.shape[axis] for axis in axes])
+        check_floating("mean", x)
+    return dispatch(_mean_op(axes, bool(keepdim)), x)
 
 
 def _spread(name: str, x: Tensor, dim: Dims, unbiased: bool | None, keepdim: bool, correction: Any) -> Tensor:

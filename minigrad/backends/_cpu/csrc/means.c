@@ -16,7 +16,7 @@ static Real mean_with_headroom(const Array *x, Long axes, Long total, Long count
     return sum / (count * 0x1p-40);
 }
 
-// `totals` are the sums of `x` over the axes whose bits are set in `axes`.
+// `totals` are the sums of `x` over the axes whose bits are set in `axes`. `out` may be `totals`.
 KERNEL divide_totals(Array *x, Array *totals, Array *out, Long axes) {
     REQUIRE(is_array(x, REAL) && size_of(x));
     Long count = 1;
@@ -27,7 +27,7 @@ KERNEL divide_totals(Array *x, Array *totals, Array *out, Long axes) {
     Real *means = out->data;
     RealBits failed = 0;
 #pragma omp simd reduction(| : failed)
-    for (Long i = 0; i < size; i++) means[i] = sums[i] / (Real)count, failed |= sums[i] - sums[i] != 0;
+    for (Long i = 0; i < size; i++) failed |= sums[i] - sums[i] != 0, means[i] = sums[i] / (Real)count;
     for (Long i = 0; failed && i < size; i++)
         if (means[i] - means[i] != 0) means[i] = mean_with_headroom(x, axes, i, count);
     return OK;
