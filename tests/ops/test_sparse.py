@@ -184,3 +184,12 @@ def test_sum_as_a_function():
     assert mg.sum(x).item() == 9 and mg.sum(x, 0).to_dense().tolist() == [3, 6]
     with pytest.raises(NotImplementedError, match="to_dense"):
         mg.mean(x)
+
+
+@pytest.mark.parametrize(("factor", "moved"), [(1, -2), (np.inf, 0)])
+def test_a_scaler_unscales_a_sparse_gradient_or_skips_the_step(factor, moved):
+    layer = nn.Embedding.from_pretrained(mg.zeros(3, 1), freeze=False, sparse=True)
+    scaler = mg.amp.GradScaler(layer.weight.device.type)
+    scaler.scale(layer(mg.tensor([1, 1])).sum() * factor).backward()
+    scaler.step(mg.optim.SGD(layer.parameters(), lr=1))
+    assert_equal(layer.weight, [[0], [moved], [0]])
