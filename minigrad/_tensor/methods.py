@@ -411,6 +411,7 @@ class OpMethods(TensorBase):
     sinh_ = in_place(sinh)
     sqrt_ = in_place(sqrt)
     square_ = in_place(square)
+    as_strided_ = view_in_place(as_strided)
     squeeze_ = view_in_place(squeeze)
     sub_ = subtract_ = in_place(sub)
     swapaxes_ = view_in_place(swapaxes)

@@ -8,7 +8,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .._base.errors import DeviceError, DTypeError, GradientError
+from .._base import dtypes
+from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
 from .._core import graph_break, is_tensor, modes
 from ._arguments import sizes
 
@@ -16,12 +17,13 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
+_GIVE_INDICES = {"argmax", "argmin", "argsort", "argwhere", "bucketize", "multinomial", "nonzero", "searchsorted"}
 
 
 def resize_(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Give a tensor another shape. Elements keep their row-major order, and any new ones are arbitrary.
+    """Give a tensor another shape. It then holds, row by row, what lies in memory from its first element on.
 
-    It keeps its memory unless it grows or is not contiguous.
+    If that memory is too short it moves, and the new elements are arbitrary.
     """
     wanted = sizes("resize_", shape if size is None else [size])
     if wanted == input.shape:
@@ -29,11 +31,14 @@ def resize_(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Te
     if input.requires_grad:
         raise GradientError("resize_: a tensor that requires grad cannot be resized; use reshape, or detach() it")
     graph_break("resize_, or an out= of another shape", "give the tensor its shape beforehand")
-    flat, length = input.detach().contiguous().view(-1), math.prod(wanted)
-    if length > len(flat):
-        flat, old = flat.new_empty(length), flat
+    length = math.prod(wanted)
+    try:
+        flat = input.as_strided([length], [1])
+    except ShapeError:
+        old = input.permute(sorted(range(input.ndim), key=input.stride, reverse=True)).flatten()[:length]
+        flat = input.new_empty(length)
         flat[: len(old)] = old
-    input.data = flat[:length].view(wanted)
+    input.data = flat.view(wanted)
     return input
 
 
@@ -42,13 +47,19 @@ def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
     return resize_(input, the_template.shape)
 
 
-def _check_target(name: str, target: Tensor, result: Tensor) -> None:
+def _check_target(name: str, target: Tensor, result: Tensor, holds_indices: bool) -> None:
     if modes.grad_enabled and (result.requires_grad or target.requires_grad):
         raise GradientError(f"{name}: out= records no gradient, yet a tensor requires one; drop it, or use no_grad")
-    if result.dtype._kind > target.dtype._kind:
+    if result.dtype._kind > target.dtype._kind or (holds_indices and target.dtype is not result.dtype):
         raise DTypeError(f"{name}: a result of {result.dtype} cannot be stored in an `out` of {target.dtype}")
     if result.device != target.device:
         raise DeviceError(f"{name}: the result is on {result.device} but `out` is on {target.device}; move it there")
+    leaves = target.shape != result.shape and (result.numel() > target.numel() or not target.is_contiguous())
+    if leaves and target._view is not None and target._view.base.numel():
+        raise ShapeError(
+            f"{name}: `out` is a view of shape {target.shape}, and resized to {result.shape} it would cover other "
+            "memory; give it the result's shape"
+        )
 
 
 def call_into(function: Callable[..., Any], out: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -68,8 +79,8 @@ def call_into(function: Callable[..., Any], out: Any, args: Sequence[Any], kwarg
     results = found if isinstance(found, tuple) else [found]
     if len(results) != len(targets) or not all(map(is_tensor, results)):
         raise TypeError(f"{name}: out must hold a Tensor for each of {len(results)} results, not {len(targets)}")
-    for target, result in zip(targets, results):
-        _check_target(name, target, result)
+    for place, (target, result) in enumerate(zip(targets, results)):
+        _check_target(name, target, result, result.dtype is dtypes.int64 and (place > 0 or name in _GIVE_INDICES))
     for target, result in zip(targets, results):
         if target.numel() and target.shape != result.shape:
             warnings.warn(f"{name}: `out` of shape {target.shape} was resized to {result.shape}", stacklevel=3)

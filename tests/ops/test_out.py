@@ -54,6 +54,24 @@ def test_a_bad_out_is_refused_and_unchanged():
         assert mg.add(w, 1, out=w).tolist() == [2, 2]
 
 
+def test_indices_are_not_narrowed_to_fit_out():
+    x, narrow = mg.arange(300.0)[None], mg.zeros(1, dtype=mg.int8)
+    for call in lambda: mg.argmax(x, 1, out=narrow), lambda: mg.max(x, 1, out=(mg.empty(1), narrow)):
+        with pytest.raises(mg.DTypeError, match="int64 cannot be stored"):
+            call()
+    assert mg.argmax(x, 1, out=narrow.long()).item() == 299
+
+
+def test_an_out_that_is_a_view_is_written_where_it_lies_or_refused():
+    whole = mg.zeros(2, 2)
+    for view in whole[:, 0], whole[0, :1], whole[:0]:
+        with pytest.raises(mg.ShapeError, match="`out` is a view"):
+            mg.add(mg.ones(2, 1), 1, out=view)
+    with pytest.warns(UserWarning, match="resized"):
+        mg.add(mg.ones(2, 1), 1, out=whole[1])
+    assert whole.tolist() == [[0, 0], [2, 2]]
+
+
 def test_out_is_written_by_each_compiled_call():
     out = mg.zeros(2)
     step = mg.compile(lambda x: mg.tanh(mg.add(x, 1), out=out), fullgraph=True)
@@ -74,6 +92,10 @@ def test_resize_keeps_the_elements_in_order():
     x.add_(1)
     assert whole.tolist() == [1, 2, 3, 4, 4, 5]
     assert x.resize_as_(mg.ones(9))[:4].tolist() == [1, 2, 3, 4] and x.shape == (9,)
+    assert mg.arange(6)[1:3].resize_(4).tolist() == [1, 2, 3, 4]
+    assert mg.arange(6).view(2, 3).T.resize_(5).tolist() == [0, 1, 2, 3, 4]
+    assert mg.arange(6).view(2, 3).T.resize_(7)[:6].tolist() == [0, 1, 2, 3, 4, 5]
+    assert mg.arange(6).as_strided_((2, 2), (1, 3), 1).tolist() == [[1, 4], [2, 5]]
     with pytest.raises(mg.GradientError, match="resize_"):
         mg.ones(2, requires_grad=True).resize_(3)
 
