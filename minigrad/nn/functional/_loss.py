@@ -20,7 +20,7 @@ from ...ops._creation import count
 from ...ops._ctc import ctc
 from ...ops._declare import tensor_op, to_float32
 from ...ops._indexing.scatter import check_index, require
-from ...ops._loss import CrossEntropy, NegativeLikelihood, pick_labels
+from ...ops._loss import CrossEntropy, NegativeLikelihood
 from ...ops._norm import log_softmax
 from ...ops._pointwise.elementwise import Elementwise
 from .._arguments import ArgumentError, check_choice
@@ -102,7 +102,7 @@ def _of_labels(
         return cast(losses, input.dtype)
     if weight is not None:
         weight = weight.to(scores.dtype)
-        shares = pick_labels(weight.expand(scores.shape), labels, ignore_index)
+        shares = -dispatch(NegativeLikelihood(ignore_index, False), weight.expand(scores.shape), labels.clone())
         losses = losses * shares
     if smoothing:
         spread = (scores if weight is None else scores * weight).mean(1).where(labels != ignore_index, 0)
