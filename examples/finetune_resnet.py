@@ -1,6 +1,6 @@
 """Fine-tune a ResNet-18 that timm trained on ImageNet on your own images, laid out as photos/cat/1.jpg.
 
-pip install 'minigrad[vision,tensorboard]' tensorboard
+pip install '.[vision,tensorboard]' tensorboard
 python examples/finetune_resnet.py photos
 python examples/finetune_resnet.py photos --resume      # goes on after the last whole epoch
 tensorboard --logdir runs

@@ -253,7 +253,8 @@ class BackwardPass:
         """The gradient as a contiguous tensor whose memory nobody else holds, copied only if need be."""
         if not grad._array.flags.c_contiguous:
             return grad.contiguous()
-        if grad._version in self.shared or self.create_graph:  # a new graph may have saved it
+        # A new graph may have saved it.
+        if grad._version in self.shared or self.create_graph or grad._version.stands_for_view:
             return grad.clone()
         self.shared.add(grad._version)
         if grad._view is None and grad._node is None:

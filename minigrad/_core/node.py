@@ -28,6 +28,7 @@ class Version:
 
     count = 0
     spared = 0  # how many of them spared what graphs had saved, as those through `.data` do: see `saved`
+    stands_for_view = False  # a copy where PyTorch has a view, so that a write to it would be lost
     holders: weakref.WeakSet[Any] | None = None
     made_inside: tuple[Any, ...] = ()  # the transforms that were running when the memory was made
     writes: tuple[tuple[int, str, Place], ...] = ()  # the latest that `detect_anomaly` saw: (count after, op, place)

@@ -114,6 +114,11 @@ def check_writable(name: str, target: Tensor, tracked: bool) -> None:
         )
     if not getattr(flags, "writeable", True):
         raise ShapeError(f"{name}: the target of shape {array.shape} is over read-only memory; clone() it first")
+    if target._version.stands_for_view:
+        raise ShapeError(
+            f"{name}: the target of shape {array.shape} came from conj(), H or mH, and a write would not reach the "
+            "original; write to that, or to a clone()"
+        )
     if not modes.grad_enabled:
         return
     node = (view.base if view else target)._node

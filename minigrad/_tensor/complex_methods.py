@@ -22,8 +22,9 @@ class ComplexMethods(TensorBase):
 
     adjoint = ops.adjoint
     angle = ops.angle
-    conj = conj_physical = ops.conj
-    conj_physical_ = in_place(ops.conj)
+    conj = ops.conj
+    conj_physical = ops.conj_physical
+    conj_physical_ = in_place(ops.conj_physical)
     is_conj = ops.is_conj
     isreal = ops.isreal
     istft = ops.istft

@@ -66,17 +66,26 @@ def imag(input: Tensor) -> Tensor:
 
 @tensor_op()
 def conj(input: Tensor) -> Tensor:
-    """The complex conjugate: unlike PyTorch's, in new memory. A real tensor gives itself."""
+    """The complex conjugate. A real tensor gives itself.
+
+    PyTorch's is a view. This is a copy, so a write to it is refused, since it would not reach the input.
+    """
+    out = conj_physical(input)
+    if out is not input:
+        out._version.stands_for_view = True
+    return out
+
+
+@tensor_op()
+def conj_physical(input: Tensor) -> Tensor:
+    """The complex conjugate, in new memory. A real tensor gives itself."""
     return dispatch(CONJ, input) if input.dtype.is_complex else input
-
-
-conj_physical = conj
 
 
 @tensor_op()
 def resolve_conj(input: Tensor) -> Tensor:
-    """The tensor itself, since `conj` leaves nothing to resolve."""
-    return input
+    """The tensor itself, or a copy that may be written if it came from `conj`."""
+    return input.clone() if input._version.stands_for_view else input
 
 
 @tensor_op()

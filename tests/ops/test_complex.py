@@ -106,3 +106,13 @@ def test_single_precision_transforms_over_two_axes_and_their_adjoints(name, shap
     assert_close(out, getattr(np.fft, name)(host(x) * np.float64(1), axes=dims, norm="ortho"), 1e-5)
     (grad,) = mg.autograd.grad(out, x, seed := like(out))
     assert_close((grad.conj() * x).real.sum(), (seed.conj() * out).real.sum(), 1e-3)
+
+
+def test_a_write_to_a_conjugate_is_refused_since_it_would_be_lost():
+    z = mg.tensor([[1 + 2j, 3j]])
+    for copy in z.conj(), z.mH[0], z.H.real:
+        with pytest.raises(mg.ShapeError, match="conj"):
+            copy.zero_()
+    assert z.conj().resolve_conj().mul_(2).tolist() == z.conj_physical().mul_(2).tolist() == [[2 - 4j, -6j]]
+    z.requires_grad_().conj().backward(z.detach())
+    assert z.grad.mul_(2).tolist() == [[2 - 4j, -6j]]

@@ -1,4 +1,4 @@
-"""Which initializers are weights. ONNX does not say, so their use decides: docs/onnx.md has the rules."""
+"""Which initializers are weights. ONNX does not say, so their use decides: docs/formats.md has the rules."""
 
 from collections.abc import Iterable, Iterator
 

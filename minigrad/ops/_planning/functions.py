@@ -162,7 +162,7 @@ def _replayed(
         plan = Plan(key, None, _COMPOSITE_SIZE)
         plan.replay = checked_replay(lambda x: _in_new_memory(function, [wrap(a, backend) for a in x]), arrays, backend)
         CACHE.add(plan)
-    results = plan and plan.run(arrays)
+    results = plan.run(arrays) if plan else None
     return results and [x if x is None else wrap(x, backend) for x in results]
 
 
