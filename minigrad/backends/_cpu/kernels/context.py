@@ -31,7 +31,7 @@ class CpuContext:
 
     def bind(self, kernel: Kernel[Any, Any], dtype: np.dtype) -> Callable[..., Any] | None:
         """A kernel that works in this context, if there is one. Halves take the context of float32."""
-        if kernel not in REGISTRY.implementations or (self.dtype != elementwise.F32 and kernel in FLOAT32_ONLY):
+        if kernel not in REGISTRY.implementations:
             return None
         if dtype == self.dtype:
             return REGISTRY.bind(kernel, self)
@@ -100,5 +100,4 @@ def _fill_through_float32(fill: Callable[..., None], c: CpuContext, results: Any
 
 REGISTRY = Registry[CpuContext]()
 implements = REGISTRY.implements
-FLOAT32_ONLY: set[Kernel[Any, Any]] = set()  # those whose C is not written in `Real`
 TAKES_HALVES: set[Kernel[Any, Any]] = set()  # those whose C converts halves itself; any other gets float32 copies
