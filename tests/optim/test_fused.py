@@ -4,14 +4,16 @@ import pytest
 
 import minigrad as mg
 from minigrad import optim
+from minigrad.optim._first_order import FirstOrder
 from tests.support.helpers import assert_equal, noise
 from tests.support.planning import planning, unplanned
 
 OPTIONS = {
-    "Adam": {"amsgrad": True}, "RMSprop": {"centered": True, "momentum": 0.5}, "Adagrad": {}, "Adadelta": {},
-    "RAdam": {"betas": (0.9, 0.9)}, "NAdam": {}, "Adamax": {}, "ASGD": {"t0": 2}, "Rprop": {}, "Adafactor": {},
-    "Muon": {},
+    "Adam": {"amsgrad": True}, "RMSprop": {"centered": True, "momentum": 0.5}, "RAdam": {"betas": (0.9, 0.9)},
+    "ASGD": {"t0": 2},
 }  # fmt: skip
+FIRST_ORDER = [name for name, x in vars(optim).items() if isinstance(x, type) and issubclass(x, FirstOrder)]
+PLANNED = sorted({*FIRST_ORDER} - {"SGD", "AdamW", "SparseAdam"})  # two have kernels, and one takes no dense gradient
 
 
 def trained(name, dtype):
@@ -31,7 +33,7 @@ def trained(name, dtype):
 
 
 @pytest.mark.parametrize("name, dtype", [
-    *[(name, mg.float32) for name in OPTIONS], ("NAdam", mg.float64), ("RMSprop", mg.complex64),
+    *[(name, mg.float32) for name in PLANNED], ("NAdam", mg.float64), ("RMSprop", mg.complex64),
     ("AdamW", mg.bfloat16), ("SGD", mg.float16),
 ], ids=str)  # fmt: skip
 def test_a_replay_has_the_bits_of_a_first_step(name, dtype):
