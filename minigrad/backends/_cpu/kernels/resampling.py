@@ -24,7 +24,8 @@ def _resample(c: CpuContext, out: Array, x: Array, maps: tuple[Taps | None, ...]
     down, across = maps[-2:]
     earlier = [(axis, taps) for axis, taps in enumerate(maps[:-2], -len(maps)) if taps]
     if down and across and down.size > 1.5 * down.length and x.size > 4096:  # taps across cost most, so they go first
-        down, earlier = None, [*earlier, (-2, down)]
+        earlier.append((-2, down))
+        down = None
     shape = [*x.shape[:-2], down.size if down else x.shape[-2], out.shape[-1]]
     result = c.new(*shape) if earlier else out
     c.resample(x, result, *_tables(down), *_tables(across))
