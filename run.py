@@ -25,7 +25,7 @@ def prepare(extra):
     done, project = ROOT / ".venv" / f"installed-{extra}", (ROOT / "pyproject.toml").read_bytes()
     if PYTHON.exists() and done.exists() and done.read_bytes() == project:
         return
-    print(f"Installing minigrad[{extra}] into .venv", file=sys.stderr)
+    print(f"Installing minigrad[{extra}] into .venv; a first build of its kernels takes minutes", file=sys.stderr)
     venv.create(ROOT / ".venv", with_pip=True, symlinks=os.name != "nt")
     if subprocess.call([PYTHON, "-m", "pip", "install", "--quiet", "--editable", f".[{extra}]"], cwd=ROOT):
         sys.exit("pip could not install the project: see its message above")

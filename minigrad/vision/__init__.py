@@ -3,7 +3,7 @@
 import importlib.util as _importlib
 
 if not _importlib.find_spec("PIL"):
-    raise ModuleNotFoundError("minigrad.vision needs Pillow: pip install '.[vision]'", name="PIL")
+    raise ModuleNotFoundError("minigrad.vision needs Pillow: pip install pillow", name="PIL")
 
 from . import datasets, io, models, transforms, utils
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..._base.errors import ShapeError
+from ..._core import graph_break
 from ..._tensor import Tensor
 from ...ops import as_tensor, cat, stack, tensor
 from .._arguments import check_choice
@@ -49,6 +50,7 @@ def pack_padded_sequence(
     input: Tensor, lengths: Tensor | Sequence[int], batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     """Pack (T, N, ...), so that a recurrent layer stops at each sequence's own end."""
+    graph_break("pack_padded_sequence", "compile the parts around it, or run the padded batch with a mask")
     counts = as_tensor(lengths, device="cpu").long().numpy()
     x = input.transpose(0, 1) if batch_first else input
     if x.ndim < 2 or counts.shape != x.shape[1:2] or not counts.size or counts.min() < 1 or counts.max() > len(x):

@@ -3,7 +3,7 @@
 import importlib.util as _importlib
 
 if not _importlib.find_spec("tensorboardX"):
-    raise ModuleNotFoundError("SummaryWriter needs tensorboardX: pip install '.[tensorboard]'")
+    raise ModuleNotFoundError("SummaryWriter needs tensorboardX: pip install tensorboardX pillow")
 
 from .writer import SummaryWriter
 
