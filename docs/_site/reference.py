@@ -92,7 +92,7 @@ def _entry(path, value):
 def _worth_showing(cls):
     """The members of a class, and of its bases that have no entry, that have something to say."""
     owners = [owner for owner in cls.__mro__ if owner is cls or owner.__name__.startswith("_")]
-    members = {key: getattr(cls, key) for owner in owners for key in _public(vars(owner))}
+    members = {key: getattr(cls, key, None) for owner in owners for key in _public(vars(owner))}
     return sorted(
         key
         for key, member in members.items()

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import minigrad as mg
-from minigrad._alias import _ours, private
+from minigrad._alias import _ours
 
 from ..support.helpers import ROOT
 
@@ -31,9 +31,7 @@ def at(package, namespace):
 
 
 def importable(module):
-    """Whether a program that runs under the alias finds this module of PyTorch's."""
-    if any(module == stand_in.__name__ for stand_in in private.MODULES):
-        return True
+    """Whether one of our modules stands for this one of PyTorch's. The alias's stubs, such as `fx`, do not count."""
     try:
         importlib.import_module(_ours(module))
     except ModuleNotFoundError as error:
