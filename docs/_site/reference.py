@@ -54,7 +54,7 @@ def _pages():
 
 def _offered(module):
     """A module with its own `__dir__` has lazy names, which `__all__` may leave out for the sake of `import *`."""
-    return module.__all__ if hasattr(module, "__all__") and "__dir__" not in vars(module) else _public(dir(module))
+    return _public(module.__all__ if hasattr(module, "__all__") and "__dir__" not in vars(module) else dir(module))
 
 
 def _public(names):

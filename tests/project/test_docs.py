@@ -118,7 +118,7 @@ def public_names(module):
     for name in set(dir(mg)) - {"__version__"} if module is mg else getattr(module, "__all__", ()):
         if inspect.ismodule(value := getattr(module, name)):
             yield from public_names(value)
-        else:
+        elif not name.startswith("_"):
             yield module.__name__, name
 
 
