@@ -117,7 +117,7 @@ class Toolchain:
         if self.zig and not importlib.util.find_spec("ziglang"):
             raise BuildError("no working C compiler was found; install gcc or clang, or run `pip install ziglang`")
         self.command = [*ZIG, "cc", "-target", self.target] if self.zig else [*(system_compiler() or ())]
-        self.command += shlex.split(os.environ.get("MINIGRAD_CFLAGS", ""))
+        self.extra = shlex.split(os.environ.get("MINIGRAD_CFLAGS", ""))  # last, so that they override ours
         self.python_flags = [f"-I{headers if self.has_headers else SOURCES / 'stable_abi'}"]
         self.python_flags += ["-idirafter", str(headers.parent)] * self.has_headers  # for Debian's pyconfig.h
         self.python_flags += ["-DPy_GIL_DISABLED=1" if FREE_THREADED and not target else "-DPy_LIMITED_API=0x030B0000"]
@@ -129,6 +129,7 @@ class Toolchain:
     def compile(self, name: str, source: str, flags: list[str]) -> Path:
         """An object file, which is kept until its source, its flags or one of its headers changes."""
         headers = included(source) | (read_sources("*/*.h") if name == "module.c" else {})
+        flags = flags + self.extra
         digest = hashlib.sha256(repr([self.command, FLAGS, flags, source, headers]).encode()).hexdigest()[:16]
         result = self.folder / f"{name}-{digest}.o"
         if not result.exists():
@@ -148,7 +149,7 @@ class Toolchain:
             else:
                 libraries = ["-pthread", "-lm"]
             built = Path(scratch, output.name)
-            run(*self.command, "-shared", "-O3", "-g0", *objects, *libraries, "-o", built)
+            run(*self.command, "-shared", "-O3", "-g0", *self.extra, *objects, *libraries, "-o", built)
             built.replace(output)
 
     def _import_library(self, folder: Path) -> object:

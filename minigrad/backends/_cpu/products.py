@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -15,12 +19,20 @@ _WAKES_BLAS = 1 << 19  # multiply-adds in one matrix of a stack
 _ONE_PASS = 256  # up to this depth, BLAS and our kernel both add a sum's terms one by one
 
 
-@functools.cache
-def _sums_like_blas() -> bool:
-    """Whether that gives the same bits, as it does where both fuse each multiplication with its addition."""
-    a, b = np.sin(np.arange(2 * 128 * 128, dtype=F32)).reshape(2, 128, 128)
-    kernels.matmul(a, b, ours := np.empty_like(a), True)
+@functools.lru_cache(256)
+def _sums_like_blas(rows: int, depth: int, columns: int, a_order: Any, b_order: Any) -> bool:
+    """Whether that gives the same bits. BLAS picks its routines by the processor, the sizes and the layouts."""
+    a, b = (
+        np.sin(np.arange(math.prod(shape), dtype=F32)).reshape(shape, order=order)
+        for shape, order in [((rows, depth), a_order), ((depth, columns), b_order)]
+    )
+    kernels.matmul(a, b, ours := np.empty((rows, columns), F32), True)
     return bool((ours == a @ b).all())
+
+
+@functools.lru_cache(256)
+def _calls(*sizes: int) -> Iterator[int]:
+    return itertools.count()
 
 
 def is_for_numpy(a: np.ndarray, b: np.ndarray) -> bool:
@@ -28,9 +40,14 @@ def is_for_numpy(a: np.ndarray, b: np.ndarray) -> bool:
 
     After a large one, BLAS's threads would spin for 0.1 s on the cores that our own need.
     """
-    if a.dtype in NUMPY_HALVES:
+    sizes = *a.shape[-2:], b.shape[-1]
+    if a.dtype in NUMPY_HALVES or math.prod(sizes) < _WAKES_BLAS:
+        return a.dtype not in NUMPY_HALVES
+    if not sums_in_order(a):
         return False
-    return a.shape[-2] * a.shape[-1] * b.shape[-1] < _WAKES_BLAS or (sums_in_order(a) and not _sums_like_blas())
+    orders = ["C" if x.strides[-1] == 4 else "F" if x.strides[-2] == 4 else None for x in (a, b)]
+    is_usual = None not in orders and min(*a.strides[-2:], *b.strides[-2:]) > 0 and not np.may_share_memory(a, b)
+    return not (is_usual and next(_calls(*sizes)) and _sums_like_blas(*sizes, *orders))  # no probe for one product
 
 
 def sums_in_order(a: np.ndarray) -> bool:

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-
 from ..._core import grad_mode, wrap
 from ...backends._interface import Backend
 from ...backends._program import Program, Storage, Var
@@ -25,13 +23,16 @@ Run: TypeAlias = Callable[[list[Any]], list[Any]]
 def checked_replay(work: Work, values: list[Any], backend: Backend) -> Run | None:
     """The replay of work that writes to none of its arrays, if it has one that agrees with it. It runs twice."""
     try:
+        wanted = [_digest(x._array) for x in work(values)]
         replay = traced_replay(work, values, backend)
-        if replay is None:
-            return None
-        pairs = zip(replay(values), work(values), strict=True)
-        return replay if all(np.array_equal(x, y._array, equal_nan=True) for x, y in pairs) else None
+        return replay if replay and [*map(_digest, replay(values))] == wanted else None
     except Exception:  # the caller's own run raises it again
         return None
+
+
+def _digest(array: Any) -> int:
+    """Less to hold than the array. Adding 0 makes the two zeros one."""
+    return hash((array + array.dtype.type(0)).tobytes())
 
 
 def traced_replay(work: Work, values: list[Any], backend: Backend) -> Run | None:

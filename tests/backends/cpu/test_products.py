@@ -87,7 +87,14 @@ def test_a_linear_layer_of_halves_is_summed_in_float32_and_rounded_once(shape, l
 def test_a_large_product_of_plain_data_leaves_the_threads_of_blas_asleep(monkeypatch):
     deep, shallow = operands(100, 300, 100), operands(128, 64, 256)
     wanted = [a @ b for a, b in (deep, shallow)]
-    assert_equal(mg.from_numpy(shallow[0]) @ mg.from_numpy(shallow[1]), wanted[1])
+    mg.from_numpy(shallow[0]) @ mg.from_numpy(shallow[1])  # the first of its shape is NumPy's
     monkeypatch.delattr(np, "matmul")
-    for (a, b), want in zip([deep, shallow][: 1 + products._sums_like_blas()], wanted):
+    for (a, b), want in zip([deep, shallow][: 1 + products._sums_like_blas(128, 64, 256, "C", "C")], wanted):
         np.testing.assert_allclose(host(mg.from_numpy(a) @ mg.from_numpy(b)), want, atol=1e-4)
+
+
+@pytest.mark.parametrize("rows, depth, columns", [(100, 100, 100), (256, 64, 256), (301, 37, 203), (2, 256, 1500)])
+def test_a_shallow_product_of_plain_data_has_numpys_bits_every_time(rows, depth, columns):
+    a, b = operands(rows, depth, columns)
+    for first, second in [(a, b), (np.asfortranarray(a), b), (a, np.asfortranarray(b)), (a, a.T)] * 3:
+        assert_equal(mg.from_numpy(first) @ mg.from_numpy(second), first @ second)
