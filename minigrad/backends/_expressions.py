@@ -71,12 +71,12 @@ class _InNumpy:
         return getattr(np, name)
 
 
-def both_forms(function: Callable[..., Any]) -> tuple[Callable[..., Any], str]:
-    """The NumPy function and the C expression. Both work in float64, and round once to the operands' dtype."""
+def both_forms(function: Callable[..., Any]) -> tuple[Callable[..., Any], Callable[[], str]]:
+    """The NumPy function, and what writes the C. Both work in float64, and round once to the operands' dtype."""
 
     def numpy(*operands: Any) -> Any:
         out = function(_InNumpy(), *[np.asarray(x, np.float64) for x in operands])
         return np.asarray(out, np.result_type(*operands))
 
     names = "abcd"[: function.__code__.co_argcount - 1]
-    return numpy, f"(T){function(_InC(), *[Expression(f'(double){name}') for name in names]).text}"
+    return numpy, lambda: f"(T){function(_InC(), *[Expression(f'(double){name}') for name in names]).text}"

@@ -6,9 +6,9 @@ unless it says so. Half-precision arithmetic is done in float32 and rounded once
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -27,7 +27,6 @@ Pair: TypeAlias = tuple[int, int]
 RANDOM_STEP = 0x9E3779B97F4A7C15  # SplitMix64's increment: see Backend.random
 
 
-@dataclass(frozen=True, eq=False)
 class Formula:
     """An elementwise function, stated once for every backend.
 
@@ -35,11 +34,18 @@ class Formula:
     the working type `T`, and it may call the functions of <math.h> by their unsuffixed names.
     """
 
-    name: str
-    numpy: Callable[..., Any]
-    c: str
-    c_integer: str | None = None  # for integers and bool, where `c` would be wrong
-    predicate: bool = False  # the result is bool
+    def __init__(
+        self, name: str, numpy: Callable[..., Any], c: str | Callable[[], str], c_integer: str | None = None,
+        predicate: bool = False,
+    ) -> None:  # fmt: skip
+        self.name, self.numpy, self._c = name, numpy, c
+        self.c_integer = c_integer  # for integers and bool, where `c` would be wrong
+        self.predicate = predicate  # the result is bool
+
+    @functools.cached_property
+    def c(self) -> str:
+        """A long one is written when it is first needed."""
+        return self._c if isinstance(self._c, str) else self._c()
 
 
 _MIRRORED = Formula("mirrored", lambda a, b: b - a, "b - a")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -14,14 +13,11 @@ GRID_MODES = ("nearest", "bilinear", "bicubic")
 GRID_PADDINGS = ("zeros", "border", "reflection")
 
 
-@dataclass(eq=False)
 class Taps:
     """A sparse matrix in host memory, from `length` inputs to `size` outputs. `Taps` in resample.c has the layout."""
 
-    size: int
-    length: int
-    index: np.ndarray
-    weights: np.ndarray
+    def __init__(self, size: int, length: int, index: np.ndarray, weights: np.ndarray) -> None:
+        self.size, self.length, self.index, self.weights = size, length, index, weights
 
     @classmethod
     def of(cls, size: int, length: int, rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> Taps:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base.dtypes import bool as boolean
@@ -58,7 +57,6 @@ def _mixed(weights: Tensor, v: Tensor) -> Tensor:
     return dispatch(MatMul(False, False), weights.to(v.dtype), _for_each_head(v, weights.shape[1]))
 
 
-@dataclass(eq=False)
 class Attention(Fused):
     """(q, k, v). Backward computes the weights again instead of saving them."""
 
@@ -84,7 +82,6 @@ def _with_mask_into_first_axis(op: Op, inputs: Inputs, batched: Batched) -> Any:
     return folded(lambda *merged: dispatch(op, *merged, mask, 0), operands, [True] * len(operands))
 
 
-@dataclass(eq=False)
 class MaskedAttention(Fused):
     """(q, k, v, a mask or None, a random key), with dropout of probability `p`, which must be 0 under vmap."""
 
@@ -97,8 +94,8 @@ class MaskedAttention(Fused):
     keeps_layout = True
     batch = _with_mask_into_first_axis
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def __init__(self, scale: float, causal: bool, p: float) -> None:
+        super().__init__(scale, causal, p)
         if not self.p:  # with dropout, a batch of gradients needs the same draws for each
             self.batch_backward = _with_mask_into_first_axis  # type: ignore[misc, method-assign]
 

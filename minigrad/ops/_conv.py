@@ -9,7 +9,6 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base import dtypes
@@ -114,7 +113,6 @@ class FoldOp(Op):
         return (dispatch(UnfoldOp(self.window), grad),)
 
 
-@dataclass(eq=False)
 class ConvOp(Fused):
     """(x, weight, bias)."""
 
@@ -170,7 +168,6 @@ class ConvOp(Fused):
         return grad_x, grad_weight
 
 
-@dataclass(eq=False)
 class ConvTransposed(Fused):
     """(x, weight): the gradient of a convolution's input, whose planes have `size`."""
 
@@ -255,7 +252,6 @@ def conv(x: Tensor, weight: Tensor, bias: Tensor | None, window: Window, groups:
     return out.unflatten(0, (images, places)).transpose(1, 2).contiguous()
 
 
-@dataclass(eq=False)
 class MaxPoolOp(Fused):
     """(x): the maxima, and their int32 places in the H * W plane."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,11 +22,17 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-@dataclass(frozen=True)
 class memory_format:
     """A layout in memory. All but `contiguous_format` are hints: minigrad chooses its own layouts."""
 
-    _name: str
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, memory_format) and other._name == self._name
+
+    def __hash__(self) -> int:
+        return hash(self._name)
 
     def __repr__(self) -> str:
         return f"minigrad.{self._name}"

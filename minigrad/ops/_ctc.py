@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import OUT, Grads, Inputs, Needs, dispatch
@@ -26,7 +25,6 @@ def _out_of_range(log_probs: Tensor, targets: Tensor) -> RuntimeError:
     )
 
 
-@dataclass(eq=False)
 class Ctc(Fused):
     """(log_probs, targets, steps, lengths): each sample's loss. The kernel adds the forward variables."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, dataclass_transform
 
 from .._base.errors import DTypeError
 from .._core import Inputs, Op, dispatch, modes
@@ -28,10 +28,11 @@ class KernelCall(Op):
         return backend.kernel(self.kernel, arrays[0].dtype)(*arrays, *self.static)  # type: ignore[misc]
 
 
+@dataclass_transform(eq_default=False)
 class Fused(KernelCall):
     """A kernel with a first derivative, and a decomposition for where it is absent, which may leave out by-products.
 
-    A subclass names its kernels. If it has static arguments it is a dataclass of them, in the kernel's order.
+    A subclass names its kernels. It annotates its static arguments as a dataclass would, in the kernel's order.
     """
 
     is_fused = first_order_only = True
@@ -41,11 +42,13 @@ class Fused(KernelCall):
     # Inside a transform it is decomposed, unless it has that transform's rule. So is backward, unless it has this:
     batch_backward: ClassVar[Callable[..., Any]]  # (the backward kernel's call, its inputs, which are batched)
 
-    def __init__(self) -> None:
-        self.__post_init__()
+    _fields: ClassVar[tuple[str, ...]] = ()
 
-    def __post_init__(self) -> None:
-        self.static, self.name = tuple(vars(self).values()), self.kernel.name
+    def __init_subclass__(cls) -> None:  # making real dataclasses would be a fifth of the time of our import
+        cls._fields = (*cls._fields, *[name for name in cls.__annotations__ if name not in vars(cls)])
+
+    def __init__(self, *static: Any) -> None:
+        vars(self).update(zip(self._fields, static, strict=True), static=static, name=self.kernel.name)
 
     def has_kernel(self, backend: Backend, inputs: Inputs) -> bool:
         for x in inputs[: self.floats]:

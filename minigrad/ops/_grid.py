@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import Grads, Inputs, Needs, dispatch
@@ -46,7 +45,6 @@ def _taps(at: Tensor, length: int, mode: str, padding: str, align_corners: bool)
     return places, stack([far * (1 - t), *near, far * t], 1)
 
 
-@dataclass(eq=False)
 class GridSample(Fused):
     """(x, grid): (N, C, *lengths) and (N, *places, axes) to (N, C, *places). The first coordinate is the last axis."""
 

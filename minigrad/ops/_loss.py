@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import OUT, Grads, Inputs, Needs
@@ -36,7 +35,6 @@ def _label_losses(log_probs: Tensor, target: Tensor, ignore_index: int, mean: bo
     return losses.mean() / (target != ignore_index).mean(dtype=losses.dtype) if mean else losses
 
 
-@dataclass(eq=False)
 class NegativeLikelihood(Fused):
     """(log-probabilities, int64 labels): each row's loss, or their mean over the rows that are not ignored."""
 
@@ -59,7 +57,6 @@ class NegativeLikelihood(Fused):
         return (where(chosen, -grad / kept.sum().clamp(min=1) if self.mean else -grad[:, None], 0),)
 
 
-@dataclass(eq=False)
 class CrossEntropy(Fused):
     """The same from logits, with the log-probabilities as a by-product."""
 

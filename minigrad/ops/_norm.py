@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base import dtypes
@@ -22,7 +21,6 @@ if TYPE_CHECKING:
     from .._tensor import Tensor
 
 
-@dataclass(eq=False)
 class Normalize(Fused):
     """(x, 1-D weight, 1-D bias): the result, and the flat mean and biased deviation, which have no gradient."""
 
@@ -119,7 +117,6 @@ class RmsNormOp(LayerNormOp):
     centred = False
 
 
-@dataclass(eq=False)
 class GroupNormOp(Fused):
     """(x, weight, bias), of which the last two may be None: the result. The kernel adds the statistics."""
 
@@ -146,7 +143,6 @@ def softmax_gradient(grad: Tensor, out: Tensor, log: bool, axis: int = -1) -> Te
     return out * (grad - (grad * out).sum(axis, keepdim=True))
 
 
-@dataclass(eq=False)
 class SoftmaxOp(Fused):
     """(x): softmax along the last axis, or its logarithm."""
 
@@ -169,7 +165,6 @@ class SoftmaxOp(Fused):
         return (self.backward(grad, out) if self.backward_is_plain() else softmax_gradient(grad, out, *self.static),)
 
 
-@dataclass(eq=False)
 class SoftmaxDownOp(SoftmaxOp):
     """The same along an earlier axis."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import OUT, Grads, Inputs, Needs, dispatch
@@ -66,7 +65,6 @@ class Gru(Fused):
         return grad_gates, _weight_grad(grad_hidden, h0, hs) if needs[1] else None, grad_hidden, grad_h0
 
 
-@dataclass(eq=False)
 class Rnn(Fused):
     """(gates, weight, h0): every h, through ReLU or else tanh."""
 

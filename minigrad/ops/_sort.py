@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._base import dtypes
@@ -161,7 +160,6 @@ _ROUNDINGS: dict[str, Callable[[Any], Tensor]] = {
 }
 
 
-@dataclass(eq=False)
 class Search(Fused):
     """(rows, values): see `searchsorted`."""
 

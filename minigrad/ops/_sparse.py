@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._core import Grads, Inputs, Needs, dispatch
@@ -16,7 +15,6 @@ if TYPE_CHECKING:
 __all__: list[str] = []
 
 
-@dataclass(eq=False)
 class SparseMatMul(Fused):
     """(values, x, rows, columns)."""
 

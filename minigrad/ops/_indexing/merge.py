@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ..._base import dtypes
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 _REDUCTIONS = ("sum", "prod", "mean", "amax", "amin")
 
 
-@dataclass(eq=False)
 class ScatterExtreme(Fused):
     """(x, values, index): the extreme of each place's values. There, `x` already holds one of them."""
 

@@ -6,7 +6,6 @@ import bisect
 import math
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -374,7 +373,6 @@ def coordinates(name: str, x: Tensor, dim: int, index: Tensor) -> list[Tensor]:
     ]
 
 
-@dataclass(eq=False)
 class Gather(Fused):
     """(x, index): `Take` at the `coordinates` of an index."""
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..._base import dtypes
@@ -29,7 +28,6 @@ def _swapped(x: Tensor, row: int, others: Tensor) -> Tensor:
     return x.take_along_dim(order.unsqueeze(-1), -2)
 
 
-@dataclass(eq=False)
 class SwapRows(Fused):
     """(x, pivots) with the same batch axes: `P.mT @ x`, or with `undo` `P @ x`."""
 

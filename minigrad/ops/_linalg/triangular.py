@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..._core import OUT, Grads, Inputs, Needs, dispatch
@@ -17,7 +16,6 @@ if TYPE_CHECKING:
     from ..._tensor import Tensor
 
 
-@dataclass(eq=False)
 class TriangularSolve(Fused):
     """(A, B) with the same batch axes: the X of A @ X = B, where only one triangle of A is read."""
 

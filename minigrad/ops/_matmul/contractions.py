@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import re
-import string
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
 
 Labelled = tuple["Tensor", list[Any]]  # a tensor, and a label for each of its axes
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_LETTERS = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz"
 _SMALL = 1 << 22  # the operands' sizes, multiplied
 _WIDE = dtypes.float32, dtypes.float64
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

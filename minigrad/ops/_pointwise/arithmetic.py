@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -28,7 +27,6 @@ def flat(grad: Tensor) -> Tensor:
     return grad.new_zeros(grad.shape)
 
 
-@dataclass(eq=False)
 class ProductSum(Fused):
     """(x, y): the sum of their product."""
 

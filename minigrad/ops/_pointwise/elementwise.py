@@ -48,7 +48,7 @@ class Elementwise(Op):
         self,
         name: str,
         numpy: Callable[..., Any],
-        c: str,
+        c: str | Callable[[], str],
         *partials: Callable[..., Tensor] | None,
         domain: Domain = "any",
         c_integer: str | None = None,

@@ -6,7 +6,6 @@ import math
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar, Unpack
 
 import numpy as np
@@ -338,7 +337,6 @@ def normal_(input: Tensor, mean: float = 0, std: float = 1, *, generator: Genera
     return input.copy_(randn_like(input, generator=generator)).mul_(std).add_(shift)  # one temporary at a time
 
 
-@dataclass(eq=False)
 class DropoutOp(Fused):
     """(x, a random key): zeros with probability `p`. It is its own transpose."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import builtins
 import functools
 import math
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, overload
 
 import numpy as np
@@ -86,7 +85,6 @@ class Extreme(Reduction):
         return where(winners, change / sum(winners, self.axes, keepdim=True), 0)
 
 
-@dataclass(eq=False)
 class Mean(Fused):
     """(x): its mean."""
 

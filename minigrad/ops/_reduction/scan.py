@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..._base import dtypes
@@ -132,7 +131,6 @@ def _scanned(combine: Callable[[Tensor, Tensor], Tensor], x: Tensor) -> Tensor:
     return cat([woven, even[-1:]]) if n % 2 else woven
 
 
-@dataclass(eq=False)
 class RunningPlaces(Fused):
     """Where the extreme so far along an axis last was."""
 
