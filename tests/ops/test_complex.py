@@ -110,9 +110,9 @@ def test_single_precision_transforms_over_two_axes_and_their_adjoints(name, shap
 
 def test_a_write_to_a_conjugate_is_refused_since_it_would_be_lost():
     z = mg.tensor([[1 + 2j, 3j]])
-    for copy in z.conj(), z.mH[0], z.H.real:
+    for conjugate in z.conj(), z.mH[0], z.H.real:
         with pytest.raises(mg.ShapeError, match="conj"):
-            copy.zero_()
+            conjugate.zero_()
     assert z.conj().resolve_conj().mul_(2).tolist() == z.conj_physical().mul_(2).tolist() == [[2 - 4j, -6j]]
     z.requires_grad_().conj().backward(z.detach())
     assert z.grad.mul_(2).tolist() == [[2 - 4j, -6j]]
