@@ -23,6 +23,7 @@ from .autograd import enable_grad, inference_mode, is_anomaly_enabled, is_grad_e
 from .backends._precision import get_float32_matmul_precision, set_float32_matmul_precision
 from .ops import *  # noqa: F403
 from .ops._conversion import channels_last, contiguous_format, preserve_format
+from .ops._old_forms import numbers_first as _numbers_first
 from .ops._out import with_out as _with_out
 from .ops._random.draw import Generator, default_generator, manual_seed
 from .ops._random.sampling import get_rng_state, initial_seed, seed, set_rng_state
@@ -90,6 +91,7 @@ if not _typing.TYPE_CHECKING:  # so that type checkers still report a misspelt n
         sub tanh xlogy zeros
     """.split()  # noqa: SIM905
     _wrapped = {name: _with_out(getattr(ops, name)) for name in _TAKING_OUT}
+    _wrapped |= {name: _numbers_first(_wrapped[name], 1, "alpha") for name in ("add", "sub")}
     globals().update({n: _wrapped[_own] for n in ops.__all__ if (_own := getattr(ops, n).__name__) in _wrapped})
     _names = {*(name for name in globals() if not name.startswith("_")), *_LAZY, *_LAZY_FUNCTIONS}
     # `import *` leaves out what needs an extra, and what would hide a builtin or another package.

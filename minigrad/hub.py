@@ -42,7 +42,7 @@ def download_url_to_file(
             raise ValueError(f"its SHA-256 is {digest}, which does not begin with {hash_prefix}")
         return content
 
-    download([url], Path(dst).expanduser(), checked, _LARGEST)
+    download([url], Path(dst).expanduser(), checked, _LARGEST, progress)
 
 
 def load_state_dict_from_url(
@@ -55,7 +55,7 @@ def load_state_dict_from_url(
         named = HASH_REGEX.search(path.name)
         if check_hash and not named:
             raise ValueError(f"load_state_dict_from_url: check_hash needs a name such as net-5c106cde.pth, not {path}")
-        download_url_to_file(url, path, named[1] if check_hash and named else None)
+        download_url_to_file(url, path, named[1] if check_hash and named else None, progress)
     return _serialization.load(path, map_location)
 
 

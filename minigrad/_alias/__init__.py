@@ -104,6 +104,8 @@ class _AliasFinder:
             return None
         if absent.covers(name):
             return ModuleSpec(name, self, is_package=True)  # type: ignore[arg-type]
+        if sys.modules.get(name.rpartition(".")[0]) in private.MODULES:  # which has no package of ours behind it
+            return None
         if ours := importlib.util.find_spec(_ours(name)):
             spec = ModuleSpec(name, self, origin=ours.origin)  # type: ignore[arg-type]
             spec.submodule_search_locations = ours.submodule_search_locations

@@ -6,14 +6,16 @@ Their names can be imported, subclassed and given to `isinstance`. Calling one i
 from __future__ import annotations
 
 import importlib.util
+import sys
 from types import ModuleType
 from typing import Any, NoReturn
 
 from .._base.lacking import advice
 
 _PATHS = """
-    autograd.forward_ad cuda.comm distributed._composable distributed._functional_collectives distributed.algorithms
-    distributed.checkpoint distributed.device_mesh distributed.fsdp distributed.optim distributed.tensor fx
+    autograd.forward_ad autograd.graph cuda.comm distributed._composable distributed._functional_collectives
+    distributed._tensor distributed.algorithms distributed.checkpoint distributed.device_mesh distributed.fsdp
+    distributed.optim distributed.tensor fx
     nn.attention.flex_attention nn.parallel.comm nn.parallel.parallel_apply nn.parallel.replicate
     nn.parallel.scatter_gather nn.utils.fusion nn.utils.prune utils.cpp_extension utils.dlpack
     torchvision.datasets.utils torchvision.models.feature_extraction torchvision.models.inception
@@ -24,6 +26,7 @@ if not importlib.util.find_spec("onnx"):  # PyTorch needs that package only when
 # Likewise names in a module that we have.
 _NAMES = {
     "torch.distributed": "nn",
+    "torch.utils.data.dataloader": "_collate_fn_t _worker_init_fn_t",  # only for annotations
     "torchvision.datasets": "CelebA EMNIST ImageNet KMNIST LSUN STL10 SVHN",
     "torchvision.models": "alexnet inception_v3",
 }
@@ -37,7 +40,7 @@ class _Absent(type):
 
 
 def _placeholder(module: str, name: str) -> type:
-    way_out = advice(_root(module) or module.removeprefix("torch."))
+    way_out = advice(_root(module) or module.removeprefix("torch.")) or "use the real PyTorch for this part"
     return _Absent(name, (), {"_refusal": f"{module}.{name}: minigrad stands for torch here, and lacks it; {way_out}"})
 
 
@@ -51,9 +54,13 @@ def covers(name: str) -> bool:
 
 
 def complete(path: str, module: ModuleType) -> None:
-    """Give one of our modules the names that it lacks, if it has such a list."""
+    """Give one of our modules the names and the inner modules that it lacks, if they are listed."""
     for name in _NAMES.get(path, "").split():
         vars(module).setdefault(name, _placeholder(path, name))
+    for parent, _, name in (inner.rpartition(".") for inner in _PATHS):
+        if parent == path.removeprefix("torch.") and name not in vars(module):
+            inner = f"{path}.{name}"
+            vars(module)[name] = sys.modules.setdefault(inner, fill(ModuleType(inner)))
 
 
 def fill(module: ModuleType) -> ModuleType:

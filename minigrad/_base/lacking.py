@@ -14,10 +14,11 @@ _ADVICE = {
     "library utils.cpp_extension": "write the op as an autograd.Function",
     "nn.attention.flex_attention": "use nn.functional.scaled_dot_product_attention with attn_mask",
     "autograd.forward_ad": "use minigrad.func.jvp",
+    "autograd.graph": "use utils.checkpoint to save memory, or a tensor's register_hook",
     "distributed distributed._functional_collectives": "use distributed.all_reduce and its kin, which have no gradient",
     "distributed.fsdp distributed._composable distributed.tensor distributed.rpc distributed.pipelining "
-    "distributed.optim distributed.checkpoint distributed.device_mesh distributed.algorithms cuda.comm "
-    "nn.parallel.comm nn.parallel.parallel_apply nn.parallel.replicate nn.parallel.scatter_gather": (
+    "distributed._tensor distributed.optim distributed.checkpoint distributed.device_mesh distributed.algorithms "
+    "cuda.comm nn.parallel.comm nn.parallel.parallel_apply nn.parallel.replicate nn.parallel.scatter_gather": (
         "use nn.parallel.DistributedDataParallel"
     ),
     "distributed.run distributed.launch distributed.elastic": "start the job with mpiexec",

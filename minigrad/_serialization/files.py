@@ -44,13 +44,14 @@ def load(
 ) -> Any:  # fmt: skip
     """Read what `save` or PyTorch wrote, safetensors or their index, or an .npz file. No code in a file is ever run.
 
-    An object that cannot be rebuilt without running code becomes a `serialization.Placeholder`.
+    An object that cannot be rebuilt without running code becomes a `serialization.Placeholder`. With
+    `weights_only=False`, the plain classes that the running script defines are rebuilt too, by setting attributes.
 
     Tensors return to the device that they were saved from, unless `map_location` gives a device, a dict from saved
     names to devices, or a function of a CPU tensor and its saved name. The other arguments change nothing.
     """
     check_file("load", f, "read", "load(path)")
-    restorer = Restorer(map_location)
+    restorer = Restorer(map_location, script_classes=weights_only is False)
     if isinstance(f, str | os.PathLike):
         return _load_path(os.fspath(f), restorer, Path(f).parent)
     name = getattr(f, "name", "the file")

@@ -128,7 +128,8 @@ def own_method(cls: type, name: str) -> bool:
 class Finder:
     """Looks up a file's names among what is already imported. No lookup runs a `__getattr__` or a property."""
 
-    def __init__(self) -> None:
+    def __init__(self, script_classes: bool = False) -> None:
+        self._script_classes = script_classes
         pairs = [item if isinstance(item, tuple) else (item, ".".join(public_name(item) or ())) for item in _safe]
         self._safe = {path: obj for obj, path in pairs}
         self._found: dict[tuple[str, str], Any] = {}
@@ -156,7 +157,7 @@ class Finder:
             if not issubclass(type(found), type | types.ModuleType):
                 return None
             found = inspect.getattr_static(found, part, None)
-        return found if issubclass(type(found), type) and _is_its_attributes(found) else None
+        return found if issubclass(type(found), type) and _is_its_attributes(found, self._script_classes) else None
 
 
 def shared(node: Pickled) -> Any:
@@ -166,9 +167,9 @@ def shared(node: Pickled) -> Any:
     return _offered(_SHARED[path]).get(name) if path in _SHARED and name in _SHARED[path].__all__ else None
 
 
-def _is_its_attributes(cls: type) -> bool:
+def _is_its_attributes(cls: type, script_classes: bool) -> bool:
     """A `__del__` would run on the file's attributes as soon as the object is dropped."""
     is_record = is_named_tuple(cls) or inspect.getattr_static(cls, "__dataclass_fields__", None) is not None
-    return (is_record or any(base in (*_STATEFUL, enum.Enum) for base in cls.__mro__)) and not own_method(
-        cls, "__del__"
-    )
+    is_stateful = any(base in (*_STATEFUL, enum.Enum) for base in cls.__mro__)
+    is_scripts = script_classes and {vars(base).get("__module__") for base in cls.__mro__[:-1]} == {"__main__"}
+    return (is_record or is_stateful or is_scripts) and not own_method(cls, "__del__")

@@ -73,7 +73,7 @@ def read_zip(archive: zipfile.ZipFile, folder: str, file_size: int, restorer: Re
         with archive.open(entry) as file:
             return rest_of(file)
 
-    return Rebuilder(budget, _Tensors(content, restorer).makers).result(root)
+    return Rebuilder(budget, _Tensors(content, restorer).makers, restorer.script_classes).result(root)
 
 
 def read_legacy(data: bytes, restorer: Restorer) -> Any:
@@ -92,7 +92,7 @@ def read_legacy(data: bytes, restorer: Restorer) -> Any:
             raise Unreadable(f"is damaged: storage {key} claims {size} bytes, and has {len(contents[key])}")
         return contents[key]
 
-    return Rebuilder(budget, _Tensors(content, restorer).makers).result(root)
+    return Rebuilder(budget, _Tensors(content, restorer).makers, restorer.script_classes).result(root)
 
 
 def _next_storage(file: IO[bytes], end: int, dtype: np.dtype) -> bytearray:

@@ -39,9 +39,9 @@ _MOST_NAMED = 8  # in a warning
 class Rebuilder:
     """Builds the object of one pickle. `makers` turn records of tensors and storages into those."""
 
-    def __init__(self, budget: Budget, makers: dict[str, Callable[..., Any]]) -> None:
+    def __init__(self, budget: Budget, makers: dict[str, Callable[..., Any]], script_classes: bool = False) -> None:
         self._budget, self._makers = budget, values.MAKERS | makers
-        self._finder, self._nesting = names.Finder(), Nesting()
+        self._finder, self._nesting = names.Finder(script_classes), Nesting()
         self._made: dict[int, Any] = {}
         self._values: dict[int, Any] = {}
         self._value_ids: set[int] = set()

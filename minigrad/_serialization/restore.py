@@ -134,20 +134,20 @@ def trainable(x: Tensor, requires_grad: bool) -> Tensor:
 
 
 class Restorer:
-    """Makes the tensors of one file."""
+    """Makes the tensors of one file. `script_classes` is whether the plain classes of `__main__` are rebuilt too."""
 
-    def __init__(self, map_location: MapLocation) -> None:
+    def __init__(self, map_location: MapLocation, script_classes: bool = False) -> None:
         if isinstance(map_location, Mapping):
             map_location = {str(saved): device(new) for saved, new in map_location.items()}
         elif map_location is not None and not callable(map_location):
             map_location = device(map_location)
-        self._map_location = map_location
+        self._map_location, self.script_classes = map_location, script_classes
         self._placed: dict[Hashable, Tensor] = {}
         self._versions: dict[Hashable, Version] = {}
 
     def for_another_file(self) -> Restorer:
         """One with the same `map_location`, whose storages have names of their own."""
-        return Restorer(self._map_location)
+        return Restorer(self._map_location, self.script_classes)
 
     def tensor(self, array: np.ndarray, storage: Hashable, location: str = "cpu") -> Tensor:
         """A tensor with these values, which lie in the named storage. Equal views of a storage stay tied."""

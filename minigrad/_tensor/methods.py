@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import numpy as np
+
 from .. import ops
 from .._base.errors import type_name
 from .._core import TensorBase, dispatch
@@ -472,7 +474,10 @@ class OpMethods(TensorBase):
     __ge__ = _operator(comparison.GE)
     __pow__ = pow
     __ipow__ = pow_
-    __matmul__ = matmul
     __neg__ = neg
     __abs__ = abs
     __invert__ = bitwise_not
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        # As in PyTorch, a product with an array is NumPy's, and so has no gradient.
+        return NotImplemented if type(other) is np.ndarray else self.matmul(other)  # type: ignore

@@ -11,14 +11,16 @@ from .._serialization.writing import when_free
 _TIMEOUT_SECONDS = 30
 
 
-def download(urls: Sequence[str], target: Path, checked: Callable[[bytes], bytes], largest: int) -> None:
+def download(
+    urls: Sequence[str], target: Path, checked: Callable[[bytes], bytes], largest: int, progress: bool = True
+) -> None:
     """Store what `checked` makes of the first reply, of at most `largest` bytes, for which it raises no ValueError."""
     from http.client import HTTPException
 
     failures = []
     for url in urls:
         try:
-            content = checked(_fetch(url, target.name, largest))
+            content = checked(_fetch(url, target.name, largest, progress))
             break
         except (OSError, HTTPException, ValueError) as error:
             failures.append(f"{url}: {error}")
@@ -41,7 +43,7 @@ def store(target: Path, content: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def _fetch(url: str, label: str, largest: int) -> bytes:
+def _fetch(url: str, label: str, largest: int, progress: bool) -> bytes:
     from urllib.request import urlopen
 
     from tqdm.auto import tqdm
@@ -49,7 +51,7 @@ def _fetch(url: str, label: str, largest: int) -> bytes:
     content = bytearray()
     with (
         urlopen(url, timeout=_TIMEOUT_SECONDS) as reply,
-        tqdm(desc=label, total=getattr(reply, "length", None), unit="B", unit_scale=True) as bar,
+        tqdm(desc=label, total=getattr(reply, "length", None), unit="B", unit_scale=True, disable=not progress) as bar,
     ):
         while piece := reply.read(1 << 16):
             content += piece

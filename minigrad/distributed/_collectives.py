@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class ReduceOp(enum.Enum):
     """How `all_reduce` and `reduce` combine the ranks' values."""
 
-    SUM, AVG, PRODUCT, MIN, MAX = range(5)
+    SUM, AVG, PRODUCT, MIN, MAX, BAND, BOR, BXOR = range(8)
 
 
 class Start(Op):
@@ -102,6 +102,8 @@ def _operator(name: str, op: ReduceOp, tensor: Tensor) -> str:
         raise TypeError(f"{name}: expected a ReduceOp such as ReduceOp.SUM, got {op!r}")
     if op is ReduceOp.AVG and not tensor.dtype.is_floating_point:
         raise DTypeError(f"{name}: {tensor.dtype} cannot hold an average; convert with .float(), or use ReduceOp.SUM")
+    if op in (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR) and tensor.dtype._differentiable:
+        raise DTypeError(f"{name}: {op} needs integers or bools, got {tensor.dtype}; convert with .long()")
     return op.name
 
 

@@ -94,7 +94,8 @@ class Ranks:
     def _send(self, kind: str, argument: Any, flat: Array) -> list[Any]:
         mpi = self.mpi
         if kind == "reduce":
-            names = {"PRODUCT": "LAND", "MIN": "LAND"} if flat.dtype == bool else {"PRODUCT": "PROD", "AVG": "SUM"}
+            logical = {"PRODUCT": "LAND", "MIN": "LAND", "BAND": "LAND", "BXOR": "LXOR"}
+            names = logical if flat.dtype == bool else {"PRODUCT": "PROD", "AVG": "SUM"}
             operator = getattr(mpi, names.get(argument, "LOR" if flat.dtype == bool else argument))
             return [self.data.Iallreduce(mpi.IN_PLACE, piece, operator) for piece in _pieces(flat)]
         if kind == "broadcast":

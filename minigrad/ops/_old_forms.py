@@ -13,7 +13,7 @@ def numbers_first(function: F, operands: int, *keywords: str) -> F:
     """A method that also takes keywords by position, before its operands: `p.add_(-lr, grad)`."""
 
     @functools.wraps(function)
-    def method(input: Any, /, *args: Any, **kwargs: Any) -> Any:
+    def method(input: Any, *args: Any, **kwargs: Any) -> Any:
         if 0 < (count := len(args) - operands) <= len(keywords):
             return function(input, *args[count:], **dict(zip(keywords, args[:count])), **kwargs)
         return function(input, *args, **kwargs)

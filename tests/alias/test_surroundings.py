@@ -108,15 +108,17 @@ def test_a_failed_process_ends_the_others(how, message):
     assert not any(process.is_alive() for process in context.processes)
 
 
-def test_hub_fetches_once_and_checks_the_hash(tmp_path):
+def test_hub_fetches_once_and_checks_the_hash(tmp_path, capsys):
     mg.save({"w": mg.ones(2)}, source := tmp_path / "source")
     good = source.rename(tmp_path / f"net-{hashlib.sha256(source.read_bytes()).hexdigest()[:8]}.pth")
     (bad := tmp_path / "net-00000000.pth").write_bytes(good.read_bytes())
     for _ in range(2):
         assert_equal(mg.hub.load_state_dict_from_url(good.as_uri(), tmp_path / "cache", check_hash=True)["w"], [1, 1])
         good.unlink(missing_ok=True)
+    assert good.name in capsys.readouterr().err  # the progress bar
     with pytest.raises(OSError, match="SHA-256"):
-        mg.hub.load_state_dict_from_url(bad.as_uri(), tmp_path / "cache", check_hash=True)
+        mg.hub.load_state_dict_from_url(bad.as_uri(), tmp_path / "cache", check_hash=True, progress=False)
+    assert not capsys.readouterr().err
     assert os.listdir(tmp_path / "cache") == [good.name]
     with pytest.raises(NotImplementedError, match="clone some/repository"):
         mg.hub.load("some/repository", "model")

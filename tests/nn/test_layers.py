@@ -332,11 +332,14 @@ def test_parameters_as_one_vector():
     assert nn.utils.parameters_to_vector(layer.parameters()).tolist() == [0, 1, 2, 3, 4, 5]
 
 
-def test_data_parallel_wraps_a_module_on_one_device():
+def test_data_parallel_wraps_a_module_on_one_device(monkeypatch):
     layer = nn.Linear(2, 1)
     wrapped = nn.parallel.DataParallel(layer)
     assert list(wrapped.state_dict()) == ["module.weight", "module.bias"]
     assert wrapped(mg.zeros(2, device="cpu")).tolist() == wrapped(input=mg.zeros(2)).tolist() == layer.bias.tolist()
+    monkeypatch.setattr(mg.cuda, "is_available", lambda: False)
+    assert nn.DataParallel(layer, [0, 1]).module is layer
+    monkeypatch.setattr(mg.cuda, "is_available", lambda: True)
     with pytest.raises(ValueError, match="only one GPU"):
         nn.DataParallel(layer, [0, 1])
 

@@ -150,10 +150,14 @@ def threads_lose_no_gradient():
 def reductions():
     values = np.array([[rank + 1, 2 - rank % 2 * 3, 0] for rank in range(SIZE)])
     for dtype in mg.float32, mg.float64, mg.float16, mg.bfloat16, mg.int64, mg.int8:
-        for op, reference in zip(ReduceOp, [np.sum, np.mean, np.prod, np.min, np.max], strict=True):
+        for op, reference in zip(ReduceOp, [np.sum, np.mean, np.prod, np.min, np.max]):
             if op is not ReduceOp.AVG or dtype.is_floating_point:
                 dist.all_reduce(x := mg.tensor(values[RANK], dtype=dtype), op)
                 assert_equal(x, reference(values, 0))
+    for op, ufunc in (ReduceOp.BAND, np.bitwise_and), (ReduceOp.BOR, np.bitwise_or), (ReduceOp.BXOR, np.bitwise_xor):
+        for rows in values, values > 1:
+            dist.all_reduce(x := mg.tensor(rows[RANK]), op)
+            assert x.tolist() == ufunc.reduce(rows).tolist()
     for op, want in (ReduceOp.SUM, [True, True, False]), (ReduceOp.MIN, [SIZE == 1, True, False]):
         dist.all_reduce(flags := mg.tensor([RANK == 0, True, False]), op)
         assert flags.tolist() == want

@@ -20,10 +20,11 @@ class DataParallel(Module):
         dim: int = 0,
     ) -> None:  # fmt: skip
         super().__init__()
-        cards = {device(card).index or 0 for card in [*(device_ids or [0]), output_device] if card is not None}
+        named = [*(device_ids or [0]), output_device] if cuda.is_available() else []  # with no GPU, as in PyTorch
+        cards = {device(card).index or 0 for card in named if card is not None}
         if len(cards) > 1:
             raise ArgumentError(f"DataParallel: only one GPU is supported, got cards {sorted(cards)}; name one")
-        self.dim, self._device = dim, device(*cards) if cuda.is_available() else None
+        self.dim, self._device = dim, device(*cards) if cards else None
         self.module = module if self._device is None else module.to(self._device)
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
