@@ -106,8 +106,8 @@ def test_an_absent_extra_skips_the_page_and_says_so(tmp_path, monkeypatch):
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
     """The text of each page and style sheet. The build is strict, so a broken link or anchor fails it."""
-    for name in "mkdocs", "mkdocstrings_handlers.python", "latex2mathml", "onnx":
-        pytest.importorskip(name, reason="the site needs the docs and onnx extras")
+    for name in "mkdocs", "mkdocstrings_handlers.python", "latex2mathml", "onnx", "PIL", "tensorboardX":
+        pytest.importorskip(name, reason="the site needs the docs, vision and tensorboard extras")
     folder = tmp_path_factory.mktemp("site")
     subprocess.run([sys.executable, "-m", "mkdocs", "build", "--site-dir", folder], cwd=ROOT, check=True)
     files = [*folder.rglob("*.html"), *folder.rglob("*.css")]
