@@ -132,5 +132,10 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
         if not tensor.numel():
             raise ShapeError("one_hot: an empty tensor does not tell the number of classes; pass num_classes")
         num_classes = int(tensor.max()) + 1
-    require((tensor >= 0) & (tensor < num_classes), RuntimeError(f"one_hot: ids must be from 0 to {num_classes - 1}"))
-    return (tensor.unsqueeze(-1) == count(num_classes, tensor._backend)).long()
+    return _one_hot(tensor, num_classes)
+
+
+@tensor_op(planned=True)
+def _one_hot(ids: Tensor, classes: int) -> Tensor:
+    require((ids >= 0) & (ids < classes), RuntimeError(f"one_hot: ids must be from 0 to {classes - 1}"))
+    return (ids.unsqueeze(-1) == count(classes, ids._backend)).long()

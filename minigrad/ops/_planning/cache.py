@@ -38,7 +38,7 @@ class Plan:
             return None
         try:
             return self.replay(values)
-        except IndexError:
+        except (IndexError, RuntimeError):
             return None
         finally:
             self.lock.release()

@@ -38,26 +38,30 @@ def call_composite(
     """
     if modes.dispatch_modes or modes.transforms or modes.autocast:
         return function(*args, **kwargs)
-    tensors, size, static = [], 0, [function, dtypes.get_default_dtype(), *kwargs]
-    for x in (*args, *kwargs.values()):
-        if isinstance(x, TensorBase) and x._backend.plans_eager_work and type(x._array) is not Tracer:
+    tensors, arrays, parents, size, static = [], [], [], 0, [function, dtypes.get_default_dtype(), *kwargs]
+    is_tracked, is_recording = False, modes.grad_enabled
+    for x in (*args, *kwargs.values()) if kwargs else args:
+        if type(x) is int:
+            static.append(x)
+        elif isinstance(x, TensorBase) and x._backend.plans_eager_work and type(array := x._array) is not Tracer:
             tensors.append(x)
-            size += x._array.size
+            arrays.append(array)
+            parents.append(parent := node_of(x) if is_recording else None)
+            is_tracked, size = is_tracked or parent is not None, size + array.size
             static.append(None)
         elif type(x) in _STATIC or (isinstance(x, tuple | list) and _NUMBERS.issuperset(map(type, x))):
             static.append(repr(x))  # which tells 1 from True
         else:
             return function(*args, **kwargs)
-    parents = [*map(node_of, tensors)] if modes.grad_enabled else []
-    if not 0 < size <= _SMALL or (is_linear and any(parents)):
+    if not 0 < size <= _SMALL or (is_linear and is_tracked):
         return function(*args, **kwargs)
     if (op := _composites.get(key := tuple(static))) is None:
         if len(_composites) > 1024:
             _composites.clear()
         op = _composites[key] = Composite(function, args, kwargs)
-    backend, arrays = tensors[0]._backend, [*map(_ARRAY, tensors)]
+    backend = tensors[0]._backend
     outs = _replayed((op, *map(_LAYOUT, arrays)), op.values, backend, arrays)
-    if any(parents):
+    if is_tracked:
         # Copies, since the parts might not have saved an input, and then a later write to it is no error.
         copies, version = [x.copy() for x in arrays], _Copied()
         if outs is None and all(x.flags.c_contiguous for x in arrays):
@@ -65,7 +69,7 @@ def call_composite(
             parts = _in_new_memory(op.values, leaves)
             outs, version.parts = [x.detach() for x in parts], (leaves, parts[0], parts[0]._version.count)
     outs = outs or _in_new_memory(op.values, [wrap(x, backend) for x in arrays])
-    if any(parents) and outs[0]._array.dtype.kind not in "biu":
+    if is_tracked and outs[0]._array.dtype.kind not in "biu":
         outs[0]._node = node = Node(op, parents, outs[0])
         node.saved = [(slot, x, backend, version, 0) for slot, x in enumerate(copies)]
     return op.pack(outs) if op.pack else outs[0]
