@@ -135,6 +135,20 @@ def mixed_batch_norm_backward(
 
 
 @Kernel
+def group_norm(a: Allocator, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float) -> Three:
+    """Normalise each group of channels of each sample of (N, C, ...), and give their flat means and deviations too."""
+    return a.new(*x.shape), a.new_wide(len(x) * groups), a.new_wide(len(x) * groups)
+
+
+@Kernel
+def group_norm_backward(
+    a: Allocator, grad: Array, x: Array, weight: Array | None, mean: Array, std: Array, groups: int, eps: float
+) -> Three:
+    """The gradients of `x`, `weight` and `bias`."""
+    return a.new(*x.shape), a.new(x.shape[1]), a.new(x.shape[1])
+
+
+@Kernel
 def softmax(a: Allocator, x: Array, log: bool) -> Array:
     """Softmax, or its logarithm, along the last axis."""
     return a.new(*x.shape)
@@ -183,6 +197,23 @@ def nll(a: Allocator, log_probs: Array, target: Array, ignore_index: int, mean: 
 def nll_backward(a: Allocator, grad: Array, target: Array, ignore_index: int, classes: int) -> Array:
     """The gradient of `log_probs`."""
     return a.new(len(target), classes)
+
+
+@Kernel
+def ctc(a: Allocator, log_probs: Array, targets: Array, steps: Array, lengths: Array, blank: int) -> Two:
+    """(T, N, C), and int64 (N, S), (N,) and (N,) to each sample's loss, and its forward variables for backward.
+
+    A length or a label that is out of range is an IndexError.
+    """
+    return a.new(len(targets)), a.new_wide(len(targets), len(log_probs), 2 * targets.shape[1] + 1)
+
+
+@Kernel
+def ctc_backward(
+    a: Allocator, grad: Array, log_probs: Array, targets: Array, steps: Array, lengths: Array, alphas: Array, blank: int
+) -> Array:
+    """The gradient of `log_probs`."""
+    return a.new(*log_probs.shape)
 
 
 def _like_heads(a: Allocator, x: Array, width: int) -> Array:

@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .._core import OUT, Grads, Inputs, Needs, dispatch
-from ..backends import _layer_kernels as kernels
+from ..backends import _kernels as kernels
 from ._creation import count
 from ._fused import Fused
 from ._indexing.scatter import require

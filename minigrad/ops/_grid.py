@@ -6,7 +6,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from .._core import Grads, Inputs, Needs, dispatch
-from ..backends import _layer_kernels as kernels
+from ..backends import _resampling_kernels as kernels
 from ._conversion import widened
 from ._creation import count
 from ._fused import Fused

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from .._base import dtypes
 from .._core import OUT, Batched, Grads, Inputs, Needs, dispatch
 from ..backends import _kernels as kernels
-from ..backends import _layer_kernels
 from ..backends._interface import Shape
 from ._arguments import axis_of
 from ._conversion import cast, check_floating, clone_if_tracked, widened
@@ -122,7 +121,7 @@ class GroupNormOp(Fused):
 
     groups: int
     eps: float
-    kernel, backward_kernel = _layer_kernels.group_norm, _layer_kernels.group_norm_backward
+    kernel, backward_kernel = kernels.group_norm, kernels.group_norm_backward
     reads = Normalize.reads
 
     def decompose(self, x: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor]:

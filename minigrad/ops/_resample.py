@@ -9,9 +9,9 @@ import numpy as np
 
 from .._core import Grads, Inputs, Needs, dispatch
 from .._core.modes import set_mode
-from ..backends import _layer_kernels as kernels
+from ..backends import _resampling_kernels as kernels
 from ..backends._interface import Array, Backend
-from ..backends._layer_kernels import Taps
+from ..backends._resampling_kernels import Taps
 from ._fused import Fused, KernelCall
 from ._rules import any_leading_axes, linear_jvp
 

@@ -11,7 +11,6 @@ from pathlib import Path
 import pytest
 
 import minigrad as mg
-from minigrad.backends import _kernels
 
 PACKAGE = Path(mg.__file__).parent
 LAYERS = [
@@ -115,6 +114,8 @@ def test_no_test_module_imports_another():
 def test_a_backend_with_a_kernel_has_its_backward_too(backend):
     registry = importlib.import_module(f"minigrad.backends.{backend}.kernels.context").REGISTRY
     names = {kernel.name for kernel in registry.implementations}
-    paired = {name.removesuffix("_backward") for name in vars(_kernels) if name.endswith("_backward")}
-    assert len(paired & names) > 8
+    stems = [path.stem for path in PACKAGE.glob("backends/*_kernels.py")]
+    files = [importlib.import_module(f"minigrad.backends.{stem}") for stem in stems]
+    paired = {name for file in files for name in vars(file) if f"{name}_backward" in vars(file)}
+    assert len(paired & names) > 8 and "grid_sample" in paired
     assert [name for name in paired if (name in names) != (f"{name}_backward" in names)] == []

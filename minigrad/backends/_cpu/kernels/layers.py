@@ -1,4 +1,4 @@
-"""The norms, softmax, cross-entropy, attention, dropout and the optimizers' updates."""
+"""The norms, softmax, losses, attention, dropout and the optimizers' updates."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from ... import _kernels as kernels
-from ... import _layer_kernels
 from ..._interface import Array
 from ..._kernels import AdamStep, SgdStep, Three, Two
+from .axes import around
 from .context import TAKES_HALVES, CpuContext, implements
 
 TAKES_HALVES.update([kernels.mixed_batch_norm, kernels.mixed_batch_norm_backward])
@@ -81,7 +81,7 @@ implements(kernels.rms_norm)(functools.partial(_row_norm, False))
 implements(kernels.rms_norm_backward)(functools.partial(_row_norm_backward, False))
 
 
-@implements(_layer_kernels.group_norm)
+@implements(kernels.group_norm)
 def _group_norm(
     c: CpuContext, results: Three, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float
 ) -> None:
@@ -89,7 +89,7 @@ def _group_norm(
     c.group_norm(rows, c.optional(weight), c.optional(bias), None, *results, None, eps)
 
 
-@implements(_layer_kernels.group_norm_backward)
+@implements(kernels.group_norm_backward)
 def _group_norm_backward(
     c: CpuContext, grads: Three, grad: Array, x: Array, weight: Array | None, mean: Array, std: Array, groups: int,
     eps: float,
@@ -111,7 +111,7 @@ def _softmax_backward(c: CpuContext, grad_x: Array, grad: Array, out: Array, log
 
 
 def _down(c: CpuContext, result: Array, x: Array, grad: Array | None, log: bool, axis: int) -> None:
-    shape = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
+    shape = around(x, axis)
     if shape[2] > 1:
         c.softmax_down(c.dense(x).reshape(shape), c.optional(grad), result, log)
     else:
@@ -145,6 +145,19 @@ def _nll(c: CpuContext, out: Array, log_probs: Array, target: Array, ignore_inde
 @implements(kernels.nll_backward)
 def _nll_backward(c: CpuContext, grad_x: Array, grad: Array, target: Array, ignore_index: int, classes: int) -> None:
     c.nll_backward(c.dense(grad), c.dense(target), grad_x, ignore_index)
+
+
+@implements(kernels.ctc)
+def _ctc(c: CpuContext, out: Two, log_probs: Array, targets: Array, steps: Array, lengths: Array, blank: int) -> None:
+    c.ctc(*map(c.dense, (log_probs, targets, steps, lengths)), *out, blank)
+
+
+@implements(kernels.ctc_backward)
+def _ctc_backward(
+    c: CpuContext, out: Array, grad: Array, log_probs: Array, targets: Array, steps: Array, lengths: Array,
+    alphas: Array, blank: int,
+) -> None:  # fmt: skip
+    c.ctc_backward(*map(c.dense, (grad, log_probs, targets, steps, lengths, alphas)), out, blank)
 
 
 @implements(kernels.cross_entropy)

@@ -1,13 +1,13 @@
-"""Resampling, warping and CTC."""
+"""Resampling and warping."""
 
 from __future__ import annotations
 
 import math
 
-from ... import _layer_kernels as kernels
+from ... import _resampling_kernels as kernels
 from ..._interface import Array, Pair
 from ..._kernels import Two
-from ..._layer_kernels import GRID_MODES, GRID_PADDINGS, Taps
+from ..._resampling_kernels import GRID_MODES, GRID_PADDINGS, Taps
 from .context import CpuContext, implements
 
 
@@ -57,16 +57,3 @@ def _grid_sample_backward(
 ) -> None:
     how = GRID_MODES.index(mode), GRID_PADDINGS.index(padding), align_corners
     c.grid_sample_backward(c.dense(grad), c.dense(x), c.dense(grid), *grads, *how)
-
-
-@implements(kernels.ctc)
-def _ctc(c: CpuContext, out: Two, log_probs: Array, targets: Array, steps: Array, lengths: Array, blank: int) -> None:
-    c.ctc(*map(c.dense, (log_probs, targets, steps, lengths)), *out, blank)
-
-
-@implements(kernels.ctc_backward)
-def _ctc_backward(
-    c: CpuContext, out: Array, grad: Array, log_probs: Array, targets: Array, steps: Array, lengths: Array,
-    alphas: Array, blank: int,
-) -> None:  # fmt: skip
-    c.ctc_backward(*map(c.dense, (grad, log_probs, targets, steps, lengths, alphas)), out, blank)

@@ -1,11 +1,11 @@
-"""More kernels, declared as in `_kernels`: resampling, warping, CTC and group norm."""
+"""The kernels for resampling and warping, declared as those of `_kernels` are."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from ._interface import Array, Pair
-from ._kernels import Three, Two
+from ._kernels import Two
 from ._registry import Allocator, Kernel
 
 GRID_MODES = ("nearest", "bilinear", "bicubic")
@@ -53,34 +53,3 @@ def grid_sample_backward(
 ) -> Two:
     """The gradients of `x` and `grid`, each None unless it is needed."""
     return a.new(*x.shape) if needs[0] else None, a.new(*grid.shape) if needs[1] else None
-
-
-@Kernel
-def ctc(a: Allocator, log_probs: Array, targets: Array, steps: Array, lengths: Array, blank: int) -> Two:
-    """(T, N, C), and int64 (N, S), (N,) and (N,) to each sample's loss, and its forward variables for backward.
-
-    A length or a label that is out of range is an IndexError.
-    """
-    return a.new(len(targets)), a.new_wide(len(targets), len(log_probs), 2 * targets.shape[1] + 1)
-
-
-@Kernel
-def ctc_backward(
-    a: Allocator, grad: Array, log_probs: Array, targets: Array, steps: Array, lengths: Array, alphas: Array, blank: int
-) -> Array:
-    """The gradient of `log_probs`."""
-    return a.new(*log_probs.shape)
-
-
-@Kernel
-def group_norm(a: Allocator, x: Array, weight: Array | None, bias: Array | None, groups: int, eps: float) -> Three:
-    """Normalise each group of channels of each sample of (N, C, ...), and give their flat means and deviations too."""
-    return a.new(*x.shape), a.new_wide(len(x) * groups), a.new_wide(len(x) * groups)
-
-
-@Kernel
-def group_norm_backward(
-    a: Allocator, grad: Array, x: Array, weight: Array | None, mean: Array, std: Array, groups: int, eps: float
-) -> Three:
-    """The gradients of `x`, `weight` and `bias`."""
-    return a.new(*x.shape), a.new(x.shape[1]), a.new(x.shape[1])
