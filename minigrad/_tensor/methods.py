@@ -10,7 +10,7 @@ import numpy as np
 from .. import ops
 from .._base.errors import type_name
 from .._core import TensorBase, dispatch
-from ..ops import _conversion, _inplace, _out
+from ..ops import _conversion, _inplace, _resize
 from ..ops._indexing import scatter as _scatter
 from ..ops._indexing import subscript
 from ..ops._inplace import in_place, view_in_place
@@ -399,8 +399,8 @@ class OpMethods(TensorBase):
     relu_ = in_place(relu)
     remainder_ = in_place(remainder)
     renorm_ = in_place(renorm)
-    resize_ = _out.resize_
-    resize_as_ = _out.resize_as_
+    resize_ = _resize.resize_
+    resize_as_ = _resize.resize_as_
     round_ = in_place(round)
     rsqrt_ = in_place(rsqrt)
     scatter_ = _scatter.scatter_

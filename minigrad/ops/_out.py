@@ -1,50 +1,22 @@
-"""The `out=` keyword, for every op: the plain op, and then a write of its result. Also the `resize_` that it needs."""
+"""The `out=` keyword, for every op: the plain op, and then a write of its result."""
 
 from __future__ import annotations
 
 import functools
-import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from .._base import dtypes
+from .._base.caller import warn
 from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
-from .._core import graph_break, is_tensor, modes
-from ._arguments import sizes
+from .._core import is_tensor, modes
+from ._resize import resize_
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 _GIVE_INDICES = {"argmax", "argmin", "argsort", "argwhere", "bucketize", "multinomial", "nonzero", "searchsorted"}
-
-
-def resize_(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
-    """Give a tensor another shape. It then holds, row by row, what lies in memory from its first element on.
-
-    If that memory is too short it moves, and the new elements are arbitrary.
-    """
-    wanted = sizes("resize_", shape if size is None else [size])
-    if wanted == input.shape:
-        return input
-    if input.requires_grad:
-        raise GradientError("resize_: a tensor that requires grad cannot be resized; use reshape, or detach() it")
-    graph_break("resize_, or an out= of another shape", "give the tensor its shape beforehand")
-    length = math.prod(wanted)
-    try:
-        flat = input.as_strided([length], [1])
-    except ShapeError:
-        old = input.permute(sorted(range(input.ndim), key=input.stride, reverse=True)).flatten()[:length]
-        flat = input.new_empty(length)
-        flat[: len(old)] = old
-    input.data = flat.view(wanted)
-    return input
-
-
-def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
-    """`resize_` to the shape of another tensor."""
-    return resize_(input, the_template.shape)
 
 
 def _check_target(name: str, target: Tensor, result: Tensor, holds_indices: bool) -> None:
@@ -83,7 +55,7 @@ def call_into(function: Callable[..., Any], out: Any, args: Sequence[Any], kwarg
         _check_target(name, target, result, result.dtype is dtypes.int64 and (place > 0 or name in _GIVE_INDICES))
     for target, result in zip(targets, results):
         if target.numel() and target.shape != result.shape:
-            warnings.warn(f"{name}: `out` of shape {target.shape} was resized to {result.shape}", stacklevel=3)
+            warn(f"{name}: `out` of shape {target.shape} was resized to {result.shape}")
         resize_(target, result.shape).copy_(result)
     if isinstance(found, tuple):
         return getattr(found, "_make", tuple)(targets)

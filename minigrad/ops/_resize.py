@@ -1,0 +1,41 @@
+"""`resize_`: another shape for a tensor, in place. `out=` does this to a target of the wrong shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._base.errors import GradientError, ShapeError
+from .._core import graph_break
+from ._arguments import sizes
+
+if TYPE_CHECKING:
+    from .._tensor import Tensor
+
+
+def resize_(input: Tensor, *shape: Any, size: Sequence[int] | None = None) -> Tensor:
+    """Give a tensor another shape. It then holds, row by row, what lies in memory from its first element on.
+
+    If that memory is too short it moves, and the new elements are arbitrary.
+    """
+    wanted = sizes("resize_", shape if size is None else [size])
+    if wanted == input.shape:
+        return input
+    if input.requires_grad:
+        raise GradientError("resize_: a tensor that requires grad cannot be resized; use reshape, or detach() it")
+    graph_break("resize_, or an out= of another shape", "give the tensor its shape beforehand")
+    length = math.prod(wanted)
+    try:
+        flat = input.as_strided([length], [1])
+    except ShapeError:
+        old = input.permute(sorted(range(input.ndim), key=input.stride, reverse=True)).flatten()[:length]
+        flat = input.new_empty(length)
+        flat[: len(old)] = old
+    input.data = flat.view(wanted)
+    return input
+
+
+def resize_as_(input: Tensor, the_template: Tensor) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+    return resize_(input, the_template.shape)
