@@ -21,11 +21,6 @@ from ._shape.join import stack
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-__all__ = [
-    "adjoint", "angle", "complex", "conj", "conj_physical", "imag", "is_conj", "isreal", "polar", "real",
-    "resolve_conj", "sgn", "vdot", "view_as_complex", "view_as_real",
-]  # fmt: skip
-
 
 def _check_parts(name: str, a: Tensor, b: Tensor) -> None:
     if a.dtype is not b.dtype or a.dtype not in (dtypes.float32, dtypes.float64):

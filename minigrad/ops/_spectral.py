@@ -20,8 +20,6 @@ from ._shape.join import cat
 if TYPE_CHECKING:
     from .._tensor import Tensor
 
-__all__ = ["bartlett_window", "blackman_window", "hamming_window", "hann_window", "istft", "kaiser_window", "stft"]
-
 
 def _window(name: str, length: int, periodic: bool, options: TensorOptions, of: Callable[[Tensor], Tensor]) -> Tensor:
     """A function of the place, which runs from -1 to 1. A periodic window stops one step short of 1."""
