@@ -29,12 +29,6 @@ def describe_line(filename: str, number: int) -> str:
     return f"{filename}:{number}" + (f": `{source}`" if source else "")
 
 
-def user_line() -> str:
-    """`describe_line` of the user's line that is running."""
-    frame = user_frame()[0]
-    return describe_line(frame.f_code.co_filename, frame.f_lineno)
-
-
 def warn(message: str) -> None:
     """Warn at the user's line."""
     warnings.warn(message, stacklevel=user_frame()[1] + 1)

@@ -22,7 +22,7 @@ LAYERS = [
     ["autograd", "distributed"],
     [
         "_debug", "_serialization", "accelerator", "amp", "compiler", "cuda", "distributions", "func", "linalg", "nn",
-        "fft", "optim", "serialization", "signal", "sparse", "special", "utils",
+        "fft", "optim", "serialization", "sparse", "special", "utils",
         "_compat", "cpu", "jit", "mps", "multiprocessing", "profiler", "quasirandom", "random", "testing", "types",
         "version", "xpu",
     ],
@@ -46,8 +46,6 @@ def imported(node, package):
 
 def package_of(path):
     if path == PACKAGE / "autograd/functional.py":  # which is imported on first use, and built on `func`
-        return "func"
-    if path == PACKAGE / "autograd" / "functional.py":  # loaded on first use, and built on the transforms
         return "func"
     return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
 
