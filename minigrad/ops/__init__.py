@@ -2,7 +2,6 @@
 
 from ._complex import (
     adjoint, angle, complex, conj, conj_physical, imag, is_conj, isreal, polar, real, resolve_conj, sgn, vdot,
-    view_as_complex, view_as_real,
 )  # fmt: skip
 from ._conversion import clone, detach, is_complex, is_floating_point, numel
 from ._counting import histc, histogram, isin, mode
@@ -23,6 +22,7 @@ from ._matmul.contractions import addmm, baddbmm, cross, einsum, inner, outer, t
 from ._matmul.products import bmm, dot, matmul, mm, mv
 from ._matmul.updates import addbmm, addmv, addr
 from ._norm import log_softmax, softmax
+from ._pairs import view_as_complex, view_as_real
 from ._pointwise.activation import relu
 from ._pointwise.arithmetic import (
     abs, add, addcdiv, addcmul, ceil, clamp, clamp_max, clamp_min, div, floor, floor_divide, fmod, frac, lerp, maximum,

@@ -12,7 +12,7 @@ from ._arguments import broadcast
 from ._conversion import cast
 from ._declare import tensor_op
 from ._matmul.products import dot
-from ._pairs import joined, view_as_complex, view_as_real
+from ._pairs import joined, view_as_real
 from ._pointwise.arithmetic import CONJ, sign
 from ._pointwise.comparison import where
 from ._pointwise.elementwise import common_dtype
