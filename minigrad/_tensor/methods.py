@@ -480,4 +480,4 @@ class OpMethods(TensorBase):
 
     def __matmul__(self, other: Tensor) -> Tensor:
         # As in PyTorch, a product with an array is NumPy's, and so has no gradient.
-        return NotImplemented if type(other) is np.ndarray else self.matmul(other)  # type: ignore
+        return NotImplemented if isinstance(other, np.ndarray) else self.matmul(other)
