@@ -41,6 +41,7 @@ FLAGS += ["-Wno-psabi"]  # no vector is passed between files
 X86_SETS = {"baseline": ["-O2", "-fno-unroll-loops"], "avx2": AVX2, "avx512": AVX512}
 # A formula rounds each of its steps, as NumPy does. Otherwise a * a - b * b could be negative where a equals b.
 FORMULA_FLAGS = ["-ffp-contract=off", "-fwrapv"]
+SANITIZER = ["-fsanitize=address", "-O1", "-g1"]  # its library must be preloaded
 ZIG = [sys.executable, "-m", "ziglang"]
 FREE_THREADED = bool(sysconfig.get_config_var("Py_GIL_DISABLED"))  # such a Python has no stable ABI
 
@@ -164,8 +165,8 @@ class Toolchain:
         return folder / "python3.lib"
 
 
-def build(target: str | None, folder: Path) -> None:
-    """Write the module into a folder."""
+def build(target: str | None, folder: Path, sanitized: str | None = None) -> None:
+    """Write the module into a folder. The runtime and a `sanitized` instruction set get AddressSanitizer."""
     toolchain = Toolchain(target)
     os.environ["MINIGRAD_KERNELS"] = "0"  # the generator imports minigrad, which must not start a build of its own
     sys.path.insert(0, str(ROOT))
@@ -187,13 +188,15 @@ def build(target: str | None, folder: Path) -> None:
     for name, text in kernels.items():
         forms = [False, True] if generate.has_wide_form(text) else [False]
         per_set += [(name, generate.with_calls(name, text), ["-ffp-contract=fast"], wide) for wide in forms]
+    sets = {isa: flags + SANITIZER * (isa == sanitized) for isa, flags in toolchain.sets.items()}
     units = [
         (f"{name}-{isa}", source, [*flags, *instructions, f"-DSET={isa}{'_wide' * wide}", *["-DWIDE"] * wide])
         for name, source, flags, wide in per_set
-        for isa, instructions in toolchain.sets.items()
+        for isa, instructions in sets.items()
     ]
+    checks = SANITIZER * bool(sanitized)
     python = [*toolchain.python_flags, f"-I{numpy.get_include()}"]
-    units += [(name, source, python * (name == "module.c")) for name, source in runtime.items()]
+    units += [(name, source, python * (name == "module.c") + checks) for name, source in runtime.items()]
     with ThreadPoolExecutor(native.threads.get_num_threads()) as pool:
         objects = list(pool.map(lambda unit: toolchain.compile(*unit), units))
 
@@ -208,10 +211,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--target", choices=TARGETS)
     parser.add_argument("--into", type=Path, default=PACKAGE, help="the folder for the module; by default the package")
+    parser.add_argument("--sanitize", choices=X86_SETS, help="the set to build with AddressSanitizer")
     options = parser.parse_args()
     if options.target and options.into == PACKAGE:
         parser.error("--target needs --into, so that this checkout keeps its own kernels")
     try:
-        build(TARGETS.get(options.target), options.into)
+        build(TARGETS.get(options.target), options.into, options.sanitize)
     except BuildError as error:
         sys.exit(f"the kernels could not be built: {error}")

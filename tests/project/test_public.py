@@ -14,6 +14,7 @@ import minigrad as mg
 from minigrad._base.interrupts import always_runs
 
 PINNED = Path(__file__).with_name("public.txt")
+NEEDS = {"onnx": "onnx", "utils.tensorboard": "tensorboardX", "vision": "PIL"}
 PACKAGE = Path(mg.__file__).parent
 
 
@@ -103,7 +104,7 @@ def lines(path, value, homes):
 
 def test_the_public_names_and_signatures_that_are_pinned_are_still_there():
     sections = [section.splitlines() for section in PINNED.read_text("utf-8").split("\n\n")]
-    absent = () if importlib.util.find_spec("onnx") else ("minigrad.onnx",)
+    absent = tuple(f"minigrad.{module}" for module, package in NEEDS.items() if not importlib.util.find_spec(package))
     want = [line for section in sections if not section[0][2:].startswith(absent) for line in section]
     have = surface([name for name in MODULES if not name.startswith(absent)]).replace("\n\n", "\n").splitlines()
     assert len(want) > 1000 and sorted(set(want) - set(have)) == []

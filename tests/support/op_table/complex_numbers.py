@@ -17,6 +17,7 @@ OPS = [
     OpInfo("real", np.real, ANY, BOTH, view=True),
     OpInfo("imag", np.imag, ANY, COMPLEX, bad=NOT_COMPLEX, view=True),
     OpInfo("conj", np.conj, ANY, BOTH, view=True),
+    OpInfo("conj_physical", np.conj, ANY[:1], BOTH, view=True),
     OpInfo("resolve_conj", lambda x: x, ANY[:1], BOTH, view=True),
     OpInfo("is_conj", lambda x: False, ANY[:1], BOTH),
     OpInfo(

@@ -34,7 +34,8 @@ INLINE void confine(const Warp *w, Real length, Real *restrict at, Real *restric
         }
 }
 
-INLINE void find_taps(const Warp *w, const Real *grid, Long axis, Axis *restrict a) {
+// Not inlined: its twelve copies would take a sixth of the whole build.
+__attribute__((noinline)) static void find_taps(const Warp *w, const Real *grid, Long axis, Axis *restrict a) {
     Real length = w->lengths[axis], scale = (w->aligned ? length - 1 : length) / 2, shift = w->aligned ? 0 : 0.5f;
     Real at[BLOCK], slope[BLOCK], first[BLOCK];
     for (Long i = 0; i < BLOCK; i++) at[i] = (grid[i * w->axes + axis] + 1) * scale, slope[i] = scale;
