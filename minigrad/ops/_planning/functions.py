@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Sequence
 from itertools import compress
 from operator import attrgetter
@@ -67,7 +68,8 @@ def call_composite(
         if outs is None and all(x.flags.c_contiguous for x in arrays):
             leaves = _leaves([wrap(x, backend) for x in copies], parents)
             parts = _in_new_memory(op.values, leaves)
-            outs, version.parts = [x.detach() for x in parts], (leaves, parts[0], parts[0]._version.count)
+            outs = [wrap(x._array, backend, x._version) for x in parts]
+            version.parts = leaves, parts[0], parts[0]._version.count
     outs = outs or _in_new_memory(op.values, [wrap(x, backend) for x in arrays])
     if is_tracked and outs[0]._array.dtype.kind not in "biu":
         outs[0]._node = node = Node(op, parents, outs[0])
@@ -134,14 +136,17 @@ _composites: dict[tuple[Any, ...], Composite] = {}
 
 
 def _leaves(tensors: Sequence[Tensor], needs: Sequence[Any]) -> list[Tensor]:
-    return [wrap(x._array, x._backend, node=Node(None, (), x) if need else None) for x, need in zip(tensors, needs)]
+    leaves = [wrap(x._array, x._backend) for x in tensors]
+    for x in compress(leaves, needs):
+        x._node = Node(None, (), x)
+        x._node.owner = weakref.ref(x)
+    return leaves
 
 
 def _walk(leaves: Sequence[Tensor], result: Tensor, grad: Tensor, needs: Needs) -> Grads:
     """The gradients of the leaves that need one, laid out as a replay gives them."""
-    targets: set[Any] = {x._node for x in compress(leaves, needs)}
-    found = BackwardPass(targets, False, True).run([result._node], [grad]) if result._node else {}
-    return [found[x._node].contiguous() if x._node in found else None for x in leaves]
+    found = BackwardPass(None, False, True).run([result._node], [grad]) if result._node else {}
+    return [found[x._node].contiguous() if need and x._node in found else None for x, need in zip(leaves, needs)]
 
 
 def _in_new_memory(function: Callable[[list[Tensor]], Grads], inputs: list[Tensor]) -> list[Any]:
