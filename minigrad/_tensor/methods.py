@@ -478,6 +478,6 @@ class OpMethods(TensorBase):
     __abs__ = abs
     __invert__ = bitwise_not
 
-    def __matmul__(self, other: Tensor) -> Tensor:
+    def __matmul__(self: Any, other: Tensor) -> Tensor:
         # As in PyTorch, a product with an array is NumPy's, and so has no gradient.
         return NotImplemented if isinstance(other, np.ndarray) else self.matmul(other)

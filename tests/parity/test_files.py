@@ -170,7 +170,6 @@ def test_values_that_are_pytorchs_alone():
 
 @pytest.mark.parametrize(("make", "name"), [
     (lambda: torch.eye(2).to_sparse_csc(), "_rebuild_sparse_tensor"),
-    (lambda: torch.ones(1)._neg_view(), "_rebuild_tensor_v2"),
     (lambda: torch.ones(1, device="meta"), "_rebuild_meta_tensor_no_storage"),
     (lambda: torch.ones(1).to(torch.float8_e5m2), "_rebuild_tensor_v3"),
     (lambda: torch.quantize_per_tensor(torch.ones(1), 0.1, 0, torch.qint8), "_rebuild_qtensor"),

@@ -157,6 +157,8 @@ def formulas(dtype):
         expression = formula.c if is_float(dtype) else formula.c_integer or formula.c
         # Rounding and the derivatives of float functions claim any dtype, but are only ever given floats.
         floats_only = re.search(r"\b(?!integer_pow)[a-z]\w+\(", expression)
+        if "(double)" in expression and dtype != F32:
+            continue  # the special functions are slow to compile, and work in double whatever the dtype
         if op.domain not in refused and (is_float(dtype) or not floats_only):
             operands = (BOOL,) * op.masks + (dtype,) * (operand_count(op) - op.masks)
             found.add((expression, BOOL if formula.predicate else dtype, operands))
@@ -192,7 +194,8 @@ def test_every_formula_compiles_in_a_loop(compile_for_h100, name):
     cases = [case for case in cases if loops.can_loop(case[0], dtype, False)]
     library = fused(*[(x, [Term(text, tuple(range(len(x))), dtype, out)]) for text, out, x in cases])
     cubin, log = compile_for_h100([library])
-    assert len(cases) > 25 and f".text.loop{len(cases)}\0".encode() in cubin and "warning" not in log
+    assert len(cases) > 25 and f".text.loop{len(cases)}\0".encode() in cubin
+    assert not re.search("warning(?! #177-D)", log), log  # 177 is an unused operand, which `stand_in` has by design
 
 
 def test_the_compiler_does_not_reason_across_the_ops_of_a_loop(cupy, compile_for_h100):
