@@ -191,7 +191,7 @@ def test_every_formula_compiles_in_a_loop(compile_for_h100, name):
     dtype = DTYPES[name]
     cases = formulas(dtype) + [("a", out, (dtype,)) for out in DTYPES.values()]
     cases += [("a + b + c + d", dtype, (Number(float), Number(int), 2, 0.5))]
-    cases = [case for case in cases if loops.can_loop(case[0], dtype, False)]
+    cases = [case for case in dict.fromkeys(cases) if loops.can_loop(case[0], dtype, False)]
     library = fused(*[(x, [Term(text, tuple(range(len(x))), dtype, out)]) for text, out, x in cases])
     cubin, log = compile_for_h100([library])
     assert len(cases) > 25 and f".text.loop{len(cases)}\0".encode() in cubin
