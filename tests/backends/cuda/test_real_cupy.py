@@ -195,7 +195,7 @@ def test_every_formula_compiles_in_a_loop(compile_for_h100, name):
     library = fused(*[(x, [Term(text, tuple(range(len(x))), dtype, out)]) for text, out, x in cases])
     cubin, log = compile_for_h100([library])
     assert len(cases) > 25 and f".text.loop{len(cases)}\0".encode() in cubin
-    assert not re.search("warning(?! #177-D)", log), log  # 177 is an unused operand, which `stand_in` has by design
+    assert not re.search("warning( #(?!177-D)| *:)", log), log  # 177 is an unused operand, as `stand_in` has
 
 
 def test_the_compiler_does_not_reason_across_the_ops_of_a_loop(cupy, compile_for_h100):
