@@ -10,7 +10,7 @@ from .._base import dtypes
 from .._base.caller import warn
 from .._base.errors import DeviceError, DTypeError, GradientError, ShapeError
 from .._core import is_tensor, modes
-from ._resize import resize_
+from ._resize import is_part_of_another, resize_
 
 if TYPE_CHECKING:
     from .._tensor import Tensor
@@ -27,7 +27,7 @@ def _check_target(name: str, target: Tensor, result: Tensor, holds_indices: bool
     if result.device != target.device:
         raise DeviceError(f"{name}: the result is on {result.device} but `out` is on {target.device}; move it there")
     leaves = target.shape != result.shape and (result.numel() > target.numel() or not target.is_contiguous())
-    if leaves and target._view is not None and target._view.base.numel():
+    if leaves and target._view and is_part_of_another(target) and target._view.base.numel():
         raise ShapeError(
             f"{name}: `out` is a view of shape {target.shape}, and resized to {result.shape} it would cover other "
             "memory; give it the result's shape"

@@ -130,3 +130,14 @@ def test_as_subclass_shares_memory_and_graph():
     tagged = x.as_subclass(Tagged)
     (tagged * 3).sum().backward()
     assert (type(tagged), type(x), tagged.data_ptr(), x.grad.tolist()) == (Tagged, mg.Tensor, x.data_ptr(), [3, 3])
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_tensor_that_shrinks_and_grows_again_has_its_old_elements():
+    x, out = mg.arange(6.0), mg.empty(0)
+    assert x.resize_(2).resize_(2, 3).tolist() == [[0, 1, 2], [3, 4, 5]]
+    with pytest.raises(mg.ShapeError, match="is a view"):
+        mg.add(mg.ones(4), 1, out=x[0])
+    assert x.resize_(2).resize_(8)[:6].tolist() == [0, 1, 2, 3, 4, 5]
+    for length in 5, 2, 4, 9, 1:
+        assert mg.add(mg.ones(length), 1, out=out).tolist() == [2] * length
